@@ -1,0 +1,28 @@
+//! A gRPC channel over a Unix socket.
+
+use std::{io, path::Path};
+
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::limits::{MAX_FRAME_BYTES, WINDOW_BYTES};
+
+pub async fn connect(socket: &Path) -> io::Result<Channel> {
+    over(UnixStream::connect(socket).await?).await
+}
+
+/// A channel that lives as long as `stream`. It never reconnects, so it never resends.
+pub async fn over(stream: UnixStream) -> io::Result<Channel> {
+    let mut stream = Some(TokioIo::new(stream));
+    let once = tower::service_fn(move |_| {
+        std::future::ready(stream.take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected)))
+    });
+    Endpoint::from_static("http://switchboard")
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(4 * WINDOW_BYTES)
+        .max_frame_size(MAX_FRAME_BYTES as u32)
+        .connect_with_connector(once)
+        .await
+        .map_err(io::Error::other)
+}

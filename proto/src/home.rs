@@ -1,0 +1,100 @@
+//! Where the home and its sockets are.
+
+use std::{env, path::PathBuf};
+
+/// Where the edge listens unless `SB_LISTEN` says otherwise.
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:3930";
+
+/// The size of `sun_path` on macOS, less its terminator; Linux allows four more.
+const MAX_SOCKET_PATH: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
+
+#[derive(Debug, thiserror::Error)]
+pub enum HomeError {
+    #[error("neither SB_HOME nor HOME is set. Set SB_HOME to the folder that Switchboard should use.")]
+    Unknown,
+    #[error(
+        "{0} is too long for a socket path (the limit is {MAX_SOCKET_PATH} bytes). \
+         Set SB_RUN_DIR to a shorter folder."
+    )]
+    SocketPathTooLong(PathBuf),
+}
+
+/// An environment variable; an empty one counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// A path from the environment, made absolute.
+pub fn path_variable(name: &str) -> Option<PathBuf> {
+    std::path::absolute(env::var_os(name)?).ok()
+}
+
+/// `SB_HOME`, else `~/.switchboard`, or `~/switchboard` if only that one holds a config.
+pub fn home() -> Result<PathBuf, HomeError> {
+    if let Some(home) = path_variable("SB_HOME") {
+        return Ok(home);
+    }
+    let user = path_variable("HOME").ok_or(HomeError::Unknown)?;
+    let (ours, original) = (user.join(".switchboard"), user.join("switchboard"));
+    let configured = |home: &PathBuf| home.join("config/connections.yaml").exists();
+    Ok(if configured(&original) && !configured(&ours) { original } else { ours })
+}
+
+/// The addresses in a value of `SB_LISTEN`, each split at its last colon.
+pub fn listen_addresses(list: &str) -> Result<Vec<(String, u16)>, String> {
+    let parse = |address: &str| {
+        let (host, port) = address.rsplit_once(':')?;
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        Some((if host.is_empty() { "127.0.0.1" } else { host }.to_owned(), port.parse().ok()?))
+    };
+    let wrong = |text: &str| format!("SB_LISTEN: {text:?} is not host:port, such as {DEFAULT_LISTEN}");
+    let addresses = list.split(',').map(str::trim).filter(|address| !address.is_empty());
+    let addresses: Vec<_> =
+        addresses.map(|text| parse(text).ok_or_else(|| wrong(text))).collect::<Result<_, _>>()?;
+    if addresses.is_empty() { Err(wrong(list)) } else { Ok(addresses) }
+}
+
+/// Listens on each address in a value of `SB_LISTEN`.
+pub async fn bind(list: &str) -> Result<Vec<tokio::net::TcpListener>, String> {
+    let mut listeners = Vec::new();
+    for (host, port) in listen_addresses(list)? {
+        listeners.push(tokio::net::TcpListener::bind((host.as_str(), port)).await.map_err(|error| {
+            format!("cannot listen on {host}:{port}: {error}. Set SB_LISTEN to another address.")
+        })?);
+    }
+    Ok(listeners)
+}
+
+#[derive(Clone, Debug)]
+pub struct Sockets {
+    pub dir: PathBuf,
+    pub core: PathBuf,
+    pub edge: PathBuf,
+    pub admin: PathBuf,
+}
+
+impl Sockets {
+    /// In `SB_RUN_DIR`, else in the home's `run/`.
+    pub fn locate() -> Result<Self, HomeError> {
+        let dir = path_variable("SB_RUN_DIR").map_or_else(|| home().map(|home| home.join("run")), Ok)?;
+        let admin = dir.join("admin.sock");
+        if admin.as_os_str().len() > MAX_SOCKET_PATH {
+            return Err(HomeError::SocketPathTooLong(admin));
+        }
+        Ok(Self { core: dir.join("core.sock"), edge: dir.join("edge.sock"), admin, dir })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn listen_addresses_split_at_the_last_colon() {
+        let expected =
+            [("::1", 80), ("::1", 81), ("localhost", 0)].map(|(host, port)| (host.to_owned(), port));
+        assert_eq!(listen_addresses("[::1]:80, ::1:81,localhost:0,").unwrap(), expected);
+        assert!(listen_addresses("3930").unwrap_err().contains("SB_LISTEN"));
+        assert!(listen_addresses(",").is_err());
+    }
+}

@@ -1,0 +1,238 @@
+//! JSON that is opened one level at a time and otherwise kept as the bytes that arrived, so that
+//! unknown fields, key order and big numbers survive.
+
+use std::{collections::HashSet, fmt};
+
+use bytes::Bytes;
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, Deserializer, MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+use unicase::UniCase;
+
+use crate::limits::HEAVY_JSON_BYTES;
+
+/// An object whose values are unparsed JSON.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Object(Vec<(String, Bytes)>);
+
+impl Object {
+    pub fn parse(json: &Bytes) -> serde_json::Result<Self> {
+        let mut parser = serde_json::Deserializer::from_slice(json);
+        let object = parser.deserialize_map(Members(json))?;
+        parser.end()?;
+        Ok(object)
+    }
+
+    /// As [`Self::parse`], but nothing and `null` are the empty object.
+    pub fn parse_optional(json: &Bytes) -> serde_json::Result<Self> {
+        if matches!(json.trim_ascii(), b"" | b"null") { Ok(Self::default()) } else { Self::parse(json) }
+    }
+
+    /// The value of `key`; of several, the last, as most parsers have it.
+    pub fn get(&self, key: &str) -> Option<&Bytes> {
+        self.0.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    /// The value of `key`, if it is there and is a `T`.
+    pub fn read<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_slice(self.get(key)?).ok()
+    }
+
+    pub fn string(&self, key: &str) -> Option<String> {
+        self.read(key)
+    }
+
+    pub fn object(&self, key: &str) -> Option<Self> {
+        Self::parse(self.get(key)?).ok()
+    }
+
+    pub fn array(&self, key: &str) -> Option<Vec<Bytes>> {
+        parse_array(self.get(key)?).ok()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Sets `key` to JSON that is already encoded, in its old place if it had one.
+    pub fn set_raw(&mut self, key: &str, value: Bytes) {
+        match self.0.iter_mut().rev().find(|(name, _)| name == key) {
+            Some((_, old)) => *old = value,
+            None => self.0.push((key.to_owned(), value)),
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
+        self.set_raw(key, encode(&value));
+    }
+
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    pub fn with_raw(mut self, key: &str, value: Bytes) -> Self {
+        self.set_raw(key, value);
+        self
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Bytes> {
+        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
+        self.0.retain(|(key, _)| keep(key));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Bytes)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A key that another parser could read differently from ours: one that repeats, in any
+    /// letter case, or that is one of `meaningful` in another case.
+    pub fn ambiguous_key(&self, meaningful: &[&str]) -> Option<&str> {
+        let mut seen = HashSet::new();
+        let few = self.0.len() <= 8;
+        let mut keys = self.0.iter().map(|(key, _)| key.as_str()).enumerate();
+        let found = keys.find(|&(index, key)| {
+            let repeats = match few {
+                true => self.0[..index].iter().any(|(earlier, _)| unicase::eq(earlier.as_str(), key)),
+                false => !seen.insert(UniCase::new(key)),
+            };
+            repeats || meaningful.iter().any(|known| *known != key && unicase::eq(*known, key))
+        });
+        found.map(|(_, key)| key)
+    }
+
+    pub fn to_bytes(&self) -> Bytes {
+        let size: usize = self.0.iter().map(|(key, value)| key.len() + value.len() + 4).sum();
+        let mut out = Vec::with_capacity(size + 2);
+        out.push(b'{');
+        for (index, (key, value)) in self.0.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            write(&mut out, key);
+            out.push(b':');
+            out.extend_from_slice(value);
+        }
+        out.push(b'}');
+        out.into()
+    }
+}
+
+impl FromIterator<(String, Bytes)> for Object {
+    fn from_iter<I: IntoIterator<Item = (String, Bytes)>>(members: I) -> Self {
+        Self(members.into_iter().collect())
+    }
+}
+
+struct Members<'a>(&'a Bytes);
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Object;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Object, A::Error> {
+        let mut members = Vec::new();
+        while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
+            members.push((key, self.0.slice_ref(value.get().as_bytes())));
+        }
+        Ok(Object(members))
+    }
+}
+
+pub fn parse_array(json: &Bytes) -> serde_json::Result<Vec<Bytes>> {
+    let items: Vec<&RawValue> = serde_json::from_slice(json)?;
+    Ok(items.into_iter().map(|item| json.slice_ref(item.get().as_bytes())).collect())
+}
+
+/// An array of values that are already encoded.
+pub fn array(items: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Bytes {
+    let mut out = vec![b'['];
+    for item in items {
+        if out.len() > 1 {
+            out.push(b',');
+        }
+        out.extend_from_slice(item.as_ref());
+    }
+    out.push(b']');
+    out.into()
+}
+
+pub fn encode(value: &impl Serialize) -> Bytes {
+    let mut out = Vec::new();
+    write(&mut out, value);
+    out.into()
+}
+
+/// Appends `value`. Only a map with keys that are not strings could fail, and we have none.
+pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    serde_json::to_writer(out, value).expect("our own types encode as JSON");
+}
+
+pub fn without_bom(json: &Bytes) -> Bytes {
+    json.slice(if json.starts_with("\u{feff}".as_bytes()) { 3.. } else { 0.. })
+}
+
+/// JSON as a string, for gRPC fields and terminals.
+pub fn to_text(json: &[u8]) -> String {
+    String::from_utf8_lossy(json).into_owned()
+}
+
+/// Runs `work` on JSON of `size` bytes: in place if that is quick, else on another thread.
+pub async fn off_thread_if_heavy<T: Send + 'static>(
+    size: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if size <= HEAVY_JSON_BYTES {
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and this task with it.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(json: &'static str) -> Object {
+        Object::parse(&Bytes::from(json)).unwrap()
+    }
+
+    #[test]
+    fn values_survive_byte_for_byte() {
+        let json = r#"{"z":1.10,"a":10000000000000000000001,"s":"\ud83d","o":{"b": 1e3, "a":[]}}"#;
+        assert_eq!(object(json).to_bytes(), json);
+    }
+
+    #[test]
+    fn keys_that_parsers_disagree_on_are_found() {
+        let ambiguous = |json| object(json).ambiguous_key(&["name", "arguments"]).map(str::to_owned);
+        assert_eq!(ambiguous(r#"{"name":1,"n\u0061me":2}"#).unwrap(), "name");
+        assert_eq!(ambiguous(r#"{"x":1,"X":2}"#).unwrap(), "X");
+        assert_eq!(ambiguous(r#"{"name":1,"argumentſ":2}"#).unwrap(), "argumentſ");
+        assert_eq!(ambiguous(r#"{"a":0,"b":0,"c":0,"d":0,"e":0,"f":0,"g":0,"h":0,"A":0}"#).unwrap(), "A");
+        assert_eq!(ambiguous(r#"{"name":1,"arguments":{"a":1,"A":2}}"#), None);
+    }
+
+    #[test]
+    fn editing_keeps_the_order() {
+        let mut edited = object(r#"{"a":1,"b":2,"c":3,"c":4}"#).with("a", "x").with("d", true);
+        assert_eq!(edited.remove("c").unwrap(), "4");
+        assert_eq!(edited.to_bytes(), r#"{"a":"x","b":2,"d":true}"#);
+    }
+}

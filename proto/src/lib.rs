@@ -1,0 +1,27 @@
+//! What the three binaries share: the gRPC API, where its sockets are, and JSON-RPC envelopes.
+
+pub mod dial;
+pub mod frames;
+pub mod home;
+pub mod json;
+pub mod jsonrpc;
+pub mod lifeline;
+pub mod limits;
+pub mod link;
+pub mod text;
+pub mod tool_result;
+
+/// The generated `switchboard.v1` package.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("switchboard.v1");
+
+    impl Refusal {
+        pub fn new(reason: refusal::Reason, text: impl std::fmt::Display) -> Self {
+            Self { reason: reason.into(), text: text.to_string() }
+        }
+    }
+}
+
+/// The encoded file descriptors, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

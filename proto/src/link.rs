@@ -1,0 +1,317 @@
+//! The client of `Gateway.Exchange`, as the edge and `sb stdio` use it: one stream for all calls,
+//! opened again when the core comes back.
+
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
+use tonic::{Streaming, transport::Channel};
+
+use crate::{
+    frames::{self, Outbox, Partial},
+    jsonrpc::code,
+    limits::{HOLD_FOR_CORE, MAX_QUEUED_NOTIFICATIONS},
+    v1::{
+        ClientFrame, CoreFrame, Empty, Fault, Message, Open, Refusal, client_frame, core_frame,
+        gateway_client::GatewayClient, message::Kind, open::Ask, refusal::Reason,
+    },
+};
+
+const REDIAL: Duration = Duration::from_millis(25);
+
+/// What the core says within one exchange.
+#[derive(Debug)]
+pub enum Reply {
+    /// A notification or a request for the client; more follows.
+    Interim(Message),
+    /// The result or the error.
+    Final {
+        message: Message,
+        session: String,
+        fault: Fault,
+    },
+    Accepted,
+    Refused(Refusal),
+    Broken(Broken),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Broken {
+    #[error("Switchboard's core cannot be reached ({0}), so the call did not run. Start it with `sb up`.")]
+    Unreachable(io::Error),
+    #[error("Switchboard's core stopped during the call, which may have run.")]
+    Lost,
+}
+
+impl Broken {
+    /// The JSON-RPC error for the request of this id.
+    pub fn reply(&self, id: &str) -> Message {
+        Message::error(id, code::INTERNAL_ERROR, &self.to_string())
+    }
+}
+
+impl Reply {
+    /// As JSON-RPC, for where no status can be sent. `id` is the request's.
+    pub fn into_message(self, id: &str) -> Option<Message> {
+        match self {
+            Self::Interim(message) | Self::Final { message, .. } => Some(message),
+            Self::Accepted => None,
+            Self::Refused(refusal) => {
+                Some(Message::error(id, code::INTERNAL_ERROR, &format!("Switchboard: {}", refusal.text)))
+            }
+            Self::Broken(broken) => Some(broken.reply(id)),
+        }
+    }
+}
+
+type Dial = dyn Fn() -> BoxFuture<'static, io::Result<Channel>> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Link(Arc<Shared>);
+
+struct Shared {
+    dial: Box<Dial>,
+    current: Mutex<Option<Arc<Connection>>>,
+    dialing: tokio::sync::Mutex<()>,
+}
+
+struct Connection {
+    channel: Channel,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Gone once the core is stopping or has stopped.
+    outbox: Option<Outbox<ClientFrame>>,
+    last_tag: u64,
+    inboxes: HashMap<u64, Inbox>,
+}
+
+struct Inbox {
+    replies: mpsc::Sender<Reply>,
+    partial: Option<(Partial, String, Fault)>,
+}
+
+impl Link {
+    pub fn new(dial: impl Fn() -> BoxFuture<'static, io::Result<Channel>> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Shared {
+            dial: Box::new(dial),
+            current: Mutex::default(),
+            dialing: Default::default(),
+        }))
+    }
+
+    pub fn to_socket(socket: std::path::PathBuf) -> Self {
+        Self::new(move || {
+            let socket = socket.clone();
+            Box::pin(async move { crate::dial::connect(&socket).await })
+        })
+    }
+
+    /// Starts an exchange, waiting up to [`HOLD_FOR_CORE`] for a core.
+    pub async fn open(&self, open: Open) -> Exchange {
+        let give_up = Instant::now() + HOLD_FOR_CORE;
+        let sent = self.send(&open, give_up).await.map_err(Some);
+        Exchange { link: self.clone(), open, give_up, sent, resending: None }
+    }
+
+    /// The channel to the core that runs now, for other services on the same socket.
+    pub async fn channel(&self) -> io::Result<Channel> {
+        Ok(self.connection().await?.channel.clone())
+    }
+
+    async fn send(&self, open: &Open, give_up: Instant) -> io::Result<Sent> {
+        loop {
+            let error = match self.connection().await {
+                Ok(connection) => match Sent::over(connection, open.clone()).await {
+                    Some(sent) => return Ok(sent),
+                    None => io::Error::other("it is stopping"),
+                },
+                Err(error) => error,
+            };
+            if Instant::now() >= give_up || error.kind() == io::ErrorKind::PermissionDenied {
+                return Err(error);
+            }
+            sleep(REDIAL).await;
+        }
+    }
+
+    fn usable(&self) -> Option<Arc<Connection>> {
+        self.0.current.lock().clone().filter(|connection| connection.state.lock().outbox.is_some())
+    }
+
+    async fn connection(&self) -> io::Result<Arc<Connection>> {
+        match self.usable() {
+            Some(connection) => Ok(connection),
+            // Boxed, to keep the handshake's state out of every call's future.
+            None => Box::pin(tokio::time::timeout(HOLD_FOR_CORE, self.connect())).await?,
+        }
+    }
+
+    async fn connect(&self) -> io::Result<Arc<Connection>> {
+        let _turn = self.0.dialing.lock().await;
+        if let Some(connection) = self.usable() {
+            return Ok(connection);
+        }
+        let channel = (self.0.dial)().await?;
+        let (outbox, frames) = Outbox::new();
+        let replies = GatewayClient::new(channel.clone()).exchange(frames).await;
+        let replies = replies.map_err(|status| io::Error::other(status.message().to_owned()))?.into_inner();
+        let state = Mutex::new(State { outbox: Some(outbox), last_tag: 0, inboxes: HashMap::new() });
+        let connection = Arc::new(Connection { channel, state });
+        tokio::spawn(connection.clone().deliver(replies));
+        *self.0.current.lock() = Some(connection.clone());
+        Ok(connection)
+    }
+}
+
+impl Connection {
+    /// Hands each frame to its exchange. It never waits for one, or all would wait.
+    async fn deliver(self: Arc<Self>, mut frames: Streaming<CoreFrame>) {
+        while let Ok(Some(frame)) = frames.message().await {
+            let mut state = self.state.lock();
+            if let Some(core_frame::Frame::Draining(_)) = frame.frame {
+                state.outbox = None;
+            } else if let Some(inbox) = state.inboxes.get_mut(&frame.tag) {
+                inbox.receive(frame);
+            }
+        }
+        let mut state = self.state.lock();
+        state.outbox = None;
+        state.inboxes.clear();
+    }
+}
+
+impl Inbox {
+    fn receive(&mut self, frame: CoreFrame) {
+        let fault = frame.fault();
+        let (message, session, fault) = match frame.frame {
+            Some(core_frame::Frame::Message(message)) if message.remaining == 0 => {
+                (message, frame.session, fault)
+            }
+            Some(core_frame::Frame::Message(message)) => {
+                return self.partial = Some((Partial::new(message), frame.session, fault));
+            }
+            Some(core_frame::Frame::Chunk(chunk)) => {
+                let Some(message) = self.partial.as_mut().and_then(|(partial, ..)| partial.push(&chunk))
+                else {
+                    return;
+                };
+                let Some((_, session, fault)) = self.partial.take() else { return };
+                (message, session, fault)
+            }
+            Some(core_frame::Frame::Accepted(_)) => return self.put(Reply::Accepted),
+            Some(core_frame::Frame::Refusal(refusal)) => return self.put(Reply::Refused(refusal)),
+            Some(core_frame::Frame::Draining(_)) | None => return,
+        };
+        // The last place is kept for the end of the exchange, and some before it for requests.
+        let reserved = if message.kind() == Kind::Request { 1 } else { 64 };
+        if message.is_response() {
+            self.put(Reply::Final { message, session, fault });
+        } else if self.replies.capacity() > reserved {
+            self.put(Reply::Interim(message));
+        }
+    }
+
+    fn put(&self, reply: Reply) {
+        // An error means that the caller has gone.
+        let _ = self.replies.try_send(reply);
+    }
+}
+
+/// An exchange on one connection. Dropping it before its end cancels it.
+struct Sent {
+    connection: Arc<Connection>,
+    tag: u64,
+    replies: mpsc::Receiver<Reply>,
+    ended: bool,
+}
+
+impl Sent {
+    /// `None` if the core cannot have received all of `open`.
+    async fn over(connection: Arc<Connection>, mut open: Open) -> Option<Self> {
+        let (sender, replies) = mpsc::channel(MAX_QUEUED_NOTIFICATIONS);
+        let (outbox, tag) = {
+            let mut state = connection.state.lock();
+            let outbox = state.outbox.clone()?;
+            state.last_tag += 1;
+            let tag = state.last_tag;
+            state.inboxes.insert(tag, Inbox { replies: sender, partial: None });
+            (outbox, tag)
+        };
+        let sent = Self { connection, tag, replies, ended: false };
+        let rest = match &mut open.ask {
+            Some(Ask::Message(message)) => frames::split(message),
+            _ => Bytes::new(),
+        };
+        let frame = |frame| ClientFrame { tag, frame: Some(frame) };
+        outbox.send(frame(client_frame::Frame::Open(open))).await.ok()?;
+        outbox.send_chunks(rest, |chunk| frame(client_frame::Frame::Chunk(chunk))).await.ok()?;
+        Some(sent)
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        let mut state = self.connection.state.lock();
+        state.inboxes.remove(&self.tag);
+        if let Some(outbox) = state.outbox.as_ref().filter(|_| !self.ended) {
+            outbox
+                .send_soon(ClientFrame { tag: self.tag, frame: Some(client_frame::Frame::Cancel(Empty {})) });
+        }
+    }
+}
+
+/// One request and its replies. Dropping it cancels the call.
+pub struct Exchange {
+    link: Link,
+    open: Open,
+    give_up: Instant,
+    sent: Result<Sent, Option<io::Error>>,
+    /// Kept here so that [`Self::next`] is safe to cancel in the middle of a resend.
+    resending: Option<BoxFuture<'static, io::Result<Sent>>>,
+}
+
+impl Exchange {
+    /// What is left of the request of this id, as JSON-RPC. The last message is its answer.
+    pub fn into_messages(self, id: String) -> impl futures::Stream<Item = Message> + Send {
+        futures::stream::unfold(Some((self, id)), async |state| {
+            let (mut exchange, id) = state?;
+            let message = exchange.next().await.into_message(&id)?;
+            let rest = (!message.is_response()).then_some((exchange, id));
+            Some((message, rest))
+        })
+    }
+
+    /// The next reply. Safe to cancel.
+    pub async fn next(&mut self) -> Reply {
+        loop {
+            if let Some(resending) = &mut self.resending {
+                self.sent = resending.await.map_err(Some);
+                self.resending = None;
+            }
+            let sent = match &mut self.sent {
+                Ok(sent) => sent,
+                Err(error) => return Reply::Broken(error.take().map_or(Broken::Lost, Broken::Unreachable)),
+            };
+            let reply = sent.replies.recv().await.unwrap_or(Reply::Broken(Broken::Lost));
+            sent.ended = match reply {
+                Reply::Interim(_) => false,
+                Reply::Accepted => !matches!(self.open.ask, Some(Ask::Listen(_))),
+                _ => true,
+            };
+            match reply {
+                Reply::Refused(refusal) if refusal.reason() == Reason::Restarting => {
+                    let (link, open, give_up) = (self.link.clone(), self.open.clone(), self.give_up);
+                    self.resending = Some(Box::pin(async move { link.send(&open, give_up).await }));
+                }
+                reply => return reply,
+            }
+        }
+    }
+}

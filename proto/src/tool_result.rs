@@ -1,0 +1,68 @@
+//! The parts of a tool's result that REST, gRPC and the CLI show.
+
+use bytes::Bytes;
+
+use crate::json::{self, Object};
+
+pub struct ToolResult {
+    pub is_error: bool,
+    /// The text blocks joined by line feeds, as a JSON string. It is never decoded, since a
+    /// server may have cut a surrogate pair in two.
+    pub text: Bytes,
+    pub content: Bytes,
+    pub structured: Option<Bytes>,
+}
+
+impl ToolResult {
+    pub fn read(result: &Bytes) -> Self {
+        let result = Object::parse(result).unwrap_or_default();
+        let blocks = result.array("content").unwrap_or_default();
+        let texts: Vec<Bytes> = blocks
+            .iter()
+            .filter_map(|block| Object::parse(block).ok())
+            .filter(|block| block.string("type").as_deref() == Some("text"))
+            .filter_map(|block| block.get("text").filter(|text| text.starts_with(b"\"")).cloned())
+            .map(|text| text.slice(1..text.len() - 1))
+            .collect();
+        let joined = texts.iter().map(AsRef::as_ref).collect::<Vec<&[u8]>>().join(&b"\\n"[..]);
+        Self {
+            is_error: result.read("isError") == Some(true),
+            text: [b"\"", &joined[..], b"\""].concat().into(),
+            content: result.get("content").cloned().unwrap_or(Bytes::from_static(b"[]")),
+            structured: result.get("structuredContent").cloned(),
+        }
+    }
+
+    /// The text, with U+FFFD for half a surrogate pair.
+    pub fn plain_text(&self) -> String {
+        struct Lossy;
+        impl serde::de::Visitor<'_> for Lossy {
+            type Value = String;
+
+            fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                out.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+                Ok(json::to_text(bytes))
+            }
+        }
+        let mut parser = serde_json::Deserializer::from_slice(&self.text);
+        serde::Deserializer::deserialize_bytes(&mut parser, Lossy).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_blocks_are_joined_and_others_skipped() {
+        let json =
+            r#"{"content":[{"type":"text","text":"a\ud83d"},{"type":"image"},{"type":"text","text":"b"}]}"#;
+        let result = ToolResult::read(&json.into());
+        assert_eq!(result.text, r#""a\ud83d\nb""#);
+        assert!(result.plain_text().starts_with("a\u{fffd}") && result.plain_text().ends_with("\nb"));
+        assert!(!result.is_error);
+    }
+}
