@@ -1,0 +1,28 @@
+env_files:
+  - secrets.env
+
+connections:
+  files:
+    command: npx
+    args: [-y, "@modelcontextprotocol/server-filesystem", "${userHome}/projects"]
+
+  # Seldom used: it runs only from a call until half an hour after the last one.
+  git:
+    command: uvx
+    args: [mcp-server-git]
+    start: lazy
+    idle_stop: 30m
+
+  # A browser has state, so each agent gets its own, one call at a time.
+  browser:
+    command: npx
+    args: [-y, "@playwright/mcp", --isolated]
+    isolate: agent
+    serialize: true
+    idle_stop: 10m
+    timeout: 2m
+
+  github:
+    url: https://api.githubcopilot.com/mcp/
+    headers:
+      Authorization: Bearer ${GITHUB_TOKEN}

@@ -1,0 +1,184 @@
+//! `agents.yaml`: who may call, and what.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de::Error};
+
+use crate::{
+    Problem,
+    entry::{self, Scalar},
+    grants::Patterns,
+    yaml::Document,
+};
+
+pub const FILE_NAME: &str = "agents.yaml";
+
+/// Switchboard's agents.yaml.
+#[derive(JsonSchema)]
+#[schemars(title = "agents.yaml")]
+#[expect(dead_code, reason = "it exists for its schema")]
+pub(crate) struct FileShape {
+    agents: Option<IndexMap<String, Agent>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct Agent {
+    /// SHA-256 of the whole key, in hex. Without it, the agent has no key.
+    #[serde(deserialize_with = "digest")]
+    #[schemars(with = "Option<String>")]
+    pub token_sha256: Option<[u8; 32]>,
+    /// false refuses the agent.
+    pub enabled: bool,
+    /// Connector pattern to tool patterns: what the agent may call.
+    pub grants: Patterns,
+    /// As grants; a match refuses the call whatever is granted.
+    pub deny: Patterns,
+    /// Shorter tool lists and results.
+    pub compact: bool,
+    /// The largest result, in KiB; 0 for no cap.
+    #[serde(deserialize_with = "number")]
+    #[schemars(with = "Scalar")]
+    pub max_result_kb: f64,
+    /// Open to OAuth sign-in.
+    pub oauth: bool,
+    /// The most sensitive memory that the agent may read and write.
+    pub memory_clearance: Clearance,
+    /// May write facts.
+    pub memory_admin: bool,
+    /// Written by `sb agent add`.
+    pub created: Option<String>,
+    /// Written by `sb agent revoke`.
+    pub revoked: Option<String>,
+    /// Written by `sb agent enable`.
+    pub enabled_at: Option<String>,
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self {
+            token_sha256: None,
+            enabled: true,
+            grants: Patterns::default(),
+            deny: Patterns::default(),
+            compact: false,
+            max_result_kb: 0.0,
+            oauth: false,
+            memory_clearance: Clearance::Internal,
+            memory_admin: false,
+            created: None,
+            revoked: None,
+            enabled_at: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Clearance {
+    Public,
+    Internal,
+    Restricted,
+    Secret,
+}
+
+fn digest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[u8; 32]>, D::Error> {
+    let Scalar(text) = Scalar::deserialize(deserializer)?;
+    let wrong =
+        |_| D::Error::custom("expected the 64 hex digits of the key's SHA-256; `sb agent rotate` writes one");
+    (!text.is_empty()).then(|| hex::FromHex::from_hex(text).map_err(wrong)).transpose()
+}
+
+fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let number =
+        Scalar::deserialize(deserializer)?.0.trim().parse().ok().filter(|number: &f64| number.is_finite());
+    number.ok_or_else(|| D::Error::custom("expected a number"))
+}
+
+/// Whether `sb agent add` takes this name.
+pub fn is_valid_name(name: &str) -> bool {
+    name.len() <= 64
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Agents {
+    /// In the file's order. An entry with a mistake is refused alone: a misspelt `deny` must not
+    /// open access, and must not keep another agent's revocation from landing.
+    pub entries: IndexMap<String, Result<Agent, Problem>>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Agents {
+    pub fn load(path: &Path, operator: &str) -> Result<Self, Problem> {
+        Self::read(&Document::read(path)?, operator)
+    }
+
+    pub fn read(document: &Document, operator: &str) -> Result<Self, Problem> {
+        let top = entry::map_at(document, &[])?;
+        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileShape>());
+        let known = entry::keys_of::<Agent>();
+        let mut entries = IndexMap::new();
+        for name in entry::map_at(document, &["agents"])?.keys() {
+            let at = ["agents", name];
+            if name == operator {
+                warnings.push(document.problem(&at, "ignored: this is the reserved operator identity"));
+                continue;
+            }
+            let agent = entry::map_at(document, &at).and_then(|entry| {
+                let unknown = entry::unknown_keys(document, &at, &entry, &known).into_iter().next();
+                unknown.map_or_else(|| entry::read(document, &at, entry), Err)
+            });
+            let refused = |problem: Problem| Problem {
+                text: format!("{}. Agent {name:?} is refused until this is mended.", problem.text),
+                ..problem
+            };
+            entries.insert(name.clone(), agent.map_err(refused));
+        }
+        Ok(Self { entries, warnings })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Agents {
+        Agents::read(&Document::parse(Path::new("agents.yaml"), text).unwrap(), "operator").unwrap()
+    }
+
+    #[test]
+    fn a_mistake_refuses_its_agent_and_no_other() {
+        for (line, expected) in [
+            (
+                "denny: {a: b}",
+                "agents.yaml:3: agents.bad.denny: unknown key; the nearest known one is `deny`",
+            ),
+            (
+                "enabled: no",
+                "agents.yaml:3: agents.bad.enabled: invalid type: string \"no\", expected true or false",
+            ),
+            ("deny: [mail]", "agents.yaml:3: agents.bad.deny: invalid type: list, expected a map"),
+            ("deny: {mail: }", "agents.yaml:3: agents.bad.deny.mail: expected \"*\""),
+            ("deny: {mail: \"a, b\"}", "agents.yaml:3: agents.bad.deny.mail: write several tools as a list"),
+            ("memory_clearance: Secret", "agents.yaml:3: agents.bad.memory_clearance: unknown variant"),
+            ("token_sha256: abc", "agents.yaml:3: agents.bad.token_sha256: expected the 64 hex digits"),
+        ] {
+            let agents = read(&format!("agents:\n  bad:\n    {line}\n  good:\n    max_result_kb: '32'\n"));
+            let problem = agents.entries["bad"].clone().unwrap_err().to_string();
+            assert!(problem.starts_with(expected), "{problem}");
+            assert_eq!(agents.entries["good"].clone().unwrap().max_result_kb, 32.0);
+        }
+    }
+
+    #[test]
+    fn the_operators_name_is_ignored_with_a_warning() {
+        let agents = read("agents:\n  operator: {}\n");
+        assert!(agents.entries.is_empty());
+        assert_eq!(agents.warnings[0].line, Some(2));
+    }
+}

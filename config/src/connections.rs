@@ -1,0 +1,289 @@
+//! `connections.yaml`: the servers to run or reach, and the env files that hold their secrets.
+
+mod written;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use written::Written;
+
+use crate::{
+    Problem,
+    entry::{self, Scalar},
+    env::Env,
+    yaml::{self, Document},
+};
+
+pub const FILE_NAME: &str = "connections.yaml";
+/// Names that no connector may take.
+pub const BUILT_IN: [&str; 5] = ["agents", "tasks", "lookup", "memory", "notes"];
+/// A built-in that came after users could choose the name, so theirs wins.
+const YIELDING_BUILT_IN: &str = "talk";
+/// These say where the files and sockets are, so they are read before any file is.
+const NOT_FROM_FILES: [&str; 3] = ["SB_HOME", "SB_CONFIG_DIR", "SB_RUN_DIR"];
+
+/// Switchboard's connections.yaml.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(title = "connections.yaml")]
+pub(crate) struct FileShape {
+    /// Files of KEY=value lines, relative to this one. A later one wins; a missing one is skipped.
+    #[serde(default)]
+    env_files: Vec<Scalar>,
+    #[serde(skip_deserializing, rename = "connections")]
+    #[schemars(with = "Option<IndexMap<String, Written>>", !skip_deserializing)]
+    _connections: (),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Connections {
+    /// The process's variables over those of the env files.
+    pub env: Env,
+    /// The enabled connectors, in the file's order.
+    pub connectors: IndexMap<String, Connector>,
+    /// Every entry, with its variables unexpanded.
+    pub declared: Vec<Declared>,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    pub name: String,
+    pub enabled: bool,
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub url: Option<String>,
+    pub serialize: bool,
+}
+
+/// A connector's definition, with variables expanded and defaults filled in.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Connector {
+    pub transport: Transport,
+    pub serialize: bool,
+    pub connect_timeout: Duration,
+    pub timeout: Duration,
+    pub start: Start,
+    pub idle_stop: Option<Duration>,
+    pub isolate: Isolate,
+    pub interactive: bool,
+    /// The revision to speak, instead of finding out.
+    pub protocol: Option<String>,
+    /// As `file://` URIs.
+    pub roots: Vec<String>,
+    pub max_message_bytes: usize,
+    pub default_sql_limit: Option<u64>,
+    pub slack_shaping: bool,
+}
+
+impl Connector {
+    /// Differs whenever the definition does, and reveals none of it.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(Sha256::digest(serde_json::to_vec(self).unwrap_or_default()))
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub enum Transport {
+    Stdio(Program),
+    Remote(Remote),
+}
+
+/// Shows no field: any may hold a secret.
+impl fmt::Debug for Transport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(if matches!(self, Self::Stdio(_)) { "Stdio" } else { "Remote" })
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub command: String,
+    pub args: Vec<String>,
+    /// Beside the few that it inherits.
+    pub env: IndexMap<String, String>,
+    pub cwd: PathBuf,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Remote {
+    pub url: String,
+    pub headers: IndexMap<String, String>,
+    pub oauth: OAuthClient,
+}
+
+/// How to present ourselves at `sb login`. With nothing set, we register as a new client.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OAuthClient {
+    /// A client registered beforehand, or the https URL of a client metadata document.
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    /// What to ask for, instead of what the server suggests.
+    pub scopes: Vec<String>,
+    /// The loopback port of the redirect, for a client registered with a fixed one.
+    pub redirect_port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    #[default]
+    Eager,
+    Lazy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolate {
+    #[default]
+    None,
+    Agent,
+}
+
+impl Connections {
+    /// Reads the file and its env files. One mistake refuses the whole file.
+    pub fn load(path: &Path, process: &Env) -> Result<Self, Problem> {
+        Self::read(&Document::read(path)?, path, process)
+    }
+
+    /// Only the variables, for when the rest of the file may be wrong.
+    pub fn load_env(path: &Path, process: &Env) -> Result<Env, Problem> {
+        read_env_files(&Document::read(path)?, path, process, &mut Vec::new())
+    }
+
+    pub fn read(document: &Document, path: &Path, process: &Env) -> Result<Self, Problem> {
+        let top = entry::map_at(document, &[])?;
+        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileShape>());
+        let env = read_env_files(document, path, process, &mut warnings)?;
+        let known = entry::keys_of::<Written>();
+        let (mut connectors, mut declared) = (IndexMap::new(), Vec::new());
+        for name in entry::map_at(document, &["connections"])?.keys() {
+            let at = ["connections", name];
+            let entry = entry::map_at(document, &at)?;
+            let unknown = entry::unknown_keys(document, &at, &entry, &known);
+            let written: Written = entry::read(document, &at, entry)?;
+            declared.push(written.declared(name));
+            if written.is_enabled() {
+                check_name(name).map_err(|text| document.problem(&at, text))?;
+                if name == YIELDING_BUILT_IN {
+                    warnings.push(
+                        document.problem(&at, "this hides the built-in of that name; rename it to have both"),
+                    );
+                }
+                // A misspelt `command` is the real mistake, not the missing one.
+                let misspelt = |problem: Problem| match unknown.first() {
+                    Some(first) if problem.text.contains(written::NEEDS_A_SERVER) => first.clone(),
+                    _ => problem,
+                };
+                let home = path.parent().and_then(Path::parent).unwrap_or(path);
+                let connector =
+                    written.resolve(document, name, &env, home, &mut warnings).map_err(misspelt)?;
+                connectors.insert(name.clone(), connector);
+            }
+            warnings.extend(unknown);
+        }
+        Ok(Self { env, connectors, declared, warnings })
+    }
+}
+
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    if BUILT_IN.contains(&name) {
+        return Err("this is the name of a built-in connector; choose another");
+    }
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    if !plain || name.contains("__") || name.len() > 100 || name.trim_matches('.').is_empty() {
+        return Err("a connector's name is up to 100 letters, digits, `_`, `.` and `-`, without `__`");
+    }
+    Ok(())
+}
+
+fn read_env_files(
+    document: &Document,
+    path: &Path,
+    process: &Env,
+    warnings: &mut Vec<Problem>,
+) -> Result<Env, Problem> {
+    let shape: FileShape = entry::read(document, &[], entry::map_at(document, &[])?)?;
+    let mut env = Env::default();
+    for Scalar(file) in &shape.env_files {
+        let file = path.with_file_name(process.expand(file, &mut Vec::new()));
+        let Some(text) = yaml::read_text(&file)? else { continue };
+        let (variables, skipped) = Env::parse(&text);
+        warnings.extend(
+            skipped.first().map(|line| Problem::new(&file, Some(*line), "skipped: expected KEY=value")),
+        );
+        for name in
+            NOT_FROM_FILES.iter().filter(|name| variables.get(name).is_some() && process.get(name).is_none())
+        {
+            warnings.push(Problem::new(
+                &file,
+                None,
+                format_args!("{name} has no effect here; set it in the environment"),
+            ));
+        }
+        env = env.under(&variables);
+    }
+    Ok(env.under(process))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(files: &[(&str, &str)]) -> Result<Connections, String> {
+        let dir = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+        let process = Env::parse("HOME=/home/u\nFROM=process").0;
+        Connections::load(&dir.path().join(FILE_NAME), &process).map_err(|problem| problem.to_string())
+    }
+
+    #[test]
+    fn definitions_are_expanded_with_the_process_over_later_over_earlier_files() {
+        let yaml = "env_files: [a.env, absent.env, b.env]\nconnections:\n  x:\n    command: run\n    \
+                    args: ['${FROM}', '${LATER}', 80]\n    env: {N: 1, E: , U: '${UNSET}'}\n    idle_stop: 30m\n";
+        let loaded = load(&[(FILE_NAME, yaml), ("a.env", "FROM=a\nLATER=a"), ("b.env", "LATER=b")]).unwrap();
+
+        let connector = &loaded.connectors["x"];
+        let Transport::Stdio(program) = &connector.transport else { panic!("not stdio") };
+        assert_eq!(program.args, ["process", "b", "80"]);
+        assert_eq!(program.env.values().collect::<Vec<_>>(), ["1", "", "${UNSET}"]);
+        assert_eq!(program.cwd, Path::new("/home/u"));
+        assert_eq!(connector.idle_stop, Some(Duration::from_secs(1800)));
+        assert_eq!(loaded.declared[0].args[0], "${FROM}");
+        assert!(loaded.warnings[0].to_string().contains(":6: connections.x.env.U: UNSET is not set"));
+    }
+
+    #[test]
+    fn a_mistake_names_its_line_and_key() {
+        for (entry, expected) in [
+            ("x:\n    command: a\n    serialize: yes", ":4: connections.x.serialize: invalid type"),
+            ("x:\n    command: a\n    idle_stop: soon", ":4: connections.x.idle_stop: expected seconds"),
+            (
+                "x:\n    comand: a",
+                ":3: connections.x.comand: unknown key; the nearest known one is `command`",
+            ),
+            ("x:\n    args: []", ":2: connections.x: needs either `command` or `url`"),
+            ("x:\n    url: ftp://a", ":3: connections.x.url: expected an http"),
+            ("x:\n    command: a\n    protocol: 2020-01-01", ":4: connections.x.protocol: expected one of"),
+            ("tasks:\n    command: a", ":2: connections.tasks: this is the name of a built-in"),
+            ("a__b:\n    command: a", ":2: connections.a__b: a connector's name"),
+        ] {
+            let problem = load(&[(FILE_NAME, &format!("connections:\n  {entry}\n"))]).unwrap_err();
+            assert!(problem.contains(expected), "{problem}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_key_is_only_a_warning() {
+        let loaded =
+            load(&[(FILE_NAME, "connections:\n  x:\n    command: a\n    serialise: true\n")]).unwrap();
+        assert!(loaded.warnings[0].text.ends_with("the nearest known one is `serialize`"));
+    }
+}

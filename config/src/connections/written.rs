@@ -1,0 +1,196 @@
+//! One connector as the file has it, and the way from there to a [`Connector`].
+
+use std::{path::Path, time::Duration};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+
+use super::{Connector, Declared, Isolate, OAuthClient, Program, Remote, Start, Transport};
+use crate::{
+    Problem,
+    entry::{Scalar, Span},
+    env::Env,
+    yaml::Document,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const MAX_MESSAGE_MB: u16 = 64;
+const SQL_LIMIT: u64 = 100;
+const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
+pub(super) const NEEDS_A_SERVER: &str = "needs either `command` or `url`";
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(rename = "Connector")]
+pub(crate) struct Written {
+    /// The program to run: looked up on PATH, with no shell.
+    command: Option<Scalar>,
+    args: Vec<Scalar>,
+    /// Its variables, beside the few that it inherits.
+    env: IndexMap<String, Scalar>,
+    /// Where it runs; $HOME by default.
+    cwd: Option<Scalar>,
+    /// A remote server, instead of a command.
+    url: Option<Scalar>,
+    /// Sent with every request to the remote server.
+    headers: IndexMap<String, Scalar>,
+    oauth: OAuthClient,
+    /// false leaves the connector out.
+    enabled: Option<bool>,
+    /// One request at a time, in order of arrival.
+    serialize: bool,
+    /// How long the handshake may take; 60 s by default.
+    connect_timeout: Span,
+    /// How long a call may take; 30 m by default.
+    timeout: Span,
+    /// lazy: the first call starts it.
+    start: Start,
+    /// Stop it after this long without a call; the next call starts it.
+    idle_stop: Span,
+    /// agent: a process for each agent.
+    isolate: Isolate,
+    /// Pass its questions and logs to an agent while that agent is the only caller.
+    interactive: bool,
+    /// The MCP revision to speak, instead of finding out.
+    protocol: Option<String>,
+    /// The folders to name when the server asks for roots.
+    roots: Vec<Scalar>,
+    /// The largest message that it may send, in MiB; 64 by default.
+    max_message_mb: u16,
+    /// The LIMIT to add to a compact agent's SELECT; true means 100.
+    default_sql_limit: Option<SqlLimit>,
+    /// Shorten Slack results for compact agents. A name that starts with slack- implies it.
+    slack_shaping: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number of rows, true or false")]
+enum SqlLimit {
+    Rows(u64),
+    Usual(bool),
+}
+
+impl Written {
+    pub(super) fn is_enabled(&self) -> bool {
+        self.enabled != Some(false)
+    }
+
+    pub(super) fn declared(&self, name: &str) -> Declared {
+        Declared {
+            name: name.to_owned(),
+            enabled: self.is_enabled(),
+            command: self.command.clone().map(|command| command.0),
+            args: self.args.iter().map(|arg| arg.0.clone()).collect(),
+            url: self.url.clone().map(|url| url.0),
+            serialize: self.serialize,
+        }
+    }
+
+    /// A relative `cwd` or root starts from `home`.
+    pub(super) fn resolve(
+        self,
+        document: &Document,
+        name: &str,
+        env: &Env,
+        home: &Path,
+        warnings: &mut Vec<Problem>,
+    ) -> Result<Connector, Problem> {
+        let mut expander = Expander { document, name, env, warnings };
+        let transport = match (&self.command, &self.url) {
+            (Some(command), None) if !command.0.is_empty() => Transport::Stdio(Program {
+                command: expander.text(&["command"], &command.0),
+                args: expander.list("args", &self.args),
+                env: expander.map("env", &self.env),
+                cwd: match self.cwd.as_ref().filter(|cwd| !cwd.0.is_empty()) {
+                    Some(cwd) => home.join(expander.text(&["cwd"], &cwd.0)),
+                    None => env.get("HOME").map_or(home, Path::new).to_owned(),
+                },
+            }),
+            (None, Some(url)) => Transport::Remote(self.remote(&url.0, &mut expander)?),
+            _ => return Err(expander.problem(&[], NEEDS_A_SERVER)),
+        };
+        if self.protocol.as_deref().is_some_and(|revision| !REVISIONS.contains(&revision)) {
+            return Err(expander.problem(&["protocol"], &format!("expected one of {}", REVISIONS.join(", "))));
+        }
+        let uri = |root: String| {
+            Url::from_file_path(home.join(&root))
+                .ok()
+                .filter(|_| !root.starts_with("file://"))
+                .map_or(root, String::from)
+        };
+        Ok(Connector {
+            transport,
+            serialize: self.serialize,
+            connect_timeout: self.connect_timeout.0.unwrap_or(CONNECT_TIMEOUT),
+            timeout: self.timeout.0.unwrap_or(CALL_TIMEOUT),
+            start: self.start,
+            idle_stop: self.idle_stop.0,
+            isolate: self.isolate,
+            interactive: self.interactive,
+            roots: expander.list("roots", &self.roots).into_iter().map(uri).collect(),
+            protocol: self.protocol,
+            max_message_bytes: usize::from(if self.max_message_mb == 0 {
+                MAX_MESSAGE_MB
+            } else {
+                self.max_message_mb
+            }) << 20,
+            default_sql_limit: match self.default_sql_limit {
+                Some(SqlLimit::Rows(rows)) if rows > 0 => Some(rows),
+                Some(SqlLimit::Usual(true)) => Some(SQL_LIMIT),
+                _ => None,
+            },
+            slack_shaping: self.slack_shaping || name.starts_with("slack-"),
+        })
+    }
+
+    fn remote(&self, written_url: &str, expander: &mut Expander) -> Result<Remote, Problem> {
+        let url = expander.text(&["url"], written_url);
+        // An unset variable has its warning, and fails this connector only.
+        let web = Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        if !web && !url.contains("${") {
+            return Err(expander.problem(&["url"], "expected an http:// or https:// address"));
+        }
+        let mut oauth = self.oauth.clone();
+        oauth.client_id = oauth.client_id.map(|id| expander.text(&["oauth", "client_id"], &id));
+        oauth.client_secret =
+            oauth.client_secret.map(|secret| expander.text(&["oauth", "client_secret"], &secret));
+        Ok(Remote { url, headers: expander.map("headers", &self.headers), oauth })
+    }
+}
+
+/// Expands one connector's values, and warns of each variable that is not set.
+struct Expander<'a> {
+    document: &'a Document,
+    name: &'a str,
+    env: &'a Env,
+    warnings: &'a mut Vec<Problem>,
+}
+
+impl Expander<'_> {
+    fn problem(&self, keys: &[&str], text: &str) -> Problem {
+        self.document.problem(&[&["connections", self.name], keys].concat(), text)
+    }
+
+    fn text(&mut self, keys: &[&str], text: &str) -> String {
+        let mut unset = Vec::new();
+        let expanded = self.env.expand(text, &mut unset);
+        for name in unset {
+            let text = format!(
+                "{name} is not set, so it stays as written. Add it to an env file, then run `sb reload`."
+            );
+            self.warnings.push(self.problem(keys, &text));
+        }
+        expanded
+    }
+
+    fn list(&mut self, key: &str, items: &[Scalar]) -> Vec<String> {
+        items.iter().enumerate().map(|(index, item)| self.text(&[key, &index.to_string()], &item.0)).collect()
+    }
+
+    fn map(&mut self, key: &str, members: &IndexMap<String, Scalar>) -> IndexMap<String, String> {
+        members.iter().map(|(name, value)| (name.clone(), self.text(&[key, name], &value.0))).collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! Changing a YAML file while keeping its comments, order and line ends.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    str::FromStr,
+};
+
+use serde_json::{Map, Value};
+use yaml_edit::{Mapping, YamlFile, YamlValue};
+
+use crate::{
+    Problem,
+    yaml::{self, BOM, Document},
+};
+
+/// Sets or removes the value under a path of keys.
+#[derive(Debug)]
+pub struct Edit {
+    keys: Vec<String>,
+    value: Option<Value>,
+}
+
+impl Edit {
+    pub fn set(keys: &[&str], value: impl Into<Value>) -> Self {
+        Self { value: Some(value.into()), ..Self::remove(keys) }
+    }
+
+    pub fn remove(keys: &[&str]) -> Self {
+        Self { keys: keys.iter().map(|key| (*key).to_owned()).collect(), value: None }
+    }
+}
+
+/// Edits the file, creating it if need be. The caller keeps other editors out.
+pub fn edit_file(path: &Path, edits: &[Edit]) -> Result<(), Problem> {
+    let edited = edit_text(path, &yaml::read_text(path)?.unwrap_or_default(), edits)?;
+    replace_file(path, edited.as_bytes())
+        .map_err(|error| Problem::new(path, None, format_args!("cannot write it: {error}")))
+}
+
+/// Replaces the file, or the one that it links to, in one step, with mode 0600.
+pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    File::open(dir)?.sync_all()
+}
+
+/// The edited text, which is read back and must mean exactly what was asked for.
+pub fn edit_text(path: &Path, saved: &str, edits: &[Edit]) -> Result<String, Problem> {
+    let mut document = Document::parse(path, saved)?;
+    let mut text = saved.trim_start_matches(BOM).replace("\r\n", "\n");
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    for edit in edits {
+        let mut expected = document.root.clone();
+        change(&mut expected, &edit.keys, edit.value.clone());
+        if expected == document.root {
+            continue;
+        }
+        let verified = rewrite(&text, &edit.keys, &document.root, &expected).and_then(|edited| {
+            let reread = Document::parse(path, &edited).ok()?;
+            (without_empties(&reread.root) == without_empties(&expected)).then_some((edited, reread))
+        });
+        let by_hand = "cannot change this without changing something else, so the file is untouched. \
+                       Edit it by hand, then run `sb reload`.";
+        (text, document) = verified.ok_or_else(|| document.problem(&edit.keys, by_hand))?;
+    }
+    let text = if saved.contains("\r\n") { text.replace('\n', "\r\n") } else { text };
+    Ok(if saved.starts_with(BOM) { format!("{BOM}{text}") } else { text })
+}
+
+fn change(at: &mut Value, keys: &[String], value: Option<Value>) {
+    if !at.is_object() && value.is_some() {
+        *at = Map::new().into();
+    }
+    match (at.as_object_mut(), keys, value) {
+        (Some(map), [key], Some(value)) => drop(map.insert(key.clone(), value)),
+        (Some(map), [key], None) => drop(map.shift_remove(key)),
+        (Some(map), [key, rest @ ..], value) if value.is_some() || map.contains_key(key) => {
+            change(map.entry(key).or_insert(Value::Null), rest, value);
+        }
+        _ => {}
+    }
+}
+
+/// A map that loses its last key is written as nothing.
+fn without_empties(value: &Value) -> Value {
+    match value {
+        Value::Object(map) if map.is_empty() => Value::Null,
+        Value::Object(map) => map.iter().map(|(key, value)| (key.clone(), without_empties(value))).collect(),
+        other => other.clone(),
+    }
+}
+
+/// Goes down `keys` as far as the text spells out maps, and writes `expected` from there.
+fn rewrite(text: &str, keys: &[String], current: &Value, mut expected: &Value) -> Option<String> {
+    let (mut key, mut rest) = keys.split_first()?;
+    let text = if current.is_null() { format!("{text}{key}:\n") } else { text.to_owned() };
+    let file = YamlFile::from_str(&text).ok()?;
+    let mut map = file.document()?.as_mapping()?;
+    while let Some((next, after)) = rest.split_first()
+        && let Some(inner) = map.get_mapping(key).filter(|inner| !inner.is_empty())
+    {
+        (map, expected, key, rest) = (inner, expected.get(key)?, next, after);
+    }
+    match expected.get(key) {
+        Some(value) => write(&map, key, value)?,
+        None => drop(map.remove(key)?),
+    }
+    Some(file.to_string())
+}
+
+fn write(map: &Mapping, key: &str, value: &Value) -> Option<()> {
+    match value {
+        Value::Object(members) => {
+            let flow = map.is_flow_style() || members.is_empty();
+            map.set(key, if flow { Mapping::new_flow() } else { Mapping::new_pending_block() });
+            let inner = map.get_mapping(key)?;
+            members.iter().try_for_each(|(key, value)| write(&inner, key, value))?;
+        }
+        // JSON is YAML: a list goes on one line, and fits both block and flow maps.
+        Value::Array(items) => {
+            let items: Vec<String> = items.iter().map(Value::to_string).collect();
+            map.set(
+                key,
+                YamlFile::from_str(&format!("[{}]", items.join(", "))).ok()?.document()?.as_sequence()?,
+            );
+        }
+        Value::String(text) => map.set(key, text),
+        Value::Bool(flag) => map.set(key, *flag),
+        Value::Number(number) => match number.as_i64() {
+            Some(whole) => map.set(key, whole),
+            None => map.set(key, number.as_f64()?),
+        },
+        Value::Null => map.set(key, None::<YamlValue>),
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::json;
+
+    use super::*;
+
+    fn edited(text: &str, edits: &[Edit]) -> Result<String, Problem> {
+        edit_text(Path::new("f"), text, edits)
+    }
+
+    const COMMENTED: &str = "# top\nagents:\n  # about a\n  a:\n    enabled: true # why\n    grants:\n      x:\n        - one\n\n  b: {enabled: true}\n# end\n";
+
+    #[test]
+    fn comments_order_bom_and_line_ends_stay() {
+        let saved = |text: &str| format!("{BOM}{}", text.replace('\n', "\r\n"));
+        let after = edited(&saved(COMMENTED), &[Edit::set(&["agents", "a", "enabled"], false)]);
+        assert_eq!(after.unwrap(), saved(&COMMENTED.replace("true # why", "false # why")));
+    }
+
+    #[test]
+    fn a_first_entry_is_written_in_block_style() {
+        let add = [Edit::set(&["agents", "a"], json!({"enabled": true, "grants": {"*": "*", "x": ["t"]}}))];
+        for before in ["", "# only a comment", "agents:\n", "agents: {}\n"] {
+            let after = edited(before, &add).unwrap();
+            assert!(
+                after.ends_with(
+                    "agents:\n  a:\n    enabled: true\n    grants:\n      '*': '*'\n      x: [\"t\"]\n"
+                ),
+                "{after}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_edit_that_would_reach_another_entry_is_refused() {
+        let shared = "a:\n  grants: &g\n    x: '*'\nb:\n  grants: *g\n";
+        assert_eq!(edited(shared, &[Edit::set(&["a", "grants", "y"], "*")]).unwrap_err().line, Some(2));
+        let own = edited(shared, &[Edit::set(&["b", "grants", "y"], "*")]).unwrap();
+        assert_eq!(Document::parse(Path::new("f"), &own).unwrap().root["a"]["grants"], json!({"x": "*"}));
+    }
+
+    fn any_edit() -> impl Strategy<Value = Edit> {
+        let name = || prop::sample::select(vec!["a", "b", "c", "7", "true", "x.y"]);
+        let word = || "[a-c*:.0-9]{1,4}";
+        prop_oneof![
+            name().prop_map(|name| Edit::remove(&["agents", name])),
+            name().prop_map(|name| Edit::remove(&["agents", name, "enabled"])),
+            (name(), any::<bool>()).prop_map(|(name, on)| Edit::set(&["agents", name, "enabled"], on)),
+            (name(), word()).prop_map(|(name, key)| Edit::set(&["agents", name, "grants", &key], "*")),
+            (name(), word())
+                .prop_map(|(name, tool)| Edit::set(&["agents", name, "grants", "x"], json!([tool, "t"]))),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_run_of_edits_succeeds_and_keeps_the_outer_comments(edits in prop::collection::vec(any_edit(), 1..8)) {
+            let after = edited(COMMENTED, &edits).unwrap();
+            prop_assert!(after.starts_with("# top\n") && after.contains("# end\n"), "{}", after);
+        }
+    }
+}

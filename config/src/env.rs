@@ -1,0 +1,167 @@
+//! Variables: the process's, those of env files, and `${NAME}` in definitions.
+
+use std::{collections::BTreeMap, fmt};
+
+use crate::yaml::BOM;
+
+/// What a connector inherits, beside `XDG_*`.
+const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR"];
+const INHERITED_IN_ANY_CASE: [&str; 10] = [
+    "TEMP",
+    "TMP",
+    "LOGNAME",
+    "SYSTEMROOT",
+    "COMSPEC",
+    "USERPROFILE",
+    "APPDATA",
+    "LOCALAPPDATA",
+    "PROGRAMDATA",
+    "WINDIR",
+];
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Env(BTreeMap<String, String>);
+
+impl fmt::Debug for Env {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+impl FromIterator<(String, String)> for Env {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
+        Self(variables.into_iter().collect())
+    }
+}
+
+impl Env {
+    pub fn of_process() -> Self {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        std::env::vars_os().filter_map(text).filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    /// The variables of an env file, and the numbers of the lines that are neither one nor a comment.
+    /// `$`, `#` and `\` mean themselves: passwords hold them.
+    pub fn parse(text: &str) -> (Self, Vec<usize>) {
+        let (mut variables, mut skipped) = (BTreeMap::new(), Vec::new());
+        for (index, line) in text.trim_start_matches(BOM).lines().map(str::trim).enumerate() {
+            match assignment(line) {
+                Some((name, value)) => drop(variables.insert(name.to_owned(), value.to_owned())),
+                None if line.is_empty() || line.starts_with('#') => {}
+                None => skipped.push(index + 1),
+            }
+        }
+        (Self(variables), skipped)
+    }
+
+    /// A variable's value. An empty one counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// These variables, with those of `stronger` over them.
+    pub fn under(mut self, stronger: &Self) -> Self {
+        self.0.extend(stronger.0.clone());
+        self
+    }
+
+    /// The few that a child process may have.
+    pub fn inheritable(&self) -> Self {
+        let allowed = |name: &str| {
+            INHERITED.contains(&name)
+                || name.starts_with("XDG_")
+                || INHERITED_IN_ANY_CASE.iter().any(|known| known.eq_ignore_ascii_case(name))
+        };
+        // A value that starts with () is an exported shell function.
+        self.0.clone().into_iter().filter(|(name, value)| allowed(name) && !value.starts_with("()")).collect()
+    }
+
+    /// Replaces `${NAME}`, `${env:NAME}` and `${userHome}`, in one pass. An unset one stays as
+    /// written, and its name is added to `unset`.
+    pub fn expand(&self, text: &str, unset: &mut Vec<String>) -> String {
+        let (mut expanded, mut rest) = (String::new(), text);
+        while let Some((before, (inner, after))) =
+            rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
+        {
+            let name = match inner.trim() {
+                "userHome" => "HOME",
+                name => name.strip_prefix("env:").unwrap_or(name).trim(),
+            };
+            expanded.push_str(before);
+            match self.get(name) {
+                Some(value) => expanded.push_str(value),
+                None => {
+                    expanded.extend(["${", inner, "}"]);
+                    unset.push(name.to_owned());
+                }
+            }
+            rest = after;
+        }
+        expanded + rest
+    }
+}
+
+fn assignment(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.split_once('=')?;
+    let name = name.trim_end();
+    let name =
+        name.strip_prefix("export").filter(|rest| rest.starts_with([' ', '\t'])).map_or(name, str::trim);
+    let valid = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    let value = value.trim();
+    let unquoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
+    valid.then_some((name, unquoted.unwrap_or(value)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn an_env_file_keeps_what_passwords_hold() {
+        let text =
+            "\u{feff}A=p$x#1\\n # kept\r\n\r\n# note\r\nexport B = 'q=\"r'\r\nnot a line\r\nexport=\"\r\n";
+        let (env, skipped) = Env::parse(text);
+        let expected = [("A", "p$x#1\\n # kept"), ("B", "q=\"r"), ("export", "\"")];
+        assert_eq!((env.iter().collect::<Vec<_>>(), skipped), (expected.to_vec(), vec![5]));
+    }
+
+    #[test]
+    fn expansion_is_one_pass_and_names_what_is_unset() {
+        let env = Env::parse("A=${B}\nB=b\nEMPTY=\nHOME=/h").0;
+        let mut unset = Vec::new();
+        let expanded = env.expand("${A} ${ env:B } ${userHome} $B ${EMPTY} ${NO} ${", &mut unset);
+        assert_eq!(expanded, "${B} b /h $B ${EMPTY} ${NO} ${");
+        assert_eq!(unset, ["EMPTY", "NO"]);
+    }
+
+    #[test]
+    fn a_child_inherits_only_the_basics() {
+        let env =
+            Env::parse("PATH=/bin\nXDG_X=1\nTemp=t\nSECRET=s\nSB_HOME=h\nTERM=() { :; }").0.inheritable();
+        assert_eq!(env.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["PATH", "Temp", "XDG_X"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_quoted_value_reads_back(value in "[^\r\n]{1,20}") {
+            let env = Env::parse(&format!("K='{value}'\r\n")).0;
+            prop_assert_eq!(env.expand("<${K}>", &mut Vec::new()), format!("<{value}>"));
+        }
+
+        #[test]
+        fn with_nothing_set_expansion_changes_nothing(text in "[${}a: é]{0,12}") {
+            prop_assert_eq!(Env::default().expand(&text, &mut Vec::new()), text);
+        }
+    }
+}
