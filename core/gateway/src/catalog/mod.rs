@@ -1,0 +1,116 @@
+//! What connectors offer, and what of it each agent may see.
+
+mod names;
+mod offer;
+mod repair;
+mod resources;
+mod schema;
+
+use std::{sync::Arc, time::Duration};
+
+pub use offer::{Description, Item, List, Offer, Tool};
+pub(crate) use resources::{listed_resources, route_resource};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{Gateway, identity::Agent, policy::Policy};
+
+/// How long a list waits for a connector that is starting, once it has another's tools to show.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
+/// A connector that has been starting for this long is not waited for at all.
+const SLOW_START: Duration = Duration::from_secs(8);
+
+/// The connectors that one agent reaches, at one moment.
+pub struct View {
+    pub policy: Arc<Policy>,
+    pub agent: Arc<Agent>,
+    pub offers: Vec<Arc<Offer>>,
+}
+
+impl View {
+    /// The tools that the agent may use.
+    pub fn tools(&self) -> impl Iterator<Item = (&Offer, &Tool)> {
+        let all = self.offers.iter().flat_map(|offer| offer.tools.iter().map(move |tool| (&**offer, tool)));
+        all.filter(|(offer, tool)| self.policy.may_use(&self.agent, &offer.connector, &tool.name))
+    }
+
+    /// The offers whose resources and prompts the agent may use.
+    pub fn unrestricted(&self) -> impl Iterator<Item = &Offer> + Clone {
+        self.offers
+            .iter()
+            .map(|offer| &**offer)
+            .filter(|offer| Policy::is_unrestricted(&self.agent, &offer.connector))
+    }
+}
+
+impl Gateway {
+    /// What is known now of one connector, or of all.
+    pub fn view(&self, agent: &Arc<Agent>, only: Option<&str>) -> View {
+        let policy = self.policy();
+        let connectors = self.connectors();
+        let reached = connectors
+            .iter()
+            .filter(|(name, _)| only.is_none_or(|only| only == *name) && policy.reaches(agent, name));
+        let offers = reached.filter_map(|(_, connector)| connector.offer(&agent.name)).collect();
+        View { policy, agent: agent.clone(), offers }
+    }
+
+    /// As [`Self::view`], after a short wait for connectors that have only just been started for
+    /// the first time: some clients list once and never again.
+    pub async fn settled_view(&self, agent: &Arc<Agent>, only: Option<&str>) -> View {
+        let mut changes = self.services.changes.watch_lists();
+        let brief = Instant::now() + BRIEF_WAIT;
+        loop {
+            let view = self.view(agent, only);
+            let connectors = self.connectors();
+            let learning = connectors
+                .iter()
+                .filter(|(name, _)| only.is_none_or(|only| only == *name) && view.policy.reaches(agent, name))
+                .filter_map(|(_, connector)| SLOW_START.checked_sub(connector.learning_for()?));
+            let Some(patience) = learning.max() else { return view };
+            let has_a_server = view.offers.iter().any(|offer| !offer.is_built_in);
+            let deadline =
+                if has_a_server { brief.min(Instant::now() + patience) } else { Instant::now() + patience };
+            if timeout_at(deadline, changes.changed()).await.is_err() {
+                return view;
+            }
+        }
+    }
+
+    /// The connector and real tool name behind a name that a client sent.
+    pub fn resolve_tool(
+        &self,
+        agent: &Agent,
+        endpoint: Option<&str>,
+        name: &str,
+    ) -> Option<(String, String)> {
+        let connectors = self.connectors();
+        let offer_of = |connector: &str| connectors.get(connector)?.offer(&agent.name);
+        if let Some(connector) = endpoint {
+            let offer = names::may_be_made_up(name).then(|| offer_of(connector)).flatten();
+            let real =
+                offer.as_ref().and_then(|offer| offer.tools.iter().find(|tool| tool.listed_alone == name));
+            return Some((connector.to_owned(), real.map_or(name, |tool| &tool.name).to_owned()));
+        }
+        if names::may_be_made_up(name)
+            && let Some(found) =
+                connectors.keys().filter_map(|connector| offer_of(connector)).find_map(|offer| {
+                    let tool = offer.tools.iter().find(|tool| tool.listed_combined == name)?;
+                    Some((offer.connector.clone(), tool.name.clone()))
+                })
+        {
+            return Some(found);
+        }
+        self.split_name(name)
+    }
+
+    /// `<connector>__<name>`, split at the first `__` that follows a connector's name.
+    pub(crate) fn split_name(&self, name: &str) -> Option<(String, String)> {
+        let first = name.find("__")?;
+        let connectors = self.connectors.read();
+        // A connector's name may end in one underscore.
+        let at = [first, first + 1]
+            .into_iter()
+            .find(|&at| name[at..].starts_with("__") && connectors.contains_key(&name[..at]))?;
+        Some((name[..at].to_owned(), name[at + 2..].to_owned()))
+    }
+}

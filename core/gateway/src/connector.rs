@@ -1,0 +1,148 @@
+//! What a connector is to the gateway.
+
+use std::{any::Any, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use switchboard_proto::v1::ConnectorStatus;
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+
+use crate::{
+    catalog::{List, Offer},
+    mcp::Revision,
+    policy::Permit,
+};
+
+/// Notifications outside calls that a slow listener may fall behind by before it loses some.
+const QUEUED_NEWS: usize = 1024;
+
+pub trait Connector: Send + Sync + 'static {
+    /// What it offers this agent, if that is known and it is not failing. Never waits.
+    fn offer(&self, agent: &str) -> Option<Arc<Offer>>;
+
+    /// Sends one request, once. Dropping the future cancels it.
+    fn call(self: Arc<Self>, permit: Permit, events: Events) -> BoxFuture<'static, Result<Answer, Failure>>;
+
+    /// Everything but the memory, which the caller measures.
+    fn status(&self) -> ConnectorStatus;
+
+    /// How long its first start has been going on, while [`Self::offer`] is waiting for it.
+    fn learning_for(&self) -> Option<Duration> {
+        None
+    }
+
+    /// As [`Self::offer`], but starts it if nothing else can tell.
+    fn require_offer<'a>(&'a self, agent: &'a str) -> BoxFuture<'a, Result<Arc<Offer>, Failure>> {
+        Box::pin(async move { self.offer(agent).ok_or_else(|| Failure::NotSent("it offers nothing".into())) })
+    }
+
+    /// Brings one list up to date if it may be stale, waiting a second at most.
+    fn freshen<'a>(&'a self, _agent: &'a str, _list: List) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    /// The result of `roots/list`, if the operator has set the roots.
+    fn roots(&self) -> Option<Bytes> {
+        None
+    }
+
+    /// Lets go of what it keeps for agents that are gone.
+    fn retain_agents(&self, _is_known: &dyn Fn(&str) -> bool) {}
+}
+
+/// A connector's result, as it wrote it.
+pub struct Answer {
+    pub result: Bytes,
+    pub revision: Revision,
+    /// For `resources/subscribe`: the subscription lasts until this is dropped.
+    pub subscription: Option<Subscription>,
+}
+
+pub type Subscription = Box<dyn Any + Send + Sync>;
+
+impl Answer {
+    pub fn new(result: Bytes, revision: Revision) -> Self {
+        Self { result, revision, subscription: None }
+    }
+}
+
+/// Why a request has no result. The text continues "connector <name>: ".
+#[derive(Clone, Debug, PartialEq)]
+pub enum Failure {
+    /// The server answered with this JSON-RPC error object.
+    Rejected(Bytes),
+    /// It certainly did not run.
+    NotSent(String),
+    /// It may have run.
+    Lost(String),
+    /// It may have run, and was cancelled after this long.
+    TimedOut(Duration),
+}
+
+/// What a server says during a call. Each holds the message's `params`.
+#[derive(Debug)]
+pub enum Event {
+    Progress(Bytes),
+    Log(Bytes),
+    /// Any other notification that belongs to the call.
+    Notification {
+        method: String,
+        params: Bytes,
+    },
+    Question(Question),
+}
+
+/// A server's request to the client: elicitation or sampling.
+#[derive(Debug)]
+pub struct Question {
+    pub method: String,
+    pub params: Bytes,
+    /// Takes the result, or a JSON-RPC error object.
+    pub answer: oneshot::Sender<Result<Bytes, Bytes>>,
+}
+
+/// Where a connector puts a call's events, with `try_send`: it never waits for a slow reader.
+pub type Events = mpsc::Sender<Event>;
+
+/// A notification that belongs to no call.
+#[derive(Debug)]
+pub struct News {
+    pub connector: String,
+    /// The only agent that may hear it, when it comes from that agent's own process.
+    pub owner: Option<String>,
+    pub method: String,
+    pub params: Bytes,
+}
+
+/// How connectors and reloads reach the streams that are listening.
+#[derive(Clone)]
+pub struct Changes {
+    lists: watch::Sender<()>,
+    news: broadcast::Sender<Arc<News>>,
+}
+
+impl Default for Changes {
+    fn default() -> Self {
+        Self { lists: watch::Sender::new(()), news: broadcast::Sender::new(QUEUED_NEWS) }
+    }
+}
+
+impl Changes {
+    /// Each listener then compares what it may see, and tells its client only of a real change.
+    pub fn lists_may_differ(&self) {
+        self.lists.send_replace(());
+    }
+
+    pub fn publish(&self, news: News) {
+        // An error means that nobody is listening.
+        let _ = self.news.send(Arc::new(news));
+    }
+
+    pub fn watch_lists(&self) -> watch::Receiver<()> {
+        self.lists.subscribe()
+    }
+
+    pub(crate) fn watch_news(&self) -> broadcast::Receiver<Arc<News>> {
+        self.news.subscribe()
+    }
+}

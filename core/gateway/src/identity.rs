@@ -1,0 +1,174 @@
+//! Who is calling.
+
+use std::{collections::HashMap, sync::Arc};
+
+use indexmap::IndexMap;
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+use switchboard_config::{
+    agents::{self, Agents, Clearance},
+    grants::Patterns,
+};
+
+use crate::mcp::Client;
+
+/// A new key, to be shown once.
+#[derive(Debug)]
+pub struct AgentKey(SecretString);
+
+impl AgentKey {
+    pub fn generate() -> Self {
+        Self(format!("sb_{}", crate::random_token::<24>()).into())
+    }
+
+    pub fn sha256_hex(&self) -> String {
+        hex::encode(Credential::digest(self.0.expose_secret()))
+    }
+
+    pub fn reveal(self) -> String {
+        self.0.expose_secret().to_owned()
+    }
+}
+
+/// What a caller proved, kept so that an open call can be judged again.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Credential {
+    /// The SHA-256 of what it presented. Keys are long and random, so a fast hash is enough.
+    Bearer([u8; 32]),
+    /// The kernel's word for who is on the admin socket.
+    Operator,
+}
+
+impl Credential {
+    pub fn bearer(presented: &str) -> Self {
+        Self::Bearer(Self::digest(presented))
+    }
+
+    fn digest(presented: &str) -> [u8; 32] {
+        Sha256::digest(presented).into()
+    }
+}
+
+#[derive(Debug)]
+pub struct Agent {
+    pub name: String,
+    pub settings: agents::Agent,
+    pub is_operator: bool,
+}
+
+/// The agents that are enabled and whose entries have no mistake.
+#[derive(Debug)]
+pub struct Roster {
+    agents: IndexMap<String, Arc<Agent>>,
+    /// The lookup's timing can only tell of the digest, which tells nothing of a key.
+    by_digest: HashMap<[u8; 32], Arc<Agent>>,
+    operator: Arc<Agent>,
+}
+
+impl Default for Roster {
+    fn default() -> Self {
+        Self::new(&Agents::default(), "operator")
+    }
+}
+
+impl Roster {
+    pub fn new(file: &Agents, operator: &str) -> Self {
+        let (mut agents, mut by_digest) = (IndexMap::new(), HashMap::new());
+        for (name, entry) in &file.entries {
+            let Some(settings) = entry.as_ref().ok().filter(|settings| settings.enabled) else { continue };
+            let agent =
+                Arc::new(Agent { name: name.clone(), settings: settings.clone(), is_operator: false });
+            if let Some(digest) = settings.token_sha256.filter(|digest| *digest != Credential::digest("")) {
+                by_digest.entry(digest).or_insert_with(|| agent.clone());
+            }
+            agents.insert(name.clone(), agent);
+        }
+        let settings = agents::Agent {
+            grants: Patterns::parse(&["*"]).unwrap_or_default(),
+            memory_clearance: Clearance::Secret,
+            memory_admin: true,
+            ..agents::Agent::default()
+        };
+        Self {
+            agents,
+            by_digest,
+            operator: Arc::new(Agent { name: operator.to_owned(), settings, is_operator: true }),
+        }
+    }
+
+    pub fn authenticate(&self, credential: &Credential) -> Option<&Arc<Agent>> {
+        match credential {
+            Credential::Bearer(digest) => self.by_digest.get(digest),
+            Credential::Operator => Some(&self.operator),
+        }
+    }
+
+    /// An agent, or the operator, by name.
+    pub fn get(&self, name: &str) -> Option<&Arc<Agent>> {
+        self.agents.get(name).or((name == self.operator.name).then_some(&self.operator))
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.agents.values()
+    }
+
+    pub fn operator(&self) -> &Arc<Agent> {
+        &self.operator
+    }
+}
+
+/// The way a request came in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Via {
+    Mcp,
+    Rest,
+    Stdio,
+    Grpc,
+    Admin,
+}
+
+/// What is known of a request before its credential is checked.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub via: Via,
+    /// The connector of `/mcp/<connector>`; `None` where all are combined.
+    pub endpoint: Option<String>,
+    /// `None` on this machine.
+    pub address: Option<String>,
+}
+
+impl Origin {
+    pub fn local(via: Via) -> Self {
+        Self { via, endpoint: None, address: None }
+    }
+
+    /// As the audit log has it.
+    pub fn via_name(&self) -> &'static str {
+        match self.via {
+            Via::Mcp if self.endpoint.is_some() => "mcp",
+            Via::Mcp => "mcp-combined",
+            Via::Rest => "rest",
+            Via::Stdio => "stdio",
+            Via::Grpc => "grpc",
+            Via::Admin => "admin",
+        }
+    }
+}
+
+/// An authenticated caller.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub agent: Arc<Agent>,
+    pub credential: Credential,
+    pub origin: Origin,
+    /// Which of several clients sharing the key this is; empty if it did not say.
+    pub window: String,
+    pub client: Client,
+}
+
+impl Caller {
+    /// This caller under another roster, if its credential still names the same agent.
+    pub fn renewed<'a>(&self, roster: &'a Roster) -> Option<&'a Arc<Agent>> {
+        roster.authenticate(&self.credential).filter(|agent| agent.name == self.agent.name)
+    }
+}

@@ -1,0 +1,123 @@
+//! The part of the core that decides: identity, policy, the catalog, MCP across revisions, the
+//! call pipeline, audit and operator notices.
+
+pub mod catalog;
+pub mod connector;
+pub mod identity;
+pub mod logs;
+pub mod mcp;
+pub mod notices;
+pub mod pipeline;
+pub mod policy;
+mod running;
+pub mod web;
+
+use std::sync::Arc;
+
+use connector::{Changes, Connector};
+use identity::Roster;
+use indexmap::IndexMap;
+use logs::{Audit, EventLog};
+use notices::Notices;
+use parking_lot::RwLock;
+use policy::{Loan, Policy};
+use running::Running;
+use switchboard_store::Store;
+
+/// Every connector by name: the built-ins, then those of the file in its order.
+pub type Connectors = IndexMap<String, Arc<dyn Connector>>;
+
+/// What the gateway and the connectors both use.
+#[derive(Clone)]
+pub struct Services {
+    pub store: Store,
+    pub events: EventLog,
+    pub notices: Notices,
+    pub changes: Changes,
+}
+
+pub struct Gateway {
+    pub services: Services,
+    pub audit: Audit,
+    policy: RwLock<Arc<Policy>>,
+    connectors: RwLock<Arc<Connectors>>,
+    running: Running,
+    mcp: mcp::State,
+}
+
+impl Gateway {
+    /// A gateway with no agents and no connectors yet.
+    pub async fn new(services: Services, audit: Audit) -> Result<Arc<Self>, switchboard_store::Error> {
+        Ok(Arc::new(Self {
+            mcp: mcp::State::load(&services.store).await?,
+            services,
+            audit,
+            policy: RwLock::default(),
+            connectors: RwLock::default(),
+            running: Running::default(),
+        }))
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.read().clone()
+    }
+
+    pub fn connectors(&self) -> Arc<Connectors> {
+        self.connectors.read().clone()
+    }
+
+    pub fn set_roster(&self, roster: Roster) {
+        self.change_policy(|policy| policy.roster = Arc::new(roster));
+        let policy = self.policy();
+        let is_known = |agent: &str| policy.roster.get(agent).is_some();
+        self.connectors().values().for_each(|connector| connector.retain_agents(&is_known));
+    }
+
+    /// Replaces every borrowed grant.
+    pub fn set_loans(&self, loans: Vec<Loan>) {
+        self.change_policy(|policy| policy.set_loans(loans));
+    }
+
+    /// The new policy is in force on return, also for calls and streams that are already open.
+    fn change_policy(&self, change: impl FnOnce(&mut Policy)) {
+        change(Arc::make_mut(&mut self.policy.write()));
+        self.running.judge_again(&self.policy());
+        self.services.changes.lists_may_differ();
+    }
+
+    pub fn set_connectors(&self, connectors: Connectors) {
+        *self.connectors.write() = Arc::new(connectors);
+        self.services.changes.lists_may_differ();
+    }
+
+    /// Ends listening streams at once, and the calls that are still running after `grace`.
+    pub async fn drain(&self, grace: std::time::Duration) {
+        self.running.drain(grace).await;
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.running.is_draining()
+    }
+
+    /// Forgets what has expired. For a timer.
+    pub fn sweep(&self) {
+        self.mcp.sweep();
+    }
+}
+
+/// Unguessable bytes from the operating system.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
+    bytes
+}
+
+/// `N` unguessable bytes as unpadded base64url.
+pub fn random_token<const N: usize>() -> String {
+    base64::Engine::encode(&base64::engine::general_purpose::URL_SAFE_NO_PAD, random_bytes::<N>())
+}
+
+/// A time as the logs and files have it: `2026-10-01T12:00:00.000Z`.
+pub fn iso_time(time: jiff::Timestamp) -> String {
+    format!("{time:.3}")
+}

@@ -1,0 +1,276 @@
+//! One exchange from start to end: who is asking, in which revision, for what.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::json;
+use switchboard_proto::{
+    json::{self, Object},
+    jsonrpc::{self, code},
+    text::clip,
+    v1::{self, Fault, HttpFacts, Message, Refusal, message::Kind, open::Ask, refusal::Reason},
+};
+
+use super::{
+    Client, Replies, Revision,
+    client::{self, Level},
+    error::{HEADER_MISMATCH, RpcError, UNSUPPORTED_VERSION},
+    forward, handshake, listen, lists, meta, mirrors, route,
+};
+use crate::{
+    Gateway,
+    catalog::List,
+    identity::{Caller, Credential, Origin, Via},
+};
+
+/// The members of `params` that decide what a request does.
+const MEANINGFUL_PARAMS: [&str; 8] =
+    ["name", "arguments", "uri", "ref", "_meta", "requestState", "inputResponses", "task"];
+const OWN_META: [&str; 5] = [
+    meta::PROGRESS_TOKEN,
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_CAPABILITIES,
+    meta::CLIENT_INFO,
+    meta::LOG_LEVEL,
+];
+
+/// A caller that has been let in, before its message is read.
+pub struct Visit {
+    caller: Caller,
+    /// Present for MCP over HTTP, whose headers must agree with the body.
+    http: Option<HttpFacts>,
+}
+
+/// A request that is being answered.
+pub(super) struct Context<'a> {
+    pub gateway: &'a Arc<Gateway>,
+    pub caller: Arc<Caller>,
+    pub replies: &'a Replies,
+    pub id: &'a str,
+    pub method: &'a str,
+    /// Without `_meta`.
+    pub params: Object,
+    /// Without the keys that are for us.
+    pub meta: Object,
+    pub progress_token: Option<Bytes>,
+}
+
+impl Context<'_> {
+    pub(super) fn is_new(&self) -> bool {
+        self.caller.client.revision.is_new()
+    }
+
+    pub(super) fn endpoint(&self) -> Option<&str> {
+        self.caller.origin.endpoint.as_deref()
+    }
+
+    pub(super) fn string(&self, key: &str) -> Result<String, RpcError> {
+        self.params
+            .string(key)
+            .ok_or_else(|| RpcError::invalid_params(format_args!("{key:?} must be a string")))
+    }
+}
+
+impl Gateway {
+    /// Checks the credential and the endpoint. Only the edge is believed about HTTP.
+    pub fn admit(&self, claims: v1::Caller, from_edge: bool) -> Result<Visit, Refusal> {
+        let via = match claims.via() {
+            v1::Via::Mcp if from_edge => Via::Mcp,
+            v1::Via::Rest if from_edge => Via::Rest,
+            v1::Via::Stdio => Via::Stdio,
+            _ => Via::Grpc,
+        };
+        let mut http = claims.http.filter(|_| from_edge).unwrap_or_default();
+        let given = |text: String| (!text.is_empty()).then_some(text);
+        let origin = Origin {
+            via,
+            endpoint: given(claims.connector),
+            address: given(std::mem::take(&mut http.address)),
+        };
+        let request = if http.request.is_empty() { "Exchange" } else { &http.request };
+        let mut caller = self
+            .authenticate(Credential::bearer(&claims.credential), origin, request)
+            .map_err(|error| Refusal::new(Reason::Unauthenticated, error))?;
+        if let Some(name) = &caller.origin.endpoint {
+            self.connector(name).map_err(|error| Refusal::new(Reason::UnknownConnector, error))?;
+            // A REST call is refused later, when its tool can be named.
+            if via != Via::Rest && !self.policy().reaches(&caller.agent, name) {
+                let text = format!("{} is not granted {name}", caller.agent.name);
+                self.audit.open(&Arc::new(caller.clone()), name, request, None).denied(&text);
+                return Err(Refusal::new(Reason::Forbidden, text));
+            }
+        }
+        let (window, client) = Client::from_session(&claims.session).unwrap_or_default();
+        caller.window =
+            clip(if claims.window.is_empty() { window } else { &claims.window }, client::MAX_WINDOW_BYTES)
+                .to_owned();
+        caller.client = client;
+        Ok(Visit { caller, http: (via == Via::Mcp).then_some(http) })
+    }
+
+    /// Answers one exchange. Dropping the future cancels it.
+    pub async fn serve(self: Arc<Self>, visit: Visit, ask: Ask, replies: Replies) {
+        let message = match ask {
+            Ask::Message(message) => message,
+            Ask::Check(_) => return replies.accept().await,
+            Ask::Listen(_) => return Box::pin(listen::to_old_client(&self, visit.caller, &replies)).await,
+        };
+        match message.kind() {
+            Kind::Request => {
+                let mut session = String::new();
+                match self.answer(visit, &message, &replies, &mut session).await {
+                    Ok(result) => {
+                        replies.send(Message::result(&message.id, result), session, Fault::None).await
+                    }
+                    Err(RpcError::Error(error, fault)) => {
+                        replies.send(Message::raw_error(&message.id, error), session, fault).await;
+                    }
+                    Err(RpcError::Refused(refusal)) => replies.refuse(refusal).await,
+                }
+                return;
+            }
+            Kind::Notification if message.method == "notifications/cancelled" => {
+                if let Some(id) = Object::parse(&message.body).unwrap_or_default().get("requestId") {
+                    self.running.cancel(&visit.caller, &json::to_text(id));
+                }
+            }
+            // No other notification from one of many clients means anything to a shared server.
+            Kind::Notification => {}
+            Kind::Result | Kind::Error => self.mcp.questions.settle(&visit.caller, message),
+        }
+        replies.accept().await;
+    }
+
+    async fn answer(
+        self: &Arc<Self>,
+        Visit { mut caller, http }: Visit,
+        message: &Message,
+        replies: &Replies,
+        session: &mut String,
+    ) -> Result<Bytes, RpcError> {
+        let (body, method) = (message.body.clone(), message.method.as_str());
+        let (params, mut meta) = json::off_thread_if_heavy(body.len(), move || open_params(&body)).await?;
+        self.identify(&mut caller, http.as_ref(), method, &params, &meta)?;
+        let progress_token = meta.get(meta::PROGRESS_TOKEN).filter(|token| jsonrpc::is_id(token)).cloned();
+        meta.retain(|key| !OWN_META.contains(&key));
+        let caller = Arc::new(caller);
+        let context =
+            Context { gateway: self, caller, replies, id: &message.id, method, params, meta, progress_token };
+
+        if method == "tools/call" {
+            return route::call_tool(&context, http.as_ref()).await;
+        }
+        // Boxed, so that the common call above does not carry the state of all the others.
+        Box::pin(answer_other(&context, session)).await
+    }
+
+    /// Works out the revision of this request, and what its client can do.
+    fn identify(
+        &self,
+        caller: &mut Caller,
+        http: Option<&HttpFacts>,
+        method: &str,
+        params: &Object,
+        meta: &Object,
+    ) -> Result<(), RpcError> {
+        let bad = |error: RpcError| Err(error.with_fault(Fault::BadRequest));
+        let header = http.map_or("", |http| &http.protocol_version);
+        if !meta.has(meta::PROTOCOL_VERSION) {
+            match Revision::parse(header) {
+                Some(revision) if !revision.is_new() => caller.client.revision = revision,
+                _ if method == "server/discover" => return Err(client::missing_meta()),
+                _ if header.is_empty() || method == "initialize" => {}
+                Some(_) => return Err(client::missing_meta()),
+                None => {
+                    return bad(RpcError::new(
+                        code::SERVER_ERROR,
+                        format_args!("Unsupported protocol version {header:?}"),
+                    ));
+                }
+            }
+            caller.client.log_level = Some(self.mcp.windows.log_level(caller).unwrap_or(Level::Debug));
+            return Ok(());
+        }
+        let version = meta.string(meta::PROTOCOL_VERSION).ok_or_else(client::missing_meta)?;
+        caller.client = Client::from_meta(meta, Revision::NEWEST)?;
+        let mismatch = http.and_then(|http| match header == version {
+            true => mirrors::mismatch(&http.mirrors, method, params, &[]),
+            false => Some("mcp-protocol-version".to_owned()),
+        });
+        if let Some(header) = mismatch {
+            return Err(header_mismatch(&header));
+        }
+        if version != Revision::NEWEST.name() {
+            let data = json!({ "supported": [Revision::NEWEST.name()], "requested": version });
+            return bad(RpcError::with_data(UNSUPPORTED_VERSION, "Unsupported protocol version", data));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn header_mismatch(header: &str) -> RpcError {
+    RpcError::new(HEADER_MISMATCH, format_args!("The header {header} is missing or does not match the body"))
+        .with_fault(Fault::BadRequest)
+}
+
+async fn answer_other(context: &Context<'_>, session: &mut String) -> Result<Bytes, RpcError> {
+    if let Some(list) = List::ALL.into_iter().find(|list| list.method() == context.method) {
+        return lists::list(context, list).await;
+    }
+    match (context.method, context.is_new()) {
+        ("initialize", false) => handshake::initialize(context, session).await,
+        ("server/discover", true) => handshake::discover(context).await,
+        ("ping", false) => Ok(Bytes::from_static(b"{}")),
+        ("logging/setLevel", false) => listen::set_log_level(context).await,
+        ("resources/subscribe", false) => listen::subscribe(context).await,
+        ("resources/unsubscribe", false) => listen::unsubscribe(context).await,
+        ("subscriptions/listen", true) => listen::to_new_client(context).await,
+        ("prompts/get" | "resources/read" | "completion/complete", _) => {
+            forward::forward(context, route::request(context).await?).await
+        }
+        (method, _) => match context.endpoint().filter(|_| is_extension(method)) {
+            Some(connector) => forward::forward(context, route::as_sent(context, connector)).await,
+            None => Err(RpcError::no_such_method(&context.caller)),
+        },
+    }
+}
+
+/// Whether the method is none of MCP's own. A server's tasks are not told apart by agent, so
+/// `tasks/*` is never forwarded.
+fn is_extension(method: &str) -> bool {
+    const OWN: [&str; 13] = [
+        "initialize",
+        "ping",
+        "server",
+        "logging",
+        "subscriptions",
+        "notifications",
+        "tools",
+        "resources",
+        "prompts",
+        "completion",
+        "tasks",
+        "roots",
+        "sampling",
+    ];
+    let family = method.split('/').next().unwrap_or_default().trim();
+    !OWN.iter().any(|own| unicase::eq(*own, family))
+}
+
+/// `params` and its `_meta`, refused if a server could read them differently from us.
+fn open_params(body: &Bytes) -> Result<(Object, Object), RpcError> {
+    let open = |json: &Bytes, what: &str, meaningful: &[&str]| {
+        let object = Object::parse_optional(json)
+            .map_err(|_| RpcError::invalid_params(format_args!("{what} must be an object")))?;
+        match object.ambiguous_key(meaningful) {
+            Some(key) => Err(RpcError::invalid_params(format_args!(
+                "{what} has {:?} twice or in the wrong case",
+                clip(key, 40)
+            ))),
+            None => Ok(object),
+        }
+    };
+    let mut params = open(body, "params", &MEANINGFUL_PARAMS)?;
+    let meta = open(&params.remove("_meta").unwrap_or_default(), "_meta", &OWN_META)?;
+    Ok((params, meta))
+}

@@ -1,0 +1,230 @@
+//! The one path that every call takes, whichever way it came in:
+//! authenticate, authorize, limit, dispatch, audit, reply.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use switchboard_proto::{
+    json::{self, Object},
+    jsonrpc,
+    limits::MAX_QUEUED_NOTIFICATIONS,
+};
+use tokio::sync::mpsc;
+
+pub use crate::running::Stop;
+use crate::{
+    Gateway,
+    connector::{Answer, Connector, Event, Failure, Subscription},
+    identity::{Caller, Credential, Origin},
+    logs::{Record, argument_shapes},
+    mcp::{Client, Revision},
+    policy::{Denial, Request},
+    running::{MAX_OPEN_PER_AGENT, Place, Purpose},
+};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("invalid or missing token")]
+    Unauthenticated,
+    #[error("unknown connector {0}")]
+    UnknownConnector(String),
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("this agent already has {MAX_OPEN_PER_AGENT} calls and streams open; the call did not run")]
+    Busy,
+    #[error("connector {connector}: {}", describe(failure))]
+    Failed { connector: String, failure: Failure },
+    #[error(transparent)]
+    Stopped(#[from] Stop),
+}
+
+fn describe(failure: &Failure) -> String {
+    match failure {
+        Failure::Rejected(error) => jsonrpc::error_text(error),
+        Failure::NotSent(why) => format!("{why}; the call did not run"),
+        Failure::Lost(why) => format!("{why}; the call may have run"),
+        Failure::TimedOut(limit) => format!("timed out after {limit:?}; the call may have run"),
+    }
+}
+
+/// A connector's result, with its top level opened.
+pub struct Output {
+    /// As the connector wrote it.
+    pub raw: Bytes,
+    pub members: Object,
+    pub revision: Revision,
+    pub subscription: Option<Subscription>,
+}
+
+impl Output {
+    /// Whether a new server asks for a retry with input, instead of answering.
+    pub fn needs_input(&self) -> bool {
+        self.revision.is_new() && self.members.string("resultType").as_deref() == Some("input_required")
+    }
+}
+
+pub enum Step {
+    Event(Event),
+    Done(Result<Output, CallError>),
+}
+
+/// A call on its way. Dropping it cancels the call and audits that.
+pub struct Call {
+    events: mpsc::Receiver<Event>,
+    progress: Progress,
+}
+
+/// The half of a call that ends, apart from its events so that both can be awaited at once.
+struct Progress {
+    flight: Option<Flight>,
+    outcome: Option<Result<Output, CallError>>,
+}
+
+struct Flight {
+    output: BoxFuture<'static, Result<Output, CallError>>,
+    place: Place,
+    record: Record,
+}
+
+impl Gateway {
+    /// The first stage. `request` names what was tried, for the audit line of a refusal.
+    pub fn authenticate(
+        &self,
+        credential: Credential,
+        origin: Origin,
+        request: &str,
+    ) -> Result<Caller, CallError> {
+        match self.policy().roster.authenticate(&credential).cloned() {
+            Some(agent) => {
+                Ok(Caller { agent, credential, origin, window: String::new(), client: Client::default() })
+            }
+            None => {
+                self.audit.stranger(&origin, request);
+                Err(CallError::Unauthenticated)
+            }
+        }
+    }
+
+    /// Authorizes, limits and dispatches. `request_id` is the client's own, for cancellation.
+    pub async fn begin(
+        &self,
+        caller: &Arc<Caller>,
+        request_id: &str,
+        request: Request,
+    ) -> Result<Call, CallError> {
+        let mut record =
+            self.audit.open(caller, &request.connector, &request.method, request.tool.as_deref());
+        if request.tool.is_some() {
+            let arguments = request.arguments();
+            record.args =
+                json::off_thread_if_heavy(arguments.len(), move || argument_shapes(&arguments)).await;
+        }
+        match self.dispatch(caller, request_id, request) {
+            Ok((output, place, events)) => Ok(Call {
+                events,
+                progress: Progress { flight: Some(Flight { output, place, record }), outcome: None },
+            }),
+            Err(error) => {
+                record.failed(&error);
+                Err(error)
+            }
+        }
+    }
+
+    /// A whole call, for callers that can use no events.
+    pub async fn call(&self, caller: &Arc<Caller>, request: Request) -> Result<Output, CallError> {
+        let mut call = self.begin(caller, "", request).await?;
+        loop {
+            if let Step::Done(outcome) = call.next().await {
+                return outcome;
+            }
+        }
+    }
+
+    /// Nothing here waits, so no change of policy can fall between the check and the place in
+    /// the table of running calls.
+    fn dispatch(
+        &self,
+        caller: &Arc<Caller>,
+        request_id: &str,
+        request: Request,
+    ) -> Result<Dispatched, CallError> {
+        let policy = self.policy();
+        let agent = caller.renewed(&policy.roster).ok_or(CallError::Unauthenticated)?;
+        let caller = match Arc::ptr_eq(agent, &caller.agent) {
+            true => caller.clone(),
+            false => Arc::new(Caller { agent: agent.clone(), ..Caller::clone(caller) }),
+        };
+        let name = request.connector.clone();
+        let connector = self.connector(&name)?;
+        let purpose = Purpose::Call { connector: name.clone(), tool: request.tool.clone() };
+        let permit = policy.authorize(&caller, request)?;
+        let place = self.running.enter(&caller, request_id, purpose).ok_or(CallError::Busy)?;
+        let (sender, events) = mpsc::channel(MAX_QUEUED_NOTIFICATIONS);
+        let answer = connector.call(permit, sender);
+        let output = async move {
+            open(answer.await).await.map_err(|failure| CallError::Failed { connector: name, failure })
+        };
+        Ok((Box::pin(output), place, events))
+    }
+
+    pub fn connector(&self, name: &str) -> Result<Arc<dyn Connector>, CallError> {
+        self.connectors.read().get(name).cloned().ok_or_else(|| CallError::UnknownConnector(name.to_owned()))
+    }
+}
+
+type Dispatched = (BoxFuture<'static, Result<Output, CallError>>, Place, mpsc::Receiver<Event>);
+
+async fn open(answer: Result<Answer, Failure>) -> Result<Output, Failure> {
+    let Answer { result: raw, revision, subscription } = answer?;
+    let json = raw.clone();
+    let members = json::off_thread_if_heavy(json.len(), move || Object::parse(&json)).await;
+    let members = members.map_err(|_| Failure::Lost("its result is not a JSON object".into()))?;
+    Ok(Output { raw, members, revision, subscription })
+}
+
+impl Call {
+    /// The next event, and after the last one the outcome, by then audited. Safe to cancel.
+    pub async fn next(&mut self) -> Step {
+        tokio::select! {
+            biased;
+            () = self.progress.settle() => {}
+            Some(event) = self.events.recv() => return Step::Event(event),
+        }
+        let revoked = matches!(self.progress.outcome, Some(Err(CallError::Stopped(_))));
+        match self.events.try_recv() {
+            Ok(event) if !revoked => Step::Event(event),
+            _ => Step::Done(self.progress.outcome.take().unwrap_or(Err(Stop::Cancelled.into()))),
+        }
+    }
+
+    /// Lets the call run to its end while nobody reads it; [`Self::next`] then has the outcome.
+    pub async fn settle(&mut self) {
+        self.progress.settle().await;
+    }
+
+    pub fn rename(&self, request_id: &str) {
+        if let Some(flight) = &self.progress.flight {
+            flight.place.rename(request_id);
+        }
+    }
+}
+
+impl Progress {
+    async fn settle(&mut self) {
+        let Some(flight) = &mut self.flight else { return };
+        let outcome = tokio::select! {
+            biased;
+            stop = flight.place.stopped() => Err(stop.into()),
+            outcome = &mut flight.output => outcome,
+        };
+        if let Some(Flight { record, .. }) = self.flight.take() {
+            match &outcome {
+                Ok(output) => record.answered(output.raw.len(), output.members.read("isError") == Some(true)),
+                Err(error) => record.failed(error),
+            }
+        }
+        self.outcome = Some(outcome);
+    }
+}
