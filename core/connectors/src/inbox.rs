@@ -1,0 +1,297 @@
+//! Where each message from a server goes. Every request has a fresh id, which is also its progress
+//! token; a message that cannot be tied to one caller reaches no agent.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde_json::json;
+use switchboard_gateway::{
+    catalog::List,
+    connector::{Event, Events, Failure, News, Question},
+    identity::Caller,
+    mcp::meta,
+};
+use switchboard_proto::{
+    json::Object,
+    jsonrpc::code,
+    v1::{Message, message::Kind},
+};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+
+use crate::server::Setup;
+
+/// A cancelled call may still be at work, and counts as a caller for this long.
+const CANCELLED_LINGERS: Duration = Duration::from_secs(30);
+const MAX_NOTIFICATION_BYTES: usize = 1 << 20;
+const MAX_OPEN_QUESTIONS: usize = 64;
+/// Our answers and cancellations waiting for a server that is not reading.
+const QUEUED_POSTS: usize = 4096;
+const REMEDY: &str = "Set `serialize: true`, `isolate: agent` or `interactive: true` on it.";
+
+type Outcome = Result<Bytes, Failure>;
+
+struct Pending {
+    reply: oneshot::Sender<Outcome>,
+    events: Option<Events>,
+    /// Absent for our own requests.
+    caller: Option<Arc<Caller>>,
+}
+
+#[derive(Default)]
+struct Table {
+    last_id: u64,
+    pending: BTreeMap<u64, Pending>,
+    cancelled: BTreeMap<u64, (Instant, Arc<Caller>)>,
+}
+
+/// The lists that the server says have changed, and since when.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stale {
+    pub lists: [bool; 4],
+    pub since: Option<tokio::time::Instant>,
+}
+
+pub(crate) struct Inbox {
+    pub setup: Arc<Setup>,
+    /// The agent whose own process this is.
+    pub owner: Option<String>,
+    pub stale: watch::Sender<Stale>,
+    table: Mutex<Table>,
+    posts: mpsc::Sender<Message>,
+    question_slots: Arc<Semaphore>,
+    /// Why the connection ended, once it has.
+    closed: watch::Sender<Option<String>>,
+}
+
+impl Inbox {
+    /// Also returns the messages that must go back to the server.
+    pub(crate) fn new(setup: Arc<Setup>, owner: Option<String>) -> (Arc<Self>, mpsc::Receiver<Message>) {
+        let (posts, to_send) = mpsc::channel(QUEUED_POSTS);
+        let question_slots = Arc::new(Semaphore::new(MAX_OPEN_QUESTIONS));
+        let (stale, table, closed) = Default::default();
+        (Arc::new(Self { setup, owner, stale, table, posts, question_slots, closed }), to_send)
+    }
+
+    /// Takes an id for a request that is about to be sent.
+    pub(crate) fn expect(
+        &self,
+        caller: Option<Arc<Caller>>,
+        events: Option<Events>,
+    ) -> Result<(u64, oneshot::Receiver<Outcome>), Failure> {
+        let mut table = self.table.lock();
+        if let Some(why) = self.closed.borrow().clone() {
+            return Err(Failure::NotSent(why));
+        }
+        table.last_id += 1;
+        let (id, (reply, outcome)) = (table.last_id, oneshot::channel());
+        table.pending.insert(id, Pending { reply, events, caller });
+        Ok((id, outcome))
+    }
+
+    /// Gives up on a request, and says whether it was still unanswered.
+    pub(crate) fn abandon(&self, id: u64) -> bool {
+        let mut table = self.table.lock();
+        let Some(pending) = table.pending.remove(&id) else { return false };
+        while table.cancelled.first_key_value().is_some_and(|(_, (at, _))| at.elapsed() > CANCELLED_LINGERS) {
+            table.cancelled.pop_first();
+        }
+        table.cancelled.extend(pending.caller.map(|caller| (id, (Instant::now(), caller))));
+        true
+    }
+
+    pub(crate) fn settle(&self, id: u64, outcome: Outcome) {
+        let mut table = self.table.lock();
+        match table.pending.remove(&id) {
+            Some(pending) => drop(pending.reply.send(outcome)),
+            None => drop(table.cancelled.remove(&id)),
+        }
+    }
+
+    /// Ends the connection, and every request on it. `why` continues "connector <name>: ".
+    pub(crate) fn close(&self, why: &str) {
+        let mut table = self.table.lock();
+        self.closed.send_if_modified(|closed| closed.is_none() && closed.insert(why.to_owned()) == why);
+        for (_, pending) in std::mem::take(&mut table.pending) {
+            let _ = pending.reply.send(Err(Failure::Lost(why.to_owned())));
+        }
+    }
+
+    pub(crate) async fn closed(&self) -> String {
+        let mut closed = self.closed.subscribe();
+        closed.wait_for(Option::is_some).await.ok().and_then(|why| why.clone()).unwrap_or_default()
+    }
+
+    /// Queues a notification or an answer for the server.
+    pub(crate) fn post(&self, message: Message) {
+        let _ = self.posts.try_send(message);
+    }
+
+    pub(crate) fn mark_stale(&self, list: List) {
+        self.stale.send_modify(|stale| {
+            stale.lists[list as usize] = true;
+            stale.since.get_or_insert_with(tokio::time::Instant::now);
+        });
+    }
+
+    /// `during` is the request on whose own response stream the message came, if it has one.
+    pub(crate) fn receive(&self, message: Message, during: Option<u64>) {
+        match message.kind() {
+            Kind::Result | Kind::Error => {
+                let is_result = message.kind() == Kind::Result;
+                match parse_id(message.id.as_bytes()).or(during.filter(|_| message.id.is_empty())) {
+                    Some(id) if during.is_some_and(|during| during != id) => {}
+                    Some(id) => self.settle(
+                        id,
+                        if is_result { Ok(message.body) } else { Err(Failure::Rejected(message.body)) },
+                    ),
+                    None => self.setup.log.note("an answer to no request", &message.body),
+                }
+            }
+            Kind::Request => self.answer(message, during),
+            Kind::Notification if message.body.len() > MAX_NOTIFICATION_BYTES => {
+                self.setup.log.note("dropped a notification over 1 MiB", message.method.as_bytes());
+            }
+            Kind::Notification => self.route(message, during),
+        }
+    }
+
+    fn route(&self, Message { method, body: params, .. }: Message, during: Option<u64>) {
+        let members = || Object::parse(&params).unwrap_or_default();
+        match method.as_str() {
+            "notifications/progress" => {
+                let id = members().get(meta::PROGRESS_TOKEN).and_then(|token| parse_id(token));
+                self.tell(id.and_then(|id| self.events_of(id)), Event::Progress(params));
+            }
+            "notifications/subscriptions/acknowledged" => {
+                let id =
+                    members().object("_meta").and_then(|meta| parse_id(meta.get(meta::SUBSCRIPTION_ID)?));
+                self.tell(
+                    id.or(during).and_then(|id| self.events_of(id)),
+                    Event::Notification { method, params },
+                );
+            }
+            "notifications/resources/updated" => self.publish(method, params),
+            "notifications/message" | "notifications/elicitation/complete" => match self.attribute(during) {
+                Some(events) if method == "notifications/message" => {
+                    self.tell(Some(events), Event::Log(params))
+                }
+                Some(events) => self.tell(Some(events), Event::Notification { method, params }),
+                None if self.owner.is_some() => self.publish(method, params),
+                None => self.setup.log.note("a log message for no agent", &params),
+            },
+            _ => List::ALL
+                .into_iter()
+                .filter(|list| list.changed_notification() == method)
+                .for_each(|list| self.mark_stale(list)),
+        }
+    }
+
+    /// Some places are kept free, so that a flood of notifications cannot crowd out a question.
+    fn tell(&self, events: Option<Events>, event: Event) {
+        if let Some(events) =
+            events.filter(|events| events.capacity() > MAX_OPEN_QUESTIONS.min(events.max_capacity() - 1))
+        {
+            let _ = events.try_send(event);
+        }
+    }
+
+    fn publish(&self, method: String, params: Bytes) {
+        let news = News { connector: self.setup.name.clone(), owner: self.owner.clone(), method, params };
+        self.setup.surroundings.services.changes.publish(news);
+    }
+
+    fn events_of(&self, id: u64) -> Option<Events> {
+        self.table.lock().pending.get(&id)?.events.clone()
+    }
+
+    /// The call that a message belongs to. With nothing on the wire to say, that is known only if
+    /// the operator has opted in, and every call that may be at work is one client's.
+    fn attribute(&self, during: Option<u64>) -> Option<Events> {
+        let table = self.table.lock();
+        let mut calls =
+            table.pending.iter().filter_map(|(id, call)| Some((*id, call.caller.as_ref()?, &call.events)));
+        if let Some(during) = during {
+            return table.pending.get(&during).filter(|call| call.caller.is_some())?.events.clone();
+        }
+        let (_, first, events) = calls.next().filter(|_| self.setup.has_sole_callers())?;
+        let lingering = table
+            .cancelled
+            .values()
+            .filter(|(at, _)| at.elapsed() < CANCELLED_LINGERS)
+            .map(|(_, caller)| caller);
+        let mut others = calls.map(|(_, caller, _)| caller).chain(lingering);
+        others
+            .all(|other| other.agent.name == first.agent.name && other.window == first.window)
+            .then(|| events.clone())?
+    }
+
+    fn answer(&self, request: Message, during: Option<u64>) {
+        let refuse = |code, text: &str| self.post(Message::error(&request.id, code, text));
+        match request.method.as_str() {
+            "ping" => self.post(Message::result(&request.id, Bytes::from_static(b"{}"))),
+            // An old server keeps roots for the whole process, so it never gets an agent's.
+            "roots/list" => match self.setup.roots() {
+                Some(roots) => self.post(Message::result(&request.id, roots)),
+                None => refuse(code::METHOD_NOT_FOUND, "No roots are set for this connector"),
+            },
+            "elicitation/create" | "sampling/createMessage" => {
+                if !self.pass_on(&request, during) {
+                    self.report_refusal(&request.method);
+                    refuse(
+                        code::INTERNAL_ERROR,
+                        "Switchboard cannot tell which of its clients this request is for",
+                    );
+                }
+            }
+            _ => refuse(code::METHOD_NOT_FOUND, "Method not found"),
+        }
+    }
+
+    fn pass_on(&self, request: &Message, during: Option<u64>) -> bool {
+        let (Some(events), Ok(slot)) =
+            (self.attribute(during), self.question_slots.clone().try_acquire_owned())
+        else {
+            return false;
+        };
+        let (answer, answered) = oneshot::channel();
+        let question = Question { method: request.method.clone(), params: request.body.clone(), answer };
+        let _ = events.try_send(Event::Question(question));
+        let (posts, id) = (self.posts.clone(), request.id.clone());
+        tokio::spawn(async move {
+            let _ = posts.try_send(match answered.await {
+                Ok(Ok(result)) => Message::result(&id, result),
+                Ok(Err(error)) => Message::raw_error(&id, error),
+                Err(_) => {
+                    Message::error(&id, code::INTERNAL_ERROR, "The call ended before its client answered")
+                }
+            });
+            drop(slot);
+        });
+        true
+    }
+
+    fn report_refusal(&self, method: &str) {
+        let text = match self.setup.has_sole_callers() {
+            true => format!(
+                "refused its {method}: no one client was its only caller. `isolate: agent` gives each its own process."
+            ),
+            false => {
+                format!("refused its {method}: on a shared server it cannot be tied to one agent. {REMEDY}")
+            }
+        };
+        self.setup.log.note("refused", text.as_bytes());
+        if self.setup.warn(&text) {
+            self.setup.emit("backend_request_refused", json!({ "error": text }));
+        }
+    }
+}
+
+/// Some servers give a numeric id back as a string.
+pub(crate) fn parse_id(json: &[u8]) -> Option<u64> {
+    str::from_utf8(json).ok()?.trim().trim_matches('"').parse().ok()
+}

@@ -1,0 +1,177 @@
+//! One process of a connector, or one connection to it, as callers see it.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use switchboard_gateway::{
+    connector::{Answer, Events, Failure},
+    policy::Permit,
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, timeout_at},
+};
+
+use crate::{server::Setup, session::Session, subscriptions::Wanted};
+
+/// Calls that may be running or waiting at one process.
+const MAX_CALLS: u32 = 4096;
+
+#[derive(Clone)]
+pub(crate) enum Phase {
+    /// Not running, until somebody needs it.
+    Idle,
+    Starting,
+    Up(Arc<Session>),
+    /// Waiting to try again.
+    Down {
+        why: String,
+        until: Instant,
+    },
+    /// For good.
+    Stopped,
+}
+
+/// What the operator or a reload wants of the supervisor.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Run,
+    Restart,
+    /// After giving running calls this long.
+    Stop(Duration),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Usage {
+    pub calls: u32,
+    pub last_call: Instant,
+}
+
+/// What `sb status` tells beside the phase.
+#[derive(Clone, Default)]
+pub(crate) struct History {
+    pub restarts: u32,
+    pub pid: Option<u32>,
+    /// Why its last start failed, until one succeeds.
+    pub start_failure: Option<String>,
+}
+
+pub(crate) struct Instance {
+    pub setup: Arc<Setup>,
+    /// Under `isolate: agent`, whose it is.
+    pub owner: Option<String>,
+    pub phase: watch::Sender<Phase>,
+    pub order: watch::Sender<Order>,
+    pub demand: Notify,
+    pub usage: Mutex<Usage>,
+    pub history: Mutex<History>,
+    pub wanted: Wanted,
+}
+
+impl Instance {
+    pub(crate) fn new(setup: Arc<Setup>, owner: Option<String>, phase: Phase) -> Arc<Self> {
+        Arc::new(Self {
+            setup,
+            owner,
+            phase: watch::Sender::new(phase),
+            order: watch::Sender::new(Order::Run),
+            demand: Notify::new(),
+            usage: Mutex::new(Usage { calls: 0, last_call: Instant::now() }),
+            history: Mutex::default(),
+            wanted: Wanted::default(),
+        })
+    }
+
+    pub(crate) fn running(&self) -> Option<Arc<Session>> {
+        match &*self.phase.borrow() {
+            Phase::Up(session) => Some(session.clone()),
+            _ => None,
+        }
+    }
+
+    /// The session, starting it if it is idle. While it waits to restart, this fails at once.
+    pub(crate) async fn session(&self) -> Result<Arc<Session>, Failure> {
+        if let Some(session) = self.running() {
+            return Ok(session);
+        }
+        let mut phase = self.phase.subscribe();
+        loop {
+            match &*phase.borrow_and_update() {
+                Phase::Up(session) => return Ok(session.clone()),
+                Phase::Down { why, until } => {
+                    let wait = until.saturating_duration_since(Instant::now()).as_secs() + 1;
+                    return Err(Failure::NotSent(format!(
+                        "it is down ({why}) and will be tried again within {wait} s"
+                    )));
+                }
+                Phase::Stopped => return Err(Failure::NotSent(self.setup.why_stopped().into())),
+                Phase::Idle => self.demand.notify_waiters(),
+                Phase::Starting => {}
+            }
+            let _ = phase.changed().await;
+        }
+    }
+
+    pub(crate) async fn call(&self, permit: Permit, events: Events) -> Result<Answer, Failure> {
+        let _counted = self.count_call()?;
+        let limit = self.setup.definition.timeout;
+        let mut is_sent = false;
+        let call = async {
+            loop {
+                let session = self.session().await?;
+                if permit.request().method == "resources/subscribe" {
+                    let uri = permit.request().params.string("uri").unwrap_or_default();
+                    return Box::pin(self.wanted.subscribe(&session, uri)).await;
+                }
+                let _turn = session.take_turn().await;
+                // While it waited its turn, the process may have been replaced.
+                if self.running().is_some_and(|current| Arc::ptr_eq(&current, &session)) {
+                    is_sent = true;
+                    return session.call(&permit, events).await;
+                }
+            }
+        };
+        match timeout_at(Instant::now() + limit, call).await {
+            Ok(outcome) => outcome,
+            Err(_) if is_sent => Err(Failure::TimedOut(limit)),
+            Err(_) => Err(Failure::NotSent(format!(
+                "timed out after {limit:?}, waiting for it to start or to be free"
+            ))),
+        }
+    }
+
+    pub(crate) fn count_call(&self) -> Result<Counted<'_>, Failure> {
+        let mut usage = self.usage.lock();
+        if usage.calls >= MAX_CALLS {
+            return Err(Failure::NotSent(format!("it already has {MAX_CALLS} calls running or waiting")));
+        }
+        usage.calls += 1;
+        Ok(Counted(self))
+    }
+
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.usage.lock().calls > 0 || !self.wanted.is_empty()
+    }
+
+    /// A stop is never taken back.
+    pub(crate) fn command(&self, order: Order) {
+        self.order.send_modify(|current| {
+            if !matches!(*current, Order::Stop(_)) || matches!(order, Order::Stop(_)) {
+                *current = order;
+            }
+        });
+    }
+
+    pub(crate) async fn stopped(&self) {
+        let _ = self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Stopped)).await;
+    }
+}
+
+pub(crate) struct Counted<'a>(&'a Instance);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage.lock();
+        *usage = Usage { calls: usage.calls - 1, last_call: Instant::now() };
+    }
+}

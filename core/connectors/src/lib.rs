@@ -1,0 +1,39 @@
+//! Other people's MCP servers, as connectors.
+//!
+//! A [`Server`] is one entry of `connections.yaml`. It has one instance, or one for each agent;
+//! an instance keeps a session alive; a session talks to a peer over a wire.
+
+mod inbox;
+mod instance;
+mod log;
+mod offers;
+mod os;
+mod peer;
+mod restart;
+mod server;
+mod session;
+mod stdio;
+mod subscriptions;
+mod supervisor;
+
+use std::path::PathBuf;
+
+pub use os::tree_memory;
+pub use server::Server;
+pub use stdio::keeper;
+use switchboard_config::env::Env;
+use switchboard_gateway::Services;
+
+/// What every connector of one core shares.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub services: Services,
+    /// Where `<connector>.stderr.log` goes.
+    pub log_dir: PathBuf,
+    /// Where each running process has a lock file.
+    pub lock_dir: PathBuf,
+    /// The variables that a child inherits.
+    pub inherited: Env,
+    /// False in a short-lived core, which starts nothing and lists what is stored.
+    pub starts: bool,
+}

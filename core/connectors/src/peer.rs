@@ -1,0 +1,84 @@
+//! Requests and their answers, over any wire.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use switchboard_gateway::{
+    connector::{Events, Failure},
+    identity::Caller,
+    mcp::upstream::{self, Outgoing},
+};
+use switchboard_proto::{json::Object, v1::Message};
+
+use crate::inbox::Inbox;
+
+/// A way to one server. What the server sends goes to the [`Inbox`] that the wire was opened with.
+pub(crate) trait Wire: Send + Sync {
+    /// Sends a request. Resolves only if its answer can no longer come; dropped when it has.
+    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, Failure>;
+
+    /// Sends a notification or an answer.
+    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Failure>>;
+
+    /// Ends the connection, and returns when nothing is left of it.
+    fn close(&self) -> BoxFuture<'_, ()>;
+
+    fn pid(&self) -> Option<u32> {
+        None
+    }
+}
+
+pub(crate) struct Peer {
+    pub inbox: Arc<Inbox>,
+    pub wire: Box<dyn Wire>,
+}
+
+impl Peer {
+    /// Sends what `word` makes of a fresh id, and waits for the answer. Dropping the future cancels it.
+    pub(crate) async fn exchange(
+        &self,
+        caller: Option<Arc<Caller>>,
+        events: Option<Events>,
+        word: impl FnOnce(u64) -> Outgoing,
+    ) -> Result<Bytes, Failure> {
+        let (id, outcome) = self.inbox.expect(caller, events)?;
+        let request = word(id);
+        // An old server that got a probe or a handshake knows of no request to cancel.
+        let tells = !matches!(request.method.as_str(), "initialize" | "server/discover");
+        let mut waiting = Waiting { inbox: &self.inbox, id, tells };
+        tokio::select! {
+            biased;
+            outcome = outcome => outcome.unwrap_or_else(|_| Err(Failure::Lost("it went away".into()))),
+            failure = self.wire.carry(id, request) => {
+                waiting.tells &= !matches!(failure, Failure::NotSent(_) | Failure::Rejected(_));
+                Err(failure)
+            }
+        }
+    }
+}
+
+struct Waiting<'a> {
+    inbox: &'a Inbox,
+    id: u64,
+    tells: bool,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if self.inbox.abandon(self.id) && self.tells {
+            let params = Object::default().with("requestId", self.id).with("reason", "The caller gave up");
+            self.inbox.post(Message::notification("notifications/cancelled", params.to_bytes()));
+        }
+    }
+}
+
+impl upstream::Peer for Peer {
+    async fn request(&self, request: Outgoing) -> Result<Bytes, Failure> {
+        self.exchange(None, None, |_| request).await
+    }
+
+    async fn notify(&self, notification: Outgoing) -> Result<(), Failure> {
+        self.wire.post(Message::notification(&notification.method, notification.params)).await
+    }
+}

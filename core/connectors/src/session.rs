@@ -1,0 +1,164 @@
+//! A server that has shaken hands: its calls, and keeping its offer current.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use switchboard_gateway::{
+    catalog::{Description, List, Offer},
+    connector::{Answer, Events, Failure},
+    mcp::upstream::{self, Greeting, Outgoing, Peer as _},
+    policy::Permit,
+};
+use switchboard_proto::json::{self, Object};
+use tokio::{
+    sync::{RwLock, watch},
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use crate::{inbox::Stale, peer::Peer, subscriptions::Confirmed};
+
+/// How long after a list is found stale a client's listing waits for it to be read again.
+const FRESHEN_WAIT: Duration = Duration::from_secs(1);
+/// The pause between readings, so that a server that announces changes without end costs little.
+const REREAD_PAUSE: Duration = Duration::from_millis(100);
+/// A server that announces no changes is read again when a client lists after this long.
+const UNANNOUNCED_FOR: Duration = Duration::from_secs(30);
+/// How long a start waits for the lists other than the tools'.
+const SIDE_LIST_WAIT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Session {
+    pub peer: Arc<Peer>,
+    pub since: Timestamp,
+    pub confirmed: watch::Sender<Confirmed>,
+    offer: Mutex<(Arc<Offer>, [Instant; 4])>,
+    /// Under `serialize`, held for each request. tokio's mutex is first come, first served.
+    turn: Option<tokio::sync::Mutex<()>>,
+    /// Read by each call that has been sent, so that a stop can wait for them.
+    sent: RwLock<()>,
+}
+
+impl Session {
+    pub(crate) async fn open(peer: Arc<Peer>, greeting: &Greeting) -> Result<Self, Failure> {
+        let setup = &peer.inbox.setup;
+        let mut description = upstream::greet(&*peer, greeting).await?;
+        if greeting.takes_questions && !description.revision.is_new() && description.has("logging", None) {
+            // Each client's own level is applied on the way out.
+            let everything = Outgoing::own(
+                "logging/setLevel",
+                Object::default().with("level", "debug"),
+                description.revision,
+            );
+            let _ = timeout(SIDE_LIST_WAIT, peer.request(everything)).await;
+        }
+        let mut warnings = Vec::new();
+        for list in List::ALL {
+            let wait = if list == List::Tools { Duration::MAX } else { SIDE_LIST_WAIT };
+            match timeout(wait, upstream::read_list(&*peer, &description, list, &mut warnings)).await {
+                Ok(items) => description.lists[list as usize] = items?,
+                Err(_) => peer.inbox.mark_stale(list),
+            }
+        }
+        Ok(Self {
+            offer: Mutex::new((offer(&setup.name, description, warnings).await, [Instant::now(); 4])),
+            turn: setup.definition.serialize.then(Default::default),
+            since: Timestamp::now(),
+            confirmed: Default::default(),
+            sent: RwLock::default(),
+            peer,
+        })
+    }
+
+    pub(crate) fn offer(&self) -> Arc<Offer> {
+        self.offer.lock().0.clone()
+    }
+
+    pub(crate) async fn take_turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        Some(self.turn.as_ref()?.lock().await)
+    }
+
+    /// The caller holds the turn.
+    pub(crate) async fn call(&self, permit: &Permit, events: Events) -> Result<Answer, Failure> {
+        let _sent = self.sent.try_read().map_err(|_| Failure::NotSent("it is stopping".into()))?;
+        let (offer, has_roots) = (self.offer(), !self.peer.inbox.setup.definition.roots.is_empty());
+        let word = |id| Outgoing::permitted(permit, &offer, id, has_roots);
+        let result = self.peer.exchange(Some(permit.caller().clone()), Some(events), word).await?;
+        Ok(Answer::new(result, offer.description.revision))
+    }
+
+    /// Resolves when no call is at the server.
+    pub(crate) async fn quiet(&self) {
+        drop(self.sent.write().await);
+    }
+
+    pub(crate) async fn freshen(&self, list: List) {
+        let (offer, read_at) = self.offer.lock().clone();
+        let inbox = &self.peer.inbox;
+        let is_silent = offer.description.has(list.capability(), None)
+            && !offer.description.has(list.capability(), Some("listChanged"));
+        // Resources come and go with the server's data, so they are worth the wait. Tools are not.
+        if is_silent && (list == List::Resources || read_at[list as usize].elapsed() > UNANNOUNCED_FOR) {
+            inbox.mark_stale(list);
+            if list != List::Resources {
+                return;
+            }
+        }
+        let mut stale = inbox.stale.subscribe();
+        let since =
+            stale.borrow().since.filter(|_| self.turn.as_ref().is_none_or(|turn| turn.try_lock().is_ok()));
+        if let Some(since) = since {
+            let _ = timeout_at(since + FRESHEN_WAIT, stale.wait_for(|stale| stale.since.is_none())).await;
+        }
+    }
+
+    /// Reads stale lists again, and makes each new offer known.
+    pub(crate) async fn keep_current(&self) -> ! {
+        let inbox = &self.peer.inbox;
+        let mut watched = inbox.stale.subscribe();
+        loop {
+            let _ = watched.wait_for(|stale| stale.lists.contains(&true)).await;
+            let mut lists = [false; 4];
+            inbox.stale.send_modify(|stale| lists = std::mem::take(&mut stale.lists));
+            if let Some(offer) = self.read_again(lists).await {
+                match inbox.owner {
+                    // What one agent's process has come to offer is that agent's alone.
+                    Some(_) => inbox.setup.surroundings.services.changes.lists_may_differ(),
+                    None => inbox.setup.learn(offer).await,
+                }
+            }
+            inbox.stale.send_if_modified(|stale| {
+                !stale.lists.contains(&true) && std::mem::replace(stale, Stale::default()).since.is_some()
+            });
+            sleep(REREAD_PAUSE).await;
+        }
+    }
+
+    async fn read_again(&self, lists: [bool; 4]) -> Option<Arc<Offer>> {
+        let (setup, before) = (&self.peer.inbox.setup, self.offer());
+        let (mut description, mut warnings) = (before.description.clone(), Vec::new());
+        for list in List::ALL.into_iter().filter(|list| lists[*list as usize]) {
+            let _turn = self.take_turn().await;
+            let reading = upstream::read_list(&*self.peer, &before.description, list, &mut warnings);
+            if let Ok(Ok(items)) = timeout(setup.definition.connect_timeout, reading).await {
+                description.lists[list as usize] = items;
+            }
+            self.offer.lock().1[list as usize] = Instant::now();
+        }
+        if description == before.description {
+            return None;
+        }
+        let offer = offer(&setup.name, description, warnings).await;
+        self.offer.lock().0 = offer.clone();
+        Some(offer)
+    }
+}
+
+/// Checks a description, off the serving thread if it is long.
+pub(crate) async fn offer(connector: &str, description: Description, warnings: Vec<String>) -> Arc<Offer> {
+    // Schemas are parsed whole, which costs about ten times a scan.
+    let cost = 10 * description.lists.iter().flatten().map(|item| item.len()).sum::<usize>();
+    let connector = connector.to_owned();
+    let mut offer = json::off_thread_if_heavy(cost, move || Offer::new(&connector, description)).await;
+    offer.warnings.extend(warnings);
+    Arc::new(offer)
+}

@@ -1,0 +1,120 @@
+//! The core's side of a keeper.
+
+use std::{io, os::fd::OwnedFd, process::Stdio};
+
+use command_fds::{CommandFdExt, FdMapping};
+use sha2::{Digest, Sha256};
+use switchboard_config::connections::Program;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    process::{Child, ChildStdin, ChildStdout, Command},
+    sync::{Mutex, watch},
+};
+
+use super::keeper::{self, Orders, Report};
+use crate::{os, server::Setup};
+
+/// A running server. Dropping this ends it too, without the courtesy of [`Self::stop`].
+pub(super) struct Process {
+    pub pid: u32,
+    control: Mutex<OwnedWriteHalf>,
+    life: watch::Receiver<Life>,
+}
+
+#[derive(Clone, Default)]
+struct Life {
+    /// How the server itself ended.
+    exit: Option<String>,
+    /// Its keeper has ended, and so has every descendant.
+    is_over: bool,
+}
+
+type Reports = Lines<BufReader<OwnedReadHalf>>;
+
+impl Process {
+    pub(super) async fn start(
+        program: &Program,
+        setup: &Setup,
+        owner: Option<&str>,
+    ) -> Result<(Self, ChildStdin, ChildStdout), String> {
+        let mut program = program.clone();
+        let inherited =
+            setup.surroundings.inherited.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        program.env = inherited.chain(program.env).collect();
+        // An agent's name may hold anything, so it is hashed.
+        let lock =
+            format!("{}@{}.lock", setup.name, &hex::encode(Sha256::digest(owner.unwrap_or_default()))[..16]);
+        let lock = setup.surroundings.lock_dir.join(lock);
+        let launched = launch(Orders { program, lock }, setup).await;
+        let (mut keeper, control, mut reports) =
+            launched.map_err(|error| format!("its keeper did not start: {error}"))?;
+        let pid = match next_report(&mut reports).await {
+            Some(Report::Started { pid }) => pid,
+            Some(Report::Ended { how }) => return Err(how),
+            None => return Err("its keeper ended at once".into()),
+        };
+        let (stdin, stdout) =
+            keeper.stdin.take().zip(keeper.stdout.take()).ok_or("its keeper has no pipes")?;
+        let (life, watched) = watch::channel(Life::default());
+        tokio::spawn(follow(keeper, reports, pid, life));
+        Ok((Self { pid, control: Mutex::new(control), life: watched }, stdin, stdout))
+    }
+
+    /// How it ended, once it has.
+    pub(super) async fn exit(&self) -> String {
+        let mut life = self.life.clone();
+        life.wait_for(|life| life.exit.is_some())
+            .await
+            .ok()
+            .and_then(|life| life.exit.clone())
+            .unwrap_or_default()
+    }
+
+    /// Returns when no descendant is left. Close its stdin first: it has two seconds to notice.
+    pub(super) async fn stop(&self) {
+        let _ = self.control.lock().await.write_all(b"\n").await;
+        let _ = self.life.clone().wait_for(|life| life.is_over).await;
+    }
+}
+
+async fn launch(orders: Orders, setup: &Setup) -> io::Result<(Child, OwnedWriteHalf, Reports)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let (stderr, stderr_writer) = io::pipe()?;
+    let mut command = Command::new(os::own_program());
+    command.arg0(keeper::NAME).arg(&setup.name).env_clear().process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr_writer);
+    let control = FdMapping { parent_fd: OwnedFd::from(theirs), child_fd: keeper::CONTROL_FD };
+    let keeper = command.fd_mappings(vec![control]).map_err(io::Error::other)?.spawn()?;
+    drop(command);
+
+    let log = setup.log.clone();
+    std::thread::Builder::new()
+        .name("sb-stderr".into())
+        .stack_size(256 << 10)
+        .spawn(move || log.copy(stderr))?;
+    ours.set_nonblocking(true)?;
+    let (reports, mut control) = UnixStream::from_std(ours)?.into_split();
+    control.write_all(format!("{}\n", serde_json::to_string(&orders)?).as_bytes()).await?;
+    Ok((keeper, control, BufReader::new(reports).lines()))
+}
+
+async fn next_report(reports: &mut Reports) -> Option<Report> {
+    serde_json::from_str(&reports.next_line().await.ok()??).ok()
+}
+
+async fn follow(mut keeper: Child, mut reports: Reports, pid: u32, life: watch::Sender<Life>) {
+    let how = match next_report(&mut reports).await {
+        Some(Report::Ended { how }) => how,
+        _ => {
+            os::kill_group(pid);
+            "its keeper was killed".to_owned()
+        }
+    };
+    life.send_modify(|life| life.exit = Some(how));
+    let _ = keeper.wait().await;
+    life.send_modify(|life| life.is_over = true);
+}

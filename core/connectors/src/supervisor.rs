@@ -1,0 +1,262 @@
+//! The task that owns an instance: it starts it, watches it, stops it and starts it again.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::future::{BoxFuture, pending};
+use serde_json::json;
+use switchboard_config::connections::{Isolate, Start, Transport};
+use switchboard_gateway::connector::Failure;
+use switchboard_proto::{jsonrpc, text::clip, v1::Message};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use crate::{
+    inbox::Inbox,
+    instance::{Instance, Order, Phase},
+    peer::{Peer, Wire},
+    restart::Backoff,
+    session::Session,
+    stdio,
+};
+
+/// How long running calls may take before a restart or a reload ends their process.
+pub(crate) const RESTART_GRACE: Duration = Duration::from_secs(30);
+/// Failures in a row before the operator is told.
+const FAILURES_TO_REPORT: usize = 3;
+
+/// How one life of a process ended.
+enum End {
+    /// It was idle, or was started only to learn its offer.
+    Unneeded,
+    Ordered,
+    Failed {
+        why: String,
+        uptime: Option<Duration>,
+    },
+    /// It is an old server that cannot bear `server/discover`.
+    DiedOfProbe,
+}
+
+struct Supervisor {
+    instance: Arc<Instance>,
+    backoff: Backoff,
+    probes: bool,
+}
+
+/// Runs until the instance is told to stop. Nothing starts before `predecessor` has resolved.
+pub(crate) async fn supervise(instance: Arc<Instance>, predecessor: BoxFuture<'static, ()>) {
+    predecessor.await;
+    let probes = instance.setup.known().is_none_or(|offer| offer.description.revision.is_new());
+    let mut supervisor = Supervisor { instance: instance.clone(), backoff: Backoff::default(), probes };
+    supervisor.run().await;
+    instance.phase.send_replace(Phase::Stopped);
+}
+
+impl Supervisor {
+    /// Whether the process runs with nobody calling it.
+    fn is_eager(&self) -> bool {
+        let definition = &self.instance.setup.definition;
+        definition.start == Start::Eager && definition.isolate == Isolate::None
+    }
+
+    async fn run(&mut self) {
+        let instance = self.instance.clone();
+        let mut starts_now = self.is_eager() || instance.owner.is_none() && instance.setup.known().is_none();
+        loop {
+            if !starts_now {
+                self.idle().await;
+            }
+            let mut is_restart = false;
+            instance.order.send_if_modified(|order| {
+                is_restart = *order == Order::Restart;
+                is_restart && std::mem::replace(order, Order::Run) != Order::Run
+            });
+            if *instance.order.borrow() != Order::Run {
+                return;
+            }
+            instance.history.lock().restarts += u32::from(is_restart);
+            starts_now = match self.live().await {
+                End::Unneeded => false,
+                End::Ordered => true,
+                End::DiedOfProbe => {
+                    self.probes = false;
+                    true
+                }
+                End::Failed { why, uptime } => self.back_off(why, uptime).await,
+            };
+        }
+    }
+
+    async fn ordered(&self) -> Order {
+        let mut orders = self.instance.order.subscribe();
+        orders
+            .wait_for(|order| *order != Order::Run)
+            .await
+            .map_or(Order::Stop(Duration::ZERO), |order| *order)
+    }
+
+    async fn idle(&self) {
+        let demand = self.instance.demand.notified();
+        if !self.instance.is_in_use() {
+            self.instance.phase.send_replace(Phase::Idle);
+            tokio::select! { () = demand => {}, _ = self.ordered() => {} }
+        }
+    }
+
+    /// Waits out the delay, and says whether to start again unasked.
+    async fn back_off(&mut self, why: String, uptime: Option<Duration>) -> bool {
+        let (instance, setup) = (&self.instance, &self.instance.setup);
+        let delay = self.backoff.after_failure(uptime.unwrap_or_default());
+        if self.backoff.failures() == FAILURES_TO_REPORT {
+            let text = format!("Connector {} keeps failing: {why}. See `sb status`.", setup.name);
+            setup.surroundings.services.notices.send(text, None);
+        }
+        let until = Instant::now() + delay;
+        instance.phase.send_replace(Phase::Down { why, until });
+        tokio::select! {
+            () = sleep_until(until) => instance.history.lock().restarts += 1,
+            _ = self.ordered() => return true,
+        }
+        // One that failed to start is not listed, so no call would ever wake it.
+        self.is_eager() || instance.owner.is_none() && uptime.is_none()
+    }
+
+    /// One life: from nothing, back to nothing.
+    async fn live(&mut self) -> End {
+        let (instance, setup) = (self.instance.clone(), self.instance.setup.clone());
+        instance.phase.send_replace(Phase::Starting);
+        let (inbox, posts) = Inbox::new(setup.clone(), instance.owner.clone());
+        let limit = setup.definition.connect_timeout;
+        let opening = async {
+            match &setup.definition.transport {
+                Transport::Stdio(program) => stdio::open(program, inbox.clone()).await,
+                Transport::Remote(_) => Err("remote connectors are not supported".to_owned()),
+            }
+        };
+        let wire: Result<Box<dyn Wire>, String> = tokio::select! {
+            wire = timeout(limit, opening) => wire.unwrap_or_else(|_| Err(format!("it did not start within {limit:?}"))),
+            _ = self.ordered() => return End::Ordered,
+        };
+        let peer = match wire {
+            Ok(wire) => Arc::new(Peer { inbox, wire }),
+            Err(why) => return self.failed_to_start(why),
+        };
+        let pid = peer.wire.pid();
+        instance.history.lock().pid = pid;
+        let end = tokio::select! {
+            end = self.serve(&peer) => end,
+            never = send_posts(&peer, posts) => never,
+        };
+        // Callers fail at once after a failure, and otherwise wait for what comes next.
+        instance.phase.send_replace(match &end {
+            End::Failed { why, .. } => Phase::Down { why: why.clone(), until: Instant::now() },
+            _ => Phase::Starting,
+        });
+        peer.inbox.close("it was stopped");
+        peer.wire.close().await;
+        instance.history.lock().pid = None;
+        match &end {
+            End::Failed { why, uptime: Some(_) } => {
+                setup.emit("backend_exited", json!({ "pid": pid, "error": why }))
+            }
+            End::Unneeded | End::Ordered => setup.emit("backend_exited", json!({ "pid": pid })),
+            End::Failed { .. } | End::DiedOfProbe => {}
+        }
+        end
+    }
+
+    fn failed_to_start(&mut self, why: String) -> End {
+        let why = clip(&why, 500).to_owned();
+        self.instance.setup.emit("start_failed", json!({ "error": why }));
+        self.instance.history.lock().start_failure = Some(why.clone());
+        self.instance.setup.surroundings.services.changes.lists_may_differ();
+        End::Failed { why, uptime: None }
+    }
+
+    async fn serve(&mut self, peer: &Arc<Peer>) -> End {
+        let (instance, setup) = (self.instance.clone(), self.instance.setup.clone());
+        let (greeting, limit) = (setup.greeting(self.probes), setup.definition.connect_timeout);
+        let opened = tokio::select! {
+            opened = timeout(limit, Session::open(peer.clone(), &greeting)) => opened,
+            _ = self.ordered() => return End::Ordered,
+        };
+        let probed = greeting.probes && greeting.pinned.is_none() && peer.wire.pid().is_some();
+        let session = match opened {
+            Ok(Ok(session)) => Arc::new(session),
+            Ok(Err(Failure::Lost(_) | Failure::NotSent(_))) if probed => return End::DiedOfProbe,
+            Ok(Err(Failure::Lost(why) | Failure::NotSent(why))) => return self.failed_to_start(why),
+            Ok(Err(Failure::Rejected(error))) => {
+                return self
+                    .failed_to_start(format!("it refused the handshake: {}", jsonrpc::error_text(&error)));
+            }
+            Ok(Err(Failure::TimedOut(_))) | Err(_) => {
+                // It may be the probe that it is stuck on.
+                self.probes = false;
+                return self.failed_to_start(format!("it did not answer the handshake within {limit:?}"));
+            }
+        };
+        self.probes = session.offer().description.revision.is_new();
+        let (began, was_asked_for) = (Instant::now(), instance.is_in_use());
+        instance.usage.lock().last_call = began;
+        instance.history.lock().start_failure = None;
+        instance.phase.send_replace(Phase::Up(session.clone()));
+        setup.learn(session.offer()).await;
+        setup.emit("backend_started", json!({ "pid": peer.wire.pid(), "agent": instance.owner }));
+
+        let has_been_called =
+            was_asked_for || instance.is_in_use() || instance.usage.lock().last_call > began;
+        if !self.is_eager() && !has_been_called {
+            return End::Unneeded;
+        }
+        tokio::select! {
+            why = peer.inbox.closed() => End::Failed { why, uptime: Some(began.elapsed()) },
+            () = self.unneeded() => End::Unneeded,
+            () = self.wind_down(&session) => End::Ordered,
+            never = session.keep_current() => never,
+            never = instance.wanted.maintain(&session) => never,
+        }
+    }
+
+    async fn unneeded(&self) {
+        let Some(idle_stop) = self.instance.setup.definition.idle_stop else { return pending().await };
+        loop {
+            let last_call = self.instance.usage.lock().last_call;
+            if self.instance.is_in_use() {
+                sleep(idle_stop).await;
+            } else if last_call.elapsed() < idle_stop {
+                sleep_until(last_call + idle_stop).await;
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Waits for an order, and then for the calls that are at the server. A later stop can shorten the wait.
+    async fn wind_down(&self, session: &Session) {
+        self.ordered().await;
+        self.instance.phase.send_replace(Phase::Starting);
+        let (began, mut orders, mut quiet) =
+            (Instant::now(), self.instance.order.subscribe(), pin!(session.quiet()));
+        loop {
+            let grace = match *orders.borrow_and_update() {
+                Order::Stop(grace) => grace,
+                Order::Run | Order::Restart => RESTART_GRACE,
+            };
+            tokio::select! {
+                () = &mut quiet => return,
+                () = sleep_until(began + grace) => return,
+                _ = orders.changed() => {}
+            }
+        }
+    }
+}
+
+async fn send_posts(peer: &Peer, mut posts: mpsc::Receiver<Message>) -> ! {
+    while let Some(message) = posts.recv().await {
+        // A server that cannot take this is failing its calls too, and they report it.
+        let _ = peer.wire.post(message).await;
+    }
+    pending().await
+}
