@@ -1,0 +1,136 @@
+//! `sb agent`: edits of `agents.yaml` that are in force before they are reported.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+use switchboard_config::{
+    Problem,
+    agents::{self, Agent},
+    edit::{self, Edit},
+    grants::Patterns,
+};
+use switchboard_gateway::{identity::AgentKey, iso_time};
+use switchboard_proto::v1::{AgentInfo, ChangeAgentResponse, change_agent_request::Change};
+use tonic::Status;
+
+use crate::{core::Core, reload::blocking};
+
+impl Core {
+    pub fn agent_info(&self, name: &str, entry: &Result<Agent, Problem>) -> AgentInfo {
+        let (policy, settings) = (self.gateway.policy(), entry.clone().unwrap_or_default());
+        let reaches = |connector: &&String| match policy.roster.get(name) {
+            Some(agent) => policy.reaches(agent, connector),
+            None => settings.grants.covers_some_of(connector),
+        };
+        AgentInfo {
+            name: name.to_owned(),
+            enabled: entry.is_ok() && settings.enabled,
+            grants: settings.grants.to_words(),
+            deny: settings.deny.to_words(),
+            oauth: settings.oauth,
+            connectors: self.gateway.connectors().keys().filter(reaches).cloned().collect(),
+            problem: entry.as_ref().err().map(Problem::to_string),
+        }
+    }
+
+    pub async fn change_agent(&self, name: &str, change: Change) -> Result<ChangeAgentResponse, Status> {
+        let _configuring = self.configuring.lock().await;
+        let mut response = ChangeAgentResponse::default();
+        let file = self.read_agents().await.map_err(|problem| self.unwritten(name, &change, &problem))?;
+        let key = matches!(change, Change::Add(_) | Change::Rotate(_)).then(AgentKey::generate);
+        let edits =
+            self.edits(name, &change, file.entries.get(name), key.as_ref(), &mut response.warnings)?;
+        let path = self.layout.agents_file();
+        blocking(move || edit::edit_file(&path, &edits))
+            .await
+            .map_err(|problem| self.unwritten(name, &change, &problem))?;
+
+        let edited = self.read_agents().await.map_err(|problem| self.unwritten(name, &change, &problem))?;
+        let entry = edited.entries.get(name).cloned();
+        self.apply_agents(Ok(edited));
+        response.agent = entry.map(|entry| self.agent_info(name, &entry));
+        response.warnings.extend(response.agent.as_ref().and_then(|agent| agent.problem.clone()));
+        response.key = key.map(AgentKey::reveal);
+        Ok(response)
+    }
+
+    /// The file could not be changed. A key that was to be withdrawn is stopped all the same.
+    fn unwritten(&self, name: &str, change: &Change, problem: &Problem) -> Status {
+        let mut running = self.loaded.lock().agents.clone();
+        let withdraws = matches!(change, Change::Revoke(_) | Change::Remove(_) | Change::Rotate(_));
+        let Some(Ok(agent)) = running.entries.get_mut(name).filter(|_| withdraws && !self.is_brief()) else {
+            return Status::failed_precondition(problem.to_string());
+        };
+        agent.enabled = false;
+        self.apply_agents(Ok(running));
+        Status::failed_precondition(format!(
+            "{problem}\n{name} is refused for now, but that is not saved: mend the file and run this command again before any reload."
+        ))
+    }
+
+    fn edits(
+        &self,
+        name: &str,
+        change: &Change,
+        entry: Option<&Result<Agent, Problem>>,
+        key: Option<&AgentKey>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Edit>, Status> {
+        let set = |key: &str, value: Value| Edit::set(&["agents", name, key], value);
+        let (now, hash) =
+            (Value::from(iso_time(Timestamp::now())), Value::from(key.map(AgentKey::sha256_hex)));
+        Ok(match (change, entry) {
+            (Change::Add(_), _) if name == self.operator_name() => {
+                return Err(Status::invalid_argument(format!(
+                    "{name:?} is the reserved operator identity; choose another name"
+                )));
+            }
+            (Change::Add(_), _) if !agents::is_valid_name(name) => {
+                let rule = "an agent's name is up to 64 letters, digits, `_`, `.` and `-`, and starts with a letter or digit";
+                return Err(Status::invalid_argument(rule));
+            }
+            (Change::Add(_), Some(_)) => {
+                return Err(Status::already_exists(format!(
+                    "agent {name} already exists. For a new key, run `sb agent rotate {name}`."
+                )));
+            }
+            (Change::Add(list), None) => {
+                let grants = self.parse_grants(&list.grants, warnings)?;
+                let grants: Map<_, _> =
+                    grants.entries().map(|(connector, tools)| (connector.to_owned(), tools)).collect();
+                vec![Edit::set(
+                    &["agents", name],
+                    json!({ "token_sha256": hash, "enabled": true, "created": now, "grants": grants }),
+                )]
+            }
+            (_, None) => {
+                return Err(Status::not_found(format!("unknown agent {name}. See `sb agent list`.")));
+            }
+            (Change::Grant(_), Some(Err(problem))) => {
+                return Err(Status::failed_precondition(problem.to_string()));
+            }
+            (Change::Grant(list), Some(Ok(agent))) => {
+                let (added, mut grants) = (self.parse_grants(&list.grants, warnings)?, agent.grants.clone());
+                grants.unite(&added);
+                let is_named = |connector: &str| added.entries().any(|(named, _)| named == connector);
+                let changed = grants.entries().filter(|(connector, _)| is_named(connector));
+                changed
+                    .map(|(connector, tools)| Edit::set(&["agents", name, "grants", connector], tools))
+                    .collect()
+            }
+            (Change::Rotate(_), _) => vec![set("token_sha256", hash)],
+            (Change::Revoke(_), _) => vec![set("enabled", false.into()), set("revoked", now)],
+            (Change::Enable(_), _) => vec![set("enabled", true.into()), set("enabled_at", now)],
+            (Change::Remove(_), _) => vec![Edit::remove(&["agents", name])],
+            (Change::Oauth(true), _) => vec![set("oauth", true.into())],
+            (Change::Oauth(false), _) => vec![Edit::remove(&["agents", name, "oauth"])],
+        })
+    }
+
+    fn parse_grants(&self, words: &[String], warnings: &mut Vec<String>) -> Result<Patterns, Status> {
+        let grants = Patterns::parse(words).map_err(Status::invalid_argument)?;
+        let known: Vec<String> = self.gateway.connectors().keys().cloned().collect();
+        let unmatched = grants.unmatched(&known).filter(|pattern| *pattern != "*");
+        warnings.extend(unmatched.map(|pattern| format!("no connector is named {pattern} yet")));
+        Ok(grants)
+    }
+}

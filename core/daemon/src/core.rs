@@ -1,0 +1,117 @@
+//! The parts of a core, wired together.
+
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use switchboard_config::{agents::Agents, connections::Connections, env::Env};
+use switchboard_connectors::{Server, Surroundings};
+use switchboard_gateway::{
+    Gateway, Services,
+    identity::{Caller, Credential, Origin, Via},
+    logs::{Audit, EventLog},
+    notices::Notices,
+};
+use switchboard_store::Store;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::layout::Layout;
+
+pub struct Core {
+    pub layout: Layout,
+    pub gateway: Arc<Gateway>,
+    pub surroundings: Surroundings,
+    pub process_env: Env,
+    /// The variables in force: the process's over those of the env files.
+    pub env: watch::Sender<Env>,
+    pub loaded: Mutex<Loaded>,
+    /// Held while a file is read and applied, or edited.
+    pub configuring: tokio::sync::Mutex<()>,
+    /// Where each attached edge listens, for as long as it is attached.
+    pub edges: Mutex<Vec<Weak<Vec<String>>>>,
+    pub stopping: CancellationToken,
+}
+
+/// The last good version of each file, and what runs because of it.
+#[derive(Default)]
+pub struct Loaded {
+    pub connections: Connections,
+    pub agents: Agents,
+    pub servers: IndexMap<String, Arc<Server>>,
+    /// Removed, and maybe still stopping.
+    pub retiring: IndexMap<String, Arc<Server>>,
+    /// Why the latest reading of each file was refused.
+    pub connections_error: Option<String>,
+    pub agents_error: Option<String>,
+    pub settings_warnings: Vec<String>,
+}
+
+impl Core {
+    /// Opens the database and the logs. No file of `config/` is applied yet.
+    pub async fn open(layout: Layout, process_env: Env, is_brief: bool) -> Result<Arc<Self>> {
+        let database = layout.database();
+        let store = tokio::task::spawn_blocking(move || Store::open(&database)).await??;
+        let events = EventLog::new(&layout.logs, !is_brief);
+        let notices = Notices::new(events.clone());
+        let audit = Audit::new(&layout.logs, notices.clone());
+        let services = Services { store, events, notices, changes: Default::default() };
+        let surroundings = Surroundings {
+            services: services.clone(),
+            log_dir: layout.logs.clone(),
+            lock_dir: layout.process_locks(),
+            inherited: process_env.inheritable(),
+            starts: !is_brief,
+        };
+        Ok(Arc::new(Self {
+            gateway: Gateway::new(services, audit).await?,
+            env: watch::Sender::new(process_env.clone()),
+            loaded: Mutex::default(),
+            configuring: Default::default(),
+            edges: Mutex::default(),
+            stopping: CancellationToken::new(),
+            layout,
+            surroundings,
+            process_env,
+        }))
+    }
+
+    pub fn services(&self) -> &Services {
+        &self.gateway.services
+    }
+
+    pub fn is_brief(&self) -> bool {
+        !self.surroundings.starts
+    }
+
+    pub fn setting(&self, name: &str) -> Option<String> {
+        self.env.borrow().get(name).map(str::to_owned)
+    }
+
+    pub fn operator_name(&self) -> String {
+        self.setting("SB_OPERATOR_NAME").unwrap_or_else(|| "operator".into())
+    }
+
+    /// Whoever is on the admin socket, as the pipeline sees them.
+    pub fn operator(&self) -> Arc<Caller> {
+        Arc::new(Caller {
+            agent: self.gateway.policy().roster.operator().clone(),
+            credential: Credential::Operator,
+            origin: Origin::local(Via::Admin),
+            window: String::new(),
+            client: Default::default(),
+        })
+    }
+
+    /// Ends every connector's processes, and returns when none is left.
+    pub async fn stop_connectors(&self) {
+        let _no_reload = self.configuring.lock().await;
+        let servers: Vec<_> = {
+            let loaded = self.loaded.lock();
+            loaded.servers.values().chain(loaded.retiring.values()).cloned().collect()
+        };
+        servers.iter().for_each(|server| server.stop(true));
+        futures::future::join_all(servers.iter().map(|server| server.stopped())).await;
+    }
+}

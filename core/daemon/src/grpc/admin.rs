@@ -1,0 +1,169 @@
+//! The `Admin` service.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use switchboard_gateway::{
+    connector::{Connector, Failure},
+    logs::{Cursor, Filter, read_audit},
+};
+use switchboard_proto::v1::{admin_server::Admin, *};
+use tokio_stream::wrappers::BroadcastStream;
+use tonic::{Request, Response, Status};
+
+use super::{Streamed, edge, tools};
+use crate::{core::Core, reload::blocking};
+
+/// A follower of the audit log gets new lines in batches, this far apart at least.
+const FOLLOW_PAUSE: Duration = Duration::from_millis(50);
+
+pub(super) struct Service(pub Arc<Core>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Service {
+    /// Work that changes something runs to its end, even if the client hangs up.
+    async fn detached<T: Send + 'static, F>(&self, work: impl FnOnce(Arc<Core>) -> F) -> Reply<T>
+    where
+        F: Future<Output = Result<T, Status>> + Send + 'static,
+    {
+        tokio::spawn(work(self.0.clone()))
+            .await
+            .map_err(|error| Status::internal(error.to_string()))?
+            .map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl Admin for Service {
+    async fn status(&self, _: Request<Empty>) -> Reply<StatusResponse> {
+        Ok(Response::new(self.0.status().await))
+    }
+
+    async fn settings(&self, _: Request<Empty>) -> Reply<EdgeSettings> {
+        Ok(Response::new(edge::settings(&self.0.env.borrow())))
+    }
+
+    async fn reload(&self, _: Request<Empty>) -> Reply<ReloadResponse> {
+        self.detached(|core| async move { Ok(core.reload().await) }).await
+    }
+
+    async fn list_connectors(&self, _: Request<Empty>) -> Reply<ListConnectorsResponse> {
+        let file = self
+            .0
+            .read_connections()
+            .await
+            .map_err(|problem| Status::failed_precondition(problem.to_string()))?;
+        let connectors = file.declared.into_iter().map(|entry| ConnectorInfo {
+            name: entry.name,
+            enabled: entry.enabled,
+            command: entry.command,
+            args: entry.args,
+            url: entry.url,
+            serialize: entry.serialize,
+        });
+        Ok(Response::new(ListConnectorsResponse { connectors: connectors.collect() }))
+    }
+
+    async fn restart_connector(&self, request: Request<ConnectorName>) -> Reply<ConnectorStatus> {
+        let name = request.into_inner().name;
+        let server = self.0.loaded.lock().servers.get(&name).cloned();
+        let server = server.ok_or_else(|| {
+            Status::not_found(format!("no running connector is named {name}. See `sb connect list`."))
+        })?;
+        self.detached(|_| async move {
+            match server.restart().await {
+                Err(Failure::NotSent(why)) => {
+                    Err(Status::failed_precondition(format!("connector {name}: {why}")))
+                }
+                _ => Ok(server.status()),
+            }
+        })
+        .await
+    }
+
+    async fn list_agents(&self, _: Request<Empty>) -> Reply<ListAgentsResponse> {
+        let file =
+            self.0.read_agents().await.map_err(|problem| Status::failed_precondition(problem.to_string()))?;
+        let agents = file.entries.iter().map(|(name, entry)| self.0.agent_info(name, entry)).collect();
+        Ok(Response::new(ListAgentsResponse { agents }))
+    }
+
+    async fn change_agent(&self, request: Request<ChangeAgentRequest>) -> Reply<ChangeAgentResponse> {
+        let ChangeAgentRequest { name, change } = request.into_inner();
+        let change = change.ok_or_else(|| Status::invalid_argument("no change was given"))?;
+        self.detached(|core| async move { core.change_agent(&name, change).await }).await
+    }
+
+    async fn list_tools(&self, request: Request<OperatorListToolsRequest>) -> Reply<ListToolsResponse> {
+        let OperatorListToolsRequest { agent: name, connector } = request.into_inner();
+        let roster = self.0.gateway.policy().roster.clone();
+        let agent = if name.is_empty() { Some(roster.operator()) } else { roster.get(&name) };
+        let agent = agent.ok_or_else(|| {
+            Status::not_found(format!("unknown agent {name}, or it is not enabled. See `sb agent list`."))
+        })?;
+        tools::list(&self.0, agent, &connector).await.map(Response::new)
+    }
+
+    async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
+        tools::call(&self.0, &self.0.operator(), request.into_inner()).await.map(Response::new)
+    }
+
+    async fn notify(&self, request: Request<NotifyRequest>) -> Reply<NotifyResponse> {
+        let channel = self.0.services().notices.send_and_wait(&request.get_ref().text).await;
+        Ok(Response::new(NotifyResponse {
+            channel: channel.map_err(Status::failed_precondition)?.to_owned(),
+        }))
+    }
+
+    type ReadAuditStream = Streamed<AuditLines>;
+
+    async fn read_audit(&self, request: Request<ReadAuditRequest>) -> Reply<Self::ReadAuditStream> {
+        let ReadAuditRequest { since_seconds, agent, connector, follow, cursor } = request.into_inner();
+        let since = Timestamp::now()
+            .checked_sub(Duration::from_secs(since_seconds))
+            .unwrap_or_default()
+            .max(Timestamp::UNIX_EPOCH);
+        let given = |text: String| (!text.is_empty()).then_some(text);
+        let filter = Filter { since, agent: given(agent), connector: given(connector) };
+        let audit = self.0.gateway.audit.clone();
+        let batches = futures::stream::try_unfold(
+            (Cursor::parse(&cursor), audit.watch()),
+            move |(mut cursor, mut written)| {
+                let (dir, filter) = (audit.dir().to_owned(), filter.clone());
+                async move {
+                    loop {
+                        let (dir, filter) = (dir.clone(), filter.clone());
+                        let lines;
+                        (lines, cursor) =
+                            blocking(move || (read_audit(&dir, &filter, &mut cursor), cursor)).await;
+                        let lines = lines.map_err(|error| {
+                            Status::internal(format!("cannot read the audit log: {error}"))
+                        })?;
+                        if !lines.is_empty() {
+                            return Ok(Some((
+                                AuditLines { lines, cursor: cursor.to_string() },
+                                (cursor, written),
+                            )));
+                        } else if !follow || written.changed().await.is_err() {
+                            return Ok(None);
+                        }
+                        tokio::time::sleep(FOLLOW_PAUSE).await;
+                    }
+                }
+            },
+        );
+        Ok(Response::new(Box::pin(batches.take_until(self.0.stopping.clone().cancelled_owned()))))
+    }
+
+    type EventsStream = Streamed<Event>;
+
+    async fn events(&self, _: Request<Empty>) -> Reply<Self::EventsStream> {
+        let lines = BroadcastStream::new(self.0.services().events.subscribe());
+        let events = lines.filter_map(|line| {
+            std::future::ready(line.ok().map(|line| Ok(Event { json: line.trim_end().to_owned() })))
+        });
+        Ok(Response::new(Box::pin(events.take_until(self.0.stopping.clone().cancelled_owned()))))
+    }
+}

@@ -1,0 +1,97 @@
+//! What each socket serves.
+
+mod admin;
+mod edge;
+mod exchange;
+mod gateway;
+mod tools;
+
+use std::{pin::Pin, sync::Arc};
+
+use anyhow::Result;
+use futures::{Stream, StreamExt};
+use switchboard_proto::{
+    DESCRIPTORS,
+    limits::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES, WINDOW_BYTES},
+    v1::{admin_server::AdminServer, edge_server::EdgeServer},
+};
+use tokio::net::UnixStream;
+use tonic::{
+    Request, Status,
+    service::{InterceptorLayer, Routes},
+    transport::{Server, server::UdsConnectInfo},
+};
+
+use crate::core::Core;
+
+/// The largest unary request: the largest arguments, and room for the names around them.
+const MAX_UNARY_BYTES: usize = MAX_REQUEST_BYTES + MAX_FRAME_BYTES;
+
+type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Door {
+    Agents,
+    Edge,
+    Admin,
+}
+
+fn services(core: &Arc<Core>, door: Door) -> Routes {
+    match door {
+        Door::Agents => gateway::routes(core, false),
+        Door::Edge => gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone()))),
+        Door::Admin => Routes::new(
+            AdminServer::new(admin::Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES),
+        ),
+    }
+}
+
+/// Serves until the core stops, and then until the open calls have ended.
+pub async fn serve(core: Arc<Core>, door: Door, connections: impl Stream<Item = UnixStream>) -> Result<()> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = services(&core, door)
+        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    let guard = core.clone();
+    let check =
+        move |request| if door == Door::Admin { require_operator(&guard, request) } else { Ok(request) };
+    let mut server = Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(4 * WINDOW_BYTES)
+        .max_frame_size(MAX_FRAME_BYTES as u32)
+        .layer(InterceptorLayer::new(check));
+    let connections = connections.map(Ok::<_, std::io::Error>);
+    Ok(server.add_routes(routes).serve_with_incoming_shutdown(connections, core.stopping.cancelled()).await?)
+}
+
+/// Serves the admin services to a short-lived core's parent, until it hangs up.
+pub async fn serve_until_closed(core: Arc<Core>, connection: UnixStream) -> Result<()> {
+    let router = services(&core, Door::Admin).into_axum_router();
+    let http2 = hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
+    let service = hyper_util::service::TowerToHyperService::new(router);
+    // However the parent goes, it has gone.
+    let _ = http2.serve_connection(hyper_util::rt::TokioIo::new(connection), service).await;
+    Ok(())
+}
+
+/// The kernel says who is connected: this user, root, or one of `SB_ADMIN_UIDS`.
+fn require_operator(core: &Core, request: Request<()>) -> Result<Request<()>, Status> {
+    let uid =
+        request.extensions().get::<UdsConnectInfo>().and_then(|peer| peer.peer_cred).map(|peer| peer.uid());
+    let listed = core.setting("SB_ADMIN_UIDS").unwrap_or_default();
+    let mut allowed = listed
+        .split(',')
+        .filter_map(|uid| uid.trim().parse().ok())
+        .chain([0, rustix::process::geteuid().as_raw()]);
+    match uid {
+        Some(uid) if allowed.any(|allowed| allowed == uid) => Ok(request),
+        _ => Err(Status::permission_denied(
+            "this user is not an operator of this Switchboard. Add its uid to SB_ADMIN_UIDS.",
+        )),
+    }
+}

@@ -1,0 +1,56 @@
+//! `sb-core`: the process that owns the connectors, the secrets and the state.
+
+mod agents;
+mod core;
+mod grpc;
+mod layout;
+mod lock;
+mod reload;
+mod run;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use switchboard_connectors::keeper;
+use switchboard_proto::{lifeline, text::printable_lines};
+
+/// Switchboard's core: runs the connectors and serves gRPC on Unix sockets.
+///
+/// It is configured by the SB_* variables and by config/ in the home. `sb up` runs it with the edge.
+#[derive(Parser)]
+#[command(name = "sb-core", version)]
+struct Args {
+    /// Stop when standard input closes, as it does when `sb up` dies
+    #[arg(long)]
+    supervised: bool,
+    /// Serve one `sb` command on the socket that is standard input, and start no connector
+    #[arg(long, hide = true)]
+    brief: bool,
+}
+
+pub fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == keeper::NAME) {
+        return keeper::main();
+    }
+    let args = Args::parse();
+    // One thread serves more calls than several that hand them to each other; heavy work leaves it.
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
+            |runtime| {
+                let outcome = runtime.block_on(async {
+                    if args.brief { run::brief().await } else { run::serve(args.supervised).await }
+                });
+                runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+                outcome
+            },
+        );
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if args.brief && error.is::<lock::Taken>() => ExitCode::from(lifeline::EXIT_HOME_IN_USE),
+        Err(error) => {
+            eprintln!("sb-core: {}", printable_lines(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

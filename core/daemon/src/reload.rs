@@ -1,0 +1,166 @@
+//! Reading `config/` and making it so. Each file is applied whole or not at all, and apart from
+//! the other, so that a mistake among the connectors cannot hold up a revocation.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::json;
+use switchboard_config::{Problem, agents::Agents, connections::Connections};
+use switchboard_connectors::Server;
+use switchboard_gateway::{connector::Connector, identity::Roster};
+use switchboard_proto::v1::ReloadResponse;
+
+use crate::core::{Core, Loaded};
+
+impl Core {
+    pub async fn read_connections(&self) -> Result<Connections, Problem> {
+        let (path, process) = (self.layout.connections_file(), self.process_env.clone());
+        // Taken for empty, a file that is being moved would stop every connector.
+        blocking(move || match path.exists() {
+            true => Connections::load(&path, &process),
+            false => Err(Problem::new(&path, None, "it is missing. An empty file means no connectors.")),
+        })
+        .await
+    }
+
+    pub async fn read_agents(&self) -> Result<Agents, Problem> {
+        let (path, operator) = (self.layout.agents_file(), self.operator_name());
+        blocking(move || Agents::load(&path, &operator)).await
+    }
+
+    /// Applies both files for the first time. A core that is to serve does not start on a bad one.
+    pub async fn load(&self) -> anyhow::Result<()> {
+        let _configuring = self.configuring.lock().await;
+        let connections = self.read_connections().await;
+        if let Ok(connections) = &connections {
+            self.env.send_replace(connections.env.clone());
+        }
+        let agents = self.read_agents().await;
+        if let Some(problem) =
+            connections.as_ref().err().or(agents.as_ref().err()).filter(|_| !self.is_brief())
+        {
+            return Err(problem.clone().into());
+        }
+        self.apply_connections(connections, &mut ReloadResponse::default()).await;
+        self.apply_agents(agents);
+        if !self.is_brief() {
+            let (errors, warnings) = self.loaded.lock().problems();
+            errors
+                .iter()
+                .chain(&warnings)
+                .for_each(|text| self.services().events.emit("config_warning", json!({ "error": text })));
+        }
+        Ok(())
+    }
+
+    /// Returns once the processes of removed and changed connectors are gone.
+    pub async fn reload(&self) -> ReloadResponse {
+        let mut report = ReloadResponse::default();
+        let configuring = self.configuring.lock().await;
+        if self.stopping.is_cancelled() {
+            report.errors.push("the core is stopping".into());
+            return report;
+        }
+        let replaced = self.apply_connections(self.read_connections().await, &mut report).await;
+        self.apply_agents(self.read_agents().await);
+        {
+            let loaded = self.loaded.lock();
+            (report.errors, report.warnings) = loaded.problems();
+            (report.connectors, report.agents) =
+                (loaded.servers.len() as u32, loaded.agents.entries.len() as u32);
+        }
+        let services = self.services();
+        if report.errors.is_empty() {
+            services
+                .events
+                .emit("reloaded", json!({ "connectors": report.connectors, "agents": report.agents }));
+        } else {
+            services.events.emit("reload_failed", json!({ "error": report.errors.join("\n") }));
+            services.notices.send("Part of the configuration was refused. See `sb status`.", None);
+        }
+        drop(configuring);
+
+        futures::future::join_all(replaced.iter().map(|server| server.stopped())).await;
+        self.loaded
+            .lock()
+            .retiring
+            .retain(|_, server| !replaced.iter().any(|stopped| Arc::ptr_eq(stopped, server)));
+        report
+    }
+
+    /// Returns the servers that have been told to stop.
+    async fn apply_connections(
+        &self,
+        read: Result<Connections, Problem>,
+        report: &mut ReloadResponse,
+    ) -> Vec<Arc<Server>> {
+        self.loaded.lock().connections_error = read.as_ref().err().map(Problem::to_string);
+        let mut replaced = Vec::new();
+        if let Ok(connections) = read {
+            let warnings = self.services().notices.configure(&connections.env).err().into_iter().collect();
+            self.env.send_replace(connections.env.clone());
+            let (mut running, retiring) = {
+                let loaded = self.loaded.lock();
+                (loaded.servers.clone(), loaded.retiring.clone())
+            };
+            let mut servers = IndexMap::new();
+            for (name, definition) in &connections.connectors {
+                let old = running.shift_remove(name);
+                let server = match old {
+                    Some(old) if old.definition() == definition => old,
+                    _ => {
+                        if old.is_some() { &mut report.restarted } else { &mut report.started }
+                            .push(name.clone());
+                        replaced.extend(old.clone());
+                        let predecessor = old.or_else(|| retiring.get(name).cloned());
+                        Server::start(name, definition.clone(), self.surroundings.clone(), predecessor).await
+                    }
+                };
+                servers.insert(name.clone(), server);
+            }
+            for (name, server) in &running {
+                self.services().events.emit("backend_removed", json!({ "server": name }));
+                report.stopped.push(name.clone());
+                replaced.push(server.clone());
+            }
+            let mut loaded = self.loaded.lock();
+            loaded.retiring.extend(running);
+            (loaded.connections, loaded.servers, loaded.settings_warnings) = (connections, servers, warnings);
+        }
+        self.publish_connectors();
+        replaced.iter().for_each(|server| server.stop(false));
+        replaced
+    }
+
+    fn publish_connectors(&self) {
+        let loaded = self.loaded.lock();
+        let servers =
+            loaded.servers.iter().map(|(name, server)| (name.clone(), server.clone() as Arc<dyn Connector>));
+        self.gateway.set_connectors(servers.collect());
+    }
+
+    pub fn apply_agents(&self, read: Result<Agents, Problem>) {
+        let mut loaded = self.loaded.lock();
+        loaded.agents_error = read.as_ref().err().map(Problem::to_string);
+        if let Ok(agents) = read {
+            loaded.agents = agents;
+        }
+        self.gateway.set_roster(Roster::new(&loaded.agents, &self.operator_name()));
+    }
+}
+
+impl Loaded {
+    /// What was refused at the last reading, and what was only remarked on.
+    pub fn problems(&self) -> (Vec<String>, Vec<String>) {
+        let files = self.connections_error.iter().chain(&self.agents_error);
+        let files = files.map(|error| format!("{error} (the last good version of this file stays in force)"));
+        let agents = self.agents.entries.values().filter_map(|entry| Some(entry.as_ref().err()?.to_string()));
+        let warnings = self.connections.warnings.iter().chain(&self.agents.warnings).map(Problem::to_string);
+        (files.chain(agents).collect(), warnings.chain(self.settings_warnings.clone()).collect())
+    }
+}
+
+/// Runs file work off the serving thread.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    switchboard_proto::json::off_thread_if_heavy(usize::MAX, work).await
+}

@@ -1,0 +1,149 @@
+//! A core's life: start, reload on SIGHUP, stop.
+
+use std::{
+    fs::{self, Permissions},
+    io::Write,
+    os::{fd::AsFd, unix::fs::PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use serde_json::json;
+use switchboard_config::env::Env;
+use switchboard_proto::{lifeline, limits::DRAIN};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+    time::{interval, timeout},
+};
+
+use crate::{
+    core::Core,
+    grpc::{self, Door},
+    layout::Layout,
+    lock::{HomeLock, Role},
+};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+/// How long after the last call has been ended its reply may take to leave.
+const LAST_REPLIES: Duration = Duration::from_secs(1);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+pub async fn serve(supervised: bool) -> Result<()> {
+    let mut stop_requested = std::pin::pin!(lifeline::stop_requested(supervised)?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    raise_file_limit();
+    let env = Env::of_process();
+    let layout = Layout::prepare(&env)?;
+    let mut lock = HomeLock::acquire(&layout.data, Role::Serving).await?;
+    let core = Core::open(layout, env, false).await?;
+    let sockets = &core.layout.sockets;
+    let doors = [(Door::Agents, &sockets.core), (Door::Edge, &sockets.edge), (Door::Admin, &sockets.admin)];
+    let mut bound = Vec::new();
+    for (door, path) in doors {
+        bound.push((door, bind(path).await?));
+    }
+    core.load().await?;
+    if let Err(error) = lock.publish_pid(&core.layout.data) {
+        core.services()
+            .events
+            .emit("config_warning", json!({ "error": format!("switchboard.pid was not written: {error}") }));
+    }
+
+    let (mut servers, mut socket_files) = (JoinSet::new(), Vec::new());
+    for (door, (listener, file)) in bound {
+        servers.spawn(grpc::serve(core.clone(), door, connections(listener)));
+        socket_files.push(file);
+    }
+    let mut sweeps = interval(SWEEP_EVERY);
+    let cause = loop {
+        tokio::select! {
+            cause = &mut stop_requested => break cause,
+            _ = hangup.recv() => drop(tokio::spawn(reload(core.clone()))),
+            _ = sweeps.tick() => core.gateway.sweep(),
+        }
+    };
+
+    lock.declare(Role::Stopping);
+    core.services().events.emit("shutdown", json!({ "signal": cause }));
+    drop(socket_files);
+    core.stopping.cancel();
+    let _ = tokio::join!(core.gateway.drain(DRAIN), timeout(DRAIN + LAST_REPLIES, servers.join_all()));
+    core.stop_connectors().await;
+    core.services().events.flush();
+    Ok(())
+}
+
+async fn reload(core: Arc<Core>) {
+    core.reload().await;
+}
+
+/// Serves the one connection that is standard input, and says on standard output when it is ready.
+pub async fn brief() -> Result<()> {
+    let stop_requested = lifeline::stop_requested(false)?;
+    let env = Env::of_process();
+    let layout = Layout::prepare(&env)?;
+    let _lock = HomeLock::acquire(&layout.data, Role::Brief).await?;
+    let core = Core::open(layout, env, true).await?;
+    core.load().await?;
+
+    let socket = std::os::unix::net::UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    socket.set_nonblocking(true)?;
+    let connection = UnixStream::from_std(socket)?;
+    std::io::stdout().write_all(b"\n")?;
+    let served = grpc::serve_until_closed(core.clone(), connection);
+    tokio::select! { _ = stop_requested => {}, outcome = served => outcome? }
+    // An edit that has begun is finished.
+    let _configuring = core.configuring.lock().await;
+    core.services().notices.settle().await;
+    Ok(())
+}
+
+/// Each connector takes several descriptors, and so does each client.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    const ENOUGH: u64 = 16_384;
+    let limit = getrlimit(Resource::Nofile);
+    let current = limit.current.map(|current| current.max(ENOUGH).min(limit.maximum.unwrap_or(u64::MAX)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+}
+
+/// Removes its socket's file when dropped.
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+async fn bind(path: &Path) -> Result<(UnixListener, SocketFile)> {
+    let shown = path.display();
+    ensure!(
+        UnixStream::connect(path).await.is_err(),
+        "another core is listening on {shown}. Give each home its own SB_RUN_DIR."
+    );
+    let _ = fs::remove_file(path);
+    let listener = UnixListener::bind(path)
+        .with_context(|| format!("cannot listen on {shown}; set SB_RUN_DIR to another folder"))?;
+    let file = SocketFile(path.to_owned());
+    fs::set_permissions(path, Permissions::from_mode(0o660))?;
+    Ok((listener, file))
+}
+
+/// Running out of descriptors is waited out, not fatal.
+fn connections(listener: UnixListener) -> impl futures::Stream<Item = UnixStream> {
+    futures::stream::unfold(listener, async |listener| {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => return Some((stream, listener)),
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+            }
+        }
+    })
+    .fuse()
+}

@@ -1,0 +1,70 @@
+//! What `sb status` and `/healthz` report.
+
+use std::sync::Weak;
+
+use serde_json::{Map, Value, json};
+use switchboard_config::{agents, connections};
+use switchboard_connectors::tree_memory;
+use switchboard_proto::v1::{ConnectorStatus, StatusResponse};
+
+use crate::{core::Core, reload::blocking};
+
+impl Core {
+    fn connector_statuses(&self) -> Vec<ConnectorStatus> {
+        self.gateway.connectors().values().map(|connector| connector.status()).collect()
+    }
+
+    pub fn health(&self) -> Value {
+        let entry = |status: ConnectorStatus| {
+            let ConnectorStatus { name, up, pid, restarts, inflight, since, state, .. } = status;
+            (
+                name,
+                json!({ "up": up, "pid": pid, "restarts": restarts, "inflight": inflight, "since": since, "state": state }),
+            )
+        };
+        json!({ "ok": true, "connectors": self.connector_statuses().into_iter().map(entry).collect::<Map<_, _>>() })
+    }
+
+    pub async fn status(&self) -> StatusResponse {
+        let mut connectors = self.connector_statuses();
+        let pids: Vec<u32> =
+            connectors.iter().flat_map(|status| &status.processes).map(|process| process.pid).collect();
+        let memory = blocking(move || tree_memory(&pids)).await;
+        for status in &mut connectors {
+            status.memory_bytes =
+                status.processes.iter().filter_map(|process| memory.get(&process.pid)).sum();
+        }
+
+        let (connections, agents) = (self.read_connections().await, self.read_agents().await);
+        let loaded = self.loaded.lock();
+        let running = &loaded.connections;
+        let unchanged = [
+            (
+                connections::FILE_NAME,
+                connections
+                    .is_ok_and(|read| read.connectors == running.connectors && read.env == running.env),
+            ),
+            (agents::FILE_NAME, agents.is_ok_and(|read| read.entries == loaded.agents.entries)),
+        ];
+        let (errors, warnings) = loaded.problems();
+        let edges: Vec<_> = self.edges.lock().iter().filter_map(Weak::upgrade).collect();
+        StatusResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            home: self.layout.home.display().to_string(),
+            urls: edges
+                .iter()
+                .flat_map(|addresses| addresses.iter())
+                .map(|address| format!("http://{address}"))
+                .collect(),
+            connectors,
+            agents: loaded.agents.entries.len() as u32,
+            changed_files: unchanged
+                .iter()
+                .filter(|(_, same)| !same)
+                .map(|(name, _)| (*name).to_owned())
+                .collect(),
+            problems: errors.into_iter().chain(warnings).collect(),
+        }
+    }
+}
