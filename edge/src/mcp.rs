@@ -1,0 +1,195 @@
+//! MCP's Streamable HTTP transport: a quick answer as plain JSON, anything else as events.
+
+use std::{future::ready, time::Duration};
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
+use http::{HeaderName, Method, StatusCode, header, request::Parts};
+use switchboard_proto::{
+    json,
+    jsonrpc::{Incoming, Malformed, code},
+    link::{Exchange, Reply},
+    v1::{Empty, Fault, Message, Via, message::Kind, open::Ask},
+};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{
+    Edge,
+    body::Body,
+    peer::{Peer, header_text},
+    respond::{self, Response},
+    visit::{SESSION_HEADER, VERSION_HEADER, Visit, status_of},
+};
+
+/// An answer that takes longer goes as events, so that the client has its headers.
+const QUICK: Duration = Duration::from_secs(2);
+/// The session id is a header, so a handshake is waited for, within Claude Code's 60 s.
+const HANDSHAKE: Duration = Duration::from_secs(45);
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const KEEP_ALIVE_EVENT: Bytes = Bytes::from_static(b": keepalive\n\n");
+/// From this revision on there is no GET stream.
+const FIRST_WITHOUT_GET: &str = "2026-07-28";
+
+pub async fn serve(
+    edge: &Edge,
+    peer: &Peer,
+    head: &Parts,
+    connector: &str,
+    body: &mut Body,
+) -> Result<Response, Response> {
+    let visit = Visit::new(edge, peer, head, Via::Mcp, connector);
+    let accept = header_text(&head.headers, header::ACCEPT).unwrap_or_default();
+    let version = header_text(&head.headers, VERSION_HEADER).unwrap_or_default();
+    if head.method == Method::GET && accept.contains("text/event-stream") && version < FIRST_WITHOUT_GET {
+        return Box::pin(listen(edge, &visit)).await;
+    } else if head.method != Method::POST {
+        let not_allowed =
+            respond::with_header(respond::empty(StatusCode::METHOD_NOT_ALLOWED), header::ALLOW, "POST");
+        return Err(visit.reject(not_allowed).await);
+    }
+    let body = body.read(&visit).await?;
+    let incoming = json::off_thread_if_heavy(body.len(), move || Incoming::parse(&body)).await;
+    let incoming = incoming.map_err(|malformed| rpc(StatusCode::BAD_REQUEST, &malformed.reply()));
+    match incoming.and_then(|incoming| check_media_types(head).map(|()| incoming)) {
+        Err(response) => Err(visit.reject(response).await),
+        Ok(Incoming::One(message)) => one(edge, &visit, message).await,
+        Ok(Incoming::Batch(messages)) => Box::pin(batch(&visit, messages)).await,
+    }
+}
+
+fn check_media_types(head: &Parts) -> Result<(), Response> {
+    let accepts = |wanted: &str| {
+        let mut ranges = head
+            .headers
+            .get_all(header::ACCEPT)
+            .iter()
+            .flat_map(|value| value.to_str().unwrap_or_default().split(','));
+        ranges.any(|range| [wanted, "*/*"].iter().any(|known| essence(range).eq_ignore_ascii_case(known)))
+    };
+    let refuse = |status, text| Err(rpc(status, &Message::error("", code::SERVER_ERROR, text)));
+    if !accepts("application/json") || !accepts("text/event-stream") {
+        refuse(
+            StatusCode::NOT_ACCEPTABLE,
+            "Not Acceptable: Accept must name application/json and text/event-stream",
+        )
+    } else if !essence(header_text(&head.headers, header::CONTENT_TYPE).unwrap_or_default())
+        .eq_ignore_ascii_case("application/json")
+    {
+        refuse(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Unsupported Media Type: Content-Type must be application/json",
+        )
+    } else {
+        Ok(())
+    }
+}
+
+fn essence(media_type: &str) -> &str {
+    media_type.split(';').next().unwrap_or_default().trim()
+}
+
+fn rpc(status: StatusCode, message: &Message) -> Response {
+    respond::json(status, message.to_json())
+}
+
+async fn one(edge: &Edge, visit: &Visit<'_>, message: Message) -> Result<Response, Response> {
+    let (id, is_listen) = (message.id.clone(), message.method == "subscriptions/listen");
+    let wait =
+        if message.kind() != Kind::Request || message.method == "initialize" { HANDSHAKE } else { QUICK };
+    let mut exchange = visit.open(Ask::Message(message)).await;
+    let first = match timeout(wait, exchange.next()).await {
+        Ok(Reply::Final { message, session, fault }) => {
+            let response = rpc(status_of_fault(fault), &message);
+            return Ok(if session.is_empty() {
+                response
+            } else {
+                respond::with_header(response, HeaderName::from_static(SESSION_HEADER), session)
+            });
+        }
+        Ok(Reply::Accepted) => return Ok(respond::empty(StatusCode::ACCEPTED)),
+        Ok(Reply::Refused(refusal)) => return Err(visit.refused(&refusal).await),
+        Ok(Reply::Broken(broken)) => return Err(rpc(status_of(&broken), &broken.reply(&id))),
+        Ok(Reply::Interim(message)) => Some(message),
+        Err(_) => None,
+    };
+    // A stream that only listens would hold up a stopping edge; its client opens another.
+    let stopping = edge.stopping.clone();
+    let ended =
+        async move { if is_listen { stopping.cancelled().await } else { std::future::pending().await } };
+    Ok(events(first, exchange.into_messages(id).take_until(ended)))
+}
+
+fn status_of_fault(fault: Fault) -> StatusCode {
+    match fault {
+        Fault::None => StatusCode::OK,
+        Fault::BadRequest => StatusCode::BAD_REQUEST,
+        Fault::NoSuchMethod => StatusCode::NOT_FOUND,
+        Fault::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+async fn batch(visit: &Visit<'_>, batch: Vec<Result<Message, Malformed>>) -> Result<Response, Response> {
+    visit.check().await?;
+    let (mut answers, mut open) = (Vec::new(), Vec::new());
+    for message in batch {
+        match message {
+            Err(malformed) => answers.push(malformed.reply()),
+            Ok(message) if message.kind() == Kind::Request => {
+                let id = message.id.clone();
+                open.push(visit.open(Ask::Message(message)).await.into_messages(id).boxed());
+            }
+            Ok(message) => drop(visit.open(Ask::Message(message)).await.next().await),
+        }
+    }
+    let (mut messages, deadline) = (stream::select_all(open), Instant::now() + QUICK);
+    while answers.last().is_none_or(Message::is_response) {
+        match timeout_at(deadline, messages.next()).await {
+            Ok(Some(message)) => answers.push(message),
+            Ok(None) if answers.is_empty() => return Ok(respond::empty(StatusCode::ACCEPTED)),
+            Ok(None) => {
+                return Ok(respond::json(StatusCode::OK, json::array(answers.iter().map(Message::to_json))));
+            }
+            Err(_) => break,
+        }
+    }
+    Ok(events(None, stream::iter(answers).chain(messages)))
+}
+
+async fn listen(edge: &Edge, visit: &Visit<'_>) -> Result<Response, Response> {
+    let mut exchange = visit.open(Ask::Listen(Empty {})).await;
+    match exchange.next().await {
+        Reply::Refused(refusal) => return Err(visit.refused(&refusal).await),
+        Reply::Broken(broken) => {
+            return Err(respond::error(StatusCode::SERVICE_UNAVAILABLE, &broken.to_string()));
+        }
+        _ => {}
+    }
+    let notifications = stream::unfold(exchange, async |mut exchange: Exchange| {
+        loop {
+            match exchange.next().await {
+                Reply::Interim(message) => return Some((message, exchange)),
+                // The next core has taken the stream over.
+                Reply::Accepted => {}
+                _ => return None,
+            }
+        }
+    });
+    Ok(events(None, notifications.take_until(edge.stopping.clone().cancelled_owned())))
+}
+
+/// Something is always sent at once, since proxies hold headers back until a body begins.
+fn events(first: Option<Message>, rest: impl Stream<Item = Message> + Send + 'static) -> Response {
+    let rest =
+        stream::unfold(Box::pin(rest), async |mut rest| match timeout(KEEP_ALIVE, rest.next()).await {
+            Ok(message) => Some((event(&message?), rest)),
+            Err(_) => Some((KEEP_ALIVE_EVENT, rest)),
+        });
+    respond::events(stream::once(ready(first.as_ref().map_or(KEEP_ALIVE_EVENT, event))).chain(rest))
+}
+
+fn event(message: &Message) -> Bytes {
+    let mut event = b"event: message\ndata: ".to_vec();
+    message.write(&mut event);
+    event.extend_from_slice(b"\n\n");
+    event.into()
+}

@@ -1,0 +1,115 @@
+//! `/api/`: the same tools for clients that do not speak MCP.
+
+use bytes::Bytes;
+use http::{Method, StatusCode, header, request::Parts};
+use percent_encoding::percent_decode_str;
+use switchboard_proto::{
+    json::{self, Object},
+    jsonrpc,
+    link::Reply,
+    text::clip,
+    tool_result::ToolResult,
+    v1::{Message, Via, message::Kind, open::Ask},
+};
+
+use crate::{
+    Edge,
+    body::Body,
+    openapi,
+    peer::{Peer, header_text},
+    respond::{self, Response},
+    visit::{Visit, status_of},
+};
+
+const MAX_ERROR_CHARS: usize = 500;
+
+/// `path` is what follows `/api/`.
+pub async fn serve(
+    edge: &Edge,
+    peer: &Peer,
+    head: &Parts,
+    path: &str,
+    body: &mut Body,
+) -> Result<Response, Response> {
+    let visit = |connector| Visit::new(edge, peer, head, Via::Rest, connector);
+    let call = path
+        .strip_prefix("call/")
+        .and_then(|rest| rest.split_once('/'))
+        .filter(|(connector, tool)| !connector.is_empty() && !tool.is_empty() && !tool.contains('/'));
+    match (&head.method, path, call) {
+        (&Method::GET, "tools", _) => {
+            Ok(respond::json(StatusCode::OK, ask(&visit(""), "tools/list", Bytes::new()).await?))
+        }
+        (&Method::GET, "openapi.json", _) => {
+            let (listing, url) = (ask(&visit(""), "tools/list", Bytes::new()).await?, own_url(head));
+            // Schemas are parsed whole, which costs about ten times a scan.
+            let document =
+                json::off_thread_if_heavy(10 * listing.len(), move || openapi::document(&listing, &url));
+            Ok(respond::json(StatusCode::OK, document.await))
+        }
+        (&Method::POST, _, Some((connector, tool))) => {
+            call_tool(&visit(connector), &percent_decode_str(tool).decode_utf8_lossy(), body).await
+        }
+        (_, _, Some(_)) => {
+            let use_post = respond::with_header(
+                respond::error(StatusCode::METHOD_NOT_ALLOWED, "use POST"),
+                header::ALLOW,
+                "POST",
+            );
+            Err(visit("").reject(use_post).await)
+        }
+        _ => Err(visit("").reject(respond::not_found()).await),
+    }
+}
+
+fn own_url(head: &Parts) -> String {
+    let scheme =
+        match header_text(&head.headers, "x-forwarded-proto").and_then(|schemes| schemes.split(',').next()) {
+            Some(scheme) if scheme.trim().eq_ignore_ascii_case("https") => "https",
+            None if head.headers.contains_key("cf-connecting-ip") => "https",
+            _ => "http",
+        };
+    format!("{scheme}://{}", header_text(&head.headers, header::HOST).unwrap_or("localhost"))
+}
+
+async fn call_tool(visit: &Visit<'_>, tool: &str, body: &mut Body) -> Result<Response, Response> {
+    let body = body.read(visit).await?;
+    // What is not an object goes as `false`, and the core refuses it once it has checked the grant.
+    let arguments = json::off_thread_if_heavy(body.len(), move || {
+        Object::parse_optional(&json::without_bom(&body))
+            .map_or(Bytes::from_static(b"false"), |arguments| arguments.to_bytes())
+    });
+    let params = Object::default().with("name", tool).with_raw("arguments", arguments.await);
+    let result = ask(visit, "tools/call", params.to_bytes()).await?;
+    let reply = json::off_thread_if_heavy(result.len(), move || {
+        let ToolResult { is_error, text, content, structured } = ToolResult::read(&result);
+        let reply =
+            Object::default().with("ok", !is_error).with_raw("text", text).with_raw("content", content);
+        structured
+            .into_iter()
+            .fold(reply, |reply, structured| reply.with_raw("structured", structured))
+            .to_bytes()
+    });
+    Ok(respond::json(StatusCode::OK, reply.await))
+}
+
+async fn ask(visit: &Visit<'_>, method: &str, params: Bytes) -> Result<Bytes, Response> {
+    let failed = |status, text: &str| {
+        respond::json(
+            status,
+            Object::default().with("ok", false).with("error", clip(text, MAX_ERROR_CHARS)).to_bytes(),
+        )
+    };
+    let mut exchange = visit.open(Ask::Message(Message::request("1", method, params))).await;
+    loop {
+        match exchange.next().await {
+            Reply::Final { message, .. } if message.kind() == Kind::Result => return Ok(message.body),
+            Reply::Final { message, .. } => {
+                return Err(failed(StatusCode::BAD_GATEWAY, &jsonrpc::error_text(&message.body)));
+            }
+            Reply::Refused(refusal) => return Err(visit.refused(&refusal).await),
+            Reply::Broken(broken) => return Err(failed(status_of(&broken), &broken.to_string())),
+            Reply::Interim(_) | Reply::Accepted => {}
+        }
+    }
+}

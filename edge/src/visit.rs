@@ -1,0 +1,129 @@
+//! One HTTP request as the core is told of it, and the core's refusals as HTTP.
+
+use http::{StatusCode, header, request::Parts};
+use switchboard_proto::{
+    link::{Broken, Exchange, Reply},
+    text::{bearer, clip},
+    v1::{Caller, Empty, Header, HttpFacts, Open, Refusal, Via, open::Ask, refusal::Reason},
+};
+
+use crate::{
+    Edge,
+    peer::{Peer, header_text},
+    respond::{self, Response},
+};
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
+pub const VERSION_HEADER: &str = "mcp-protocol-version";
+
+pub struct Visit<'a> {
+    edge: &'a Edge,
+    peer: &'a Peer,
+    head: &'a Parts,
+    via: Via,
+    connector: &'a str,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(edge: &'a Edge, peer: &'a Peer, head: &'a Parts, via: Via, connector: &'a str) -> Self {
+        Self { edge, peer, head, via, connector }
+    }
+
+    fn header(&self, name: &str) -> &str {
+        header_text(&self.head.headers, name).unwrap_or_default()
+    }
+
+    fn credential(&self) -> &str {
+        match bearer(self.header("authorization")) {
+            "" if self.via == Via::Rest => self.header("x-api-key").trim(),
+            credential => credential,
+        }
+    }
+
+    pub fn has_credential(&self) -> bool {
+        !self.credential().is_empty()
+    }
+
+    pub async fn open(&self, ask: Ask) -> Exchange {
+        let is_mirror =
+            |name: &str| matches!(name, "mcp-method" | "mcp-name") || name.starts_with("mcp-param-");
+        let mirrors = self.head.headers.iter().filter(|(name, _)| is_mirror(name.as_str()));
+        // A value that is not ASCII should have been encoded, and must match nothing.
+        let mirrors = mirrors.map(|(name, value)| Header {
+            name: name.to_string(),
+            value: value.to_str().unwrap_or("=?base64?!?=").to_owned(),
+        });
+        let caller = Caller {
+            credential: self.credential().to_owned(),
+            via: self.via.into(),
+            connector: clip(self.connector, 200).to_owned(),
+            session: self.header(SESSION_HEADER).to_owned(),
+            window: String::new(),
+            http: Some(HttpFacts {
+                address: if self.peer.is_local { String::new() } else { self.peer.address.to_string() },
+                request: [clip(self.head.method.as_str(), 20), " ", clip(self.head.uri.path(), 200)].concat(),
+                protocol_version: self.header(VERSION_HEADER).to_owned(),
+                mirrors: mirrors.collect(),
+            }),
+        };
+        self.edge.link.open(Open { caller: Some(caller), ask: Some(ask) }).await
+    }
+
+    /// Asks the core whether this caller may be here at all.
+    pub async fn check(&self) -> Result<(), Response> {
+        // Boxed: most requests never need it, and would carry its state.
+        Box::pin(async {
+            match self.open(Ask::Check(Empty {})).await.next().await {
+                Reply::Refused(refusal) => Err(self.refused(&refusal).await),
+                Reply::Broken(broken) => {
+                    Err(respond::error(StatusCode::SERVICE_UNAVAILABLE, &broken.to_string()))
+                }
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+
+    /// `response`, if the caller may know that much: a stranger is told only that it is one.
+    pub async fn reject(&self, response: Response) -> Response {
+        self.check().await.err().unwrap_or(response)
+    }
+
+    pub async fn refused(&self, refusal: &Refusal) -> Response {
+        let status = match refusal.reason() {
+            Reason::Unauthenticated if self.via == Via::Rest => {
+                return respond::error(StatusCode::UNAUTHORIZED, "invalid or missing API key");
+            }
+            Reason::Unauthenticated => return self.challenge(&refusal.text).await,
+            Reason::Invalid => StatusCode::BAD_REQUEST,
+            Reason::UnknownConnector => StatusCode::NOT_FOUND,
+            Reason::Forbidden => StatusCode::FORBIDDEN,
+            Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Reason::Busy => StatusCode::TOO_MANY_REQUESTS,
+            Reason::Restarting => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        respond::error(status, &refusal.text)
+    }
+
+    async fn challenge(&self, text: &str) -> Response {
+        let (base, path) =
+            (&self.edge.settings.get().await.public_url, self.head.uri.path().replace(['"', '\\'], ""));
+        let challenge = format!(
+            r#"Bearer resource_metadata="{base}/.well-known/oauth-protected-resource{}""#,
+            path.trim_end_matches('/')
+        );
+        respond::with_header(
+            respond::error(StatusCode::UNAUTHORIZED, text),
+            header::WWW_AUTHENTICATE,
+            challenge,
+        )
+    }
+}
+
+/// 503 invites a retry, so it is only for a call that certainly did not run.
+pub fn status_of(broken: &Broken) -> StatusCode {
+    match broken {
+        Broken::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Broken::Lost => StatusCode::BAD_GATEWAY,
+    }
+}
