@@ -1,0 +1,118 @@
+//! `sb agent`.
+
+use anyhow::Result;
+use clap::{Subcommand, ValueEnum};
+use serde_json::json;
+use switchboard_proto::v1::{
+    ChangeAgentRequest, ChangeAgentResponse, Empty, GrantList, change_agent_request::Change,
+};
+
+use crate::{
+    core::Core,
+    output::{self, Output, mark},
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make an agent, and print its key on the last line
+    Add {
+        name: String,
+        /// `connector` or `connector:tool,tool`; `*` matches anything
+        #[arg(long, value_name = "GRANT", num_args = 1..)]
+        grant: Vec<String>,
+    },
+    /// Add to an agent's grants
+    Grant {
+        name: String,
+        /// `connector` or `connector:tool,tool`; `*` matches anything
+        #[arg(long, value_name = "GRANT", num_args = 1.., required = true)]
+        grant: Vec<String>,
+    },
+    /// Replace an agent's key, and print the new one on the last line
+    Rotate { name: String },
+    /// Refuse an agent from now on, open calls included
+    Revoke { name: String },
+    /// Undo a revocation
+    Enable { name: String },
+    /// Delete an agent
+    Remove { name: String },
+    /// Open an agent to OAuth sign-in, or close it and end its sign-ins
+    Oauth { name: String, state: Switch },
+    /// List agents and their grants
+    List,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    let core = Core::any().await?;
+    let (name, change) = match command {
+        Command::List => return list(&core, output).await,
+        Command::Add { name, grant } => (name, Change::Add(GrantList { grants: grant })),
+        Command::Grant { name, grant } => (name, Change::Grant(GrantList { grants: grant })),
+        Command::Rotate { name } => (name, Change::Rotate(Empty {})),
+        Command::Revoke { name } => (name, Change::Revoke(Empty {})),
+        Command::Enable { name } => (name, Change::Enable(Empty {})),
+        Command::Remove { name } => (name, Change::Remove(Empty {})),
+        Command::Oauth { name, state } => (name, Change::Oauth(state == Switch::On)),
+    };
+    let request = ChangeAgentRequest { name: name.clone(), change: Some(change.clone()) };
+    let response = core.admin().change_agent(request).await?.into_inner();
+    response.warnings.iter().for_each(|warning| output::warn(warning));
+
+    let mut report =
+        response.agent.as_ref().map_or(json!({ "name": name, "removed": true }), |agent| json!(agent));
+    if let Some(key) = &response.key {
+        report["key"] = key.as_str().into();
+    }
+    output.report(&report, |_| {
+        say!(
+            "{}",
+            if core.is_running {
+                "(in force now: the running core has applied it)"
+            } else {
+                "(saved; Switchboard is not running)"
+            }
+        );
+        describe(&name, &change, &response);
+    })
+}
+
+fn describe(name: &str, change: &Change, response: &ChangeAgentResponse) {
+    let grants = response.agent.as_ref().map(|agent| agent.grants.join(" ")).unwrap_or_default();
+    match change {
+        Change::Add(_) if grants.is_empty() => {
+            say!("Added, with no grants yet: see `sb agent grant`. Its key is shown only now:")
+        }
+        Change::Add(_) => {
+            say!("Added. `sb snippet` prints a client's configuration. Its key is shown only now:")
+        }
+        Change::Rotate(_) => say!("The old key no longer works. The new one is shown only now:"),
+        Change::Grant(_) => say!("{name} has: {grants}"),
+        Change::Revoke(_) => say!("{name} revoked."),
+        Change::Enable(_) => say!("{name} enabled."),
+        Change::Remove(_) => say!("{name} removed."),
+        Change::Oauth(true) => say!("{name}: OAuth sign-in on."),
+        Change::Oauth(false) => {
+            say!("{} token(s) revoked.", response.tokens_revoked);
+            say!("{name}: OAuth sign-in off.");
+        }
+    }
+    response.key.iter().for_each(|key| say!("{key}"));
+}
+
+async fn list(core: &Core, output: Output) -> Result<()> {
+    output.report(&core.admin().list_agents(Empty {}).await?.into_inner().agents, |agents| {
+        for agent in agents {
+            say!("{} {:<22} {}", mark(agent.enabled), agent.name, agent.grants.join(" "));
+            agent.problem.iter().for_each(|problem| output::warn(problem));
+        }
+        if agents.is_empty() {
+            eprintln!("No agents yet. Make one with `sb agent add NAME --grant '*'`.");
+        }
+    })
+}

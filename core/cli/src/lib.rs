@@ -1,0 +1,127 @@
+//! `sb`: the command line. Everything that it changes, the core changes for it.
+
+#[macro_use]
+mod output;
+
+mod agent;
+mod connect;
+mod core;
+mod log;
+mod snippet;
+mod status;
+mod stdio;
+mod tools;
+mod up;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use output::Output;
+use switchboard_proto::text::printable_lines;
+
+/// Switchboard runs each MCP server once and shares it among your agents.
+#[derive(Parser)]
+#[command(name = "sb", version)]
+struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the core and the edge, and restart either if it dies
+    Up,
+    /// Show each connector's state, and whether the files differ from what runs
+    Status,
+    /// Apply the files in config/, restarting only the connectors that changed
+    Reload,
+    /// Restart one connector, after its running calls
+    Restart { connector: String },
+    /// Manage agents, their keys and their grants
+    #[command(subcommand)]
+    Agent(agent::Command),
+    /// Manage connectors
+    #[command(subcommand)]
+    Connect(connect::Command),
+    /// List tools
+    Tools(tools::ListArgs),
+    /// Call a tool as the operator
+    Call(tools::CallArgs),
+    /// Show the audit log
+    Log(log::Args),
+    /// Print a client configuration for an agent
+    Snippet(snippet::Args),
+    /// Be an MCP server on standard input and output, for a client on this machine
+    Stdio(stdio::Args),
+    /// Send yourself a notice, to try SB_NOTIFY
+    Notify {
+        #[arg(default_value = "This is a test notice from Switchboard.")]
+        text: String,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
+            |runtime| {
+                let outcome = runtime.block_on(async {
+                    let outcome = run(cli).await;
+                    core::dismiss_brief().await;
+                    outcome
+                });
+                // A read of standard input cannot be interrupted, so it is not waited for.
+                runtime.shutdown_background();
+                outcome
+            },
+        );
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let text =
+                error.downcast_ref::<tonic::Status>().map_or_else(|| format!("{error:#}"), core::explain);
+            eprintln!("sb: {}", printable_lines(&text));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(cli: Cli) -> Result<()> {
+    let output = Output { json: cli.json };
+    let Some(command) = cli.command else {
+        output::write(&Cli::command().render_help().to_string());
+        return Ok(());
+    };
+    match command {
+        Command::Up => up::run().await,
+        Command::Status => status::show(output).await,
+        Command::Reload => connect::reload(output).await,
+        Command::Restart { connector } => connect::restart(connector, output).await,
+        Command::Agent(command) => agent::run(command, output).await,
+        Command::Connect(command) => connect::run(command, output).await,
+        Command::Tools(args) => tools::list(args, output).await,
+        Command::Call(args) => tools::call(args, output).await,
+        Command::Log(args) => log::run(args, output).await,
+        Command::Snippet(args) => snippet::run(args).await,
+        Command::Stdio(args) => stdio::run(args).await,
+        Command::Notify { text } => status::notify(text, output).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sb", &mut script);
+            output::write(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+}

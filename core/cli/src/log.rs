@@ -1,0 +1,113 @@
+//! `sb log`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Deserialize;
+use switchboard_proto::{text::clip, v1::ReadAuditRequest};
+
+use crate::{
+    core::{self, Core},
+    output::{self, Output},
+};
+
+const RECONNECT: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this agent's calls
+    agent: Option<String>,
+    /// How far back: 30s, 15m, 2h, 7d
+    #[arg(long, default_value = "24h", value_parser = humantime::parse_duration)]
+    since: Duration,
+    /// Only calls to this connector
+    #[arg(long, value_name = "CONNECTOR")]
+    server: Option<String>,
+    /// Keep printing new calls; with --json, one object to a line
+    #[arg(long, short)]
+    follow: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line {
+    ts: String,
+    agent: String,
+    server: String,
+    method: String,
+    tool: Option<String>,
+    ms: Option<f64>,
+    ok: bool,
+    denied: bool,
+    error: Option<String>,
+}
+
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let (began, mut printed) = (Instant::now(), 0);
+    let mut print = |json: &str| {
+        match (output.json, args.follow) {
+            (true, true) => output::write_json(json),
+            (true, false) => output::write_json(&format!("{}{json}", if printed == 0 { '[' } else { ',' })),
+            (false, _) => describe(&serde_json::from_str(json).unwrap_or_default()),
+        }
+        printed += 1;
+    };
+    let mut request = ReadAuditRequest {
+        agent: args.agent.unwrap_or_default(),
+        connector: args.server.unwrap_or_default(),
+        ..ReadAuditRequest::default()
+    };
+    let mut core = Core::any().await?;
+    loop {
+        request.since_seconds = args.since.as_secs().saturating_add(began.elapsed().as_secs());
+        request.follow = args.follow && core.is_running;
+        let outcome = read(&core, &mut request, &mut print).await;
+        // A broken connection is a restart to wait out; the core's own refusal is not.
+        if !args.follow || outcome.as_ref().is_err_and(|status| std::error::Error::source(status).is_none()) {
+            outcome?;
+            break;
+        }
+        core::dismiss_brief().await;
+        core = loop {
+            tokio::time::sleep(RECONNECT).await;
+            if let Some(core) = Core::find().await? {
+                break core;
+            }
+        };
+    }
+    if output.json {
+        output::write_json(if printed == 0 { "[]" } else { "]" });
+    }
+    Ok(())
+}
+
+/// Leaves the request's cursor after the last line printed.
+async fn read(
+    core: &Core,
+    request: &mut ReadAuditRequest,
+    print: &mut impl FnMut(&str),
+) -> Result<(), tonic::Status> {
+    let mut batches = core.admin().read_audit(request.clone()).await?.into_inner();
+    while let Some(batch) = batches.message().await? {
+        batch.lines.iter().for_each(|line| print(line));
+        request.cursor = batch.cursor;
+    }
+    Ok(())
+}
+
+fn describe(line: &Line) {
+    let outcome = match (line.denied, line.ok) {
+        (true, _) => "DENY",
+        (_, true) => "ok ",
+        _ => "ERR",
+    };
+    let time = clip(&line.ts, "2026-01-01T00:00:00".len()).replace('T', " ");
+    let took = line.ms.map(|ms| format!(" {ms}ms")).unwrap_or_default();
+    let error = line.error.as_ref().map(|error| format!(" — {error}")).unwrap_or_default();
+    say!(
+        "{time} {outcome} {:<16} {}/{}{took}{error}",
+        line.agent,
+        line.server,
+        line.tool.as_ref().unwrap_or(&line.method)
+    );
+}

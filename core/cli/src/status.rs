@@ -1,0 +1,70 @@
+//! `sb status` and `sb notify`.
+
+use anyhow::Result;
+use serde_json::json;
+use switchboard_proto::v1::{ConnectorStatus, Empty, NotifyRequest};
+
+use crate::{core::Core, output::Output};
+
+/// Lines of stderr and warnings shown for a connector that is up. `--json` has all that are kept.
+const LINES_WHEN_UP: usize = 3;
+
+pub async fn show(output: Output) -> Result<()> {
+    output.report(&Core::running().await?.admin().status(Empty {}).await?.into_inner(), |status| {
+        status.connectors.iter().for_each(connector);
+        say!("");
+        say!(
+            "Core pid {}, version {}, home {}, {} agent(s).",
+            status.pid,
+            status.version,
+            status.home,
+            status.agents
+        );
+        match status.urls.is_empty() {
+            true => say!("No edge is attached, so there is no HTTP."),
+            false => say!("Serving {}/mcp", status.urls.join("/mcp, ")),
+        }
+        status
+            .changed_files
+            .iter()
+            .for_each(|file| say!("! {file} differs from what runs. Apply it with `sb reload`."));
+        status.problems.iter().for_each(|problem| say!("! {problem}"));
+    })
+}
+
+fn connector(status: &ConnectorStatus) {
+    let pid = status.pid.map_or("-".to_owned(), |pid| pid.to_string());
+    let mut more = format!(" tools={}", status.tools);
+    if !status.processes.is_empty() {
+        more += &format!(" memory={:.1}MB", status.memory_bytes as f64 / 1e6);
+    }
+    if status.processes.len() > 1 {
+        more += &format!(" processes={}", status.processes.len());
+    }
+    if !status.up {
+        more += &format!(
+            " ({})",
+            if status.state == "idle" { "idle: the next call starts it" } else { &status.state }
+        );
+    }
+    let dot = if status.up { '●' } else { '○' };
+    say!(
+        "{dot} {:<22} pid={pid} restarts={} inflight={}{more}",
+        status.name,
+        status.restarts,
+        status.inflight
+    );
+
+    status.error.iter().for_each(|error| say!("    {error}"));
+    status.warnings.iter().take(LINES_WHEN_UP).for_each(|warning| say!("    ! {warning}"));
+    if status.warnings.len() > LINES_WHEN_UP {
+        say!("    ! and {} more: see `sb status --json`", status.warnings.len() - LINES_WHEN_UP);
+    }
+    let hidden = if status.error.is_some() { 0 } else { status.stderr.len().saturating_sub(LINES_WHEN_UP) };
+    status.stderr[hidden..].iter().for_each(|line| say!("    | {line}"));
+}
+
+pub async fn notify(text: String, output: Output) -> Result<()> {
+    let channel = Core::any().await?.admin().notify(NotifyRequest { text }).await?.into_inner().channel;
+    output.report(&json!({ "channel": channel }), |_| say!("Sent by {channel}."))
+}

@@ -1,0 +1,236 @@
+//! `sb stdio`: MCP's stdio transport, carried to `core.sock`. It needs no edge.
+
+use std::{collections::HashMap, io::ErrorKind, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use switchboard_proto::{
+    home::{self, Sockets},
+    json::{self, Object},
+    jsonrpc::{Incoming, Malformed, code},
+    limits::MAX_REQUEST_BYTES,
+    link::{Exchange, Link, Reply},
+    v1::{Caller, Empty, Message, Open, Via, message::Kind, open::Ask},
+};
+use tokio::{
+    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    sync::mpsc,
+    task::{AbortHandle, JoinSet},
+    time::sleep,
+};
+
+use crate::output;
+
+/// Past this, no more input is read until a call ends.
+const MAX_OPEN_CALLS: usize = 4096;
+const QUEUED_LINES: usize = 256;
+const LISTEN_RETRY: Duration = Duration::from_millis(50);
+const REFUSED_RETRY: Duration = Duration::from_secs(60);
+const LISTEN: &str = "subscriptions/listen";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Serve only this connector, with its tools under their own names
+    connector: Option<String>,
+    /// Read the agent's key from this file, instead of from SB_KEY
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+/// The agent's key. It is never taken as an argument, which other users could see.
+pub fn read_key(file: Option<&PathBuf>) -> Result<String> {
+    let key = match file {
+        Some(file) => std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read the key in {}", file.display()))?,
+        None => home::variable("SB_KEY")
+            .context("no key: set SB_KEY or pass --key-file. `sb agent add` makes one.")?,
+    };
+    // The last line, so that the saved output of `sb agent add` will do.
+    Ok(key.trim_start_matches('\u{feff}').trim().lines().last().unwrap_or_default().trim().to_owned())
+}
+
+#[derive(Clone)]
+struct Bridge {
+    link: Link,
+    /// Its session is filled in by `initialize`.
+    caller: Arc<Mutex<Caller>>,
+    lines: mpsc::Sender<Vec<u8>>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut window = [0; 12];
+    getrandom::fill(&mut window)?;
+    let caller = Caller {
+        credential: read_key(args.key_file.as_ref())?,
+        via: Via::Stdio.into(),
+        connector: args.connector.unwrap_or_default(),
+        window: hex::encode(window),
+        ..Caller::default()
+    };
+    let (lines, queued) = mpsc::channel(QUEUED_LINES);
+    let socket = Sockets::locate()?.core;
+    let bridge =
+        Bridge { link: Link::to_socket(socket.clone()), caller: Arc::new(Mutex::new(caller)), lines };
+    match bridge.link.channel().await {
+        Ok(_) => {
+            if let Reply::Refused(refusal) = bridge.open(Ask::Check(Empty {})).await.next().await {
+                bail!("{}. Check the key, and `sb agent list`.", refusal.text);
+            }
+        }
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            bail!("cannot open {}: {error}", socket.display())
+        }
+        Err(_) => output::warn("Switchboard is not running yet. Start it with `sb up`."),
+    }
+    tokio::try_join!(bridge.read_input(), write_output(queued)).map(drop)
+}
+
+async fn write_output(mut lines: mpsc::Receiver<Vec<u8>>) -> Result<()> {
+    let (mut stdout, mut batch) = (tokio::io::stdout(), Vec::new());
+    while lines.recv_many(&mut batch, QUEUED_LINES).await > 0 {
+        stdout.write_all(&std::mem::take(&mut batch).concat()).await.context("the client has gone")?;
+        stdout.flush().await.context("the client has gone")?;
+    }
+    Ok(())
+}
+
+/// The next line; one over the limit is skipped, and reported.
+async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Result<Bytes, Malformed>>> {
+    let (mut line, mut is_too_long) = (Vec::new(), false);
+    while input.take(MAX_REQUEST_BYTES as u64 + 1).read_until(b'\n', &mut line).await? > MAX_REQUEST_BYTES
+        && !line.ends_with(b"\n")
+    {
+        is_too_long = true;
+        line.clear();
+    }
+    if is_too_long {
+        let text = "Invalid request: the message is over the limit of 20 MiB".to_owned();
+        return Ok(Some(Err(Malformed { id: String::new(), code: code::INVALID_REQUEST, text })));
+    }
+    Ok((!line.is_empty()).then(|| Ok(line.into())))
+}
+
+impl Bridge {
+    async fn open(&self, ask: Ask) -> Exchange {
+        let caller = self.caller.lock().clone();
+        self.link.open(Open { caller: Some(caller), ask: Some(ask) }).await
+    }
+
+    async fn print(&self, message: &Message) {
+        let _ = self.lines.send(message.to_line()).await;
+    }
+
+    /// Returns when the input has ended and its calls have been answered.
+    async fn read_input(self) -> Result<()> {
+        let mut input = BufReader::new(tokio::io::stdin());
+        let (mut calls, mut listening) = (JoinSet::new(), JoinSet::new());
+        let (mut by_id, mut is_initialized) = (HashMap::<String, AbortHandle>::new(), false);
+        while let Some(line) = read_line(&mut input).await? {
+            while calls.try_join_next().is_some() || listening.try_join_next().is_some() {}
+            if calls.len() >= MAX_OPEN_CALLS {
+                calls.join_next().await;
+            }
+            if by_id.len() > 2 * (calls.len() + listening.len()) {
+                by_id.retain(|_, task| !task.is_finished());
+            }
+            if line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()) {
+                continue;
+            }
+            match line.and_then(|line| Incoming::parse(&line)) {
+                Err(malformed) => self.print(&malformed.reply()).await,
+                Ok(Incoming::Batch(batch)) => drop(calls.spawn(self.clone().batch(batch))),
+                // Dropping the exchange cancels the call, and no answer follows.
+                Ok(Incoming::One(message)) if message.method == "notifications/cancelled" => {
+                    let id = Object::parse(&message.body)
+                        .ok()
+                        .and_then(|params| Some(json::to_text(params.get("requestId")?)));
+                    id.and_then(|id| by_id.remove(&id)).iter().for_each(AbortHandle::abort);
+                }
+                Ok(Incoming::One(message)) if message.method == "notifications/initialized" => {
+                    if !std::mem::replace(&mut is_initialized, true) {
+                        listening.spawn(self.clone().listen(None));
+                    }
+                }
+                Ok(Incoming::One(message)) if message.kind() != Kind::Request => {
+                    drop(calls.spawn(self.clone().call(message)))
+                }
+                Ok(Incoming::One(message)) if message.method == LISTEN => {
+                    by_id.insert(message.id.clone(), listening.spawn(self.clone().listen(Some(message))));
+                }
+                Ok(Incoming::One(message)) => {
+                    drop(by_id.insert(message.id.clone(), calls.spawn(self.clone().call(message))))
+                }
+            }
+        }
+        while calls.join_next().await.is_some() {}
+        listening.shutdown().await;
+        Ok(())
+    }
+
+    async fn call(self, message: Message) {
+        if let Some(answer) = self.answer(message).await {
+            self.print(&answer).await;
+        }
+    }
+
+    async fn batch(self, batch: Vec<Result<Message, Malformed>>) {
+        let answers = batch.into_iter().map(async |message| match message {
+            Ok(message) => self.answer(message).await,
+            Err(malformed) => Some(malformed.reply()),
+        });
+        let answers: Vec<_> =
+            futures::future::join_all(answers).await.iter().flatten().map(Message::to_json).collect();
+        if !answers.is_empty() {
+            let _ = self.lines.send([&json::array(answers)[..], b"\n"].concat()).await;
+        }
+    }
+
+    /// Prints what comes before the answer, and returns the answer if the message wants one.
+    async fn answer(&self, message: Message) -> Option<Message> {
+        let id = (message.kind() == Kind::Request).then(|| message.id.clone());
+        let mut exchange = self.open(Ask::Message(message)).await;
+        loop {
+            match exchange.next().await {
+                Reply::Interim(message) => self.print(&message).await,
+                Reply::Final { message, session, .. } if !session.is_empty() => {
+                    self.caller.lock().session = session;
+                    return Some(message);
+                }
+                last => return last.into_message(&id?),
+            }
+        }
+    }
+
+    /// Follows one core after another, so that the client never has to listen anew. `request` is
+    /// a new client's; an old one has none.
+    async fn listen(self, request: Option<Message>) {
+        let mut has_begun = false;
+        loop {
+            let mut exchange = self.open(request.clone().map_or(Ask::Listen(Empty {}), Ask::Message)).await;
+            loop {
+                match (exchange.next().await, &request) {
+                    (Reply::Accepted, _) => {}
+                    (Reply::Interim(message), _) => {
+                        let repeats = message.method == "notifications/subscriptions/acknowledged"
+                            && std::mem::replace(&mut has_begun, true);
+                        if !repeats {
+                            self.print(&message).await;
+                        }
+                    }
+                    (Reply::Final { message, .. }, _) if message.kind() == Kind::Result => break,
+                    (Reply::Broken(_), _) => break,
+                    // The key may be enabled again. Each refusal is audited, so it is tried seldom.
+                    (_, None) => break sleep(REFUSED_RETRY).await,
+                    (last, Some(request)) => {
+                        if let Some(error) = last.into_message(&request.id) {
+                            self.print(&error).await;
+                        }
+                        return;
+                    }
+                }
+            }
+            sleep(LISTEN_RETRY).await;
+        }
+    }
+}

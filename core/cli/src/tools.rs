@@ -1,0 +1,86 @@
+//! `sb tools` and `sb call`.
+
+use std::io::Read;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use switchboard_proto::{
+    limits::MAX_REQUEST_BYTES,
+    text::{clip, printable_lines},
+    v1::{CallToolRequest, OperatorListToolsRequest},
+};
+
+use crate::{
+    core::Core,
+    output::{self, Output},
+};
+
+const SUMMARY_CHARS: usize = 80;
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Only this connector's
+    connector: Option<String>,
+    /// Only those that this agent may use
+    #[arg(long = "as", value_name = "AGENT")]
+    agent: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct CallArgs {
+    connector: String,
+    tool: String,
+    /// A JSON object, or - to read one from standard input
+    #[arg(value_name = "JSON")]
+    arguments: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    connector: String,
+    name: String,
+    description: String,
+    input_schema: Box<RawValue>,
+}
+
+pub async fn list(args: ListArgs, output: Output) -> Result<()> {
+    let core = Core::any().await?;
+    let request = OperatorListToolsRequest {
+        agent: args.agent.unwrap_or_default(),
+        connector: args.connector.unwrap_or_default(),
+    };
+    let tools = core.admin().list_tools(request).await?.into_inner().tools.into_iter().map(|tool| {
+        let input_schema = RawValue::from_string(tool.input_schema_json)?;
+        Ok(Listed { connector: tool.connector, name: tool.name, description: tool.description, input_schema })
+    });
+    if !core.is_running {
+        output::warn("Switchboard is not running, so these are the tools as they were last seen.");
+    }
+    output.report(&tools.collect::<Result<Vec<_>>>()?, |tools| {
+        for tool in tools {
+            let summary = clip(tool.description.trim().lines().next().unwrap_or_default(), SUMMARY_CHARS);
+            say!("{:<16} {:<32} {summary}", tool.connector, tool.name);
+        }
+    })
+}
+
+pub async fn call(args: CallArgs, output: Output) -> Result<()> {
+    let mut arguments_json = args.arguments.unwrap_or_default();
+    if arguments_json == "-" {
+        arguments_json.clear();
+        std::io::stdin().take(MAX_REQUEST_BYTES as u64 + 1).read_to_string(&mut arguments_json)?;
+        ensure!(arguments_json.len() <= MAX_REQUEST_BYTES, "the arguments are over the limit of 20 MiB");
+        arguments_json = arguments_json.trim_start_matches('\u{feff}').to_owned();
+    }
+    let request = CallToolRequest { connector: args.connector, tool: args.tool, arguments_json };
+    let result = Core::any().await?.admin().call_tool(request).await?.into_inner();
+    if output.json || result.text.is_empty() {
+        output::write_json(&result.result_json);
+        ensure!(!result.is_error, "the tool reported an error");
+    } else {
+        ensure!(!result.is_error, "{}", result.text);
+        output::write(&(printable_lines(&result.text) + "\n"));
+    }
+    Ok(())
+}

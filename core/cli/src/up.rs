@@ -1,0 +1,198 @@
+//! `sb up`: runs the core and the edge. It owns the listening sockets, so that while an edge is
+//! being replaced, connections wait instead of being refused.
+
+use std::{
+    io::Write,
+    os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use command_fds::{CommandFdExt, FdMapping};
+use rustix::process::{Pid, Signal, kill_process};
+use switchboard_proto::{
+    home::{self, DEFAULT_LISTEN},
+    lifeline,
+    v1::{Empty, StatusResponse},
+};
+use tokio::{
+    process::{Child, ChildStdin, Command},
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use crate::core::{Core, sibling};
+
+const POLL: Duration = Duration::from_millis(10);
+/// A part that fails sooner than this after its start is not restarted at once.
+const SETTLED: Duration = Duration::from_millis(250);
+const CRASH_LOOP_PAUSE: Duration = Duration::from_secs(1);
+/// Longer than the core needs for its calls and then its connectors.
+const STOP_WAIT: Duration = Duration::from_secs(15);
+const FIRST_PASSED_FD: i32 = 3;
+
+/// The core or the edge.
+struct Part {
+    name: &'static str,
+    program: PathBuf,
+    listeners: Vec<OwnedFd>,
+    /// With its standard input, which closes if we die, and so stops it.
+    running: Option<(Child, Option<ChildStdin>)>,
+    started: Instant,
+    next_start: Instant,
+}
+
+impl Part {
+    fn start(name: &'static str, listeners: Vec<OwnedFd>) -> Result<Self> {
+        let now = Instant::now();
+        let mut part =
+            Self { name, program: sibling(name)?, listeners, running: None, started: now, next_start: now };
+        part.spawn()?;
+        Ok(part)
+    }
+
+    fn spawn(&mut self) -> Result<()> {
+        let mut command = Command::new(&self.program);
+        // A group of its own, so that Ctrl-C reaches it once, through us.
+        command.arg("--supervised").stdin(Stdio::piped()).process_group(0);
+        let mapping = |(listener, child_fd): (&OwnedFd, _)| {
+            Ok(FdMapping { parent_fd: listener.try_clone()?, child_fd })
+        };
+        command
+            .fd_mappings(self.listeners.iter().zip(FIRST_PASSED_FD..).map(mapping).collect::<Result<_>>()?)?;
+        command.env_remove("LISTEN_PID").env("LISTEN_FDS", self.listeners.len().to_string());
+        self.started = Instant::now();
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
+        let lifeline = child.stdin.take();
+        self.running = Some((child, lifeline));
+        Ok(())
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.running.as_ref()?.0.id()
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ =
+            self.pid().and_then(|pid| Pid::from_raw(pid.cast_signed())).map(|pid| kill_process(pid, signal));
+    }
+
+    async fn exit(&mut self) -> Option<ExitStatus> {
+        let status = self.running.as_mut()?.0.wait().await.ok();
+        self.running = None;
+        status
+    }
+
+    /// Starts it again whenever it ends. Safe to cancel.
+    async fn keep_alive(&mut self) -> ! {
+        loop {
+            if self.running.is_none() {
+                sleep_until(self.next_start).await;
+                if let Err(error) = self.spawn() {
+                    complain(&format!("{error:#}"));
+                }
+            }
+            let status = self.exit().await;
+            status
+                .iter()
+                .for_each(|status| complain(&format!("{} ended ({status}); starting it again", self.name)));
+            let failed_at_once = status.is_none_or(|status| status.code().is_some_and(|code| code != 0))
+                && self.started.elapsed() < CRASH_LOOP_PAUSE;
+            self.next_start = self.started + if failed_at_once { CRASH_LOOP_PAUSE } else { SETTLED };
+        }
+    }
+
+    async fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        if timeout(STOP_WAIT, self.exit()).await.is_err() {
+            self.signal(Signal::KILL);
+            self.exit().await;
+        }
+    }
+}
+
+/// A closed terminal must not take the supervisor down, so errors are ignored.
+fn complain(text: &str) {
+    let _ = writeln!(std::io::stderr(), "sb: {text}");
+}
+
+pub async fn run() -> Result<()> {
+    let mut stop_requested = std::pin::pin!(lifeline::stop_requested(false)?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    home::Sockets::locate()?;
+    let mut core = Part::start("sb-core", Vec::new())?;
+    let started = tokio::select! {
+        edge = start_edge(&mut core) => edge.map(Some),
+        _ = &mut stop_requested => Ok(None),
+    };
+    let mut edge = match started {
+        Ok(Some(edge)) => edge,
+        outcome => {
+            core.stop().await;
+            return outcome.map(drop);
+        }
+    };
+    loop {
+        tokio::select! {
+            _ = &mut stop_requested => break,
+            _ = hangup.recv() => core.signal(Signal::HUP),
+            never = core.keep_alive() => never,
+            never = edge.keep_alive() => never,
+        }
+    }
+    edge.listeners.clear();
+    tokio::join!(edge.stop(), core.stop());
+    Ok(())
+}
+
+/// Waits for our core, asks it where to listen (an env file may say), and starts the edge there.
+async fn start_edge(core: &mut Part) -> Result<Part> {
+    let pid = core.pid();
+    let (ready, status) = tokio::select! {
+        ready = until_ready(pid) => ready?,
+        _ = core.exit() => bail!("the core did not start"),
+    };
+    let configured = ready.admin().settings(Empty {}).await?.into_inner().variables.remove("SB_LISTEN");
+    let listeners =
+        home::bind(configured.as_deref().unwrap_or(DEFAULT_LISTEN)).await.map_err(|why| anyhow!(why))?;
+    let urls = listeners
+        .iter()
+        .map(|listener| Ok(format!("http://{}/mcp", listener.local_addr()?)))
+        .collect::<Result<Vec<_>>>()?;
+    let passed =
+        listeners.iter().map(|listener| listener.as_fd().try_clone_to_owned()).collect::<Result<_, _>>()?;
+    let edge = Part::start("sb-edge", passed)?;
+    let _ = std::io::stdout().write_all(welcome(&urls, &status).as_bytes());
+    Ok(edge)
+}
+
+async fn until_ready(pid: Option<u32>) -> Result<(Core, StatusResponse)> {
+    loop {
+        if let Some(core) = Core::find().await?
+            && let Ok(status) = core.admin().status(Empty {}).await
+            && Some(status.get_ref().pid) == pid
+        {
+            return Ok((core, status.into_inner()));
+        }
+        sleep(POLL).await;
+    }
+}
+
+fn welcome(urls: &[String], status: &StatusResponse) -> String {
+    let mut steps = Vec::new();
+    if status.connectors.iter().all(|connector| connector.builtin) {
+        let config = home::variable("SB_CONFIG_DIR").unwrap_or_else(|| format!("{}/config", status.home));
+        steps.push(format!("add a server to {config}/connections.yaml, then run `sb reload`"));
+    }
+    steps.push(match status.agents {
+        0 => "make a key with `sb agent add NAME --grant '*'`".to_owned(),
+        _ => "`sb status` shows the connectors, and `sb snippet AGENT` a client's configuration".to_owned(),
+    });
+    format!(
+        "Switchboard is up at {}\nNext, in another terminal: {}.\n",
+        urls.join(" and "),
+        steps.join(";\n  then ")
+    )
+}
