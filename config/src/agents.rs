@@ -49,6 +49,12 @@ pub struct Agent {
     pub memory_clearance: Clearance,
     /// May write facts.
     pub memory_admin: bool,
+    /// The task lanes that it works; without this, every lane but `human`.
+    pub lanes: Option<Vec<String>>,
+    /// Other names under which it gets mail.
+    pub aliases: Vec<String>,
+    /// May list and clean everyone's mail.
+    pub talk_admin: bool,
     /// Written by `sb agent add`.
     pub created: Option<String>,
     /// Written by `sb agent revoke`.
@@ -69,6 +75,9 @@ impl Default for Agent {
             oauth: false,
             memory_clearance: Clearance::Internal,
             memory_admin: false,
+            lanes: None,
+            aliases: Vec::new(),
+            talk_admin: false,
             created: None,
             revoked: None,
             enabled_at: None,

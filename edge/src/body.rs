@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use switchboard_proto::limits::MAX_REQUEST_BYTES;
 use tokio::time::timeout;
@@ -19,6 +19,7 @@ const UNCHECKED_BYTES: usize = 64 << 10;
 const UNCHECKED_WAIT: Duration = Duration::from_millis(100);
 /// How long a known caller may pause in the middle of its body.
 const STALL: Duration = Duration::from_secs(60);
+const PUBLIC_WAIT: Duration = Duration::from_secs(10);
 const DISCARD_FOR: Duration = Duration::from_secs(5);
 
 pub struct Body {
@@ -64,6 +65,18 @@ impl Body {
             ));
         }
         Ok(body.into())
+    }
+
+    /// A short body from anyone, such as a sign-in's form.
+    pub async fn read_public(&mut self) -> Result<Bytes, Response> {
+        self.awaits_go_ahead = false;
+        match timeout(PUBLIC_WAIT, Limited::new(&mut self.incoming, UNCHECKED_BYTES).collect()).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            Ok(Err(_)) => {
+                Err(respond::error(StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 64 KiB"))
+            }
+            Err(_) => Err(respond::error(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")),
+        }
     }
 
     /// A client that is still sending when the connection closes gets a reset, not our answer.

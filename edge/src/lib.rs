@@ -4,6 +4,7 @@
 mod body;
 mod healthz;
 mod mcp;
+mod oauth;
 mod openapi;
 mod peer;
 mod respond;

@@ -7,7 +7,7 @@ use hyper::{Request, body::Incoming};
 use crate::{
     Edge,
     body::Body,
-    healthz, mcp,
+    healthz, mcp, oauth,
     peer::Peer,
     respond::{self, Response},
     rest,
@@ -28,6 +28,8 @@ pub async fn route(edge: &Edge, socket: IpAddr, request: Request<Incoming>) -> R
             mcp::serve(edge, &peer, &head, connector, &mut body).await
         } else if let Some(rest) = path.strip_prefix("/api/") {
             Box::pin(rest::serve(edge, &peer, &head, rest, &mut body)).await
+        } else if path.starts_with("/oauth/") || path.starts_with("/.well-known/") {
+            Box::pin(oauth::serve(edge, &peer, &head, path, &mut body)).await
         } else if path == "/healthz" {
             Box::pin(healthz::serve(edge, &peer, &head)).await
         } else {

@@ -4,12 +4,23 @@
 mod output;
 
 mod agent;
+mod arp;
+mod check_in;
 mod connect;
 mod core;
+mod directory;
+mod lanes;
 mod log;
+mod login;
+mod memory;
+mod notes;
+mod oauth;
+mod service;
 mod snippet;
 mod status;
 mod stdio;
+mod talk;
+mod tasks;
 mod tools;
 mod up;
 
@@ -57,6 +68,37 @@ enum Command {
     Snippet(snippet::Args),
     /// Be an MCP server on standard input and output, for a client on this machine
     Stdio(stdio::Args),
+    /// Sign in to a remote connector that uses OAuth
+    Login(login::Args),
+    /// See the task boards
+    #[command(subcommand)]
+    Tasks(tasks::Command),
+    /// Run headless agents on ready tasks
+    #[command(subcommand)]
+    Lanes(lanes::Command),
+    /// Print an agent's check-in, for a client's hooks
+    CheckIn(check_in::Args),
+    /// Send and read mail as the operator
+    #[command(subcommand)]
+    Talk(talk::Command),
+    /// Read and correct the shared memory
+    #[command(subcommand)]
+    Memory(memory::Command),
+    /// Manage the directory behind `lookup`
+    #[command(subcommand)]
+    Directory(directory::Command),
+    /// Manage the index behind `notes`
+    #[command(subcommand)]
+    Notes(notes::Command),
+    /// Decide agents' requests to each other
+    #[command(subcommand)]
+    Arp(arp::Command),
+    /// Approve, list and end OAuth sign-ins
+    #[command(subcommand)]
+    Oauth(oauth::Command),
+    /// Run Switchboard under systemd
+    #[command(subcommand)]
+    Service(service::Command),
     /// Send yourself a notice, to try SB_NOTIFY
     Notify {
         #[arg(default_value = "This is a test notice from Switchboard.")]
@@ -116,6 +158,17 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Log(args) => log::run(args, output).await,
         Command::Snippet(args) => snippet::run(args).await,
         Command::Stdio(args) => stdio::run(args).await,
+        Command::Login(args) => login::run(args, output).await,
+        Command::Tasks(command) => tasks::run(command, output).await,
+        Command::Lanes(command) => lanes::run(command, output).await,
+        Command::CheckIn(args) => check_in::run(args, output).await,
+        Command::Talk(command) => talk::run(command, output).await,
+        Command::Memory(command) => memory::run(command, output).await,
+        Command::Directory(command) => directory::run(command, output).await,
+        Command::Notes(command) => notes::run(command, output).await,
+        Command::Arp(command) => arp::run(command, output).await,
+        Command::Oauth(command) => oauth::run(command, output).await,
+        Command::Service(command) => service::run(command, output).await,
         Command::Notify { text } => status::notify(text, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -9,6 +9,7 @@ mod log;
 mod offers;
 mod os;
 mod peer;
+pub mod remote;
 mod restart;
 mod server;
 mod session;

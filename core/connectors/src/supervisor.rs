@@ -132,7 +132,7 @@ impl Supervisor {
         let opening = async {
             match &setup.definition.transport {
                 Transport::Stdio(program) => stdio::open(program, inbox.clone()).await,
-                Transport::Remote(_) => Err("remote connectors are not supported".to_owned()),
+                Transport::Remote(server) => crate::remote::open(server, inbox.clone()).await,
             }
         };
         let wire: Result<Box<dyn Wire>, String> = tokio::select! {

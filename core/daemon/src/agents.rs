@@ -8,7 +8,10 @@ use switchboard_config::{
     edit::{self, Edit},
     grants::Patterns,
 };
-use switchboard_gateway::{identity::AgentKey, iso_time};
+use switchboard_gateway::{
+    identity::{AgentKey, Roster},
+    iso_time,
+};
 use switchboard_proto::v1::{AgentInfo, ChangeAgentResponse, change_agent_request::Change};
 use tonic::Status;
 
@@ -46,7 +49,7 @@ impl Core {
 
         let edited = self.read_agents().await.map_err(|problem| self.unwritten(name, &change, &problem))?;
         let entry = edited.entries.get(name).cloned();
-        self.apply_agents(Ok(edited));
+        response.tokens_revoked = self.apply_agents(Ok(edited)).await;
         response.agent = entry.map(|entry| self.agent_info(name, &entry));
         response.warnings.extend(response.agent.as_ref().and_then(|agent| agent.problem.clone()));
         response.key = key.map(AgentKey::reveal);
@@ -61,7 +64,8 @@ impl Core {
             return Status::failed_precondition(problem.to_string());
         };
         agent.enabled = false;
-        self.apply_agents(Ok(running));
+        self.gateway.set_roster(Roster::new(&running, &self.operator_name()));
+        self.loaded.lock().agents = running;
         Status::failed_precondition(format!(
             "{problem}\n{name} is refused for now, but that is not saved: mend the file and run this command again before any reload."
         ))

@@ -13,7 +13,9 @@ use switchboard_gateway::{
     logs::{Audit, EventLog},
     notices::Notices,
 };
+use switchboard_oauth::Authority;
 use switchboard_store::Store;
+use switchboard_team::{Context, Team};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +24,8 @@ use crate::layout::Layout;
 pub struct Core {
     pub layout: Layout,
     pub gateway: Arc<Gateway>,
+    pub team: Team,
+    pub authority: Arc<Authority>,
     pub surroundings: Surroundings,
     pub process_env: Env,
     /// The variables in force: the process's over those of the env files.
@@ -64,9 +68,21 @@ impl Core {
             inherited: process_env.inheritable(),
             starts: !is_brief,
         };
+        let gateway = Gateway::new(services, audit).await?;
+        let env = watch::Sender::new(layout.env.clone());
+        let context = Context {
+            gateway: gateway.clone(),
+            env: env.subscribe(),
+            home: layout.home.clone(),
+            config_dir: layout.config.clone(),
+            data_dir: layout.data.clone(),
+            is_brief,
+        };
         Ok(Arc::new(Self {
-            gateway: Gateway::new(services, audit).await?,
-            env: watch::Sender::new(process_env.clone()),
+            team: Team::start(&context).await.map_err(anyhow::Error::from_boxed)?,
+            authority: Authority::start(gateway.clone(), env.subscribe(), is_brief).await?,
+            gateway,
+            env,
             loaded: Mutex::default(),
             configuring: Default::default(),
             edges: Mutex::default(),

@@ -19,6 +19,8 @@ pub struct Layout {
     pub data: PathBuf,
     pub logs: PathBuf,
     pub sockets: Sockets,
+    /// The variables as they were when the folders were found.
+    pub env: Env,
 }
 
 impl Layout {
@@ -38,6 +40,7 @@ impl Layout {
             config,
             sockets,
             home: home.clone(),
+            env: env.clone(),
         };
         for dir in [&layout.config, &layout.data, &layout.logs, &layout.sockets.dir, &layout.process_locks()]
         {

@@ -42,7 +42,7 @@ impl Core {
             return Err(problem.clone().into());
         }
         self.apply_connections(connections, &mut ReloadResponse::default()).await;
-        self.apply_agents(agents);
+        self.apply_agents(agents).await;
         if !self.is_brief() {
             let (errors, warnings) = self.loaded.lock().problems();
             errors
@@ -62,7 +62,7 @@ impl Core {
             return report;
         }
         let replaced = self.apply_connections(self.read_connections().await, &mut report).await;
-        self.apply_agents(self.read_agents().await);
+        self.apply_agents(self.read_agents().await).await;
         {
             let loaded = self.loaded.lock();
             (report.errors, report.warnings) = loaded.problems();
@@ -136,16 +136,20 @@ impl Core {
         let loaded = self.loaded.lock();
         let servers =
             loaded.servers.iter().map(|(name, server)| (name.clone(), server.clone() as Arc<dyn Connector>));
-        self.gateway.set_connectors(servers.collect());
+        let mut connectors = self.team.connectors.clone();
+        connectors.retain(|name, _| !loaded.servers.contains_key(name));
+        connectors.extend(servers);
+        self.gateway.set_connectors(connectors);
     }
 
-    pub fn apply_agents(&self, read: Result<Agents, Problem>) {
-        let mut loaded = self.loaded.lock();
-        loaded.agents_error = read.as_ref().err().map(Problem::to_string);
-        if let Ok(agents) = read {
-            loaded.agents = agents;
-        }
-        self.gateway.set_roster(Roster::new(&loaded.agents, &self.operator_name()));
+    /// Returns how many OAuth tokens the change revoked.
+    pub async fn apply_agents(&self, read: Result<Agents, Problem>) -> u32 {
+        self.loaded.lock().agents_error = read.as_ref().err().map(Problem::to_string);
+        let Ok(after) = read else { return 0 };
+        let before = std::mem::replace(&mut self.loaded.lock().agents, after.clone());
+        self.gateway.set_roster(Roster::new(&after, &self.operator_name()));
+        self.team.agents.agents_changed(&before, &after).await;
+        self.authority.agents_changed(&before, &after).await
     }
 }
 

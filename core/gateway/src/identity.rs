@@ -87,6 +87,7 @@ impl Roster {
             grants: Patterns::parse(&["*"]).unwrap_or_default(),
             memory_clearance: Clearance::Secret,
             memory_admin: true,
+            talk_admin: true,
             ..agents::Agent::default()
         };
         Self {

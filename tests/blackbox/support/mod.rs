@@ -46,6 +46,17 @@ pub fn mock_server() -> PathBuf {
     path
 }
 
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Copies a folder of `tests/fixtures/`, since opening a database changes its folder.
+pub fn copy_fixture(name: &str, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    let from = repository().join("tests/fixtures").join(name).join(".");
+    assert!(std::process::Command::new("cp").arg("-R").args([&from, to]).status().unwrap().success());
+}
+
 /// The text of a tool result's first block.
 pub fn text_of(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))

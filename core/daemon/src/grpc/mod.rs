@@ -4,6 +4,12 @@ mod admin;
 mod edge;
 mod exchange;
 mod gateway;
+mod knowledge;
+mod logins;
+mod oauth;
+mod requests;
+mod talk;
+mod tasks;
 mod tools;
 
 use std::{pin::Pin, sync::Arc};
@@ -39,10 +45,23 @@ pub enum Door {
 fn services(core: &Arc<Core>, door: Door) -> Routes {
     match door {
         Door::Agents => gateway::routes(core, false),
-        Door::Edge => gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone()))),
-        Door::Admin => Routes::new(
-            AdminServer::new(admin::Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES),
+        Door::Edge => oauth::for_edge(
+            core,
+            gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone()))),
         ),
+        Door::Admin => {
+            let admin =
+                AdminServer::new(admin::Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES);
+            let others = [
+                logins::for_operator,
+                tasks::for_operator,
+                knowledge::for_operator,
+                talk::for_operator,
+                requests::for_operator,
+                oauth::for_operator,
+            ];
+            others.iter().fold(Routes::new(admin), |routes, add| add(core, routes))
+        }
     }
 }
 

@@ -1,0 +1,232 @@
+//! What it takes to be a built-in: a list of tools, and a function that answers them.
+
+use std::{
+    fmt::Display,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use rmcp::model::{Tool, ToolAnnotations};
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::{Map, Value, json};
+use switchboard_gateway::{
+    catalog::{Description, Offer},
+    connector::{Answer, Connector, Events, Failure},
+    identity::Caller,
+    iso_time,
+    mcp::Revision,
+    policy::Permit,
+};
+use switchboard_proto::{
+    json::{self, Object},
+    jsonrpc::code,
+    text::clip,
+    v1::ConnectorStatus,
+};
+
+/// No tool stores more than a few pages, so longer arguments are refused unread.
+const MAX_ARGUMENT_BYTES: usize = 1 << 20;
+
+pub trait BuiltIn: Send + Sync + 'static {
+    const NAME: &'static str;
+    /// One or two sentences that tell a model when to use it.
+    const INSTRUCTIONS: &'static str;
+
+    fn tools() -> Vec<Tool>;
+
+    /// `call.tool` is one of [`Self::tools`]. The future is dropped if the caller goes away.
+    fn call(&self, call: Call) -> impl Future<Output = Result<Reply, Refusal>> + Send;
+}
+
+/// One authorized call. Identity is the caller's, never an argument's.
+pub struct Call {
+    pub caller: Arc<Caller>,
+    pub tool: String,
+    /// Those that were `null` are left out.
+    pub arguments: Map<String, Value>,
+}
+
+impl Call {
+    /// The arguments as a `T`. The error names the argument that is wrong.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        serde_path_to_error::deserialize(&self.arguments).map_err(|error| {
+            let text = error.inner().to_string();
+            match text.strip_prefix("missing field ") {
+                Some(name) => format!("{} is required", name.trim_matches('`')),
+                None => format!("{}: {}", error.path(), clip(&text, 200)),
+            }
+        })
+    }
+}
+
+/// Reads a number that may be written as text, as models do. Anything else counts as absent.
+pub fn lenient_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::String(text) => text.trim().parse().ok().filter(|number: &f64| number.is_finite()),
+        other => other.as_f64(),
+    })
+}
+
+pub enum Reply {
+    /// One text block.
+    Text(String),
+    /// An object, as compact JSON text and as `structuredContent`.
+    Json(Value),
+}
+
+/// The whole text of a result with `isError`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+impl Refusal {
+    /// `Switchboard: <why>`.
+    pub fn new(why: impl Display) -> Self {
+        Self(format!("Switchboard: {why}"))
+    }
+}
+
+impl From<switchboard_store::Error> for Refusal {
+    fn from(error: switchboard_store::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<switchboard_store::rusqlite::Error> for Refusal {
+    fn from(error: switchboard_store::rusqlite::Error) -> Self {
+        switchboard_store::Error::from(error).into()
+    }
+}
+
+/// What a tool does to the team's data. Clients decide by it whether to ask their user first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    Reads,
+    /// Adds, or changes with the earlier state kept.
+    Writes,
+    /// Takes something away for good.
+    Destroys,
+}
+
+/// A tool whose input schema is that of `Arguments`; its doc comments describe the parameters.
+pub fn tool<Arguments: JsonSchema>(name: &'static str, description: &'static str, effect: Effect) -> Tool {
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let mut generated = settings.into_generator().into_root_schema_for::<Arguments>().to_value();
+    let mut properties = generated["properties"].as_object().cloned().unwrap_or_default();
+    properties.values_mut().filter_map(Value::as_object_mut).for_each(plain_parameter);
+    let mut schema =
+        Map::from_iter([("type".into(), "object".into()), ("properties".into(), properties.into())]);
+    if generated["required"].is_array() {
+        schema.insert("required".into(), generated["required"].take());
+    }
+    let hints =
+        ToolAnnotations::new().read_only(effect == Effect::Reads).destructive(effect == Effect::Destroys);
+    Tool::new(name, description, schema).annotate(hints.open_world(false))
+}
+
+/// An optional parameter is left out, not `null`; and Rust's number formats mean nothing to a model.
+fn plain_parameter(parameter: &mut Map<String, Value>) {
+    parameter.retain(|keyword, value| keyword != "format" && !value.is_null());
+    for keyword in ["type", "enum"] {
+        if let Some(Value::Array(choices)) = parameter.get_mut(keyword) {
+            choices.retain(|choice| !choice.is_null() && choice != "null");
+            if let ("type", [only]) = (keyword, &choices[..]) {
+                parameter[keyword] = only.clone();
+            }
+        }
+    }
+}
+
+struct Adapter<B> {
+    built_in: Arc<B>,
+    offer: Arc<Offer>,
+    since: Timestamp,
+    calls: AtomicU32,
+}
+
+pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>) -> (String, Arc<dyn Connector>) {
+    let description = Description {
+        revision: Revision::NEWEST_OLD,
+        server_info: Object::default().with("name", format!("switchboard-{}", B::NAME)).with("version", "1"),
+        capabilities: Object::default().with("tools", json!({})),
+        instructions: Some(B::INSTRUCTIONS.to_owned()),
+        lists: [B::tools().iter().map(json::encode).collect(), vec![], vec![], vec![]],
+    };
+    let mut offer = Offer::new(B::NAME, description);
+    offer.is_built_in = true;
+    let adapter =
+        Adapter { built_in, offer: Arc::new(offer), since: Timestamp::now(), calls: AtomicU32::new(0) };
+    (B::NAME.to_owned(), Arc::new(adapter))
+}
+
+impl<B: BuiltIn> Adapter<B> {
+    async fn answer(&self, permit: &Permit, tool: &str) -> Result<Reply, Refusal> {
+        let arguments = permit.request().arguments();
+        if self.offer.tool(tool).is_none() {
+            return Err(Refusal::new(format_args!("unknown tool {:?}", clip(tool, 100))));
+        } else if arguments.len() > MAX_ARGUMENT_BYTES {
+            return Err(Refusal::new("the arguments are over the limit of 1 MiB"));
+        }
+        let mut arguments: Map<String, Value> = serde_json::from_slice(&arguments)
+            .map_err(|error| Refusal::new(format_args!("the arguments cannot be read: {error}")))?;
+        arguments.retain(|_, value| !value.is_null());
+        self.built_in.call(Call { caller: permit.caller().clone(), tool: tool.to_owned(), arguments }).await
+    }
+}
+
+fn result(outcome: Result<Reply, Refusal>) -> Bytes {
+    let content = |text: &str| Object::default().with("content", json!([{ "type": "text", "text": text }]));
+    match outcome {
+        Ok(Reply::Text(text)) => content(&text),
+        Ok(Reply::Json(value)) => content(&value.to_string()).with("structuredContent", value),
+        Err(Refusal(text)) => content(&text).with("isError", true),
+    }
+    .to_bytes()
+}
+
+struct Counted<'a>(&'a AtomicU32);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl<B: BuiltIn> Connector for Adapter<B> {
+    fn offer(&self, _agent: &str) -> Option<Arc<Offer>> {
+        Some(self.offer.clone())
+    }
+
+    fn call(self: Arc<Self>, permit: Permit, _events: Events) -> BoxFuture<'static, Result<Answer, Failure>> {
+        Box::pin(async move {
+            let no_method = || json!({ "code": code::METHOD_NOT_FOUND, "message": "Method not found" });
+            let tool = permit
+                .request()
+                .tool
+                .as_ref()
+                .ok_or_else(|| Failure::Rejected(json::encode(&no_method())))?;
+            self.calls.fetch_add(1, Relaxed);
+            let _counted = Counted(&self.calls);
+            Ok(Answer::new(result(self.answer(&permit, tool).await), Revision::NEWEST_OLD))
+        })
+    }
+
+    fn status(&self) -> ConnectorStatus {
+        ConnectorStatus {
+            name: B::NAME.to_owned(),
+            up: true,
+            state: "up".to_owned(),
+            builtin: true,
+            inflight: self.calls.load(Relaxed),
+            since: Some(iso_time(self.since)),
+            tools: self.offer.tools.len() as u32,
+            ..ConnectorStatus::default()
+        }
+    }
+}

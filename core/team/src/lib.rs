@@ -1,0 +1,75 @@
+//! The built-in connectors: one task list, mailbox, memory, directory and set of notes for all
+//! agents, and their requests to each other.
+
+pub mod agents;
+pub mod builtin;
+pub mod check_in;
+pub mod lookup;
+pub mod memory;
+pub mod notes;
+pub mod secrets;
+pub mod talk;
+pub mod tasks;
+
+use std::{path::PathBuf, sync::Arc};
+
+use switchboard_config::env::Env;
+use switchboard_gateway::{Connectors, Gateway};
+use switchboard_store::Store;
+use tokio::sync::watch;
+
+/// What every built-in is given.
+#[derive(Clone)]
+pub struct Context {
+    pub gateway: Arc<Gateway>,
+    /// The variables in force. It changes at each reload.
+    pub env: watch::Receiver<Env>,
+    pub home: PathBuf,
+    pub config_dir: PathBuf,
+    pub data_dir: PathBuf,
+    /// In a short-lived core, which serves one command and runs no timer.
+    pub is_brief: bool,
+}
+
+impl Context {
+    pub fn store(&self) -> &Store {
+        &self.gateway.services.store
+    }
+
+    pub fn setting(&self, name: &str) -> Option<String> {
+        self.env.borrow().get(name).map(str::to_owned)
+    }
+}
+
+/// Why a built-in cannot start.
+pub type StartError = Box<dyn std::error::Error + Send + Sync>;
+
+pub struct Team {
+    pub agents: Arc<agents::Requests>,
+    pub tasks: Arc<tasks::Tasks>,
+    pub lookup: Arc<lookup::Lookup>,
+    pub memory: Arc<memory::Memory>,
+    pub notes: Arc<notes::Notes>,
+    pub talk: Arc<talk::Talk>,
+    pub connectors: Connectors,
+}
+
+impl Team {
+    pub async fn start(context: &Context) -> Result<Self, StartError> {
+        let agents = agents::Requests::start(context.clone()).await?;
+        let tasks = tasks::Tasks::start(context.clone()).await?;
+        let lookup = lookup::Lookup::start(context.clone()).await?;
+        let memory = memory::Memory::start(context.clone()).await?;
+        let notes = notes::Notes::start(context.clone()).await?;
+        let talk = talk::Talk::start(context.clone()).await?;
+        let connectors = Connectors::from_iter([
+            builtin::connector(agents.clone()),
+            builtin::connector(tasks.clone()),
+            builtin::connector(lookup.clone()),
+            builtin::connector(memory.clone()),
+            builtin::connector(notes.clone()),
+            builtin::connector(talk.clone()),
+        ]);
+        Ok(Self { agents, tasks, lookup, memory, notes, talk, connectors })
+    }
+}
