@@ -25,6 +25,9 @@ use switchboard_proto::{
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+/// Requests go to the core in batches this small, so that it works on one while the edge reads the next.
+const CONNECTIONS_PER_TURN: usize = 8;
+
 /// Switchboard's edge: serves MCP and REST over HTTP, and passes each request to the core.
 ///
 /// It listens on SB_LISTEN, or on the sockets that it inherits. `sb up` runs it with the core.
@@ -60,7 +63,8 @@ fn run(args: &Args) -> Result<()> {
     let link = Link::to_socket(Sockets::locate()?.edge);
 
     // One thread serves more calls than several that hand them to each other.
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.max_io_events_per_tick(CONNECTIONS_PER_TURN).enable_all().build()?.block_on(async {
         let stop_requested = lifeline::stop_requested(args.supervised)?;
         let adopt = |listener: std::net::TcpListener| {
             listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener))

@@ -44,7 +44,7 @@ impl<'a> Visit<'a> {
         !self.credential().is_empty()
     }
 
-    pub async fn open(&self, ask: Ask) -> Exchange {
+    pub fn open(&self, ask: Ask) -> impl Future<Output = Exchange> {
         let is_mirror =
             |name: &str| matches!(name, "mcp-method" | "mcp-name") || name.starts_with("mcp-param-");
         let mirrors = self.head.headers.iter().filter(|(name, _)| is_mirror(name.as_str()));
@@ -66,7 +66,7 @@ impl<'a> Visit<'a> {
                 mirrors: mirrors.collect(),
             }),
         };
-        self.edge.link.open(Open { caller: Some(caller), ask: Some(ask) }).await
+        self.edge.link.open(Open { caller: Some(caller), ask: Some(ask) })
     }
 
     /// Asks the core whether this caller may be here at all.

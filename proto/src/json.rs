@@ -102,10 +102,10 @@ impl Object {
         let mut keys = self.0.iter().map(|(key, _)| key.as_str()).enumerate();
         let found = keys.find(|&(index, key)| {
             let repeats = match few {
-                true => self.0[..index].iter().any(|(earlier, _)| unicase::eq(earlier.as_str(), key)),
+                true => self.0[..index].iter().any(|(earlier, _)| is_alike(earlier, key)),
                 false => !seen.insert(UniCase::new(key)),
             };
-            repeats || meaningful.iter().any(|known| *known != key && unicase::eq(*known, key))
+            repeats || meaningful.iter().any(|known| *known != key && is_alike(known, key))
         });
         found.map(|(_, key)| key)
     }
@@ -127,6 +127,14 @@ impl Object {
     }
 }
 
+fn is_alike(left: &str, right: &str) -> bool {
+    // Most pairs differ in their first letter, which settles it.
+    match (left.as_bytes().first(), right.as_bytes().first()) {
+        (Some(a), Some(b)) if a.is_ascii() && b.is_ascii() && !a.eq_ignore_ascii_case(b) => false,
+        _ => unicase::eq(left, right),
+    }
+}
+
 impl FromIterator<(String, Bytes)> for Object {
     fn from_iter<I: IntoIterator<Item = (String, Bytes)>>(members: I) -> Self {
         Self(members.into_iter().collect())
@@ -143,7 +151,7 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Object, A::Error> {
-        let mut members = Vec::new();
+        let mut members = Vec::with_capacity(4);
         while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
             members.push((key, self.0.slice_ref(value.get().as_bytes())));
         }

@@ -114,10 +114,14 @@ impl Link {
     }
 
     /// Starts an exchange, waiting up to [`HOLD_FOR_CORE`] for a core.
-    pub async fn open(&self, open: Open) -> Exchange {
-        let give_up = Instant::now() + HOLD_FOR_CORE;
-        let sent = self.send(&open, give_up).await.map_err(Some);
-        Exchange { link: self.clone(), open, give_up, sent, resending: None }
+    pub fn open(&self, open: Open) -> impl Future<Output = Exchange> {
+        // Behind a pointer, it is not copied along with every future that holds it.
+        let open = Arc::new(open);
+        async move {
+            let give_up = Instant::now() + HOLD_FOR_CORE;
+            let sent = Box::pin(self.send(&open, give_up)).await.map_err(Some);
+            Exchange { link: self.clone(), open, give_up, sent, resending: None }
+        }
     }
 
     /// The channel to the core that runs now, for other services on the same socket.
@@ -270,7 +274,7 @@ impl Drop for Sent {
 /// One request and its replies. Dropping it cancels the call.
 pub struct Exchange {
     link: Link,
-    open: Open,
+    open: Arc<Open>,
     give_up: Instant,
     sent: Result<Sent, Option<io::Error>>,
     /// Kept here so that [`Self::next`] is safe to cancel in the middle of a resend.

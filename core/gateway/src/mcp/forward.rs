@@ -31,11 +31,14 @@ enum Relayed {
 }
 
 pub(super) async fn forward(context: &Context<'_>, mut request: Request) -> Result<Bytes, RpcError> {
-    let mut resumed = match rounds::take_up(context, &mut request).await? {
-        Resumed::Answered(result) => return Ok(result),
-        Resumed::Parked(call) => Some(call),
-        Resumed::Afresh => None,
-    };
+    let mut resumed = None;
+    if let Some(state) = request.params.remove("requestState").filter(|state| state != "null") {
+        match Box::pin(rounds::take_up(context, &mut request, state)).await? {
+            Resumed::Answered(result) => return Ok(result),
+            Resumed::Parked(call) => resumed = Some(call),
+            Resumed::Afresh => {}
+        }
+    }
     for _ in 0..MAX_ROUNDS {
         let mut call = match resumed.take() {
             Some(call) => *call,
@@ -100,7 +103,7 @@ async fn relay(context: &Context<'_>, call: &mut Call) -> Relayed {
                     return Relayed::Waiting(question);
                 } else {
                     asked.retain(Asked::is_open);
-                    asked.push(Asked::ask(context, question).await);
+                    asked.push(Box::pin(Asked::ask(context, question)).await);
                 }
             }
         }

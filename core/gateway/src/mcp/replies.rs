@@ -26,7 +26,7 @@ impl Replies {
     }
 
     pub(super) async fn notify(&self, method: &str, params: Bytes) {
-        self.send(Message::notification(method, params), String::new(), Fault::None).await;
+        Box::pin(self.send(Message::notification(method, params), String::new(), Fault::None)).await;
     }
 
     pub(super) async fn send(&self, mut message: Message, session: String, fault: Fault) {

@@ -47,10 +47,11 @@ pub(super) fn allows_input(method: &str) -> bool {
 }
 
 /// Opens the state of a retry, and leaves in `request` what its server should see.
-pub(super) async fn take_up(context: &Context<'_>, request: &mut Request) -> Result<Resumed, RpcError> {
-    let Some(state) = request.params.remove("requestState").filter(|state| state != "null") else {
-        return Ok(Resumed::Afresh);
-    };
+pub(super) async fn take_up(
+    context: &Context<'_>,
+    request: &mut Request,
+    state: Bytes,
+) -> Result<Resumed, RpcError> {
     let state = serde_json::from_slice::<String>(&state).unwrap_or_default();
     let round = context.gateway.mcp.seal.open(&context.caller.agent.name, request, &state);
     let mut responses = request.params.object("inputResponses").unwrap_or_default();
