@@ -60,7 +60,8 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Remove { name } => (name, Change::Remove(Empty {})),
         Command::Oauth { name, state } => (name, Change::Oauth(state == Switch::On)),
     };
-    let request = ChangeAgentRequest { name: name.clone(), change: Some(change.clone()) };
+    let request =
+        ChangeAgentRequest { name: name.clone(), change: Some(change.clone()), settings: Vec::new() };
     let response = core.admin().change_agent(request).await?.into_inner();
     response.warnings.iter().for_each(|warning| output::warn(warning));
 
@@ -93,6 +94,7 @@ fn describe(name: &str, change: &Change, response: &ChangeAgentResponse) {
         }
         Change::Rotate(_) => say!("The old key no longer works. The new one is shown only now:"),
         Change::Grant(_) => say!("{name} has: {grants}"),
+        Change::Set(_) => say!("{name} changed."),
         Change::Revoke(_) => say!("{name} revoked."),
         Change::Enable(_) => say!("{name} enabled."),
         Change::Remove(_) => say!("{name} removed."),

@@ -6,9 +6,11 @@ mod output;
 mod agent;
 mod arp;
 mod check_in;
+mod client;
 mod connect;
 mod core;
 mod directory;
+mod import;
 mod lanes;
 mod log;
 mod login;
@@ -23,6 +25,7 @@ mod talk;
 mod tasks;
 mod tools;
 mod up;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -58,12 +61,19 @@ enum Command {
     /// Manage connectors
     #[command(subcommand)]
     Connect(connect::Command),
+    /// Move the MCP servers of your clients' configurations into Switchboard
+    Import(import::Args),
+    /// Point a client at Switchboard, or undo that
+    #[command(subcommand)]
+    Client(client::Command),
     /// List tools
     Tools(tools::ListArgs),
     /// Call a tool as the operator
     Call(tools::CallArgs),
     /// Show the audit log
     Log(log::Args),
+    /// Show calls, errors, latency and bytes, and what each agent's tool list weighs
+    Usage(usage::Args),
     /// Print a client configuration for an agent
     Snippet(snippet::Args),
     /// Be an MCP server on standard input and output, for a client on this machine
@@ -153,6 +163,9 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Restart { connector } => connect::restart(connector, output).await,
         Command::Agent(command) => agent::run(command, output).await,
         Command::Connect(command) => connect::run(command, output).await,
+        Command::Import(args) => import::run(args, output).await,
+        Command::Client(command) => client::run(command, output).await,
+        Command::Usage(args) => usage::run(args, output).await,
         Command::Tools(args) => tools::list(args, output).await,
         Command::Call(args) => tools::call(args, output).await,
         Command::Log(args) => log::run(args, output).await,

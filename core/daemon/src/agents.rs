@@ -12,7 +12,7 @@ use switchboard_gateway::{
     identity::{AgentKey, Roster},
     iso_time,
 };
-use switchboard_proto::v1::{AgentInfo, ChangeAgentResponse, change_agent_request::Change};
+use switchboard_proto::v1::{AgentInfo, ChangeAgentResponse, Setting, change_agent_request::Change};
 use tonic::Status;
 
 use crate::{core::Core, reload::blocking};
@@ -35,13 +35,21 @@ impl Core {
         }
     }
 
-    pub async fn change_agent(&self, name: &str, change: Change) -> Result<ChangeAgentResponse, Status> {
+    pub async fn change_agent(
+        &self,
+        name: &str,
+        change: Change,
+        settings: &[Setting],
+    ) -> Result<ChangeAgentResponse, Status> {
         let _configuring = self.configuring.lock().await;
         let mut response = ChangeAgentResponse::default();
         let file = self.read_agents().await.map_err(|problem| self.unwritten(name, &change, &problem))?;
         let key = matches!(change, Change::Add(_) | Change::Rotate(_)).then(AgentKey::generate);
-        let edits =
+        let mut edits =
             self.edits(name, &change, file.entries.get(name), key.as_ref(), &mut response.warnings)?;
+        for setting in settings {
+            edits.push(setting_edit(name, setting)?);
+        }
         let path = self.layout.agents_file();
         blocking(move || edit::edit_file(&path, &edits))
             .await
@@ -121,6 +129,7 @@ impl Core {
                     .map(|(connector, tools)| Edit::set(&["agents", name, "grants", connector], tools))
                     .collect()
             }
+            (Change::Set(_), _) => Vec::new(),
             (Change::Rotate(_), _) => vec![set("token_sha256", hash)],
             (Change::Revoke(_), _) => vec![set("enabled", false.into()), set("revoked", now)],
             (Change::Enable(_), _) => vec![set("enabled", true.into()), set("enabled_at", now)],
@@ -136,5 +145,15 @@ impl Core {
         let unmatched = grants.unmatched(&known).filter(|pattern| *pattern != "*");
         warnings.extend(unmatched.map(|pattern| format!("no connector is named {pattern} yet")));
         Ok(grants)
+    }
+}
+
+fn setting_edit(agent: &str, setting: &Setting) -> Result<Edit, Status> {
+    let keys: Vec<&str> =
+        ["agents", agent].into_iter().chain(setting.keys.iter().map(String::as_str)).collect();
+    match serde_json::from_str(&setting.json) {
+        Ok(Value::Null) => Ok(Edit::remove(&keys)),
+        Ok(value) => Ok(Edit::set(&keys, value)),
+        Err(error) => Err(Status::invalid_argument(format!("{}: {error}", keys.join(".")))),
     }
 }

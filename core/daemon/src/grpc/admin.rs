@@ -91,9 +91,9 @@ impl Admin for Service {
     }
 
     async fn change_agent(&self, request: Request<ChangeAgentRequest>) -> Reply<ChangeAgentResponse> {
-        let ChangeAgentRequest { name, change } = request.into_inner();
+        let ChangeAgentRequest { name, change, settings } = request.into_inner();
         let change = change.ok_or_else(|| Status::invalid_argument("no change was given"))?;
-        self.detached(|core| async move { core.change_agent(&name, change).await }).await
+        self.detached(|core| async move { core.change_agent(&name, change, &settings).await }).await
     }
 
     async fn list_tools(&self, request: Request<OperatorListToolsRequest>) -> Reply<ListToolsResponse> {

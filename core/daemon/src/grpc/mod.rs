@@ -8,9 +8,11 @@ mod knowledge;
 mod logins;
 mod oauth;
 mod requests;
+mod setup;
 mod talk;
 mod tasks;
 mod tools;
+mod usage;
 
 use std::{pin::Pin, sync::Arc};
 
@@ -59,6 +61,8 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 talk::for_operator,
                 requests::for_operator,
                 oauth::for_operator,
+                setup::for_operator,
+                usage::for_operator,
             ];
             others.iter().fold(Routes::new(admin), |routes, add| add(core, routes))
         }
