@@ -70,6 +70,7 @@ pub(crate) struct Instance {
 
 impl Instance {
     pub(crate) fn new(setup: Arc<Setup>, owner: Option<String>, phase: Phase) -> Arc<Self> {
+        let wanted = setup.wanted.lock().entry(owner.clone()).or_default().clone();
         Arc::new(Self {
             setup,
             owner,
@@ -78,7 +79,7 @@ impl Instance {
             demand: Notify::new(),
             usage: Mutex::new(Usage { calls: 0, last_call: Instant::now() }),
             history: Mutex::default(),
-            wanted: Wanted::default(),
+            wanted,
         })
     }
 

@@ -25,6 +25,7 @@ use crate::{
     instance::{Instance, Order, Phase},
     log::Log,
     offers, session,
+    subscriptions::Wanted,
     supervisor::{RESTART_GRACE, supervise},
 };
 
@@ -38,6 +39,8 @@ pub(crate) struct Setup {
     pub definition: connections::Connector,
     pub surroundings: Surroundings,
     pub log: Log,
+    /// The subscriptions of each owner's process. They outlive the process, and a change of definition.
+    pub wanted: Arc<Mutex<BTreeMap<Option<String>, Wanted>>>,
     /// The latest offer, of this run or a stored one.
     known: Mutex<Option<Arc<Offer>>>,
     warnings: Mutex<Vec<String>>,
@@ -148,7 +151,9 @@ impl Server {
         };
         let (log, starts) = (Log::new(&surroundings.log_dir, name), surroundings.starts);
         let (known, warnings) = (Mutex::new(known), Mutex::default());
-        let setup = Arc::new(Setup { name: name.to_owned(), definition, surroundings, log, known, warnings });
+        let wanted = predecessor.as_ref().map(|old| old.setup.wanted.clone()).unwrap_or_default();
+        let setup =
+            Arc::new(Setup { name: name.to_owned(), definition, surroundings, log, wanted, known, warnings });
         let shared =
             Instance::new(setup.clone(), None, if starts { Phase::Starting } else { Phase::Stopped });
         let (isolated, predecessor) = (Mutex::default(), Mutex::new(predecessor));
@@ -274,6 +279,7 @@ impl Connector for Server {
     }
 
     fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
+        self.setup.wanted.lock().retain(|owner, _| owner.as_deref().is_none_or(is_known));
         let mut isolated = self.isolated.lock();
         isolated
             .extract_if(.., |agent, _| !is_known(agent))
