@@ -3,24 +3,37 @@
 
 mod support;
 
+mod access;
 mod cage;
+mod calls;
+mod catalog;
+mod change;
 mod check_in;
+mod cli;
 mod client;
+mod conformance;
 mod connect;
 mod connectors;
 mod deploy;
+mod grpc;
+mod http;
 mod import;
+mod interop;
 mod lanes;
 mod login;
 mod lookup;
 mod memory;
 mod notes;
+mod notices;
 mod oauth;
 mod pressure;
 mod remote;
 mod requests;
+mod revisions;
+mod schemas;
 mod search;
 mod shaping;
+mod stdio;
 mod talk;
 mod tasks;
 mod tls;

@@ -3,6 +3,7 @@
 mod board;
 mod http;
 mod processes;
+pub mod sdk;
 mod stdio;
 
 use std::{

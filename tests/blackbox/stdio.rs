@@ -1,0 +1,99 @@
+//! `sb stdio`.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::{assert_has, support::*};
+
+#[tokio::test]
+async fn it_needs_no_edge_and_finishes_its_calls_when_its_input_ends() {
+    let board = Board::new().mock("mock", &[], json!({}));
+    let key = board.agent("a", "mock").await.key;
+    let _core = board.command("sb-core").stdout(std::process::Stdio::null()).spawn().unwrap();
+    std::fs::write(board.scratch("key"), format!("\u{feff}{key}\r\n")).unwrap();
+    let mut bridge = Bridge::start(&board, "", &["mock", "--key-file", "key"]);
+
+    assert_eq!(
+        bridge.ask(message(0, "initialize", json!({"protocolVersion": "2024-11-05"}))).await["result"]["protocolVersion"],
+        "2024-11-05"
+    );
+    bridge.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
+    assert_eq!(bridge.ask("\r\nnot json\r").await["error"]["code"], -32700);
+    assert_has!(bridge.ask("x".repeat(21 << 20)).await["error"], "20 MiB");
+    assert_eq!(
+        bridge.ask(json!([message(1, "ping", json!({}))])).await,
+        json!([{"jsonrpc": "2.0", "id": 1, "result": {}}])
+    );
+    bridge.send(call_message(2, "echo", json!({"until": board.scratch("go")}))).await;
+    drop(bridge.process.stdin.take());
+    board.until_seen("mock", "tools/call", 1).await;
+    board.open_gate("go");
+
+    assert_eq!(json_of(&bridge.next().await.unwrap()["result"])["tool"], "echo");
+    assert_eq!(bridge.next().await, None);
+    assert!(bridge.process.wait().await.unwrap().success());
+    assert_eq!(board.audit().last().unwrap()["via"], "stdio");
+}
+
+#[tokio::test]
+async fn it_outlives_a_core_restart_and_goes_on_listening() {
+    let board = Board::with_mock().await;
+    let mut bridge = Bridge::start(&board, &board.agent("a", "mock").await.key, &[]);
+    bridge.ask(message(0, "initialize", json!({}))).await;
+    bridge.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
+    bridge.ask(message(1, "resources/subscribe", json!({"uri": "mock://note"}))).await;
+    bridge.send(call_message(2, "mock__echo", json!({"until": board.scratch("never")}))).await;
+    board.until_seen("mock", "tools/call", 1).await;
+
+    board.replace("sb-core", Signal::KILL).await;
+
+    assert_has!(bridge.next().await.unwrap()["error"], "may have run");
+    board.until_seen("mock", "resources/subscribe", 2).await;
+    let updated = json!({"method": "notifications/resources/updated", "params": {"uri": "mock://note"}});
+    bridge.send(call_message(3, "mock__echo", json!({"notify": updated}))).await;
+    let both = [bridge.next().await.unwrap(), bridge.next().await.unwrap()];
+    assert!(
+        both.iter().any(|message| message["id"] == 3)
+            && both.iter().any(|message| message["params"] == updated["params"]),
+        "{both:?}"
+    );
+    assert_eq!(board.seen_by("mock", "tools/call").len(), 2);
+}
+
+#[tokio::test]
+async fn a_cancellation_stays_in_its_own_bridge() {
+    let board = Board::with_mock().await;
+    let key = board.agent("a", "mock").await.key;
+    let mut bridges = [Bridge::start(&board, &key, &[]), Bridge::start(&board, &key, &[])];
+    for (count, bridge) in bridges.iter_mut().enumerate() {
+        bridge.send(call_message(1, "mock__echo", json!({"until": board.scratch("go")}))).await;
+        board.until_seen("mock", "tools/call", count + 1).await;
+    }
+
+    bridges[0]
+        .send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}))
+        .await;
+    board.until_seen("mock", "notifications/cancelled", 1).await;
+    board.open_gate("go");
+
+    assert!(bridges[1].next().await.unwrap()["result"].is_object());
+    assert_eq!(bridges[0].ask(message(2, "ping", json!({}))).await["id"], 2);
+}
+
+#[tokio::test]
+async fn a_missing_wrong_or_revoked_key_is_said_plainly() {
+    let board = Board::with_mock().await;
+    assert_has!(board.try_sb(&["stdio"]).await.failed(), "SB_KEY");
+    assert_has!(
+        Ran::of(board.command("sb").arg("stdio").env("SB_KEY", "sb_wrong")).await.failed(),
+        "invalid or missing token"
+    );
+
+    let mut bridge = Bridge::start(&board, &board.agent("a", "mock").await.key, &[]);
+    assert!(bridge.ask(call_message(1, "mock__echo", json!({}))).await["result"].is_object());
+    board.sb(&["agent", "revoke", "a"]).await;
+    assert_has!(
+        bridge.ask(call_message(2, "mock__echo", json!({}))).await["error"],
+        "invalid or missing token"
+    );
+}
