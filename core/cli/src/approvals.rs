@@ -1,0 +1,78 @@
+//! `sb approvals`, `sb approve` and `sb deny`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use switchboard_proto::{
+    json,
+    v1::{DecideCallRequest, Empty, HeldCall},
+};
+
+use crate::{core::Core, output::Output};
+
+#[derive(clap::Args)]
+pub struct Approve {
+    id: String,
+    /// Also stop asking about this agent and tool for a while: 30m, 1h
+    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    span: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct Deny {
+    id: String,
+    /// What the agent is told
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    id: String,
+    agent: String,
+    connector: String,
+    tool: String,
+    arguments: Box<RawValue>,
+    since: String,
+    expires: String,
+}
+
+fn shown(HeldCall { id, agent, connector, tool, arguments_json, since, expires }: HeldCall) -> Result<Shown> {
+    Ok(Shown { id, agent, connector, tool, arguments: RawValue::from_string(arguments_json)?, since, expires })
+}
+
+pub async fn list(output: Output) -> Result<()> {
+    let calls = Core::any().await?.oversight().list_held_calls(Empty {}).await?.into_inner().calls;
+    output.report(&calls.into_iter().map(shown).collect::<Result<Vec<_>>>()?, |calls| {
+        for call in calls {
+            say!("{}  {} asks to call {}/{}  (since {})", call.id, call.agent, call.connector, call.tool, call.since);
+            json::indented(call.arguments.get()).lines().for_each(|line| say!("    {line}"));
+        }
+        if calls.is_empty() {
+            say!("(no call is waiting)");
+        }
+    })
+}
+
+pub async fn approve(Approve { id, span }: Approve, output: Output) -> Result<()> {
+    let for_seconds = span.unwrap_or_default().as_secs();
+    decide(DecideCallRequest { id, approve: true, for_seconds, reason: String::new() }, output).await
+}
+
+pub async fn deny(Deny { id, reason }: Deny, output: Output) -> Result<()> {
+    decide(DecideCallRequest { id, approve: false, for_seconds: 0, reason: reason.unwrap_or_default() }, output).await
+}
+
+async fn decide(request: DecideCallRequest, output: Output) -> Result<()> {
+    let call = Core::running().await?.oversight().decide_call(request.clone()).await?.into_inner();
+    output.report(&shown(call)?, |call| {
+        let verb = if request.approve { "Approved" } else { "Denied" };
+        say!("{verb}: {}, {}/{}.", call.agent, call.connector, call.tool);
+        if request.for_seconds > 0 {
+            let span = humantime::format_duration(Duration::from_secs(request.for_seconds));
+            say!("It will not be asked about this tool again for {span}, or until the core restarts.");
+        }
+    })
+}

@@ -1,0 +1,176 @@
+//! Tools that change: each definition is remembered from first sight, until the operator accepts another.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use sha2::{Digest as _, Sha256};
+use switchboard_gateway::catalog::{List, Offer};
+use switchboard_proto::{json::Object, v1::ToolChange};
+use switchboard_store::{Error, Store, rusqlite::OptionalExtension};
+
+/// No tool has this name; its row says that the connector has been seen, even with no tools.
+const SEEN: &str = "";
+
+type Digest = [u8; 32];
+
+/// A tool's name, and its definition in one layout, so that neither order nor spacing is a change.
+#[derive(Clone)]
+struct Definition {
+    tool: String,
+    text: String,
+}
+
+impl Definition {
+    fn digest(&self) -> Digest {
+        Sha256::digest(&self.text).into()
+    }
+}
+
+/// Of two with one name, the first is the one that is listed.
+fn definitions(offer: &Offer) -> Vec<Definition> {
+    let read = |json: &bytes::Bytes| {
+        let tool = Object::parse(json).ok()?.string("name")?;
+        let text = serde_json::from_slice(json).map_or_else(
+            |_| String::from_utf8_lossy(json).into_owned(),
+            |mut definition: Value| {
+                definition.sort_all_objects();
+                format!("{definition:#}\n")
+            },
+        );
+        Some(Definition { tool, text })
+    };
+    let mut names = HashSet::from([SEEN.to_owned()]);
+    let all = offer.description.lists[List::Tools as usize].iter().filter_map(read);
+    all.filter(|definition| names.insert(definition.tool.clone())).collect()
+}
+
+pub(crate) struct Review {
+    connector: String,
+    store: Store,
+    holds: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` until the connector's first offer.
+    accepted: Option<HashMap<String, Digest>>,
+    /// The first offer, until it is stored.
+    unsaved: Option<Vec<Definition>>,
+    /// Each live offer, and the same without its held tools.
+    screened: Vec<(Weak<Offer>, Arc<Offer>)>,
+}
+
+impl Review {
+    pub(crate) async fn load(store: &Store, connector: &str, holds: bool) -> Self {
+        let name = connector.to_owned();
+        let stored = store.read(move |db| {
+            let mut query = db.prepare_cached("SELECT tool, definition FROM accepted_tools WHERE connector = ?")?;
+            let rows = query.query_map([name], |row| Ok(Definition { tool: row.get(0)?, text: row.get(1)? }))?;
+            let digests = rows.map(|row| row.map(|definition| (definition.tool.clone(), definition.digest())));
+            Ok::<HashMap<_, _>, Error>(digests.collect::<Result<_, _>>()?)
+        });
+        // What cannot be read counts as not accepted.
+        let accepted = stored.await.map_or(Some(HashMap::new()), |rows| (!rows.is_empty()).then_some(rows));
+        let state = Mutex::new(State { accepted, ..State::default() });
+        Self { connector: connector.to_owned(), store: store.clone(), holds, state }
+    }
+
+    /// Those that are new or changed. Nothing in a connector's first offer is.
+    fn unaccepted(&self, offer: &Offer) -> Vec<Definition> {
+        let (mut all, state) = (definitions(offer), &mut *self.state.lock());
+        let accepted = state.accepted.get_or_insert_with(|| {
+            state.unsaved = Some(all.clone());
+            all.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect()
+        });
+        all.retain(|definition| accepted.get(&definition.tool) != Some(&definition.digest()));
+        all
+    }
+
+    /// The offer as agents may see it.
+    pub(crate) fn screen(&self, offer: Arc<Offer>) -> Arc<Offer> {
+        if !self.holds {
+            return offer;
+        }
+        let is_this = |known: &&(Weak<Offer>, Arc<Offer>)| known.0.as_ptr() == Arc::as_ptr(&offer);
+        if let Some((_, screened)) = self.state.lock().screened.iter().find(is_this) {
+            return screened.clone();
+        }
+        let held: HashSet<String> = self.unaccepted(&offer).into_iter().map(|definition| definition.tool).collect();
+        let screened = Arc::new(offer.without_tools(&held));
+        let mut state = self.state.lock();
+        state.screened.retain(|(offer, _)| offer.strong_count() > 0);
+        state.screened.push((Arc::downgrade(&offer), screened.clone()));
+        screened
+    }
+
+    /// Under `on_change: hold`, only what is listed can be called.
+    pub(crate) fn bars(&self, offer: impl FnOnce() -> Arc<Offer>, tool: &str) -> bool {
+        self.holds && self.screen(offer()).tool(tool).is_none()
+    }
+
+    /// Stores a first offer. Returns what to tell the operator, if this one has changes that `before` had not.
+    pub(crate) async fn notice(&self, offer: &Offer, before: Option<&Offer>) -> Result<Option<String>, Error> {
+        let mut fresh = self.unaccepted(offer);
+        let first = self.state.lock().unsaved.take();
+        if let Some(first) = first {
+            self.save(first).await?;
+        }
+        let told: HashSet<Digest> = before.filter(|_| !fresh.is_empty()).map(definitions).iter().flatten().map(Definition::digest).collect();
+        fresh.retain(|definition| !told.contains(&definition.digest()));
+        let names: Vec<_> = fresh.iter().take(5).map(|definition| format!("{:.60?}", definition.tool)).collect();
+        let (connector, count) = (&self.connector, fresh.len());
+        let effect = if self.holds { "They are held until you accept them" } else { "Agents can use them" };
+        Ok((count > 0).then(|| {
+            format!("Connector {connector} has {count} new or changed tool(s): {}. {effect}; see `sb changes`.", names.join(", "))
+        }))
+    }
+
+    pub(crate) async fn changes(&self, offer: &Offer) -> Result<Vec<ToolChange>, Error> {
+        let (connector, held, unaccepted) = (self.connector.clone(), self.holds, self.unaccepted(offer));
+        let describe = move |db: &switchboard_store::rusqlite::Connection, now: &Definition| {
+            let query = "SELECT definition FROM accepted_tools WHERE connector = ? AND tool = ?";
+            let before: Option<String> = db.query_one(query, [&connector, &now.tool], |row| row.get(0)).optional()?;
+            let kind = if before.is_some() { "changed" } else { "new" }.to_owned();
+            let before = before.unwrap_or_default();
+            let mut differ = similar::TextDiff::configure();
+            let diff = differ.timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &now.text).unified_diff().to_string();
+            let (connector, tool) = (connector.clone(), now.tool.clone());
+            Ok(ToolChange { id: id_of(now), connector, tool, kind, held, diff, agents: Vec::new() })
+        };
+        self.store.read(move |db| unaccepted.iter().map(|now| describe(db, now)).collect()).await
+    }
+
+    /// Accepts the changes with these ids. One that has changed again since has another id.
+    pub(crate) async fn accept(&self, offer: &Offer, ids: &HashSet<&str>) -> Result<(), Error> {
+        let mut chosen = self.unaccepted(offer);
+        chosen.retain(|definition| ids.contains(id_of(definition).as_str()));
+        let digests: Vec<_> = chosen.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect();
+        self.save(chosen).await?;
+        let mut state = self.state.lock();
+        state.accepted.get_or_insert_default().extend(digests);
+        state.screened.clear();
+        Ok(())
+    }
+
+    async fn save(&self, mut definitions: Vec<Definition>) -> Result<(), Error> {
+        let connector = self.connector.clone();
+        definitions.push(Definition { tool: SEEN.into(), text: String::new() });
+        let saved = self.store.write(move |db| {
+            let mut insert = db.prepare_cached("INSERT OR REPLACE INTO accepted_tools VALUES (?, ?, ?)")?;
+            for Definition { tool, text } in definitions {
+                insert.execute([&connector, &tool, &text])?;
+            }
+            Ok(())
+        });
+        saved.await
+    }
+}
+
+fn id_of(definition: &Definition) -> String {
+    hex::encode(&definition.digest()[..10])
+}

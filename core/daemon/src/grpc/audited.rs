@@ -1,0 +1,79 @@
+//! An audit line for each thing that the operator does. Every method of the admin socket gets one,
+//! unless its definition says that it has no side effects.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::Response,
+};
+use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, Value};
+use switchboard_proto::DESCRIPTORS;
+use tonic::{Code, Status, service::Routes, transport::server::UdsConnectInfo};
+
+use super::MAX_UNARY_BYTES;
+use crate::core::Core;
+
+/// The text fields that name what is acted on. Any other may hold a secret or somebody's words.
+const NAMING: [&str; 12] =
+    ["name", "agent", "connector", "tool", "id", "client_id", "grant_id", "reference", "key", "keys", "grants", "patterns"];
+/// Its line is the pipeline's.
+const CALL_TOOL: &str = "/switchboard.v1.Admin/CallTool";
+const GRPC_HEADER_BYTES: usize = 5;
+
+static API: LazyLock<DescriptorPool> = LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());
+
+pub(super) fn layer(core: &Arc<Core>, routes: Routes) -> Routes {
+    routes.into_axum_router().layer(from_fn_with_state(core.clone(), audit)).into()
+}
+
+fn action(path: &str) -> Option<MethodDescriptor> {
+    let (service, name) = path.strip_prefix('/').filter(|_| path != CALL_TOOL)?.split_once('/')?;
+    let method = API.get_service_by_name(service)?.methods().find(|method| method.name() == name)?;
+    let level = method.method_descriptor_proto().options.as_ref().and_then(|options| options.idempotency_level);
+    level.is_none().then_some(method)
+}
+
+async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> Response {
+    let Some(method) = action(request.uri().path()) else { return next.run(request).await };
+    let (head, mut body) = request.into_parts();
+    let mut subject = Vec::new();
+    if !method.is_client_streaming() {
+        let Ok(frame) = axum::body::to_bytes(body, MAX_UNARY_BYTES).await else {
+            return Status::invalid_argument("the request is over the limit of 20 MiB").into_http();
+        };
+        let message = DynamicMessage::decode(method.input(), frame.get(GRPC_HEADER_BYTES..).unwrap_or_default());
+        message.iter().for_each(|message| name_subject(message, &mut subject));
+        body = Body::from(frame);
+    }
+    let peer = head.extensions.get::<UdsConnectInfo>().and_then(|peer| peer.peer_cred);
+    let stranger = peer.map(|peer| peer.uid()).filter(|uid| *uid != rustix::process::geteuid().as_raw());
+    subject.extend(stranger.map(|uid| format!("uid={uid}")));
+
+    let name = format!("{}.{}", method.parent_service().name(), method.name());
+    let record = core.gateway.audit.administered(&core.operator(), &name, &subject.join(" "));
+    let response = next.run(Request::from_parts(head, body)).await;
+    // Only the code: the text may quote what was sent.
+    let code = Status::from_header_map(response.headers()).map(|status| status.code()).filter(|code| *code != Code::Ok);
+    record.done(code.map(|code| format!("{code:?}")).as_deref());
+    response
+}
+
+fn name_subject(message: &DynamicMessage, words: &mut Vec<String>) {
+    for (field, value) in message.fields() {
+        let name = field.name();
+        for item in value.as_list().unwrap_or(std::slice::from_ref(value)) {
+            match item {
+                Value::Message(inner) => {
+                    words.extend(field.containing_oneof().map(|_| name.to_owned()));
+                    name_subject(inner, words);
+                }
+                Value::String(text) if NAMING.contains(&name) => words.push(format!("{name}={text}")),
+                Value::String(_) | Value::Bytes(_) | Value::Map(_) => {}
+                plain => words.push(format!("{name}={plain}")),
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The `Oversight` and `ApprovalLinks` services.
+
+use std::{sync::Arc, time::Duration};
+
+use switchboard_connectors::Server;
+use switchboard_gateway::{
+    approvals::{Decision, Named},
+    identity::{Caller, Origin, Via},
+    iso_time,
+    policy::Request as Call,
+};
+use switchboard_proto::v1::{
+    approval_links_server::{ApprovalLinks, ApprovalLinksServer},
+    oversight_server::{Oversight, OversightServer},
+    *,
+};
+use tonic::{Request, Response, Status, service::Routes};
+
+use super::{MAX_UNARY_BYTES, tools};
+use crate::core::Core;
+
+pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
+    routes.add_service(OversightServer::new(Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES))
+}
+
+pub(super) fn for_edge(core: &Arc<Core>, routes: Routes) -> Routes {
+    routes.add_service(ApprovalLinksServer::new(Service(core.clone())))
+}
+
+struct Service(Arc<Core>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn refused(rule: &str, why: impl Into<String>) -> Reply<Explanation> {
+    Ok(Response::new(Explanation { decision: "deny".into(), rule: rule.into(), why: why.into() }))
+}
+
+impl Service {
+    async fn changes(&self, filter: &ChangeFilter) -> Result<Vec<(Arc<Server>, Vec<ToolChange>)>, Status> {
+        let admits = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
+        let (mut servers, policy) = (self.0.loaded.lock().servers.clone(), self.0.gateway.policy());
+        servers.retain(|name, _| admits(&filter.connector, name));
+        if servers.is_empty() && !filter.connector.is_empty() {
+            return Err(Status::not_found(format!("no connector is named {}. See `sb connect list`.", filter.connector)));
+        }
+        let mut found = Vec::new();
+        for server in servers.into_values() {
+            let mut changes = server.changes().await.map_err(|error| Status::internal(error.to_string()))?;
+            changes.retain(|change| admits(&filter.tool, &change.tool) && admits(&filter.id, &change.id));
+            for ToolChange { connector, tool, agents, .. } in &mut changes {
+                let reached = policy.roster.agents().filter(|agent| policy.may_use(agent, connector, tool));
+                *agents = reached.map(|agent| agent.name.clone()).collect();
+            }
+            found.push((server, changes));
+        }
+        Ok(found)
+    }
+}
+
+fn flattened(found: Vec<(Arc<Server>, Vec<ToolChange>)>) -> Reply<ToolChanges> {
+    Ok(Response::new(ToolChanges { changes: found.into_iter().flat_map(|(_, changes)| changes).collect() }))
+}
+
+#[tonic::async_trait]
+impl Oversight for Service {
+    async fn list_held_calls(&self, _: Request<Empty>) -> Reply<HeldCalls> {
+        Ok(Response::new(HeldCalls { calls: self.0.gateway.approvals.list() }))
+    }
+
+    async fn decide_call(&self, request: Request<DecideCallRequest>) -> Reply<HeldCall> {
+        let DecideCallRequest { id, approve, for_seconds, reason } = request.into_inner();
+        let decision = if approve { Decision::Approve(Duration::from_secs(for_seconds)) } else { Decision::Deny(reason) };
+        let decided = self.0.gateway.approvals.decide(Named::Id(&id), decision);
+        decided.map(Response::new).ok_or_else(|| {
+            Status::not_found(format!("no call awaits a decision as {id}. See `sb approvals`."))
+        })
+    }
+
+    async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
+        let ExplainRequest { agent: name, call } = request.into_inner();
+        let CallToolRequest { connector, tool, arguments_json } = call.unwrap_or_default();
+        let (gateway, arguments) = (&self.0.gateway, tools::arguments(arguments_json).await?);
+        gateway.connector(&connector).map_err(tools::status)?;
+        let (entry, server) = {
+            let loaded = self.0.loaded.lock();
+            (loaded.agents.entries.get(&name).cloned(), loaded.servers.get(&connector).cloned())
+        };
+        let agent = match (entry, gateway.policy().roster.get(&name)) {
+            (Some(Err(problem)), _) => return refused("agents.yaml", problem.to_string()),
+            (Some(Ok(settings)), _) if settings.has_expired() => {
+                return refused(&format!("expires: {}", iso_time(settings.expires.unwrap_or_default())), "the agent has expired");
+            }
+            (Some(_), None) => return refused("enabled: false", "the agent is revoked"),
+            (None, None) => return Err(Status::not_found(format!("unknown agent {name}. See `sb agent list`."))),
+            (_, Some(agent)) => agent.clone(),
+        };
+        let explanation = gateway.explain(&agent, Call::tool_call(&connector, &tool, arguments));
+        if explanation.decision != "deny" && server.is_some_and(|server| server.holds_back(&tool)) {
+            return refused("on_change: hold", "the tool is new or changed, or not offered. See `sb changes`.");
+        }
+        Ok(Response::new(explanation))
+    }
+
+    async fn list_changes(&self, request: Request<ChangeFilter>) -> Reply<ToolChanges> {
+        flattened(self.changes(request.get_ref()).await?)
+    }
+
+    async fn accept_changes(&self, request: Request<ChangeFilter>) -> Reply<ToolChanges> {
+        let found = self.changes(request.get_ref()).await?;
+        for (server, changes) in found.iter().filter(|(_, changes)| !changes.is_empty()) {
+            server.accept(changes).await.map_err(|error| Status::internal(error.to_string()))?;
+        }
+        flattened(found)
+    }
+}
+
+#[tonic::async_trait]
+impl ApprovalLinks for Service {
+    async fn follow(&self, request: Request<ApprovalLink>) -> Reply<HeldCall> {
+        let ApprovalLink { secret, approve, address } = request.into_inner();
+        let (gateway, link) = (&self.0.gateway, Named::Link(&secret));
+        let call = match approve {
+            None => gateway.approvals.review(link),
+            Some(true) => gateway.approvals.decide(link, Decision::Approve(Duration::ZERO)),
+            Some(false) => gateway.approvals.decide(link, Decision::Deny(String::new())),
+        };
+        let call = call.ok_or_else(|| Status::not_found("no call awaits a decision by this link"))?;
+        if let Some(approve) = approve {
+            let origin = Origin { address: (!address.is_empty()).then_some(address), ..Origin::local(Via::Admin) };
+            let operator = Arc::new(Caller { origin, ..Caller::clone(&self.0.operator()) });
+            let subject = format!("id={} approve={approve}", call.id);
+            gateway.audit.administered(&operator, "ApprovalLinks.Follow", &subject).done(None);
+        }
+        Ok(Response::new(call))
+    }
+}

@@ -1,0 +1,35 @@
+//! The team's data as JSON Lines: `{"table":…,"row":{…}}` for each row.
+
+use std::{error::Error, io::Write};
+
+use serde_json::{Map, Value, json};
+use switchboard_store::rusqlite::{Connection, types::ValueRef};
+
+/// What people and agents wrote. Search indexes, credentials and bookkeeping stay out.
+const TABLES: &[&str] = &[];
+
+pub fn write(db: &Connection, out: &mut impl Write) -> Result<(), Box<dyn Error + Send + Sync>> {
+    for table in TABLES {
+        let mut query = db.prepare(&format!("SELECT * FROM {table}"))?;
+        let columns: Vec<String> = query.column_names().into_iter().map(str::to_owned).collect();
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            let mut members = Map::new();
+            for (index, column) in columns.iter().enumerate() {
+                members.insert(column.clone(), to_json(row.get_ref(index)?));
+            }
+            writeln!(out, "{}", json!({ "table": table, "row": members }))?;
+        }
+    }
+    Ok(())
+}
+
+fn to_json(value: ValueRef) -> Value {
+    match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(number) => number.into(),
+        ValueRef::Real(number) => number.into(),
+        ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
+        ValueRef::Blob(bytes) => hex::encode(bytes).into(),
+    }
+}
