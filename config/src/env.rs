@@ -82,19 +82,20 @@ impl Env {
         self.0.clone().into_iter().filter(|(name, value)| allowed(name) && !value.starts_with("()")).collect()
     }
 
-    /// Replaces `${NAME}`, `${env:NAME}` and `${userHome}`, in one pass. An unset one stays as
-    /// written, and its name is added to `unset`.
+    /// Replaces `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${userHome}`, in one pass. An
+    /// unset one with no default stays as written, and its name is added to `unset`.
     pub fn expand(&self, text: &str, unset: &mut Vec<String>) -> String {
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, (inner, after))) =
             rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
-            let name = match inner.trim() {
+            let (name, default) = inner.split_once(":-").map_or((inner, None), |(a, b)| (a, Some(b)));
+            let name = match name.trim() {
                 "userHome" => "HOME",
                 name => name.strip_prefix("env:").unwrap_or(name).trim(),
             };
             expanded.push_str(before);
-            match self.get(name) {
+            match self.get(name).or(default) {
                 Some(value) => expanded.push_str(value),
                 None => {
                     expanded.extend(["${", inner, "}"]);
@@ -105,6 +106,14 @@ impl Env {
         }
         expanded + rest
     }
+}
+
+/// The text of an env file with these variables at its end. No value may hold a line break.
+pub fn append(saved: &str, variables: &[(String, String)]) -> String {
+    let end = if saved.contains("\r\n") { "\r\n" } else { "\n" };
+    let is_open = !saved.trim_start_matches(BOM).is_empty() && !saved.ends_with('\n');
+    let lines: String = variables.iter().map(|(name, value)| format!("{name}='{value}'{end}")).collect();
+    [saved, if is_open { end } else { "" }, &lines].concat()
 }
 
 fn assignment(line: &str) -> Option<(&str, &str)> {
@@ -144,6 +153,13 @@ mod tests {
     }
 
     #[test]
+    fn a_default_stands_in_for_an_unset_or_empty_variable() {
+        let (env, mut unset) = (Env::parse("A=a\nEMPTY=").0, Vec::new());
+        let expanded = env.expand("${A:-x} ${EMPTY:-y} ${env:NO:-sqlite:///a:-b} <${NO:-}>", &mut unset);
+        assert_eq!((expanded.as_str(), unset.len()), ("a y sqlite:///a:-b <>", 0));
+    }
+
+    #[test]
     fn a_child_inherits_only_the_basics() {
         let env =
             Env::parse("PATH=/bin\nXDG_X=1\nTemp=t\nSECRET=s\nSB_HOME=h\nTERM=() { :; }").0.inheritable();
@@ -155,8 +171,8 @@ mod tests {
 
         #[test]
         fn any_quoted_value_reads_back(value in "[^\r\n]{1,20}") {
-            let env = Env::parse(&format!("K='{value}'\r\n")).0;
-            prop_assert_eq!(env.expand("<${K}>", &mut Vec::new()), format!("<{value}>"));
+            let env = Env::parse(&append("A=a\r\nB=b", &[("K".into(), value.clone())])).0;
+            prop_assert_eq!(env.expand("${B}<${K}>", &mut Vec::new()), format!("b<{value}>"));
         }
 
         #[test]
