@@ -1,9 +1,45 @@
+//! The `Setup` service.
+
 use std::sync::Arc;
 
-use tonic::service::Routes;
+use switchboard_proto::v1::{
+    setup_server::{Setup, SetupServer},
+    *,
+};
+use tonic::{Request, Response, Status, service::Routes};
 
 use crate::core::Core;
 
-pub(super) fn for_operator(_core: &Arc<Core>, routes: Routes) -> Routes {
-    routes
+pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
+    routes.add_service(
+        SetupServer::new(Service(core.clone())).max_decoding_message_size(super::MAX_UNARY_BYTES),
+    )
+}
+
+struct Service(Arc<Core>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// An edit runs to its end, even if the client hangs up.
+async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Status>> + Send + 'static,
+) -> Reply<T> {
+    tokio::spawn(work).await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
+}
+
+#[tonic::async_trait]
+impl Setup for Service {
+    async fn add_connectors(&self, request: Request<AddConnectorsRequest>) -> Reply<AddConnectorsResponse> {
+        let core = self.0.clone();
+        detached(async move { core.add_connectors(request.into_inner()).await }).await
+    }
+
+    async fn try_connector(&self, request: Request<ConnectorCandidate>) -> Reply<ConnectorTrial> {
+        self.0.try_connector(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn remove_connector(&self, request: Request<ConnectorName>) -> Reply<RemoveConnectorResponse> {
+        let core = self.0.clone();
+        detached(async move { core.remove_connector(request.into_inner().name).await }).await
+    }
 }
