@@ -1,21 +1,169 @@
 //! `sb connect`, `sb reload` and `sb restart`.
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
-use switchboard_proto::v1::{ConnectorName, Empty};
+use serde_json::json;
+use switchboard_proto::{
+    text::clip,
+    v1::{
+        AddConnectorsRequest, ConnectorCandidate, ConnectorName, ConnectorTrial, Empty,
+        setup_client::SetupClient,
+    },
+};
+use tonic::transport::Channel;
 
 use crate::{
+    client::{Client, spinner},
     core::Core,
+    import::{
+        folder,
+        server::Server,
+        text::{Reader, Text},
+    },
     output::{self, Output, mark},
 };
+
+const SUMMARY_CHARS: usize = 80;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// List the connectors of connections.yaml, with variables unexpanded
     List,
+    /// Try a server, show its tools, and add it
+    Add(AddArgs),
+    /// Stop a connector, and drop it from connections.yaml
+    Remove { name: String },
 }
 
-pub async fn run(Command::List: Command, output: Output) -> Result<()> {
+#[derive(clap::Args)]
+pub struct AddArgs {
+    name: String,
+    /// A remote server
+    #[arg(required_unless_present = "command", conflicts_with_all = ["command", "env", "cwd"])]
+    url: Option<String>,
+    /// A variable for the command; a secret goes to the env file
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// A header for the URL; its value goes to the env file
+    #[arg(long, short = 'H', value_name = "NAME: VALUE", conflicts_with = "command")]
+    header: Vec<String>,
+    /// Where the command runs: by default your home, or here if it has a relative path
+    #[arg(long, value_name = "FOLDER")]
+    cwd: Option<PathBuf>,
+    /// Add it even if it fails
+    #[arg(long)]
+    force: bool,
+    /// The program and its arguments
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub fn setup(core: &Core) -> SetupClient<Channel> {
+    SetupClient::new(core.channel.clone()).max_decoding_message_size(usize::MAX)
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    match command {
+        Command::List => list(output).await,
+        Command::Add(args) => add(args, output).await,
+        Command::Remove { name } => remove(name, output).await,
+    }
+}
+
+impl AddArgs {
+    fn candidate(&self) -> Result<ConnectorCandidate> {
+        let here = std::env::current_dir()?;
+        // Claude Code's placeholders are those of connections.yaml.
+        let mut reader =
+            Reader { client: Some(Client::ClaudeCode), project: Some(&here), ..Reader::default() };
+        let mut server = Server::default();
+        if let Some(url) = &self.url {
+            let is_address = url.contains("://") || url.starts_with("${");
+            ensure!(
+                is_address,
+                "{url} is not a URL. A command goes after `--`: sb connect add {} -- {url}",
+                self.name
+            );
+            server.url = Some(reader.read(url)?);
+        }
+        if let Some((command, args)) = self.command.split_first() {
+            server.command = Some(reader.read(command)?);
+            server.args = args.iter().map(|arg| reader.read(arg)).collect::<Result<_>>()?;
+        }
+        for variable in &self.env {
+            let (name, value) = variable.split_once('=').context("--env takes NAME=VALUE")?;
+            server.env.insert(name.to_owned(), reader.read(value)?);
+        }
+        for header in &self.header {
+            let (name, value) = header.split_once(':').context("--header takes 'NAME: VALUE'")?;
+            server.headers.insert(name.trim().to_owned(), reader.read(value.trim())?);
+        }
+        let cwd = self.cwd.as_ref().map(std::path::absolute).transpose()?;
+        let cwd = cwd.or_else(|| folder::dependence(&server, &here).map(|_| here.clone()));
+        server.cwd = cwd.map(|cwd| Text::plain(cwd.to_string_lossy()));
+        Ok(ConnectorCandidate { is_named_exactly: true, ..server.candidate(vec![self.name.clone()]) })
+    }
+}
+
+async fn add(args: AddArgs, output: Output) -> Result<()> {
+    let (name, candidate, core) = (&args.name, args.candidate()?, Core::any().await?);
+    let trying = spinner(&format!("Trying {name}"));
+    let ConnectorTrial { tools, error, stderr, warnings } =
+        setup(&core).try_connector(candidate.clone()).await?.into_inner();
+    drop(trying);
+    // Signing in needs the connector to be there already.
+    let needs_login = error.as_ref().is_some_and(|error| error.contains("sb login"));
+    if let Some(error) = error.as_ref().filter(|_| !args.force && !needs_login) {
+        let said: String = stderr.iter().map(|line| format!("\n  | {line}")).collect();
+        bail!("{name} was not added: {error}{said}\nTo add it all the same, pass --force.");
+    }
+    let request = AddConnectorsRequest { candidates: vec![candidate], dry_run: false };
+    let saved = setup(&core).add_connectors(request).await?.into_inner();
+    let placement = saved.placements.first().context("the core did not answer")?;
+    ensure!(placement.problem.is_none(), "{}", placement.problem());
+
+    let unset = placement.unset.iter().map(|variable| {
+        format!("{variable} is not set. Add it to {}, then run `sb reload`.", saved.env_file)
+    });
+    warnings.into_iter().chain(unset).for_each(|warning| output::warn(&warning));
+    let listed: Vec<_> =
+        tools.iter().map(|tool| json!({ "name": tool.name, "description": tool.description })).collect();
+    let definition = crate::import::plan::definition(placement);
+    let report = json!({ "name": name, "definition": definition, "secrets": placement.new_secrets, "tools": listed, "error": error });
+    output.report(&report, |_| {
+        for tool in &tools {
+            say!(
+                "  {:<32} {}",
+                tool.name,
+                clip(tool.description.trim().lines().next().unwrap_or_default(), SUMMARY_CHARS)
+            );
+        }
+        match &error {
+            None => say!("Added {name}, with {} tool(s).", tools.len()),
+            Some(error) => say!("Added {name}, but it is not up: {error}"),
+        }
+        definition["cwd"].as_str().iter().for_each(|cwd| say!("It runs in {cwd}."));
+        if !placement.new_secrets.is_empty() {
+            say!("Saved in {}: {}", saved.env_file, placement.new_secrets.join(", "));
+        }
+        say!("To let an agent use it: sb agent grant AGENT --grant {name}");
+    })
+}
+
+async fn remove(name: String, output: Output) -> Result<()> {
+    let core = Core::any().await?;
+    let stopping = spinner(&format!("Stopping {name}"));
+    let warnings =
+        setup(&core).remove_connector(ConnectorName { name: name.clone() }).await?.into_inner().warnings;
+    drop(stopping);
+    warnings.iter().for_each(|warning| output::warn(warning));
+    output
+        .report(&json!({ "name": name, "removed": true, "warnings": warnings }), |_| say!("{name} removed."))
+}
+
+async fn list(output: Output) -> Result<()> {
     let connectors = Core::any().await?.admin().list_connectors(Empty {}).await?.into_inner().connectors;
     output.report(&connectors, |connectors| {
         for connector in connectors {
@@ -30,7 +178,7 @@ pub async fn run(Command::List: Command, output: Output) -> Result<()> {
             say!("{} {:<22} {}{note}", mark(connector.enabled), connector.name, words.join(" "));
         }
         if connectors.is_empty() {
-            eprintln!("No connectors yet. Add one to config/connections.yaml in the home.");
+            eprintln!("No connectors yet. Add one with `sb connect add`, or your clients' with `sb import`.");
         }
     })
 }

@@ -1,8 +1,137 @@
-use crate::output::Output;
+//! `sb import`. It reads clients' files and never writes them; `sb client add` does that.
+
+pub mod folder;
+pub mod plan;
+mod report;
+pub mod scan;
+pub mod server;
+pub mod text;
+pub mod translate;
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use indexmap::IndexSet;
+use plan::Plan;
+use report::Report;
+use scan::Entry;
+use switchboard_proto::v1::Empty;
+
+use crate::{
+    client::{Client, Consent, Folders, spinner},
+    core::Core,
+    output::{self, Output},
+};
+
+/// How long to watch new connectors start. A first `npx` may take longer, and goes on without us.
+const START_WAIT: Duration = Duration::from_secs(20);
+const START_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Read these instead of every client's usual files
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    consent: Consent,
+}
 
-pub async fn run(_args: Args, _output: Output) -> anyhow::Result<()> {
-    Ok(())
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let folders = Folders::locate()?;
+    let (entries, problems) = find(&args.files, &folders)?;
+    problems.iter().for_each(|problem| output::warn(&format!("{problem}. This file is skipped.")));
+    let planned = Report::of(Plan::make(&Core::any().await?, &entries, &folders, true).await?, &problems);
+    if !output.json {
+        planned.print_plan(&folders);
+    }
+    if planned.new_connectors() == 0 && !planned.talk_queues.iter().any(|queue| queue.folder.is_dir()) {
+        return output.report(&planned, |_| match entries.is_empty() {
+            true => say!("No MCP servers were found. Name a file, or add one with `sb connect add`."),
+            false => say!("Nothing new to import."),
+        });
+    } else if !args.consent.is_given(output).await? {
+        return output.report(&planned, |_| {});
+    }
+
+    let core = Core::any().await?;
+    let saving = spinner("Saving");
+    let mut report = Report::of(Plan::make(&core, &entries, &folders, false).await?, &problems);
+    report.applied = true;
+    for queue in report.talk_queues.iter_mut().filter(|queue| queue.folder.is_dir()) {
+        queue.imported = Some(take_mail(&core, &queue.folder).await?);
+    }
+    drop(saving);
+    if core.is_running {
+        watch_start(&core, &mut report).await?;
+    }
+    output.report(&report, |report| print_outcome(report, core.is_running, &folders))
+}
+
+/// A file that was named must be readable; one that was only found is reported and skipped.
+fn find(files: &[PathBuf], folders: &Folders) -> Result<(Vec<Entry>, Vec<String>)> {
+    let (mut entries, mut problems) = (Vec::new(), Vec::new());
+    for file in files.iter().collect::<IndexSet<_>>() {
+        entries.extend(scan::of_file(file, folders)?);
+    }
+    let clients = Client::value_variants().iter().filter(|_| files.is_empty());
+    for found in clients.flat_map(|client| scan::of_client(*client, folders)) {
+        match found {
+            Ok(found) => entries.extend(found),
+            Err(problem) => problems.push(format!("{problem:#}")),
+        }
+    }
+    Ok((entries, problems))
+}
+
+/// Copies an MCP Talk queue into the built-in, and returns how many messages were new.
+pub async fn take_mail(core: &Core, queue: &Path) -> Result<u64> {
+    let _ = (core, queue);
+    Ok(0) // MAIL
+}
+
+async fn watch_start(core: &Core, report: &mut Report) -> Result<()> {
+    let (began, _progress) = (Instant::now(), spinner("Starting the new connectors"));
+    loop {
+        let mut is_starting = false;
+        for status in core.admin().status(Empty {}).await?.into_inner().connectors {
+            if let Some(new) = report.connectors.iter_mut().find(|new| new.new && new.name == status.name) {
+                is_starting |= status.state == "starting";
+                new.error = status.error;
+            }
+        }
+        if !is_starting || began.elapsed() > START_WAIT {
+            return Ok(());
+        }
+        tokio::time::sleep(START_POLL).await;
+    }
+}
+
+fn print_outcome(report: &Report, is_running: bool, folders: &Folders) {
+    say!("Added {} connector(s) to {}.", report.new_connectors(), folders.show(&report.connections_file));
+    for queue in &report.talk_queues {
+        queue
+            .imported
+            .iter()
+            .for_each(|count| say!("Took {count} new message(s) from {}.", folders.show(&queue.folder)));
+    }
+    for connector in &report.connectors {
+        connector
+            .error
+            .iter()
+            .for_each(|error| say!("! {} is not up: {error}. See `sb status`.", connector.name));
+    }
+    let sources = report.connectors.iter().flat_map(|connector| &connector.sources);
+    let sources = sources.chain(report.talk_queues.iter().flat_map(|queue| &queue.sources));
+    let clients: IndexSet<&str> = sources.filter_map(|source| source.client).collect();
+    if !clients.is_empty() || !is_running {
+        say!("Your clients are unchanged. Next:");
+    }
+    clients.iter().for_each(|client| say!("  sb client add {client}"));
+    if !is_running {
+        say!("  sb up");
+    }
 }

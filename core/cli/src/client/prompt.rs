@@ -1,0 +1,53 @@
+//! Asking before a change, and showing that a slow step is under way.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use switchboard_proto::text::printable;
+
+use crate::{core, output::Output};
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Show the plan and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl Consent {
+    /// Whether to go ahead with the plan that was shown. Reach the core anew afterwards.
+    pub async fn is_given(self, output: Output) -> Result<bool> {
+        if self.dry_run || self.yes {
+            return Ok(!self.dry_run);
+        }
+        ensure!(!output.json, "--json cannot ask. Pass --yes or --dry-run.");
+        // A short-lived core would keep `sb up` waiting for as long as the user thinks.
+        core::dismiss_brief().await;
+        eprint!("Go ahead? [y/N] ");
+        let mut answer = String::new();
+        if std::io::stdin().read_line(&mut answer)? == 0 {
+            eprintln!();
+            bail!("no answer, so nothing was changed. Pass --yes to go ahead without being asked.");
+        }
+        let agrees = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+        if !agrees {
+            eprintln!("Nothing was changed.");
+        }
+        Ok(agrees)
+    }
+}
+
+/// Turns on a terminal's standard error until it is dropped; elsewhere it prints nothing.
+pub fn spinner(text: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+    let bar = ProgressBar::new_spinner()
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+        .with_message(printable(text))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}

@@ -1,0 +1,168 @@
+//! What `sb client add` did to one client, kept so that it can be undone.
+
+use std::{
+    fs::{self, DirBuilder},
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    ENTRY,
+    document::{Document, read_text, write_text},
+    kind::{Client, Folders},
+};
+
+const FILE_NAME: &str = "record.json";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Record {
+    /// Outside Switchboard's home, which may be another user's, and outside any project.
+    #[serde(skip)]
+    pub folder: PathBuf,
+    /// The agent that was made, and the socket of the core that made it.
+    pub agent: Option<(String, PathBuf)>,
+    /// Oldest first.
+    pub steps: Vec<Step>,
+}
+
+/// One rewriting of one file.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub file: PathBuf,
+    /// A copy of what it held; `None` if it did not exist.
+    pub before: Option<PathBuf>,
+    /// A copy of what was written.
+    after: PathBuf,
+}
+
+impl Record {
+    pub fn read(client: Client, folders: &Folders) -> Result<Self> {
+        let folder = folders.variable_or("XDG_STATE_HOME", ".local/state").join("switchboard/clients");
+        let (folder, file) = (folder.join(client.name()), folder.join(client.name()).join(FILE_NAME));
+        let saved = read_text(&file)?.map(|text| serde_json::from_str::<Self>(&text)).transpose();
+        let saved =
+            saved.with_context(|| format!("{} is damaged; the copies are beside it", file.display()))?;
+        Ok(Self { folder, ..saved.unwrap_or_default() })
+    }
+
+    pub fn key_file(&self) -> PathBuf {
+        self.folder.join("key")
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
+        created.with_context(|| format!("cannot create {}", self.folder.display()))?;
+        write_text(&self.folder.join(FILE_NAME), &serde_json::to_string_pretty(self)?)
+    }
+
+    /// Keeps the copies first, so that a crash leaves nothing that cannot be undone.
+    pub fn rewrite(&mut self, document: &Document, text: &str) -> Result<()> {
+        let name = document.path.file_name().unwrap_or_default().display().to_string();
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3f").to_string();
+        let copy = |kind: &str, text: &str| {
+            let path = self.folder.join(format!(
+                "{time}-{}-{kind}-{}",
+                self.steps.len(),
+                name.trim_start_matches('.')
+            ));
+            write_text(&path, text).map(|()| path)
+        };
+        let before = document.saved.as_deref().map(|saved| copy("before", saved)).transpose()?;
+        let after = copy("after", text)?;
+        self.steps.push(Step { file: document.path.clone(), before, after });
+        self.save()?;
+        write_text(&document.path, text)
+    }
+
+    /// Each file as it would be without our steps; `None` for one that would not exist.
+    pub fn undone(&self) -> Result<Vec<(PathBuf, Option<String>)>> {
+        let mut files = indexmap::IndexMap::<PathBuf, Option<String>>::new();
+        for step in self.steps.iter().rev() {
+            let now = files.get(&step.file).cloned().map_or_else(|| read_text(&step.file), Ok)?;
+            files.insert(step.file.clone(), step.undo(now)?);
+        }
+        Ok(files.into_iter().rev().collect())
+    }
+
+    /// Leaves only the copies of the user's own files.
+    pub fn forget(self) -> Result<()> {
+        let ours = self.steps.iter().map(|step| step.after.clone()).chain([self.key_file()]);
+        ours.for_each(|path| drop(fs::remove_file(path)));
+        let file = self.folder.join(FILE_NAME);
+        fs::remove_file(&file).with_context(|| format!("cannot delete {}", file.display()))
+    }
+}
+
+impl Step {
+    fn undo(&self, now: Option<String>) -> Result<Option<String>> {
+        // Whoever deleted the file does not want it back.
+        let Some(now) = now else { return Ok(None) };
+        let copy =
+            |path: &PathBuf| read_text(path)?.with_context(|| format!("the copy {} is gone", path.display()));
+        let (before, after) = (self.before.as_ref().map(copy).transpose()?, copy(&self.after)?);
+        if now == after {
+            return Ok(before);
+        }
+        let parse = |text| Document::parse(&self.file, text);
+        let now = parse(Some(now))?;
+        let mut wanted = now.root.clone();
+        revert(&mut wanted, &parse(before)?.root, &parse(Some(after))?.root);
+        now.rewritten(&wanted).map(Some)
+    }
+}
+
+/// Takes the change from `before` to `after` out of `now`, and leaves what others have changed since.
+fn revert(now: &mut Value, before: &Value, after: &Value) {
+    if let (Value::Array(items), Value::Array(after)) = (&mut *now, after) {
+        let was_there = |item: &Value| before.as_array().is_some_and(|before| before.contains(item));
+        return items.retain(|item| was_there(item) || !after.contains(item));
+    }
+    let Value::Object(members) = now else { return };
+    let keys = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+    for key in keys.collect::<indexmap::IndexSet<_>>() {
+        match (before.get(key), after.get(key)) {
+            (before, after) if before == after => {}
+            // Clients add settings of their own to our entry; they go with it.
+            (None, _) if key == ENTRY => drop(members.shift_remove(key)),
+            (Some(before), _) if key == ENTRY => drop(members.insert(key.clone(), before.clone())),
+            (Some(before), None) => drop(members.entry(key).or_insert_with(|| before.clone())),
+            (None, Some(after)) if !after.is_object() && !after.is_array() => {}
+            (before, after) => {
+                let inner = members.entry(key).or_insert(Value::Null);
+                if inner.is_null() {
+                    *inner = Map::new().into();
+                }
+                revert(inner, before.unwrap_or(&Value::Null), after.unwrap_or(&Value::Null));
+                let is_empty = inner.as_object().is_some_and(Map::is_empty);
+                if is_empty || before.is_none() && inner.as_array().is_some_and(Vec::is_empty) {
+                    members.shift_remove(key);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn undoing_keeps_what_was_changed_since() {
+        let before = json!({ "s": { "a": 1, "b": 2 }, "hooks": { "Start": ["theirs"] } });
+        let after = json!({ "s": { ENTRY: { "x": 1 } }, "hooks": { "Start": ["theirs", "ours"], "Later": ["ours"] } });
+        let mut now = json!({
+            "s": { ENTRY: { "x": 1, "trust": true }, "b": 9, "c": 3 },
+            "hooks": { "Start": ["theirs", "ours", "newer"], "Later": ["ours"] },
+            "theme": "dark",
+        });
+        revert(&mut now, &before, &after);
+        let hooks = json!({ "Start": ["theirs", "newer"] });
+        assert_eq!(now, json!({ "s": { "a": 1, "b": 9, "c": 3 }, "hooks": hooks, "theme": "dark" }));
+    }
+}

@@ -1,0 +1,141 @@
+//! Whether a server depends on the folder that it is started in, or on its client's roots.
+
+use std::path::Path;
+
+use super::{server::Server, text::Text};
+
+/// Commands that act on the project around them.
+const PROJECT_RUNNERS: [&str; 12] = [
+    "npm run",
+    "npm start",
+    "pnpm run",
+    "yarn run",
+    "bun run",
+    "uv run",
+    "poetry run",
+    "cargo run",
+    "go run",
+    "bundle exec",
+    "docker compose",
+    "dotnet run",
+];
+/// Flags with which a runner or a server is told its folder.
+const FOLDER_FLAGS: [&str; 7] =
+    ["--directory", "--project", "--prefix", "--manifest-path", "--repository", "--workspace", "-r"];
+/// Servers that work on the folder that they start in, unless they are told another.
+const PROJECT_SERVERS: [&str; 5] =
+    ["mcp-server-git", "mcp_server_git", "serena", "next-devtools-mcp", "task-master-ai"];
+const FILE_ENDINGS: [&str; 14] = [
+    ".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".jar", ".db", ".sqlite", ".json", ".yaml", ".yml", ".toml",
+    ".env",
+];
+
+/// Whether one of its words names this package.
+pub fn runs(server: &Server, package: &str) -> bool {
+    let is_it = |word: &String| {
+        let word =
+            word.rsplit_once('@').filter(|(name, _)| !name.is_empty()).map_or(&word[..], |(name, _)| name);
+        let word = word.split_once("==").map_or(word, |(name, _)| name);
+        word == package || word.ends_with(&format!("/{package}"))
+    };
+    server.words().iter().any(is_it)
+}
+
+/// The reference file server prefers a client's roots to the folders in its arguments.
+pub fn is_file_server(server: &Server) -> bool {
+    server.words().iter().any(|word| word.contains("server-filesystem"))
+}
+
+/// What ties it to its working directory, if anything shows. `folder` is one that it has run in.
+pub fn dependence(server: &Server, folder: &Path) -> Option<String> {
+    let words = server.words();
+    let (command, args) = words.split_first()?;
+    if command.contains('/') && !is_absolute(command) {
+        return Some("its command is a relative path".into());
+    }
+    let is_told = args.windows(2).any(|pair| FOLDER_FLAGS.contains(&&pair[0][..]) && is_absolute(&pair[1]))
+        || args
+            .iter()
+            .filter_map(|arg| arg.split_once('='))
+            .any(|(flag, at)| FOLDER_FLAGS.contains(&flag) && is_absolute(at));
+    // The value is never quoted: it may be a secret.
+    let is_relative =
+        |word: &str| is_relative_path(word, folder) || word.contains("$PWD") || word.contains("$(pwd)");
+    if let Some(index) = args.iter().position(|arg| is_relative(arg)).filter(|_| !is_told) {
+        return Some(format!("its argument {} is a relative path", index + 1));
+    }
+    let in_env = |(_, value): &(&String, &Text)| is_relative(&value.sketch());
+    if let Some((name, _)) = server.env.iter().find(in_env) {
+        return Some(format!("{name} is a relative path"));
+    }
+    let runner = format!("{} {}", command.rsplit('/').next()?, args.first().map_or("", String::as_str));
+    let works_here =
+        PROJECT_RUNNERS.contains(&&runner[..]) || PROJECT_SERVERS.iter().any(|name| runs(server, name));
+    let has_no_folder = is_file_server(server)
+        && !words
+            .iter()
+            .skip_while(|word| !word.contains("server-filesystem"))
+            .skip(1)
+            .any(|word| !word.starts_with('-'));
+    (works_here && !is_told || has_no_folder).then(|| "it works on the client's current project".into())
+}
+
+fn is_absolute(word: &str) -> bool {
+    word.starts_with(['/', '~', '$', '\\'])
+        || word.get(1..3).is_some_and(|drive| drive == ":\\" || drive == ":/")
+}
+
+fn is_relative_path(word: &str, folder: &Path) -> bool {
+    let word = word.split_once('=').filter(|_| !word.contains("://")).map_or(word, |(_, value)| value);
+    let word = word.strip_prefix("sqlite:///").unwrap_or(word);
+    if word.is_empty() || is_absolute(word) || word.starts_with(['-', '@']) || word.contains("://") {
+        return false;
+    }
+    let first = word.split(['/', ':']).next().unwrap_or_default();
+    matches!(first, "." | "..")
+        || FILE_ENDINGS.iter().any(|ending| word.ends_with(ending)) && !word.contains([' ', ':'])
+        || word.contains('/') && folder.join(word).exists()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn depends(line: &str) -> bool {
+        let mut words = line.split(' ').map(Text::plain);
+        let server = Server { command: words.next(), args: words.collect(), ..Server::default() };
+        dependence(&server, Path::new("/nowhere")).is_some()
+    }
+
+    #[test]
+    fn relative_paths_and_project_tools_depend_on_their_folder() {
+        for line in [
+            "./server",
+            "node dist/index.js",
+            "npx -y @modelcontextprotocol/server-filesystem",
+            "npx -y @modelcontextprotocol/server-filesystem .",
+            "uvx mcp-server-git==1.0",
+            "uvx mcp-server-git --repository .",
+            "uvx db --path=../app",
+            "uvx db sqlite:///app.db",
+            "docker run -v .:/src image",
+            "npm run mcp",
+        ] {
+            assert!(depends(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn packages_images_and_absolute_paths_do_not() {
+        for line in [
+            "node /opt/index.js",
+            "npx -y @modelcontextprotocol/server-filesystem /home/u/docs",
+            "uvx mcp-server-git --repository /src",
+            "uv --directory /opt/weather run weather.py",
+            "docker run -i --rm ghcr.io/github/github-mcp-server",
+            "npx mcp-remote https://a.example/openapi.json",
+        ] {
+            assert!(!depends(line), "{line}");
+        }
+    }
+}
