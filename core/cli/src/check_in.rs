@@ -1,8 +1,136 @@
-use crate::output::Output;
+//! `sb check-in`: an agent's check-in, in the form that its client's hooks want.
+
+use std::{
+    io::{ErrorKind, IsTerminal, Read},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use switchboard_proto::{
+    dial,
+    home::Sockets,
+    text::{clip, printable_lines},
+    v1::{CallToolRequest, gateway_client::GatewayClient},
+};
+use tokio::time::timeout;
+
+use crate::{
+    core,
+    output::{self, Output},
+    stdio::read_key,
+};
+
+/// A post-tool hook is given the tool's whole result.
+const MAX_HOOK_BYTES: u64 = 64 << 20;
+/// A script may leave standard input open and say nothing.
+const HOOK_INPUT_WAIT: Duration = Duration::from_secs(1);
+const MAX_SESSION_CHARS: usize = 200;
+/// The tool's answer when the session has been told everything.
+const NOTHING_NEW: &str = "Nothing new.";
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Print only what this session has not been told, and nothing if that is nothing
+    #[arg(long)]
+    new: bool,
+    /// Read the agent's key from this file, instead of from SB_KEY
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// The client's session, instead of the session_id on standard input
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Print plain text instead of a hook's JSON, as on a terminal
+    #[arg(long)]
+    text: bool,
+    /// How long to wait for the core
+    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
 
-pub async fn run(_args: Args, _output: Output) -> anyhow::Result<()> {
+/// What a client writes to a hook's standard input.
+#[derive(Default, Deserialize)]
+struct Hook {
+    hook_event_name: Option<String>,
+    session_id: Option<String>,
+    /// Cursor's name for the session.
+    conversation_id: Option<String>,
+    /// A subagent has its parent's session, but not what the parent was told.
+    agent_id: Option<String>,
+}
+
+impl Hook {
+    async fn read() -> Self {
+        if std::io::stdin().is_terminal() {
+            return Self::default();
+        }
+        let reading = tokio::task::spawn_blocking(|| {
+            let input = std::io::stdin().lock().take(MAX_HOOK_BYTES);
+            serde_json::Deserializer::from_reader(input).into_iter().next()?.ok()
+        });
+        timeout(HOOK_INPUT_WAIT, reading).await.ok().and_then(|read| read.ok()?).unwrap_or_default()
+    }
+
+    fn session(&self) -> String {
+        let session = self.session_id.as_ref().or(self.conversation_id.as_ref());
+        session.into_iter().chain(&self.agent_id).map(String::as_str).collect::<Vec<_>>().join("/")
+    }
+
+    fn ends_a_turn(&self) -> bool {
+        matches!(self.hook_event_name.as_deref(), Some("Stop" | "AfterAgent"))
+    }
+
+    fn answer(&self, text: &str) -> Value {
+        match self.hook_event_name.as_deref().unwrap_or("SessionStart") {
+            _ if self.ends_a_turn() => json!({ "decision": "block", "reason": text }),
+            "sessionStart" => json!({ "additional_context": text }),
+            event => json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": text } }),
+        }
+    }
+}
+
+/// A hook that fails gets in its user's way at every step, so this always succeeds.
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let hook = Hook::read().await;
+    match timeout(args.timeout, ask(&args, &hook)).await.unwrap_or(Ok(None)) {
+        Ok(None) => {}
+        Ok(Some(text)) if !output.json && (args.text || std::io::stdout().is_terminal()) => {
+            output::write(&(printable_lines(&text) + "\n"));
+        }
+        Ok(Some(text)) => output::write_json(&hook.answer(&text).to_string()),
+        Err(error) => output::warn(&format!("no check-in: {error:#}")),
+    }
     Ok(())
+}
+
+/// `None` if there is nothing to tell, or no core to tell it.
+async fn ask(args: &Args, hook: &Hook) -> Result<Option<String>> {
+    let socket = Sockets::locate()?.core;
+    let channel = match dial::connect(&socket).await {
+        Ok(channel) => channel,
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            return Err(error).context(format!("cannot open {}", socket.display()));
+        }
+        Err(_) => return Ok(None),
+    };
+    let session = args.session.clone().unwrap_or_else(|| hook.session());
+    // Only mail and requests are worth another turn, and each of them only one.
+    let arguments = json!({
+        "session": clip(&session, MAX_SESSION_CHARS),
+        "new": args.new || hook.ends_a_turn(),
+        "inbox_only": hook.ends_a_turn(),
+    });
+    let mut request = tonic::Request::new(CallToolRequest {
+        connector: "tasks".into(),
+        tool: "check_in".into(),
+        arguments_json: arguments.to_string(),
+    });
+    let credential = format!("Bearer {}", read_key(args.key_file.as_ref())?);
+    request.metadata_mut().insert("authorization", credential.parse().context("that is not a key")?);
+    let answer = GatewayClient::new(channel).call_tool(request).await;
+    let answer = answer.map_err(|status| anyhow!(core::explain(&status)))?.into_inner();
+    ensure!(!answer.is_error, "{}", answer.text);
+    Ok(Some(answer.text).filter(|text| text != NOTHING_NEW))
 }
