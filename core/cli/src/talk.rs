@@ -1,8 +1,108 @@
-use crate::output::Output;
+//! `sb talk`: the operator's mail.
+
+pub mod queue;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use switchboard_proto::v1::{
+    AckMailRequest, ListMailRequest, MailMessage, SendMailRequest, mail_client::MailClient,
+    send_mail_request::Address,
+};
+use tonic::transport::Channel;
+
+use crate::{
+    core::Core,
+    output::{self, Output},
+};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Send a message
+    Send {
+        /// An agent, an alias or `all`
+        to: String,
+        message: String,
+        #[arg(long)]
+        namespace: Option<String>,
+    },
+    /// Answer a message, and mark it as read
+    Reply { id: String, message: String },
+    /// Show your unread mail, oldest first
+    Inbox {
+        /// Mark what is shown as read
+        #[arg(long)]
+        ack: bool,
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+        limit: u32,
+    },
+    /// Show everyone's latest mail, read or not
+    List {
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+        limit: u32,
+    },
+    /// Copy the messages of an MCP Talk queue
+    Import {
+        /// The queue's folder [default: $MCP_TALK_QUEUE, or ~/.mcp_talk/q]
+        dir: Option<PathBuf>,
+    },
+}
 
-pub async fn run(command: Command, _output: Output) -> anyhow::Result<()> {
-    match command {}
+fn client(core: &Core) -> MailClient<Channel> {
+    MailClient::new(core.channel.clone()).max_decoding_message_size(usize::MAX)
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    match command {
+        Command::Send { to, message, namespace } => {
+            send(Address::To(to), message, namespace.unwrap_or_default(), output).await
+        }
+        Command::Reply { id, message } => send(Address::ReplyTo(id), message, String::new(), output).await,
+        Command::Inbox { ack, limit } => {
+            list(ListMailRequest { everyone: false, cursor: 0, limit }, ack, output).await
+        }
+        Command::List { limit } => {
+            list(ListMailRequest { everyone: true, cursor: 0, limit }, false, output).await
+        }
+        Command::Import { dir } => {
+            let dir = dir.map_or_else(queue::usual_folder, Ok)?;
+            output.report(&queue::import(&Core::any().await?, &dir).await?, queue::Imported::print)
+        }
+    }
+}
+
+async fn send(address: Address, message: String, namespace: String, output: Output) -> Result<()> {
+    let request = SendMailRequest { address: Some(address), message, namespace };
+    let sent = client(&Core::any().await?).send_mail(request).await?.into_inner();
+    output.report(&sent, |sent| say!("Sent {} to {}{}.", sent.id, sent.to, place(sent)))
+}
+
+async fn list(request: ListMailRequest, ack: bool, output: Output) -> Result<()> {
+    let mut client = client(&Core::any().await?);
+    let page = client.list_mail(request).await?.into_inner();
+    output.report(&page.messages, |messages| {
+        for mail in messages {
+            let unread = match request.everyone && !mail.unread_by.is_empty() {
+                true => format!("  (unread by {})", mail.unread_by.join(", ")),
+                false => String::new(),
+            };
+            let time = mail.created.get(..16).unwrap_or_default().replace('T', " ");
+            say!("{}  {time}  {} -> {}{}{unread}", mail.id, mail.from, mail.to, place(mail));
+            mail.message.lines().for_each(|line| say!("    {}", line.replace('\t', "    ")));
+        }
+        if messages.is_empty() {
+            say!("(no mail)");
+        }
+    })?;
+    if page.next_cursor > 0 && !request.everyone {
+        output::warn("more mail is waiting: use --ack, or a higher --limit");
+    }
+    if ack {
+        client.ack_mail(AckMailRequest { seqs: page.messages.iter().map(|mail| mail.seq).collect() }).await?;
+    }
+    Ok(())
+}
+
+fn place(mail: &MailMessage) -> String {
+    if mail.namespace.is_empty() { String::new() } else { format!(" [{}]", mail.namespace) }
 }

@@ -1,27 +1,301 @@
-use std::sync::Arc;
+//! `talk`: mail between agents, and to and from their operator.
 
-use crate::{
-    Context, StartError,
-    builtin::{BuiltIn, Call, Refusal, Reply},
+mod address;
+mod arguments;
+mod mailbox;
+mod operator;
+mod page;
+mod tools;
+mod upkeep;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
 };
 
-pub struct Talk;
+pub(crate) use address::reads_mail;
+use jiff::{SignedDuration, Timestamp};
+pub(crate) use mailbox::{load, newest_unread};
+use parking_lot::Mutex;
+use serde_json::json;
+use switchboard_gateway::{policy::Policy, random_bytes};
+use switchboard_proto::{text::clip, v1::MailMessage};
+use switchboard_store::rusqlite::{self, Connection};
+use tokio::sync::watch;
 
-impl Talk {
-    pub async fn start(_context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self))
+use crate::{Context, StartError, secrets};
+
+const DEFAULT_MESSAGE_CHARS: usize = 2000;
+const DEFAULT_KEEP_DAYS: u16 = 30;
+const MAX_UNREAD: u64 = 250_000;
+/// The namespaces in which one reader may have unread mail.
+const MAX_NAMESPACES: u64 = 1000;
+const PURGE_EVERY: Duration = Duration::from_secs(3600);
+/// The operator is told of new mail this often at most.
+const NOTICE_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An argument is missing, or of the wrong type.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("you have no message {0}")]
+    NotFound(String),
+    #[error(transparent)]
+    Store(#[from] switchboard_store::Error),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Store(error.into())
     }
 }
 
-impl BuiltIn for Talk {
-    const NAME: &'static str = "talk";
-    const INSTRUCTIONS: &'static str = "";
+pub struct Talk {
+    context: Context,
+    bells: Arc<Bells>,
+    /// The policy that the mailboxes were last brought in step with.
+    followed: tokio::sync::Mutex<Arc<Policy>>,
+    last_notice: Mutex<Option<Instant>>,
+}
 
-    fn tools() -> Vec<rmcp::model::Tool> {
-        Vec::new()
+/// One per agent that has looked at its mail, rung when more arrives.
+#[derive(Default)]
+struct Bells(Mutex<HashMap<String, watch::Sender<()>>>);
+
+impl Bells {
+    fn listen(&self, reader: &str) -> watch::Receiver<()> {
+        self.0.lock().entry(reader.to_owned()).or_default().subscribe()
     }
 
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        Err(Refusal::new(call.tool))
+    fn ring(&self, readers: &[String]) {
+        let bells = self.0.lock();
+        readers.iter().filter_map(|reader| bells.get(reader)).for_each(|bell| bell.send_replace(()));
+    }
+
+    fn ring_all(&self) {
+        self.0.lock().retain(|_, bell| bell.send(()).is_ok());
+    }
+}
+
+enum Address {
+    To {
+        name: String,
+        thread: Option<String>,
+    },
+    Broadcast,
+    /// To the sender of a message, which is looked for in the draft's namespace or `anywhere`.
+    Reply {
+        id: String,
+        anywhere: bool,
+    },
+}
+
+struct Draft {
+    from: String,
+    address: Address,
+    namespace: String,
+    body: String,
+}
+
+impl Talk {
+    pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
+        let (bells, followed, last_notice) = Default::default();
+        let talk = Arc::new(Self { context, bells, followed, last_notice });
+        if !talk.context.is_brief {
+            tokio::spawn(purge_regularly(Arc::downgrade(&talk)));
+        }
+        Ok(talk)
+    }
+
+    /// Delivers what a new agent, grant or alias is owed. It is free while the policy stays as it is.
+    pub async fn follow_roster(&self) -> Result<(), Error> {
+        let mut followed = self.followed.lock().await;
+        let policy = self.context.gateway.policy();
+        if Arc::ptr_eq(&followed, &policy) {
+            return Ok(());
+        }
+        let (known, mut newcomers) = (address::audience(&followed), address::audience(&policy));
+        newcomers.retain(|name| !known.contains(name));
+        let current = policy.clone();
+        let following = self.context.store().write(move |db| {
+            upkeep::forward_to_aliases(db, &current)?;
+            Ok::<_, Error>(upkeep::catch_up(db, &current, &newcomers)?)
+        });
+        following.await?;
+        *followed = policy;
+        self.bells.ring_all();
+        Ok(())
+    }
+
+    fn vet(&self, body: &str) -> Result<(), Error> {
+        let setting = self.context.setting("MCP_TALK_MAX_MESSAGE_CHARS");
+        let limit = setting.and_then(|limit| limit.trim().parse().ok()).unwrap_or(DEFAULT_MESSAGE_CHARS);
+        let length = body.chars().count();
+        Err(Error::Refused(if limit > 0 && length > limit {
+            format!(
+                "Message too long: {length} chars (max {limit}). Put the detail in a file or a task, and say where."
+            )
+        } else if body.trim().is_empty() {
+            "The message is empty".to_owned()
+        } else if let Some(class) = secrets::find(body) {
+            format!(
+                "Message refused: it seems to hold a secret ({class}). Say where the secret is kept instead."
+            )
+        } else {
+            return Ok(());
+        }))
+    }
+
+    /// Stores a message and wakes its readers, who are returned in `unread_by`.
+    async fn post(&self, draft: Draft) -> Result<MailMessage, Error> {
+        self.vet(&draft.body)?;
+        let (store, bells, policy) =
+            (self.context.store().clone(), self.bells.clone(), self.context.gateway.policy());
+        let operator = policy.roster.operator().name.clone();
+        // Apart from the call, so that readers are woken even if the sender hangs up during the commit.
+        let posting = tokio::spawn(async move {
+            let sent = store.write(move |db| draft.deliver(db, &policy)).await;
+            sent.inspect(|sent| bells.ring(&sent.unread_by))
+        });
+        let sent = posting.await.map_err(|_| switchboard_store::Error::Interrupted)??;
+        if sent.unread_by.contains(&operator) {
+            self.tell_operator(&sent.from);
+        }
+        Ok(sent)
+    }
+
+    /// The notice goes through other people's servers, so it holds none of the message.
+    fn tell_operator(&self, sender: &str) {
+        let mut last = self.last_notice.lock();
+        if last.is_none_or(|last| last.elapsed() > NOTICE_PAUSE) {
+            *last = Some(Instant::now());
+            let text = format!("You have mail from {sender}. Read it with: sb talk inbox");
+            self.context.gateway.services.notices.send(text, None);
+        }
+    }
+
+    async fn purge(&self) -> Result<(), Error> {
+        let days = self.context.setting("SB_TALK_KEEP_DAYS").and_then(|days| days.trim().parse().ok());
+        let hours = i64::from(days.unwrap_or(DEFAULT_KEEP_DAYS)) * 24;
+        let cutoff = Timestamp::now() - SignedDuration::from_hours(hours);
+        let batch = move |db: &Connection| Ok::<_, Error>(upkeep::purge(db, cutoff)?);
+        while hours > 0 && self.context.store().write(batch).await? == upkeep::PURGE_BATCH {}
+        Ok(())
+    }
+}
+
+async fn purge_regularly(talk: Weak<Talk>) {
+    loop {
+        tokio::time::sleep(PURGE_EVERY).await;
+        let Some(talk) = talk.upgrade() else { return };
+        if let Err(error) = talk.purge().await {
+            talk.context
+                .gateway
+                .services
+                .events
+                .emit("talk_purge_failed", json!({ "error": error.to_string() }));
+        }
+    }
+}
+
+impl Draft {
+    fn deliver(self, db: &Connection, policy: &Policy) -> Result<MailMessage, Error> {
+        let Self { from, address, mut namespace, body } = self;
+        let now = Timestamp::now();
+        let id = format!("{}_{}", now.strftime("%Y%m%d_%H%M%S"), hex::encode(random_bytes::<4>()));
+        let (to, kind, thread, reply_to) = match address {
+            Address::Broadcast => (address::EVERYONE.to_owned(), "broadcast", id.clone(), None),
+            Address::To { name, thread: Some(earlier) } if !earlier.is_empty() => {
+                let thread = mailbox::thread_of(db, Some(&from), &earlier, &namespace)?.ok_or_else(|| {
+                    Error::Refused(format!(
+                        "thread: you have no message {:?} in this namespace",
+                        clip(&earlier, 100)
+                    ))
+                })?;
+                (name, "direct", thread, None)
+            }
+            Address::To { name, .. } => (name, "direct", id.clone(), None),
+            Address::Reply { id, anywhere } => {
+                let answered = mailbox::received(db, &from, &id, (!anywhere).then_some(&*namespace))?;
+                let answered = answered.ok_or_else(|| Error::NotFound(id.clone()))?;
+                mailbox::ack(db, &from, answered.seq)?;
+                namespace = answered.namespace;
+                (answered.from, "reply", answered.thread, Some(id))
+            }
+        };
+        let (readers, to) = (address::recipients(policy, &from, &to)?, to.trim().to_lowercase());
+        let mut unread_by = Vec::new();
+        for reader in readers {
+            let (unread, namespaces) = mailbox::load(db, &reader)?;
+            let fits =
+                namespaces < MAX_NAMESPACES || mailbox::unread_count(db, &reader, &namespace, true)? > 0;
+            if fits && unread < MAX_UNREAD {
+                unread_by.push(reader);
+            } else if to != address::EVERYONE {
+                return Err(Error::Refused(format!(
+                    "The mailbox of {reader} is full: it takes {MAX_UNREAD} unread messages in {MAX_NAMESPACES} namespaces"
+                )));
+            }
+        }
+        let (r#type, created) = (kind.to_owned(), mailbox::time(now));
+        let mail = MailMessage {
+            seq: 0,
+            id,
+            namespace,
+            from,
+            to,
+            r#type,
+            created,
+            message: body,
+            thread,
+            reply_to,
+            unread_by,
+        };
+        Ok(MailMessage { seq: mailbox::deliver(db, &mail, &mail.unread_by)?, ..mail })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn database() -> Connection {
+        let db = Connection::open_in_memory().unwrap();
+        db.execute_batch(concat!(
+            "PRAGMA foreign_keys = ON;",
+            include_str!("../../../store/schema/talk.sql")
+        ))
+        .unwrap();
+        db
+    }
+
+    pub fn mail(n: u64, to: &str) -> MailMessage {
+        let (id, created) = (format!("m{n}"), mailbox::time(Timestamp::UNIX_EPOCH));
+        MailMessage {
+            thread: id.clone(),
+            id,
+            from: "a".into(),
+            to: to.into(),
+            created,
+            ..MailMessage::default()
+        }
+    }
+
+    #[test]
+    fn a_full_mailbox_refuses_mail() {
+        let (db, policy) = (database(), Policy::default());
+        let send = |address, namespace: u64| {
+            Draft { from: "a".into(), address, namespace: namespace.to_string(), body: "x".into() }
+                .deliver(&db, &policy)
+        };
+        let to_operator = || Address::To { name: "operator".into(), thread: None };
+        (0..MAX_NAMESPACES).for_each(|namespace| _ = send(to_operator(), namespace).unwrap());
+
+        assert!(send(to_operator(), MAX_NAMESPACES).unwrap_err().to_string().contains("is full"));
+        assert!(send(to_operator(), 0).is_ok());
     }
 }

@@ -1,0 +1,101 @@
+//! Who an address means, and which namespace a name means.
+
+use std::sync::Arc;
+
+use switchboard_gateway::{identity::Agent, policy::Policy};
+use switchboard_proto::text::clip;
+
+use super::Error;
+
+pub(super) const EVERYONE: &str = "all";
+const OPERATOR: &str = "operator";
+const MAX_NAMESPACE_CHARS: usize = 255;
+
+/// Whether the agent has a tool with which to read its mail.
+pub(crate) fn reads_mail(policy: &Policy, agent: &Agent) -> bool {
+    ["check", "chk", "wait"].iter().any(|tool| policy.may_use(agent, "talk", tool))
+}
+
+/// The agents that a broadcast reaches.
+pub(super) fn audience(policy: &Policy) -> Vec<String> {
+    policy.roster.agents().filter(|agent| reads_mail(policy, agent)).map(|agent| agent.name.clone()).collect()
+}
+
+/// Who gets mail sent to this address. A name beats an alias, and an alias may be shared.
+pub(super) fn readers(policy: &Policy, address: &str) -> Vec<String> {
+    let (roster, lower) = (&policy.roster, address.trim().to_lowercase());
+    if let Some(agent) = roster.get(address.trim()) {
+        return vec![agent.name.clone()];
+    }
+    let matching = |matches: &dyn Fn(&&Arc<Agent>) -> bool| -> Vec<String> {
+        roster.agents().chain([roster.operator()]).filter(matches).map(|agent| agent.name.clone()).collect()
+    };
+    match matching(&|agent| agent.name.to_lowercase() == lower) {
+        named if named.len() == 1 => named,
+        // Names that differ only in case must be typed exactly.
+        named if named.len() > 1 => Vec::new(),
+        _ if lower == OPERATOR => vec![roster.operator().name.clone()],
+        _ => matching(&|agent| agent.settings.aliases.iter().any(|alias| alias.to_lowercase() == lower)),
+    }
+}
+
+/// As [`readers`] for one sender's message, with an error that lists the addresses there are.
+pub(super) fn recipients(policy: &Policy, sender: &str, address: &str) -> Result<Vec<String>, Error> {
+    if address.trim().eq_ignore_ascii_case(EVERYONE) {
+        return Ok(audience(policy).into_iter().filter(|reader| reader != sender).collect());
+    }
+    let found = readers(policy, address);
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    let names =
+        policy.roster.agents().flat_map(|agent| [&agent.name].into_iter().chain(&agent.settings.aliases));
+    let known: indexmap::IndexSet<&str> = names.map(String::as_str).chain([OPERATOR, EVERYONE]).collect();
+    Err(Error::Refused(format!(
+        "Unknown recipient {:?}. Known recipients: {}",
+        clip(address, 100),
+        Vec::from_iter(known).join(", ")
+    )))
+}
+
+/// The namespace that `typed` means: its letters, digits and `-_.`, without outer dots.
+pub(super) fn namespace(typed: &str) -> Result<String, Error> {
+    let kept: String = typed.chars().filter(|c| c.is_alphanumeric() || "-_.".contains(*c)).collect();
+    let name = kept.trim_matches('.');
+    if typed.chars().count() > MAX_NAMESPACE_CHARS {
+        Err(Error::Refused(format!("The namespace is over the limit of {MAX_NAMESPACE_CHARS} characters")))
+    } else if name.is_empty() && !typed.is_empty() {
+        Err(Error::Refused(format!(
+            "The namespace {typed:?} has no letter, digit, - or _. Leave it out to use the shared one."
+        )))
+    } else {
+        Ok(name.to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_namespace_keeps_letters_of_any_script() {
+        for (typed, meant) in [("my proj!", "myproj"), ("../Größe.v2/", "Größe.v2"), ("", "")] {
+            assert_eq!(namespace(typed).unwrap(), meant);
+        }
+        assert!(namespace("..").is_err() && namespace("!!").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_reported_namespace_means_itself(typed in "[aÉ日 ./!_-]{1,8}") {
+            if let Ok(meant) = namespace(&typed) {
+                prop_assert!(!meant.is_empty());
+                prop_assert_eq!(namespace(&meant).unwrap(), meant);
+            }
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Messages and their readers' copies, in SQL.
+
+use jiff::Timestamp;
+use switchboard_proto::v1::MailMessage;
+use switchboard_store::rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
+
+use super::address::EVERYONE;
+
+/// A query for whole messages, named `m`.
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT m.seq, m.id, m.namespace, m.sender, m.recipient, m.type, m.created, m.body, m.thread, m.reply_to ",
+            $rest
+        )
+    };
+}
+
+const UNREAD: &str = select!(
+    "FROM (SELECT message FROM talk_deliveries INDEXED BY talk_unread
+           WHERE reader = ?1 AND namespace = ?2 AND acked IS NULL ORDER BY message LIMIT ?3 OFFSET ?4)
+     CROSS JOIN talk_messages m ON m.seq = message ORDER BY m.seq"
+);
+const UNREAD_DIRECT: &str = select!(
+    "FROM (SELECT message FROM talk_deliveries INDEXED BY talk_unread_direct
+           WHERE reader = ?1 AND namespace = ?2 AND acked IS NULL AND is_direct ORDER BY message LIMIT ?3 OFFSET ?4)
+     CROSS JOIN talk_messages m ON m.seq = message ORDER BY m.seq"
+);
+const NEWEST_UNREAD: &str = select!(
+    ", d.id FROM talk_deliveries d INDEXED BY talk_unread_anywhere CROSS JOIN talk_messages m ON m.seq = d.message
+     WHERE d.reader = ?1 AND d.acked IS NULL ORDER BY d.id DESC LIMIT ?2"
+);
+const COUNTS: &str = "SELECT unread, direct FROM talk_mailboxes WHERE reader = ?1 AND namespace = ?2";
+const LOAD: &str = "SELECT coalesce(sum(unread), 0), count(*) FROM talk_mailboxes WHERE reader = ?1";
+
+/// A time as MCP Talk wrote it. These sort as text.
+pub(super) fn time(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%S.%6f+00:00").to_string()
+}
+
+fn message(row: &Row) -> Result<MailMessage> {
+    Ok(MailMessage {
+        seq: row.get(0)?,
+        id: row.get(1)?,
+        namespace: row.get(2)?,
+        from: row.get(3)?,
+        to: row.get(4)?,
+        r#type: row.get(5)?,
+        created: row.get(6)?,
+        message: row.get(7)?,
+        thread: row.get(8)?,
+        reply_to: row.get(9)?,
+        unread_by: Vec::new(),
+    })
+}
+
+fn messages(db: &Connection, sql: &str, params: impl Params) -> Result<Vec<MailMessage>> {
+    db.prepare_cached(sql)?.query_map(params, message)?.collect()
+}
+
+/// Stores the message with a copy for each reader, and returns its `seq`.
+pub(super) fn deliver(db: &Connection, mail: &MailMessage, readers: &[String]) -> Result<u64> {
+    let MailMessage { id, namespace, from, to, r#type, message, thread, reply_to, created, .. } = mail;
+    let arrived = time(Timestamp::now());
+    db.prepare_cached(
+        "INSERT INTO talk_messages (id, namespace, sender, recipient, type, body, thread, reply_to, created, arrived)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    )?
+    .execute(params![id, namespace, from, to, r#type, message, thread, reply_to, created, arrived])?;
+    let seq = db.last_insert_rowid() as u64;
+    let mut copy = db.prepare_cached(
+        "INSERT INTO talk_deliveries (message, reader, namespace, is_direct) VALUES (?, ?, ?, ?)",
+    )?;
+    for reader in readers {
+        copy.execute(params![seq, reader, namespace, to != EVERYONE])?;
+    }
+    Ok(seq)
+}
+
+/// How many unread messages the reader has, and in how many namespaces.
+pub(crate) fn load(db: &Connection, reader: &str) -> Result<(u64, u64)> {
+    db.prepare_cached(LOAD)?.query_row([reader], |row| row.try_into())
+}
+
+pub(super) fn unread_count(db: &Connection, reader: &str, namespace: &str, broadcasts: bool) -> Result<u64> {
+    let count =
+        db.prepare_cached(COUNTS)?.query_row([reader, namespace], |row| row.get(usize::from(!broadcasts)));
+    Ok(count.optional()?.unwrap_or(0))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    pub limit: u32,
+    pub offset: u32,
+}
+
+pub(super) fn unread(
+    db: &Connection,
+    reader: &str,
+    namespace: &str,
+    broadcasts: bool,
+    range: Range,
+) -> Result<Vec<MailMessage>> {
+    let sql = if broadcasts { UNREAD } else { UNREAD_DIRECT };
+    messages(db, sql, params![reader, namespace, range.limit, range.offset])
+}
+
+/// From every namespace, newest first, each with a number that grows with every delivery.
+pub(crate) fn newest_unread(db: &Connection, reader: &str, limit: usize) -> Result<Vec<(u64, MailMessage)>> {
+    let mut query = db.prepare_cached(NEWEST_UNREAD)?;
+    query.query_map(params![reader, limit], |row| Ok((row.get(10)?, message(row)?)))?.collect()
+}
+
+/// A message, if `agent` has a copy of it, read or not.
+pub(super) fn received(
+    db: &Connection,
+    agent: &str,
+    id: &str,
+    namespace: Option<&str>,
+) -> Result<Option<MailMessage>> {
+    let sql = select!(
+        "FROM talk_messages m CROSS JOIN talk_deliveries d ON d.message = m.seq AND d.reader = ?1
+         WHERE m.id = ?2 AND coalesce(m.namespace = ?3, true)"
+    );
+    Ok(messages(db, sql, params![agent, id, namespace])?.pop())
+}
+
+/// Whether there was an unread copy to acknowledge.
+pub(super) fn ack(db: &Connection, reader: &str, seq: u64) -> Result<bool> {
+    let sql = "UPDATE talk_deliveries SET acked = ? WHERE message = ? AND reader = ? AND acked IS NULL";
+    Ok(db.prepare_cached(sql)?.execute(params![time(Timestamp::now()), seq, reader])? > 0)
+}
+
+/// Acknowledges what was created before `cutoff`, for one reader or all; returns how many messages.
+pub(super) fn clean(db: &Connection, reader: Option<&str>, namespace: &str, cutoff: &str) -> Result<usize> {
+    let mut update = db.prepare_cached(
+        "UPDATE talk_deliveries SET acked = ?4
+         WHERE reader IN (SELECT reader FROM talk_mailboxes WHERE namespace = ?2 AND coalesce(reader = ?1, true))
+           AND namespace = ?2 AND acked IS NULL AND (SELECT created FROM talk_messages WHERE seq = message) < ?3
+         RETURNING message",
+    )?;
+    let cleaned =
+        update.query_map(params![reader, namespace, cutoff, time(Timestamp::now())], |row| row.get(0))?;
+    Ok(cleaned.collect::<Result<std::collections::HashSet<u64>>>()?.len())
+}
+
+/// The total and one page of `seqs`.
+fn page_of(db: &Connection, seqs: &[u64], range: Range) -> Result<(u64, Vec<MailMessage>)> {
+    let mut query = db.prepare_cached(select!("FROM talk_messages m WHERE m.seq = ?"))?;
+    let page = seqs.iter().skip(range.offset as usize).take(range.limit as usize);
+    Ok((seqs.len() as u64, page.map(|seq| query.query_row([seq], message)).collect::<Result<_>>()?))
+}
+
+fn seqs(db: &Connection, sql: &str, params: impl Params) -> Result<Vec<u64>> {
+    db.prepare_cached(sql)?.query_map(params, |row| row.get(0))?.collect()
+}
+
+/// Mail that somebody has yet to read: what `agent` has sent or has waiting, or everyone's.
+pub(super) fn pending(
+    db: &Connection,
+    agent: Option<&str>,
+    namespace: &str,
+    range: Range,
+) -> Result<(u64, Vec<MailMessage>)> {
+    let sql = "SELECT DISTINCT d.message FROM talk_mailboxes b
+        CROSS JOIN talk_deliveries d ON d.reader = b.reader AND d.namespace = b.namespace AND d.acked IS NULL
+        WHERE b.namespace = ?2
+          AND (?1 IS NULL OR d.reader = ?1 OR (SELECT sender FROM talk_messages WHERE seq = d.message) = ?1)
+        ORDER BY d.message";
+    page_of(db, &seqs(db, sql, params![agent, namespace])?, range)
+}
+
+/// The thread of a message that `agent` sent or got; of any message for `None`.
+pub(super) fn thread_of(
+    db: &Connection,
+    agent: Option<&str>,
+    id: &str,
+    namespace: &str,
+) -> Result<Option<String>> {
+    let sql = "SELECT thread FROM talk_messages m WHERE id = ?2 AND namespace = ?3
+        AND (?1 IS NULL OR sender = ?1 OR EXISTS (SELECT 1 FROM talk_deliveries WHERE message = m.seq AND reader = ?1))";
+    db.prepare_cached(sql)?.query_row(params![agent, id, namespace], |row| row.get(0)).optional()
+}
+
+/// The messages of a thread that `agent` sent or got, read or not.
+pub(super) fn thread(
+    db: &Connection,
+    agent: Option<&str>,
+    thread: &str,
+    namespace: &str,
+    range: Range,
+) -> Result<(u64, Vec<MailMessage>)> {
+    let sql = "SELECT seq FROM talk_messages m WHERE thread = ?2 AND namespace = ?3
+        AND (?1 IS NULL OR sender = ?1 OR EXISTS (SELECT 1 FROM talk_deliveries WHERE message = m.seq AND reader = ?1))
+        ORDER BY seq";
+    page_of(db, &seqs(db, sql, params![agent, thread, namespace])?, range)
+}
+
+/// One reader's unread mail in every namespace, from after `cursor` on.
+pub(super) fn inbox(db: &Connection, reader: &str, cursor: u64, limit: usize) -> Result<Vec<MailMessage>> {
+    let sql = select!(
+        "FROM talk_messages m WHERE m.seq IN (SELECT message FROM talk_deliveries
+            WHERE reader = ?1 AND acked IS NULL AND message > ?2 ORDER BY message LIMIT ?3) ORDER BY m.seq"
+    );
+    messages(db, sql, params![reader, cursor, limit])
+}
+
+/// All mail from before `cursor`, newest first.
+pub(super) fn history(db: &Connection, cursor: u64, limit: usize) -> Result<Vec<MailMessage>> {
+    let sql = select!("FROM talk_messages m WHERE m.seq < ? ORDER BY m.seq DESC LIMIT ?");
+    messages(db, sql, params![cursor, limit])
+}
+
+pub(super) fn unread_by(db: &Connection, seq: u64) -> Result<Vec<String>> {
+    let sql = "SELECT reader FROM talk_deliveries WHERE message = ? AND acked IS NULL ORDER BY reader";
+    db.prepare_cached(sql)?.query_map([seq], |row| row.get(0))?.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use switchboard_store::rusqlite::StatementStatus;
+
+    use super::*;
+    use crate::talk::tests::{database, mail};
+
+    const PAGE: Range = Range { limit: 5, offset: 0 };
+
+    /// The steps of SQLite's machine that one `check` and one check-in take.
+    fn cost_of_reading(db: &Connection) -> [i32; 5] {
+        let steps = || {
+            [UNREAD, UNREAD_DIRECT, NEWEST_UNREAD, COUNTS, LOAD]
+                .map(|sql| db.prepare_cached(sql).unwrap().reset_status(StatementStatus::VmStep))
+        };
+        steps();
+        for broadcasts in [true, false] {
+            assert_eq!(unread(db, "b", "", broadcasts, PAGE).unwrap().len(), 5);
+            unread_count(db, "b", "", broadcasts).unwrap();
+        }
+        newest_unread(db, "b", 5).unwrap();
+        load(db, "b").unwrap();
+        let taken = steps();
+        assert!(!taken.contains(&0), "{taken:?}");
+        taken
+    }
+
+    #[test]
+    fn reading_costs_the_same_however_much_mail_there_is() {
+        let cost_at = |rows: u64| {
+            let db = database();
+            // What a page must not have to step over comes first: read mail, others' mail, broadcasts.
+            for n in 0..rows {
+                let (to, reader) =
+                    [("b", "b"), ("c", "c"), ("all", "b"), ("b", "b")][(n * 4 / rows) as usize];
+                let seq = deliver(&db, &mail(n, to), &[reader.to_owned()]).unwrap();
+                if n < rows / 4 {
+                    ack(&db, reader, seq).unwrap();
+                }
+            }
+            cost_of_reading(&db)
+        };
+        assert_eq!(cost_at(100), cost_at(10_000));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_counts_always_agree_with_the_pages(steps in prop::collection::vec((0..5u8, 1..12u64), 0..40)) {
+            let db = database();
+            for (n, (step, seq)) in (0..).zip(steps) {
+                match step {
+                    0 => _ = deliver(&db, &mail(n, "b"), &["b".into()]).unwrap(),
+                    1 => _ = deliver(&db, &mail(n, "all"), &["b".into(), "c".into()]).unwrap(),
+                    2 => _ = ack(&db, "b", seq).unwrap(),
+                    3 => _ = db.execute("DELETE FROM talk_messages WHERE seq = ?", [seq]).unwrap(),
+                    _ => _ = clean(&db, Some("c"), "", "9").unwrap(),
+                }
+                for (reader, broadcasts) in [("b", true), ("b", false), ("c", true), ("c", false)] {
+                    let listed = unread(&db, reader, "", broadcasts, Range { limit: 50, offset: 0 }).unwrap();
+                    prop_assert_eq!(unread_count(&db, reader, "", broadcasts).unwrap(), listed.len() as u64);
+                }
+            }
+        }
+    }
+}
