@@ -1,8 +1,178 @@
-use crate::output::Output;
+//! `sb arp`: deciding agents' requests to each other.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+use switchboard_proto::v1::{arp_client::ArpClient, *};
+use tonic::transport::Channel;
+
+use crate::{
+    core::{self, Core},
+    output::{self, Output},
+};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show what waits for your decision, and the open requests
+    List,
+    /// Approve one of the numbered approvals
+    Approve {
+        #[arg(value_parser = number)]
+        number: u64,
+    },
+    /// Deny one of the numbered approvals
+    Deny {
+        #[arg(value_parser = number)]
+        number: u64,
+    },
+    /// Show borrowed tools
+    Grants {
+        /// Only this borrower's
+        agent: Option<String>,
+    },
+    /// End the loan of a tool
+    Revoke { grant_id: String },
+    /// Take back your decision on two agents, so that their next request asks you again
+    Unpair { agent: String, other: String },
+    /// Show what has happened, newest first
+    Audit {
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Change an agent's profile
+    Profile {
+        agent: String,
+        #[arg(long, value_name = "NAME")]
+        display: Option<String>,
+        /// Who runs it
+        #[arg(long, value_name = "NAME")]
+        operator: Option<String>,
+        #[arg(long, value_name = "A,B")]
+        capabilities: Option<String>,
+        #[arg(long, value_parser = ["info-auto", "notify-operator", "approval-required"])]
+        policy: Option<String>,
+    },
+}
 
-pub async fn run(command: Command, _output: Output) -> anyhow::Result<()> {
-    match command {}
+/// As `sb arp list` prints it, or bare.
+fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.trim_start_matches('#').parse()
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    let mut client = ArpClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    match command {
+        Command::List => report(output, &client.list_open(Empty {}).await?.into_inner(), print_open),
+        Command::Approve { number } => decide(client, ArpDecision { card: number, approve: true }).await,
+        Command::Deny { number } => decide(client, ArpDecision { card: number, approve: false }).await,
+        Command::Grants { agent } => {
+            let grants = client.list_grants(ArpGrantFilter { agent: agent.unwrap_or_default() }).await?;
+            report(output, &grants.get_ref().grants[..], print_grants)
+        }
+        Command::Revoke { grant_id } => {
+            client.revoke_grant(ArpGrantId { grant_id }).await?;
+            print_line(json!({ "revoked": true }))
+        }
+        Command::Unpair { agent, other } => {
+            client.reset_pair(ArpPair { agent_a: agent, agent_b: other }).await?;
+            print_line(json!({ "ok": true }))
+        }
+        Command::Audit { limit } => report(
+            output,
+            &client.list_audit(ArpAuditFilter { limit }).await?.get_ref().entries[..],
+            print_audit,
+        ),
+        Command::Profile { agent, display, operator, capabilities, policy } => {
+            let split = |list: String| ArpCapabilities {
+                names: list
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|name| !name.is_empty())
+                    .map(Into::into)
+                    .collect(),
+            };
+            let change = ArpProfileChange {
+                agent_id: agent,
+                display_name: display,
+                operator,
+                capabilities: capabilities.map(split),
+                contact_policy: policy,
+            };
+            print_line(json!({ "profile": client.set_profile(change).await?.into_inner() }))
+        }
+    }
+}
+
+fn print_line(value: Value) -> Result<()> {
+    output::write_json(&value.to_string());
+    Ok(())
+}
+
+async fn decide(mut client: ArpClient<Channel>, decision: ArpDecision) -> Result<()> {
+    match client.decide_card(decision).await.map(tonic::Response::into_inner) {
+        Ok(ArpDecided { kind, grant_id: None }) => print_line(json!({ "ok": true, "kind": kind })),
+        Ok(ArpDecided { kind, grant_id }) => {
+            print_line(json!({ "ok": true, "kind": kind, "grant_id": grant_id }))
+        }
+        Err(status) => {
+            print_line(json!({ "ok": false, "error": core::explain(&status) }))?;
+            Err(status.into())
+        }
+    }
+}
+
+fn report<T: Serialize + ?Sized>(output: Output, value: &T, for_people: fn(&T)) -> Result<()> {
+    output.report(&with_json_opened(serde_json::to_value(value)?), |_| for_people(value))
+}
+
+/// Turns each `"x_json": "<text>"` into `"x": <value>`.
+fn with_json_opened(value: Value) -> Value {
+    let member = |(key, value): (String, Value)| match key.strip_suffix("_json") {
+        Some(key) => {
+            (key.to_owned(), serde_json::from_str(value.as_str().unwrap_or("null")).unwrap_or(value))
+        }
+        None => (key, with_json_opened(value)),
+    };
+    match value {
+        Value::Array(items) => items.into_iter().map(with_json_opened).collect(),
+        Value::Object(members) => members.into_iter().map(member).collect(),
+        other => other,
+    }
+}
+
+fn print_open(ArpOpen { approvals, requests }: &ArpOpen) {
+    say!("Pending approvals ({}):", approvals.len());
+    for ArpCard { id, kind, summary, .. } in approvals {
+        say!("  #{id} [{kind}] {summary}");
+    }
+    say!("Open requests ({}):", requests.len());
+    for ArpRequest { request_id, from, to, r#type, status, subject, .. } in requests {
+        say!("  {request_id}  {from} -> {to}  {type}  {status}  \"{subject}\"");
+    }
+}
+
+fn print_grants(grants: &[ArpGrant]) {
+    for grant @ ArpGrant { grant_id, agent_id, connector, tool, expires_at, .. } in grants {
+        let mark = if grant.live { '●' } else { '○' };
+        let scope = grant.scope_json.as_ref().map(|scope| format!(" scope={scope}")).unwrap_or_default();
+        let date = expires_at.get(..10).unwrap_or(expires_at);
+        let revoked = if grant.revoked_at.is_some() { "  REVOKED" } else { "" };
+        say!("{mark} {grant_id}  {agent_id} -> {connector}/{tool}{scope}  expires={date}{revoked}");
+    }
+    if grants.is_empty() {
+        say!("(no grants)");
+    }
+}
+
+fn print_audit(entries: &[ArpAuditEntry]) {
+    for entry in entries {
+        let to = entry.to_agent.as_ref().map(|to| format!(" -> {to}")).unwrap_or_default();
+        let (ts, actor, event, from) = (&entry.ts, entry.actor(), &entry.event, entry.from_agent());
+        let line =
+            format!("{ts}  {actor:<14} {event:<20} {from}{to} {} {}", entry.request_id(), entry.grant_id());
+        say!("{}", line.trim_end());
+    }
+    if entries.is_empty() {
+        say!("(no entries)");
+    }
 }

@@ -1,9 +1,61 @@
+//! The `Arp` service.
+
 use std::sync::Arc;
 
-use tonic::service::Routes;
+use switchboard_proto::{
+    text::clip,
+    v1::{
+        arp_server::{Arp, ArpServer},
+        *,
+    },
+};
+use switchboard_team::agents::{Error, Requests};
+use tonic::{Code, Request, Response, Status, service::Routes};
 
 use crate::core::Core;
 
-pub(super) fn for_operator(_core: &Arc<Core>, routes: Routes) -> Routes {
-    routes
+pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
+    routes.add_service(ArpServer::new(Service(core.team.agents.clone())))
+}
+
+struct Service(Arc<Requests>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
+    outcome.map(Response::new).map_err(|error| {
+        let code = if matches!(error, Error::Refused(_)) { Code::FailedPrecondition } else { Code::Internal };
+        Status::new(code, clip(&error.to_string(), 1000))
+    })
+}
+
+#[tonic::async_trait]
+impl Arp for Service {
+    async fn list_open(&self, _: Request<Empty>) -> Reply<ArpOpen> {
+        reply(self.0.list_open().await)
+    }
+
+    async fn decide_card(&self, request: Request<ArpDecision>) -> Reply<ArpDecided> {
+        reply(self.0.decide(request.into_inner()).await)
+    }
+
+    async fn list_grants(&self, request: Request<ArpGrantFilter>) -> Reply<ArpGrants> {
+        reply(self.0.list_grants(request.into_inner().agent).await.map(|grants| ArpGrants { grants }))
+    }
+
+    async fn revoke_grant(&self, request: Request<ArpGrantId>) -> Reply<Empty> {
+        reply(self.0.revoke_grant(request.into_inner().grant_id).await.map(|()| Empty {}))
+    }
+
+    async fn reset_pair(&self, request: Request<ArpPair>) -> Reply<Empty> {
+        reply(self.0.reset_pair(request.into_inner()).await.map(|()| Empty {}))
+    }
+
+    async fn list_audit(&self, request: Request<ArpAuditFilter>) -> Reply<ArpAudit> {
+        reply(self.0.list_audit(request.into_inner().limit).await.map(|entries| ArpAudit { entries }))
+    }
+
+    async fn set_profile(&self, request: Request<ArpProfileChange>) -> Reply<ArpProfile> {
+        reply(self.0.set_profile(request.into_inner()).await)
+    }
 }

@@ -1,37 +1,160 @@
-use std::sync::Arc;
+//! `agents`, the Agent Request Protocol: agents ask each other for facts, work and tools, and the
+//! operator approves who may ask whom, and every loan.
 
-use crate::{
-    Context, StartError,
-    builtin::{BuiltIn, Call, Refusal, Reply},
+mod audit;
+mod cards;
+mod grants;
+mod import;
+mod operator;
+mod pairs;
+mod profiles;
+mod requests;
+mod responses;
+mod session;
+mod tools;
+mod upkeep;
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-pub struct Requests;
+pub use import::import_original;
+use parking_lot::Mutex;
+pub(crate) use requests::waiting_for;
+use serde_json::json;
+use session::Session;
+use switchboard_config::agents::Agents;
+use switchboard_gateway::policy::Loan;
+use switchboard_store::rusqlite;
 
-impl Requests {
-    pub async fn start(_context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self))
+use crate::{Context, StartError};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Store(#[from] switchboard_store::Error),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Store(error.into())
     }
 }
 
-impl BuiltIn for Requests {
-    const NAME: &'static str = "agents";
-    const INSTRUCTIONS: &'static str = "";
-
-    fn tools() -> Vec<rmcp::model::Tool> {
-        Vec::new()
-    }
-
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        Err(Refusal::new(call.tool))
+impl From<String> for Error {
+    fn from(why: String) -> Self {
+        Self::Refused(why)
     }
 }
 
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub struct Requests {
+    context: Context,
+    loans: Arc<LoansInForce>,
+}
+
+/// Transactions end in order but are answered in any, so each list of loans is numbered.
+#[derive(Default)]
+struct LoansInForce {
+    last_read: AtomicU64,
+    last_set: Mutex<u64>,
+}
+
 impl Requests {
+    pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
+        let requests = Arc::new(Self { context, loans: Arc::default() });
+        if !requests.context.is_brief {
+            tokio::spawn(sweep_regularly(Arc::downgrade(&requests)));
+        }
+        Ok(requests)
+    }
+
     /// Called once `after` is in force. At the first load, `before` is empty.
-    pub async fn agents_changed(
+    pub async fn agents_changed(&self, before: &Agents, after: &Agents) {
+        let created = |agents: &Agents, name: &str| agents.entries.get(name)?.as_ref().ok()?.created.clone();
+        let is_new_agent =
+            |name: &str| created(before, name).zip(created(after, name)).is_some_and(|(old, new)| old != new);
+        let kept: Vec<String> = after.entries.keys().filter(|name| !is_new_agent(name)).cloned().collect();
+        let changing = self.transact(session::SYSTEM, move |session| {
+            upkeep::forget_all_but(session, &kept)?;
+            session.loans_changed();
+            upkeep::sweep(session)
+        });
+        if let Err(error) = changing.await {
+            // The loans of an agent that is gone must not pass to the next of its name.
+            self.context.gateway.set_loans(Vec::new());
+            self.report(&error);
+        }
+    }
+
+    fn report(&self, error: &Error) {
+        self.context.gateway.services.events.emit("arp_sweep_failed", json!({ "error": error.to_string() }));
+    }
+
+    /// Runs `job` as one transaction, then puts its loans in force and sends its notices.
+    async fn transact<T: Send + 'static>(
         &self,
-        _before: &switchboard_config::agents::Agents,
-        _after: &switchboard_config::agents::Agents,
-    ) {
+        actor: &str,
+        job: impl FnOnce(&Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (context, loans, actor) = (self.context.clone(), self.loans.clone(), actor.to_owned());
+        // Apart from the call, so that a revocation takes effect even if its caller hangs up.
+        let running = tokio::spawn(async move {
+            let (gateway, numbering) = (context.gateway.clone(), loans.clone());
+            let writing = context.store().write(move |db| {
+                let session = Session::new(db, gateway.policy(), actor);
+                upkeep::expire_requests(&session)?;
+                let value = job(&session)?;
+                let live = session.have_loans_changed().then(|| grants::loans(&session)).transpose()?;
+                let live = live.map(|live| (numbering.last_read.fetch_add(1, Relaxed) + 1, live));
+                Ok::<_, Error>((value, live, session.into_notices()))
+            });
+            let (value, live, notices) = writing.await?;
+            if let Some((number, live)) = live {
+                loans.set(&context, number, live);
+            }
+            for text in notices {
+                context.gateway.services.notices.send(text, context.setting("SB_PUBLIC_URL"));
+            }
+            Ok(value)
+        });
+        running.await.map_err(|_| switchboard_store::Error::Interrupted)?
     }
 }
+
+impl LoansInForce {
+    fn set(&self, context: &Context, number: u64, live: Vec<Loan>) {
+        let mut last_set = self.last_set.lock();
+        if number > *last_set {
+            *last_set = number;
+            context.gateway.set_loans(live);
+        }
+    }
+}
+
+async fn sweep_regularly(requests: Weak<Requests>) {
+    loop {
+        let since = switchboard_gateway::iso_time(jiff::Timestamp::now());
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(requests) = requests.upgrade() else { return };
+        let sweeping = requests.transact(session::SYSTEM, move |session| {
+            grants::notice_lapses(session, &since)?;
+            upkeep::sweep(session)
+        });
+        if let Err(error) = sweeping.await {
+            requests.report(&error);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

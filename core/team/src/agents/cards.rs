@@ -1,0 +1,174 @@
+//! What the operator is asked to decide. A card is decided once, and only while it still applies.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use switchboard_proto::v1::{ArpCard, ArpDecided, ArpGrant, ArpRequest};
+use switchboard_store::rusqlite::{self, Row, params};
+
+use super::{
+    Result, Session,
+    audit::About,
+    grants::{self, Offer},
+    pairs::{APPROVED, Pair},
+    requests::{self, AWAITING_OPERATOR, DECLINED, FULFILLED},
+    session::{parsed, require},
+};
+
+/// As the partial index `arp_open_cards` has it.
+const IS_OPEN: &str = "decided_at IS NULL AND kind != 'notify'";
+const SELECT: &str = "SELECT id, kind, ref_id, summary, detail, created_at, decision FROM arp_cards";
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    Pair,
+    Request,
+    ToolAccess,
+    Renewal,
+}
+
+/// What a card is about, as it stands now.
+enum Matter<'a> {
+    Pair(&'a str, &'a str),
+    Request(ArpRequest),
+    Loan(ArpRequest, Offer),
+    Renewal(ArpGrant),
+}
+
+fn read(row: &Row) -> rusqlite::Result<(ArpCard, Option<String>)> {
+    let (id, kind, ref_id, summary, detail_json, created_at, decision) = row.try_into()?;
+    Ok((ArpCard { id, kind, ref_id, summary, detail_json, created_at }, decision))
+}
+
+pub(super) fn open(
+    session: &Session,
+    kind: Kind,
+    ref_id: &str,
+    [a, b]: [Option<&str>; 2],
+    summary: &str,
+    detail: Value,
+) -> Result<()> {
+    close_about(session, ref_id)?;
+    let sql = "INSERT INTO arp_cards (kind, ref_id, agent_a, agent_b, summary, detail, created_at) VALUES (?, ?, ?, ?, ?, ?, ?)";
+    session.execute(
+        sql,
+        params![json!(kind).as_str(), ref_id, a, b, summary, detail.to_string(), session.now()],
+    )?;
+    session.notify(&format!("{summary} To approve: sb arp approve {}", session.db.last_insert_rowid()));
+    Ok(())
+}
+
+pub(super) fn close_about(session: &Session, ref_id: &str) -> Result<()> {
+    let sql =
+        format!("UPDATE arp_cards SET decided_at = ?, decision = 'closed' WHERE ref_id = ? AND {IS_OPEN}");
+    session.execute(&sql, [&session.now(), ref_id]).map(drop)
+}
+
+/// Closes the cards that have nothing left to decide, and returns the others, oldest first.
+pub(super) fn still_open(session: &Session) -> Result<Vec<ArpCard>> {
+    let mut open = Vec::new();
+    let sql = format!("{SELECT} INDEXED BY arp_open_cards WHERE {IS_OPEN} ORDER BY id");
+    for (card, _) in session.all(&sql, [], read)? {
+        match matter(session, &card)? {
+            Some(_) => open.push(card),
+            None => close_about(session, &card.ref_id)?,
+        }
+    }
+    Ok(open)
+}
+
+fn matter<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Matter<'a>>> {
+    let waiting = |delivered| -> Result<_> {
+        let request = requests::find(session, &card.ref_id)?;
+        Ok(request.filter(|request| request.status == AWAITING_OPERATOR && request.delivered == delivered))
+    };
+    Ok(match serde_json::from_value(json!(card.kind)) {
+        Ok(Kind::Pair) => {
+            let (a, b) = card.ref_id.split_once('|').unwrap_or_default();
+            (Pair::of(a, b).status(session)?.as_deref() == Some(AWAITING_OPERATOR))
+                .then_some(Matter::Pair(a, b))
+        }
+        Ok(Kind::Request) => waiting(false)?.map(Matter::Request),
+        Ok(Kind::ToolAccess) => {
+            let offer = Offer::read(&parsed(card.detail_json.as_deref())).ok();
+            waiting(true)?.zip(offer).map(|(request, offer)| Matter::Loan(request, offer))
+        }
+        Ok(Kind::Renewal) => grants::find(session, &card.ref_id)?
+            .filter(|grant| grant.revoked_at.is_none() && grant.expires_at > session.now())
+            .map(Matter::Renewal),
+        Err(_) => None,
+    })
+}
+
+pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<ArpDecided> {
+    let found = session.first(&format!("{SELECT} WHERE id = ?"), [id.min(i64::MAX as u64)], read)?;
+    let (card, decision) = found.ok_or_else(|| format!("no such approval: #{id}. See `sb arp list`."))?;
+    let stale = || {
+        format!("approval #{id} no longer applies: what it asked has ended or changed. See `sb arp list`.")
+    };
+    match decision.as_deref() {
+        None => require(card.kind != "notify", || format!("#{id} is a notice, with nothing to decide"))?,
+        Some("closed") => return Err(stale().into()),
+        Some(decision) => return Err(format!("approval #{id} is already {decision}").into()),
+    }
+    let matter = matter(session, &card)?.ok_or_else(stale)?;
+    let sql = "UPDATE arp_cards SET decided_at = ?, decision = ? WHERE id = ?";
+    session.execute(sql, params![session.now(), if approve { "approved" } else { "denied" }, id])?;
+    let grant_id = if approve { allow(session, matter)? } else { deny(session, matter).map(|()| None)? };
+    Ok(ArpDecided { kind: card.kind, grant_id })
+}
+
+/// Returns the id of the grant that this makes or renews.
+fn allow(session: &Session, matter: Matter) -> Result<Option<String>> {
+    let are_agents = |names: [&str; 2]| {
+        let absent = names.into_iter().find(|name| session.policy.roster.get(name).is_none());
+        absent
+            .map_or(Ok(()), |name| Err(format!("{name:?} is not an enabled agent. Enable it, or deny this.")))
+    };
+    let can_lend = |lender: &str, connector: &str, tool: &str| {
+        require(grants::can_lend(session, lender, connector, tool), || {
+            format!("{lender:?} can't call {connector}/{tool} any more, so it cannot lend it")
+        })
+    };
+    match matter {
+        Matter::Pair(a, b) => {
+            are_agents([a, b])?;
+            Pair::of(a, b).settle(session, APPROVED).map(|()| None)
+        }
+        Matter::Request(request) => {
+            are_agents([&request.from, &request.to])?;
+            requests::put_in_inbox(session, &request)?;
+            session.record("request_approved", requests::about(&request), Value::Null).map(|()| None)
+        }
+        Matter::Loan(request, offer) => {
+            are_agents([&request.from, &request.to])?;
+            can_lend(&request.to, &offer.connector, &offer.tool)?;
+            requests::set_status(session, &request, FULFILLED)?;
+            grants::mint(session, &request, &offer).map(Some)
+        }
+        Matter::Renewal(grant) => {
+            are_agents([&grant.agent_id, &grant.lender])?;
+            can_lend(&grant.lender, &grant.connector, &grant.tool)?;
+            grants::renew(session, &grant).map(|()| Some(grant.grant_id))
+        }
+    }
+}
+
+fn deny(session: &Session, matter: Matter) -> Result<()> {
+    match matter {
+        Matter::Pair(a, b) => Pair::of(a, b).settle(session, DECLINED),
+        Matter::Request(request) => {
+            requests::set_status(session, &request, DECLINED)?;
+            session.record("request_declined", requests::about(&request), Value::Null)
+        }
+        Matter::Loan(request, _) => {
+            requests::set_status(session, &request, DECLINED)?;
+            let about =
+                About { request: Some(&request.request_id), ..About::pair(&request.to, &request.from) };
+            session.record("grant_denied", about, Value::Null)
+        }
+        Matter::Renewal(grant) => {
+            session.record("grant_renewal_declined", grants::about(&grant), Value::Null)
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What the operator does.
+
+use switchboard_proto::v1::{
+    ArpAuditEntry, ArpDecided, ArpDecision, ArpGrant, ArpOpen, ArpPair, ArpProfile, ArpProfileChange,
+};
+
+use super::{
+    Requests, Result, Session, audit, cards, grants,
+    pairs::{Pair, WITHDRAWN},
+    profiles::{self, Change, ContactPolicy},
+    requests::{self, IS_OPEN, SELECT},
+    session::require,
+};
+
+const LISTED_REQUESTS: u32 = 50;
+
+impl Requests {
+    async fn as_operator<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let operator = self.context.gateway.policy().roster.operator().clone();
+        self.transact(&operator.name, job).await
+    }
+
+    pub async fn list_open(&self) -> Result<ArpOpen> {
+        let listing = self.as_operator(|session| {
+            let approvals = cards::still_open(session)?;
+            let sql = format!("{SELECT} INDEXED BY arp_open WHERE {IS_OPEN} ORDER BY seq DESC LIMIT ?");
+            Ok(ArpOpen { approvals, requests: session.all(&sql, [LISTED_REQUESTS], requests::read)? })
+        });
+        listing.await
+    }
+
+    pub async fn decide(&self, ArpDecision { card, approve }: ArpDecision) -> Result<ArpDecided> {
+        self.as_operator(move |session| cards::decide(session, card, approve)).await
+    }
+
+    /// Newest first. An empty `borrower` means all.
+    pub async fn list_grants(&self, borrower: String) -> Result<Vec<ArpGrant>> {
+        self.as_operator(|session| {
+            grants::select(session, "?1 IN ('', agent_id) ORDER BY rowid DESC", [borrower])
+        })
+        .await
+    }
+
+    pub async fn revoke_grant(&self, id: String) -> Result<()> {
+        self.as_operator(move |session| grants::revoke_by_id(session, &id)).await
+    }
+
+    pub async fn reset_pair(&self, ArpPair { agent_a: a, agent_b: b }: ArpPair) -> Result<()> {
+        let resetting = self.as_operator(move |session| {
+            let pair = Pair::of(&a, &b);
+            require(pair.status(session)?.is_some(), || format!("{a:?} and {b:?} are not a pair"))?;
+            pair.settle(session, WITHDRAWN)
+        });
+        resetting.await
+    }
+
+    /// Newest first. A `limit` of 0 means the usual number.
+    pub async fn list_audit(&self, limit: u32) -> Result<Vec<ArpAuditEntry>> {
+        let limit = if limit == 0 { audit::DEFAULT_ENTRIES } else { limit.min(audit::MAX_ENTRIES) };
+        self.as_operator(move |session| audit::newest(session, limit)).await
+    }
+
+    pub async fn set_profile(&self, change: ArpProfileChange) -> Result<ArpProfile> {
+        let ArpProfileChange { agent_id, display_name, operator, capabilities, contact_policy } = change;
+        let unknown = || "the policy must be info-auto, notify-operator or approval-required".to_owned();
+        let contact_policy =
+            contact_policy.map(|name| ContactPolicy::parse(&name).ok_or_else(unknown)).transpose()?;
+        let change = Change {
+            display_name,
+            operator,
+            capabilities: capabilities.map(|list| list.names),
+            contact_policy,
+        };
+        let setting = self.as_operator(move |session| {
+            let is_agent = session.policy.roster.get(&agent_id).is_some();
+            require(is_agent, || format!("{agent_id:?} is not an enabled agent. See `sb agent list`."))?;
+            profiles::update(session, &agent_id, change)
+        });
+        setting.await
+    }
+}
