@@ -1,15 +1,22 @@
+mod overview;
+
 use std::sync::Arc;
+
+pub use overview::{Claim, Overview};
 
 use crate::{
     Context, StartError,
     builtin::{BuiltIn, Call, Refusal, Reply},
+    check_in,
 };
 
-pub struct Tasks;
+pub struct Tasks {
+    context: Context,
+}
 
 impl Tasks {
-    pub async fn start(_context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self))
+    pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
+        Ok(Arc::new(Self { context }))
     }
 }
 
@@ -18,10 +25,10 @@ impl BuiltIn for Tasks {
     const INSTRUCTIONS: &'static str = "";
 
     fn tools() -> Vec<rmcp::model::Tool> {
-        Vec::new()
+        vec![check_in::tool()]
     }
 
     async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        Err(Refusal::new(call.tool))
+        check_in::call(&self.context, self, call).await
     }
 }
