@@ -1,4 +1,8 @@
+mod rules;
+
 use std::sync::Arc;
+
+pub use rules::{Rule, house_rules};
 
 use crate::{
     Context, StartError,
