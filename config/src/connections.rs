@@ -111,11 +111,13 @@ pub struct Program {
     pub cwd: PathBuf,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub struct Remote {
     pub url: String,
     pub headers: IndexMap<String, String>,
     pub oauth: OAuthClient,
+    /// The variables that it names and that are not set.
+    pub unset: Vec<String>,
 }
 
 /// How to present ourselves at `sb login`. With nothing set, we register as a new client.

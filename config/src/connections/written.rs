@@ -98,7 +98,7 @@ impl Written {
         home: &Path,
         warnings: &mut Vec<Problem>,
     ) -> Result<Connector, Problem> {
-        let mut expander = Expander { document, name, env, warnings };
+        let mut expander = Expander { document, name, env, warnings, unset: Vec::new() };
         let transport = match (&self.command, &self.url) {
             (Some(command), None) if !command.0.is_empty() => Transport::Stdio(Program {
                 command: expander.text(&["command"], &command.0),
@@ -157,7 +157,8 @@ impl Written {
         oauth.client_id = oauth.client_id.map(|id| expander.text(&["oauth", "client_id"], &id));
         oauth.client_secret =
             oauth.client_secret.map(|secret| expander.text(&["oauth", "client_secret"], &secret));
-        Ok(Remote { url, headers: expander.map("headers", &self.headers), oauth })
+        let headers = expander.map("headers", &self.headers);
+        Ok(Remote { url, headers, oauth, unset: expander.unset.clone() })
     }
 }
 
@@ -167,6 +168,7 @@ struct Expander<'a> {
     name: &'a str,
     env: &'a Env,
     warnings: &'a mut Vec<Problem>,
+    unset: Vec<String>,
 }
 
 impl Expander<'_> {
@@ -182,6 +184,7 @@ impl Expander<'_> {
                 "{name} is not set, so it stays as written. Add it to an env file, then run `sb reload`."
             );
             self.warnings.push(self.problem(keys, &text));
+            self.unset.push(name);
         }
         expanded
     }

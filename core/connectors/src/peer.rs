@@ -7,7 +7,10 @@ use futures::future::BoxFuture;
 use switchboard_gateway::{
     connector::{Events, Failure},
     identity::Caller,
-    mcp::upstream::{self, Outgoing},
+    mcp::{
+        Revision,
+        upstream::{self, Outgoing},
+    },
 };
 use switchboard_proto::{json::Object, v1::Message};
 
@@ -20,6 +23,9 @@ pub(crate) trait Wire: Send + Sync {
 
     /// Sends a notification or an answer.
     fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Failure>>;
+
+    /// Tells the revision that an old server's handshake has settled on.
+    fn agreed_on(&self, _revision: Revision) {}
 
     /// Ends the connection, and returns when nothing is left of it.
     fn close(&self) -> BoxFuture<'_, ()>;
@@ -58,10 +64,12 @@ impl Peer {
     }
 }
 
-struct Waiting<'a> {
-    inbox: &'a Inbox,
-    id: u64,
-    tells: bool,
+/// Gives up on a request when dropped.
+pub(crate) struct Waiting<'a> {
+    pub inbox: &'a Inbox,
+    pub id: u64,
+    /// Whether the server is told.
+    pub tells: bool,
 }
 
 impl Drop for Waiting<'_> {
@@ -79,6 +87,7 @@ impl upstream::Peer for Peer {
     }
 
     async fn notify(&self, notification: Outgoing) -> Result<(), Failure> {
+        notification.revision.into_iter().for_each(|revision| self.wire.agreed_on(revision));
         self.wire.post(Message::notification(&notification.method, notification.params)).await
     }
 }

@@ -2,7 +2,11 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::future::{BoxFuture, pending};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, pending},
+    stream,
+};
 use serde_json::json;
 use switchboard_config::connections::{Isolate, Start, Transport};
 use switchboard_gateway::connector::Failure;
@@ -16,6 +20,7 @@ use crate::{
     inbox::Inbox,
     instance::{Instance, Order, Phase},
     peer::{Peer, Wire},
+    remote::{self, secrets},
     restart::Backoff,
     session::Session,
     stdio,
@@ -25,6 +30,8 @@ use crate::{
 pub(crate) const RESTART_GRACE: Duration = Duration::from_secs(30);
 /// Failures in a row before the operator is told.
 const FAILURES_TO_REPORT: usize = 3;
+/// Answers and cancellations on their way to a remote server, each in a request of its own.
+const POSTS_AT_ONCE: usize = 16;
 
 /// How one life of a process ended.
 enum End {
@@ -109,7 +116,8 @@ impl Supervisor {
     async fn back_off(&mut self, why: String, uptime: Option<Duration>) -> bool {
         let (instance, setup) = (&self.instance, &self.instance.setup);
         let delay = self.backoff.after_failure(uptime.unwrap_or_default());
-        if self.backoff.failures() == FAILURES_TO_REPORT {
+        let is_known = remote::login_of(setup).is_some_and(|(login, _)| login.is_known_dead());
+        if self.backoff.failures() == FAILURES_TO_REPORT && !is_known {
             let text = format!("Connector {} keeps failing: {why}. See `sb status`.", setup.name);
             setup.surroundings.services.notices.send(text, None);
         }
@@ -132,7 +140,7 @@ impl Supervisor {
         let opening = async {
             match &setup.definition.transport {
                 Transport::Stdio(program) => stdio::open(program, inbox.clone()).await,
-                Transport::Remote(server) => crate::remote::open(server, inbox.clone()).await,
+                Transport::Remote(server) => remote::open(server, inbox.clone()).await,
             }
         };
         let wire: Result<Box<dyn Wire>, String> = tokio::select! {
@@ -168,7 +176,7 @@ impl Supervisor {
     }
 
     fn failed_to_start(&mut self, why: String) -> End {
-        let why = clip(&why, 500).to_owned();
+        let why = clip(&secrets::without(&secrets::of(&self.instance.setup), &why), 500).to_owned();
         self.instance.setup.emit("start_failed", json!({ "error": why }));
         self.instance.history.lock().start_failure = Some(why.clone());
         self.instance.setup.surroundings.services.changes.lists_may_differ();
@@ -254,9 +262,8 @@ impl Supervisor {
 }
 
 async fn send_posts(peer: &Peer, mut posts: mpsc::Receiver<Message>) -> ! {
-    while let Some(message) = posts.recv().await {
-        // A server that cannot take this is failing its calls too, and they report it.
-        let _ = peer.wire.post(message).await;
-    }
+    // A server that cannot take one is failing its calls too, and they report it.
+    let post = |message| peer.wire.post(message).map(drop);
+    stream::poll_fn(|context| posts.poll_recv(context)).for_each_concurrent(POSTS_AT_ONCE, post).await;
     pending().await
 }

@@ -1,0 +1,116 @@
+//! Reading responses, whole or event by event, within the limit on a message.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use reqwest::{Response, header::CONTENT_TYPE};
+use sse_stream::{Sse, SseByteStream};
+use switchboard_proto::{json, jsonrpc::Incoming};
+
+use super::endpoint::Trouble;
+use crate::inbox::{Inbox, parse_id};
+
+/// Room for an event's framing, and for what came in one read with its end.
+const FRAMING_BYTES: usize = 1 << 20;
+/// How long a stream has to end after its answer, so that its connection can be used again.
+const END_WAIT: Duration = Duration::from_secs(1);
+
+fn too_long(limit: usize) -> Trouble {
+    Trouble::Broken(format!("its message is over the limit of {} MiB (`max_message_mb`)", limit >> 20))
+}
+
+pub(super) async fn whole(mut response: Response, limit: usize) -> Result<Bytes, Trouble> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > limit {
+            return Err(too_long(limit));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.into())
+}
+
+pub(super) fn is_stream(response: &Response) -> bool {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"))
+}
+
+pub(super) struct Events {
+    stream: BoxStream<'static, Result<Sse, sse_stream::Error>>,
+    /// Bytes read since the last event.
+    unfinished: Arc<AtomicUsize>,
+    limit: usize,
+}
+
+impl Events {
+    pub(super) fn new(response: Response, limit: usize) -> Self {
+        let unfinished = Arc::new(AtomicUsize::new(0));
+        let counted = unfinished.clone();
+        let chunks = response.bytes_stream().take_while(move |chunk| {
+            let size = chunk.as_ref().map_or(0, Bytes::len);
+            std::future::ready(counted.fetch_add(size, Relaxed) + size <= limit + FRAMING_BYTES)
+        });
+        Self { stream: SseByteStream::new(chunks).boxed(), unfinished, limit }
+    }
+
+    /// `None` when the stream ends or breaks. An error is one that reading it again would repeat.
+    pub(super) async fn next(&mut self) -> Result<Option<Sse>, Trouble> {
+        // Events come from a buffer, which would otherwise let a flood keep the thread.
+        tokio::task::consume_budget().await;
+        let event = self.stream.next().await;
+        let read = self.unfinished.swap(0, Relaxed);
+        match event {
+            Some(Ok(event)) if event.data.as_ref().map_or(0, String::len) <= self.limit => Ok(Some(event)),
+            Some(Ok(_)) => Err(too_long(self.limit)),
+            _ if read > self.limit + FRAMING_BYTES => Err(too_long(self.limit)),
+            None | Some(Err(sse_stream::Error::Body(_))) => Ok(None),
+            Some(Err(_)) => Err(Trouble::Broken("its event stream is not valid".into())),
+        }
+    }
+
+    pub(super) fn finish(self) {
+        tokio::spawn(tokio::time::timeout(END_WAIT, self.stream.count()));
+    }
+}
+
+/// The JSON of an event that is a message.
+pub(super) fn message_in(event: Sse) -> Option<Bytes> {
+    let is_message = matches!(event.event.as_deref(), None | Some("" | "message"));
+    event.data.filter(|data| is_message && !data.trim().is_empty()).map(Bytes::from)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Delivered {
+    /// The answer to the request whose response this is.
+    Answer,
+    Other,
+    Garbage,
+}
+
+pub(super) async fn deliver(inbox: &Inbox, json: Bytes, during: Option<u64>) -> Delivered {
+    let text = json.clone();
+    let messages = match json::off_thread_if_heavy(json.len(), move || Incoming::parse(&text)).await {
+        Ok(Incoming::One(message)) => vec![message],
+        Ok(Incoming::Batch(messages)) => messages.into_iter().flatten().collect(),
+        Err(_) => {
+            inbox.setup.log.note("skipped", b"a message that is not JSON-RPC");
+            return Delivered::Garbage;
+        }
+    };
+    let mut delivered = Delivered::Other;
+    for message in messages {
+        let is_ours = message.id.is_empty() || parse_id(message.id.as_bytes()) == during;
+        if message.is_response() && during.is_some() && is_ours {
+            delivered = Delivered::Answer;
+        }
+        inbox.receive(message, during);
+    }
+    delivered
+}

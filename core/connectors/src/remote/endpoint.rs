@@ -1,0 +1,234 @@
+//! One HTTP request to a remote server, and what its failure says about whether it ran.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use reqwest::{
+    Client, Method, Request, RequestBuilder, Response, StatusCode,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
+    redirect,
+};
+use switchboard_config::connections::Remote;
+use switchboard_gateway::{connector::Failure, web};
+use switchboard_proto::{json::Object, jsonrpc, v1::Message};
+use url::Url;
+
+use super::{
+    address, body,
+    oauth::{Challenge, Grant, Login},
+};
+use crate::inbox::Inbox;
+
+/// Node and uvicorn close a connection after 5 idle seconds, and a call sent just then is lost.
+const IDLE_CONNECTION: Duration = Duration::from_secs(4);
+const MAX_ERROR_BYTES: usize = 1 << 20;
+pub(super) const JSON_OR_EVENTS: &str = "application/json, text/event-stream";
+
+/// Why a request has no answer. No text holds the URL, a header or a body: any may be a secret.
+#[derive(Clone, Debug)]
+pub(crate) enum Trouble {
+    /// No connection could be made.
+    Unreachable(String),
+    /// It was not sent, and nothing will be before `sb login`.
+    SignedOut(String),
+    /// It was not sent, or was turned away unread.
+    Refused(String),
+    /// A status that is not success, and the JSON-RPC error object that came with it.
+    Status(StatusCode, Option<Bytes>),
+    /// It was sent, and the answer did not come whole.
+    Broken(String),
+}
+
+impl Trouble {
+    pub(super) fn text(&self) -> String {
+        match self {
+            Self::Unreachable(why) | Self::SignedOut(why) | Self::Refused(why) | Self::Broken(why) => {
+                why.clone()
+            }
+            Self::Status(status, _) if status.is_redirection() => {
+                format!("it redirects elsewhere (HTTP {status}); put its final address in `url`")
+            }
+            Self::Status(StatusCode::UNAUTHORIZED, _) => {
+                "it refused its credentials (HTTP 401). Check its `headers`".into()
+            }
+            Self::Status(status, _) => format!("it answered HTTP {status}"),
+        }
+    }
+}
+
+impl From<Trouble> for Failure {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Status(_, Some(error)) => Self::Rejected(error),
+            Trouble::Status(status, None) if status.is_client_error() => Self::NotSent(trouble.text()),
+            Trouble::Unreachable(why) | Trouble::SignedOut(why) | Trouble::Refused(why) => Self::NotSent(why),
+            Trouble::Status(..) | Trouble::Broken(_) => Self::Lost(trouble.text()),
+        }
+    }
+}
+
+impl From<reqwest::Error> for Trouble {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_connect() {
+            Self::Unreachable(format!("it cannot be reached: {}", web::describe(error)))
+        } else if error.is_builder() {
+            Self::Refused(format!("the request cannot be put in HTTP: {}", web::describe(error)))
+        } else {
+            Self::Broken(format!("the connection broke: {}", web::describe(error)))
+        }
+    }
+}
+
+pub(super) struct Endpoint {
+    pub url: Url,
+    pub inbox: Arc<Inbox>,
+    /// How many are waiting for their answers.
+    pub requests: AtomicUsize,
+    /// Absent if the connector has an Authorization header of its own.
+    pub login: Option<Arc<Login>>,
+    remote: Remote,
+    identity: String,
+    client: Client,
+}
+
+impl Endpoint {
+    pub(super) async fn new(remote: &Remote, inbox: Arc<Inbox>) -> Result<Self, String> {
+        let (url, headers) = (address::url(remote)?, address::headers(remote)?);
+        let patience = inbox.setup.definition.connect_timeout / 2;
+        let client = address::client(&url, move |client| {
+            client
+                .default_headers(headers)
+                .redirect(redirect::Policy::custom(follow_unchanged))
+                .connect_timeout(patience)
+                .pool_idle_timeout(IDLE_CONNECTION)
+        });
+        let (client, identity) = (client.await?, address::identity(&url));
+        let login = super::login_of(&inbox.setup).map(|(login, _)| login);
+        login.iter().for_each(|login| login.withdraw_advice());
+        Ok(Self {
+            url,
+            inbox,
+            requests: AtomicUsize::new(0),
+            login,
+            remote: remote.clone(),
+            identity,
+            client,
+        })
+    }
+
+    /// How long anything but a request's answer may take.
+    pub(super) fn patience(&self) -> Duration {
+        self.inbox.setup.definition.connect_timeout
+    }
+
+    pub(super) fn max_message_bytes(&self) -> usize {
+        self.inbox.setup.definition.max_message_bytes
+    }
+
+    pub(super) fn post(&self, url: &Url, message: &Message) -> RequestBuilder {
+        self.client
+            .post(url.clone())
+            .header(ACCEPT, JSON_OR_EVENTS)
+            .header(CONTENT_TYPE, "application/json")
+            .body(message.to_json())
+    }
+
+    pub(super) fn get(&self) -> RequestBuilder {
+        self.client.get(self.url.clone()).header(ACCEPT, "text/event-stream")
+    }
+
+    pub(super) fn delete(&self) -> RequestBuilder {
+        self.client.request(Method::DELETE, self.url.clone())
+    }
+
+    /// The response, if its status is success.
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Trouble> {
+        let request = request.build()?;
+        let response = match &self.login {
+            Some(login) => self.send_signed(request, login).await?,
+            None => self.client.execute(request).await?,
+        };
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            // Its body may quote the credential.
+            status @ StatusCode::UNAUTHORIZED => Err(Trouble::Status(status, None)),
+            status => Err(Trouble::Status(status, error_in(response).await)),
+        }
+    }
+
+    /// Anything but an event stream counts as a refusal to give one.
+    pub(super) async fn open_stream(&self, get: RequestBuilder) -> Result<Response, Trouble> {
+        let response = Some(self.send(get).await?).filter(body::is_stream);
+        response.ok_or(Trouble::Status(StatusCode::METHOD_NOT_ALLOWED, None))
+    }
+
+    /// A 401 says that nothing ran, so the request may go once more, with a renewed token.
+    async fn send_signed(&self, request: Request, login: &Arc<Login>) -> Result<Response, Trouble> {
+        let sign = |mut request: Request, grant: Option<&Arc<Grant>>| {
+            if let Some(authorization) = grant.and_then(|grant| grant.authorization()) {
+                request.headers_mut().insert(AUTHORIZATION, authorization);
+            }
+            self.client.execute(request)
+        };
+        let grant = login.current(&self.identity, &self.remote).await?;
+        let (is_post, again) =
+            (request.method() == Method::POST, grant.as_ref().and_then(|_| request.try_clone()));
+        let mut response = sign(request, grant.as_ref()).await?;
+        // Some servers refuse everyone a GET or a DELETE, which must not end a sign-in.
+        if let (StatusCode::UNAUTHORIZED, Some(stale), Some(again)) = (response.status(), &grant, again)
+            && (is_post || stale.is_renewable())
+        {
+            response = sign(again, Some(&login.renew(stale, &self.remote).await?)).await?;
+        }
+        let status = response.status();
+        if is_post && matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            let challenge = Challenge::of(&response);
+            if status == StatusCode::UNAUTHORIZED || challenge.lacks_scope {
+                return Err(Trouble::Refused(login.turned_away(challenge, &self.remote, grant.is_some())));
+            }
+        } else if grant.is_some() && status.is_success() {
+            login.withdraw_advice();
+        }
+        Ok(response)
+    }
+
+    /// Hands the connector back to its supervisor, which shows it as down and tries again.
+    /// Calls that still have their connections are left to finish.
+    pub(super) fn give_up_if_hopeless(&self, trouble: &Trouble) {
+        if matches!(trouble, Trouble::Unreachable(_) | Trouble::SignedOut(_))
+            && self.requests.load(Relaxed) == 0
+        {
+            self.inbox.close(&trouble.text());
+        }
+    }
+
+    /// Runs `work` for as long as the connection lasts.
+    pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let inbox = self.inbox.clone();
+        tokio::spawn(async move {
+            tokio::select! { () = work => {}, _ = inbox.closed() => {} }
+        });
+    }
+}
+
+/// Many servers redirect `/mcp` to `/mcp/`. Any status but these two may mean that the call has run.
+fn follow_unchanged(attempt: redirect::Attempt) -> redirect::Action {
+    match attempt.status() {
+        StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
+            address::follow_within_origin(attempt)
+        }
+        _ => attempt.stop(),
+    }
+}
+
+async fn error_in(response: Response) -> Option<Bytes> {
+    let envelope = Object::parse(&body::whole(response, MAX_ERROR_BYTES).await.ok()?).ok()?;
+    let error = envelope.get("error").filter(|_| envelope.has("jsonrpc"))?;
+    jsonrpc::error_code(error).map(|_| error.clone())
+}

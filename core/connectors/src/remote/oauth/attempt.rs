@@ -1,0 +1,232 @@
+//! One `sb login`: the authorization code flow with PKCE, from the link to the tokens.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use reqwest::Method;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use switchboard_config::connections::{OAuthClient, Remote};
+use switchboard_gateway::random_token;
+use switchboard_proto::text::clip;
+use url::Url;
+
+use super::{
+    discovery::{self, AuthorizationServer, Challenge, Discovered, add_scopes, lists},
+    grant::{Client, Grant, TokenError},
+    requests::{Reply, Requests},
+};
+use crate::remote::address;
+
+const LIFETIME: Duration = Duration::from_secs(10 * 60);
+const SECRET_IN_FORM: &str = "client_secret_post";
+const SECRET_IN_HEADER: &str = "client_secret_basic";
+
+/// Where to send the operator.
+pub struct Invitation {
+    pub url: String,
+    pub redirect_port: u16,
+    pub lifetime: Duration,
+}
+
+/// Each text continues "connector <name>: ".
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    /// The attempt goes on.
+    #[error("that is not the address that this sign-in's link leads back to")]
+    OtherRedirect,
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<String> for LoginError {
+    fn from(why: String) -> Self {
+        Self::Failed(why)
+    }
+}
+
+pub(super) struct Attempt {
+    /// Complete but for its tokens.
+    grant: Grant,
+    remote: Remote,
+    redirect_uri: String,
+    state: String,
+    verifier: String,
+    expects_iss: bool,
+    began: Instant,
+}
+
+/// The query of the address that the browser was sent back to.
+pub(super) struct Redirect(HashMap<String, String>);
+
+impl Redirect {
+    pub(super) fn parse(address: &str) -> Self {
+        Self(
+            Url::parse(address.trim())
+                .map(|url| url.query_pairs().into_owned().collect())
+                .unwrap_or_default(),
+        )
+    }
+}
+
+impl Attempt {
+    /// `asked` is what the server has asked of calls since `previous` was granted.
+    pub(super) async fn begin(
+        remote: &Remote,
+        free_port: u16,
+        previous: Option<&Grant>,
+        asked: Challenge,
+    ) -> Result<(Self, Invitation), String> {
+        if address::has_authorization(remote) {
+            return Err(
+                "it has an Authorization header of its own. Remove that from `headers` to sign in".into()
+            );
+        }
+        let requests = Requests::new(remote).await?;
+        let Discovered { resource, scopes: suggested, server } =
+            discovery::discover(&requests, asked.clone()).await?;
+        let mut url = requests.checked("authorization endpoint", &server.authorization_endpoint)?;
+        requests.checked("token endpoint", &server.token_endpoint)?;
+        if let Some(previous) = previous.filter(|previous| previous.issuer != server.issuer)
+            && remote.oauth.client_id.as_ref() == Some(&previous.client.id)
+            && !is_metadata_document(&previous.client.id)
+        {
+            return Err(format!(
+                "its client belongs to {}, and it now names {}. If that is right, use --logout first",
+                previous.issuer, server.issuer
+            ));
+        }
+
+        let mut scopes = remote.oauth.scopes.clone();
+        if scopes.is_empty() {
+            let held = previous.filter(|previous| previous.issuer == server.issuer);
+            add_scopes(&mut scopes, suggested.iter().chain(held.iter().flat_map(|held| &held.scopes)));
+            add_scopes(&mut scopes, &asked.scopes);
+        }
+        // Alone, it would replace the server's default scopes.
+        if !scopes.is_empty() && lists(&server.scopes_supported, "offline_access") {
+            add_scopes(&mut scopes, ["offline_access"]);
+        }
+
+        let redirect_port = remote.oauth.redirect_port.filter(|port| *port != 0).unwrap_or(free_port);
+        let redirect_uri = format!("http://127.0.0.1:{redirect_port}/callback");
+        let client = choose_client(&requests, &remote.oauth, &server, &redirect_uri, &scopes).await?;
+        let (state, verifier) = (random_token::<24>(), random_token::<32>());
+        url.query_pairs_mut()
+            .extend_pairs([
+                ("response_type", "code"),
+                ("client_id", &client.id),
+                ("redirect_uri", &redirect_uri),
+                ("state", &state),
+                ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier))),
+                ("code_challenge_method", "S256"),
+                ("resource", &resource),
+            ])
+            .extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))));
+        let grant = Grant {
+            address: address::identity(&requests.server),
+            issuer: server.issuer,
+            token_endpoint: server.token_endpoint,
+            revocation_endpoint: server.revocation_endpoint,
+            access_token: String::new(),
+            refresh_token: None,
+            renew_at: None,
+            refusal: None,
+            resource,
+            client,
+            scopes,
+        };
+        let expects_iss = server.authorization_response_iss_parameter_supported == Some(true);
+        let (remote, began) = (remote.clone(), Instant::now());
+        let invitation = Invitation { url: url.into(), redirect_port, lifetime: LIFETIME };
+        Ok((Self { grant, remote, redirect_uri, state, verifier, expects_iss, began }, invitation))
+    }
+
+    pub(super) fn is_answered_by(&self, Redirect(query): &Redirect) -> bool {
+        query.get("state") == Some(&self.state) && (query.contains_key("code") || query.contains_key("error"))
+    }
+
+    pub(super) async fn finish(self, Redirect(query): Redirect) -> Result<Grant, String> {
+        if self.began.elapsed() > LIFETIME {
+            return Err("the sign-in's link has expired".into());
+        }
+        // RFC 9207: neither a code nor an error counts if it may be another server's.
+        if query.get("iss").map_or(self.expects_iss, |iss| *iss != self.grant.issuer) {
+            return Err(format!("the redirect does not name {} as its issuer", self.grant.issuer));
+        }
+        let Some(code) = query.get("code").filter(|_| !query.contains_key("error")) else {
+            let words = ["error", "error_description"].iter().filter_map(|key| query.get(*key));
+            let words: Vec<&str> = words.map(|text| clip(text, 200)).collect();
+            return Err(format!("the sign-in was refused ({})", words.join(": ")));
+        };
+        let form = [
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("code_verifier", &self.verifier),
+            ("redirect_uri", &self.redirect_uri),
+        ];
+        let requests = Requests::new(&self.remote).await?;
+        self.grant.exchange(&requests, &self.remote.oauth, &form).await.map_err(|error| match error {
+            TokenError::Refused(why) => format!("its authorization server gave no token ({why})"),
+            TokenError::Failed(why) => format!("its token endpoint failed ({why})"),
+        })
+    }
+}
+
+fn is_metadata_document(client_id: &str) -> bool {
+    client_id.starts_with("https://")
+}
+
+/// The configured client if this server can know it, and otherwise a newly registered one.
+async fn choose_client(
+    requests: &Requests,
+    configured: &OAuthClient,
+    server: &AuthorizationServer,
+    redirect_uri: &str,
+    scopes: &[String],
+) -> Result<Client, String> {
+    let methods = &server.token_endpoint_auth_methods_supported;
+    let posts_secret = lists(methods, SECRET_IN_FORM) && !lists(methods, SECRET_IN_HEADER);
+    let is_usable = |id: &&String| {
+        !is_metadata_document(id)
+            || server.client_id_metadata_document_supported == Some(true)
+            || server.registration_endpoint.is_none()
+            || configured.client_secret.is_some()
+    };
+    if let Some(id) = configured.client_id.as_ref().filter(is_usable) {
+        return Ok(Client { id: id.clone(), secret: None, posts_secret });
+    }
+    let by_hand = format!(
+        "Register a client there with a redirect such as {redirect_uri}, and set `oauth.client_id` and `oauth.redirect_port`"
+    );
+    let endpoint = server.registration_endpoint.as_ref();
+    let endpoint =
+        endpoint.ok_or_else(|| format!("its authorization server takes no new clients. {by_hand}"))?;
+    let method = ["none", SECRET_IN_HEADER, SECRET_IN_FORM].into_iter().find(|method| lists(methods, method));
+    let mut metadata = json!({
+        "client_name": "Switchboard",
+        "application_type": "native",
+        "redirect_uris": [redirect_uri],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+        "token_endpoint_auth_method": method.unwrap_or("none"),
+    });
+    if !scopes.is_empty() {
+        metadata["scope"] = scopes.join(" ").into();
+    }
+    let request = requests.to(Method::POST, &requests.checked("registration endpoint", endpoint)?);
+    let reply =
+        Reply::to(request.json(&metadata)).await.map_err(|why| format!("registering failed: {why}"))?;
+    let Some(id) = reply.text("client_id").filter(|_| reply.status.is_success()) else {
+        return Err(format!("registering was refused ({}). {by_hand}", clip(&reply.complaint(), 200)));
+    };
+    let method = reply.text("token_endpoint_auth_method").or(method);
+    Ok(Client {
+        id: id.to_owned(),
+        secret: reply.text("client_secret").filter(|_| method != Some("none")).map(str::to_owned),
+        posts_secret: method == Some(SECRET_IN_FORM),
+    })
+}

@@ -1,0 +1,210 @@
+//! From a server's address to its authorization server (RFC 9728, RFC 8414, OpenID discovery).
+
+use reqwest::{
+    Method, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE},
+};
+use rmcp::transport::auth::WWWAuthenticateParams;
+use serde::{Deserialize, de::DeserializeOwned};
+use switchboard_gateway::{
+    mcp::{Revision, upstream::Outgoing},
+    web,
+};
+use switchboard_proto::{json::Object, text::clip, v1::Message};
+use url::Url;
+
+use super::requests::{Reply, Requests};
+use crate::remote::{address, endpoint::JSON_OR_EVENTS, streamable::VERSION};
+
+const MAX_SCOPES: usize = 256;
+
+/// What a 401 or a 403 asks for.
+#[derive(Clone, Default)]
+pub(crate) struct Challenge {
+    metadata: Option<Url>,
+    pub scopes: Vec<String>,
+    pub lacks_scope: bool,
+}
+
+impl Challenge {
+    pub(crate) fn of(response: &Response) -> Self {
+        let headers = response.headers().get_all(WWW_AUTHENTICATE);
+        let headers: Vec<&str> = headers.iter().filter_map(|header| header.to_str().ok()).collect();
+        let params = WWWAuthenticateParams::parse(&headers.join(", "), response.url());
+        let mut scopes = Vec::new();
+        add_scopes(&mut scopes, params.scope.iter().flat_map(|scope| scope.split_whitespace()));
+        Self { lacks_scope: params.is_insufficient_scope(), metadata: params.resource_metadata_url, scopes }
+    }
+}
+
+pub(super) fn add_scopes(scopes: &mut Vec<String>, more: impl IntoIterator<Item = impl AsRef<str>>) {
+    for scope in more {
+        if scopes.len() < MAX_SCOPES && !scopes.iter().any(|known| known == scope.as_ref()) {
+            scopes.push(scope.as_ref().to_owned());
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct ResourceMetadata {
+    resource: String,
+    authorization_servers: Vec<String>,
+    scopes_supported: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct AuthorizationServer {
+    pub issuer: String,
+    pub authorization_endpoint: String,
+    pub token_endpoint: String,
+    pub registration_endpoint: Option<String>,
+    pub revocation_endpoint: Option<String>,
+    pub scopes_supported: Option<Vec<String>>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    code_challenge_methods_supported: Option<Vec<String>>,
+    pub client_id_metadata_document_supported: Option<bool>,
+    pub authorization_response_iss_parameter_supported: Option<bool>,
+}
+
+pub(super) fn lists(list: &Option<Vec<String>>, item: &str) -> bool {
+    list.iter().flatten().any(|listed| listed == item)
+}
+
+pub(super) struct Discovered {
+    /// The audience to ask for (RFC 8707).
+    pub resource: String,
+    /// The scopes that the server suggests.
+    pub scopes: Vec<String>,
+    pub server: AuthorizationServer,
+}
+
+/// `remembered` serves for a server that lets anyone in, and challenges only its calls.
+pub(super) async fn discover(requests: &Requests, remembered: Challenge) -> Result<Discovered, String> {
+    let url = &requests.server;
+    let challenge = provoke_challenge(requests).await?.unwrap_or(remembered);
+    let mut places = Vec::new();
+    if let Some(named) = &challenge.metadata {
+        places.push(requests.checked("resource metadata", named.as_str())?);
+    }
+    places.extend(resource_metadata_places(url));
+    // A server of 2025-03-26 has no such document, and is its own authorization server.
+    let metadata = first_document(requests, places).await?.unwrap_or_else(|| ResourceMetadata {
+        resource: address::identity(url),
+        authorization_servers: vec![url.origin().ascii_serialization()],
+        scopes_supported: None,
+    });
+    if !Url::parse(&metadata.resource).is_ok_and(|resource| covers(&resource, url)) {
+        let resource = clip(&metadata.resource, 200);
+        return Err(format!("its metadata describes {resource:?}, which is not the server at its `url`"));
+    }
+    let issuer = metadata.authorization_servers.first().ok_or("it names no authorization server")?;
+    let mut scopes = challenge.scopes;
+    if scopes.is_empty() {
+        add_scopes(&mut scopes, metadata.scopes_supported.iter().flatten());
+    }
+    Ok(Discovered { server: describe_issuer(requests, issuer).await?, resource: metadata.resource, scopes })
+}
+
+async fn provoke_challenge(requests: &Requests) -> Result<Option<Challenge>, String> {
+    let probe = Outgoing::own("server/discover", Object::default(), Revision::NEWEST);
+    let post = requests
+        .to(Method::POST, &requests.server)
+        .header(CONTENT_TYPE, "application/json")
+        .header(VERSION, Revision::NEWEST.name())
+        .header("mcp-method", &probe.method)
+        .body(Message::request("0", &probe.method, probe.params).to_json());
+    let response = post.header(ACCEPT, JSON_OR_EVENTS).send().await;
+    let mut response = response.map_err(|error| format!("it cannot be reached: {}", web::describe(error)))?;
+    // An HTTP+SSE server takes no POST at its address.
+    if matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
+        let get = requests.to(Method::GET, &requests.server).header(ACCEPT, "text/event-stream");
+        response = get.send().await.unwrap_or(response);
+    }
+    Ok((response.status() == StatusCode::UNAUTHORIZED).then(|| Challenge::of(&response)))
+}
+
+async fn describe_issuer(requests: &Requests, issuer: &str) -> Result<AuthorizationServer, String> {
+    let url = requests.checked("authorization server", issuer)?;
+    let server: AuthorizationServer = first_document(requests, issuer_metadata_places(&url)).await?.ok_or(
+        "it publishes no OAuth metadata, so there is nowhere to sign in. If it takes a key, put that in `headers`",
+    )?;
+    // A bare origin is written with and without its slash.
+    let is_same_origin =
+        url.path() == "/" && server.issuer.trim_end_matches('/') == issuer.trim_end_matches('/');
+    if server.issuer != issuer && !is_same_origin {
+        let (named, claimed) = (clip(issuer, 200), clip(&server.issuer, 200));
+        return Err(format!("its authorization server {named:?} claims to be {claimed:?}"));
+    }
+    if !lists(&server.code_challenge_methods_supported, "S256") {
+        return Err("its authorization server does not advertise PKCE with S256, which MCP requires".into());
+    }
+    Ok(server)
+}
+
+/// A place that is merely failing must not be taken for an empty one: the next may describe another server.
+async fn first_document<T: DeserializeOwned>(
+    requests: &Requests,
+    places: Vec<Url>,
+) -> Result<Option<T>, String> {
+    for place in places {
+        let unread = |why| {
+            format!("the OAuth metadata at {} cannot be read: {why}", place.origin().ascii_serialization())
+        };
+        let reply = Reply::to(requests.to(Method::GET, &place)).await.map_err(unread)?;
+        if reply.is_passing_fault() {
+            return Err(unread(format!("HTTP {}", reply.status)));
+        }
+        if let (true, Ok(document)) = (reply.status.is_success(), serde_json::from_value(reply.json)) {
+            return Ok(Some(document));
+        }
+    }
+    Ok(None)
+}
+
+fn at_paths(url: &Url, paths: &[String]) -> Vec<Url> {
+    let origin = url.origin().ascii_serialization();
+    let mut places: Vec<Url> =
+        paths.iter().filter_map(|path| Url::parse(&format!("{origin}{path}")).ok()).collect();
+    places.dedup();
+    places
+}
+
+fn resource_metadata_places(server: &Url) -> Vec<Url> {
+    let (root, path) = ("/.well-known/oauth-protected-resource", server.path().trim_end_matches('/'));
+    at_paths(server, &[format!("{root}{path}"), root.to_owned()])
+}
+
+fn issuer_metadata_places(issuer: &Url) -> Vec<Url> {
+    let path = issuer.path().trim_end_matches('/');
+    let paths = [
+        format!("/.well-known/oauth-authorization-server{path}"),
+        format!("/.well-known/openid-configuration{path}"),
+        format!("{path}/.well-known/openid-configuration"),
+    ];
+    at_paths(issuer, &paths)
+}
+
+/// Otherwise a server could have us fetch it a token that is meant for another.
+fn covers(resource: &Url, server: &Url) -> bool {
+    let rest = server.path().strip_prefix(resource.path().trim_end_matches('/'));
+    resource.origin() == server.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resource_covers_its_own_path_and_those_below() {
+        let server = Url::parse("https://a.example/v1/mcp?team=1").unwrap();
+        let is_covered = |resource| covers(&Url::parse(resource).unwrap(), &server);
+        for resource in ["https://a.example", "https://A.example:443/v1/", "https://a.example/v1/mcp/"] {
+            assert!(is_covered(resource), "{resource}");
+        }
+        for resource in
+            ["http://a.example", "https://b.example/v1/mcp", "https://a.example/v1/m", "https://a.example:8"]
+        {
+            assert!(!is_covered(resource), "{resource}");
+        }
+    }
+}

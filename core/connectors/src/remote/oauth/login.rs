@@ -1,0 +1,273 @@
+//! One connector's sign-in. However many calls find its token expired, it is refreshed once.
+
+use std::sync::Arc;
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use switchboard_config::connections::Remote;
+use switchboard_gateway::Services;
+use switchboard_proto::text::clip;
+
+use super::{
+    attempt::{Attempt, Invitation, LoginError, Redirect},
+    discovery::{Challenge, add_scopes},
+    grant::{self, Grant, TokenError},
+    requests::Requests,
+};
+use crate::remote::{address, endpoint::Trouble};
+
+type Renewal = Shared<BoxFuture<'static, Result<Arc<Grant>, Trouble>>>;
+
+pub struct Login {
+    connector: String,
+    services: Services,
+    state: Mutex<State>,
+    /// Held while the grant is being replaced. It keeps a refreshed one that could not be stored
+    /// yet, since the refresh token before it is spent.
+    changing: tokio::sync::Mutex<Option<Grant>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Always as it is stored.
+    grant: Option<Arc<Grant>>,
+    /// The one before, which a running call may still echo.
+    former: Option<Arc<Grant>>,
+    renewal: Option<Renewal>,
+    attempt: Option<Attempt>,
+    /// What the server has asked of calls, and what the operator should do about it.
+    asked: Challenge,
+    advice: Option<String>,
+    has_notified: bool,
+}
+
+impl Login {
+    pub(super) fn new(connector: &str, services: &Services, grant: Option<Grant>) -> Arc<Self> {
+        Arc::new(Self {
+            connector: connector.to_owned(),
+            services: services.clone(),
+            state: Mutex::new(State { grant: grant.map(Arc::new), ..State::default() }),
+            changing: Default::default(),
+        })
+    }
+
+    /// Starts a sign-in, in place of any that is unfinished. The present one stays in use meanwhile.
+    pub async fn begin(&self, remote: &Remote, free_port: u16) -> Result<Invitation, LoginError> {
+        let (previous, asked) =
+            (self.grant_for(&address::identity_of(remote)), self.state.lock().asked.clone());
+        let (attempt, invitation) = Attempt::begin(remote, free_port, previous.as_deref(), asked).await?;
+        self.state.lock().attempt = Some(attempt);
+        Ok(invitation)
+    }
+
+    /// Takes the address that the browser was sent back to, and gives the scopes that were asked for.
+    pub async fn finish(&self, redirect: &str) -> Result<Vec<String>, LoginError> {
+        let redirect = Redirect::parse(redirect);
+        let attempt = self.state.lock().attempt.take_if(|attempt| attempt.is_answered_by(&redirect));
+        let grant = attempt.ok_or(LoginError::OtherRedirect)?.finish(redirect).await?;
+        let scopes = grant.scopes.clone();
+        self.start_over(Some(grant)).await?;
+        self.services.events.emit("backend_signed_in", json!({ "server": self.connector }));
+        Ok(scopes)
+    }
+
+    /// `None` if there was no sign-in; otherwise whether the authorization server ended it too.
+    /// `remote` is absent if the connector has left the configuration.
+    pub async fn log_out(&self, remote: Option<&Remote>) -> Result<Option<bool>, LoginError> {
+        let Some(grant) = self.start_over(None).await? else { return Ok(None) };
+        self.services.events.emit("backend_signed_out", json!({ "server": self.connector }));
+        let remote = remote.filter(|remote| address::identity_of(remote) == grant.address).cloned();
+        let remote = remote.unwrap_or_else(|| Remote { url: grant.address.clone(), ..Remote::default() });
+        let Ok(requests) = Requests::new(&remote).await else { return Ok(Some(false)) };
+        Ok(Some(grant.revoke(&requests, &remote.oauth).await))
+    }
+
+    /// Gives the grant that there was.
+    async fn start_over(&self, grant: Option<Grant>) -> Result<Option<Arc<Grant>>, String> {
+        let mut unstored = self.changing.lock().await;
+        self.store(grant.as_ref()).await?;
+        *unstored = None;
+        let mut state = self.state.lock();
+        let (former, renewal) = (state.grant.take(), state.renewal.take());
+        *state = State { grant: grant.map(Arc::new), former: former.clone(), renewal, ..State::default() };
+        Ok(former)
+    }
+
+    async fn store(&self, grant: Option<&Grant>) -> Result<(), String> {
+        let saved = grant::save(&self.services.store, &self.connector, grant).await;
+        saved.map_err(|error| format!("its sign-in could not be stored: {error}"))
+    }
+
+    fn grant_for(&self, address: &str) -> Option<Arc<Grant>> {
+        self.state.lock().grant.clone().filter(|grant| grant.address == address)
+    }
+
+    /// The grant to present at `address` now, if there is one.
+    pub(crate) async fn current(
+        self: &Arc<Self>,
+        address: &str,
+        remote: &Remote,
+    ) -> Result<Option<Arc<Grant>>, Trouble> {
+        match self.grant_for(address) {
+            Some(grant) if grant.is_due() => self.renew(&grant, remote).await.map(Some),
+            grant => grant.map(|grant| self.alive(grant)).transpose(),
+        }
+    }
+
+    /// The grant that follows `stale`.
+    pub(crate) async fn renew(
+        self: &Arc<Self>,
+        stale: &Arc<Grant>,
+        remote: &Remote,
+    ) -> Result<Arc<Grant>, Trouble> {
+        let renewal = {
+            let mut state = self.state.lock();
+            if let Some(outcome) = self.successor(&state, stale) {
+                return outcome;
+            }
+            // A task of its own: if the caller gave up half way, the rotated token would be lost.
+            let start = || {
+                let task = tokio::spawn(self.clone().run_renewal(stale.clone(), remote.clone()));
+                let cut_short = |_| Err(Trouble::Refused("renewing its sign-in was cut short".into()));
+                task.map(move |outcome| outcome.unwrap_or_else(cut_short)).boxed().shared()
+            };
+            state.renewal.get_or_insert_with(start).clone()
+        };
+        // The renewal may have met a new sign-in, for another address.
+        Some(renewal.await?).filter(|grant| grant.address == stale.address).ok_or_else(|| self.signed_out())
+    }
+
+    /// `None` while `stale` is still the live grant.
+    fn successor(&self, state: &State, stale: &Arc<Grant>) -> Option<Result<Arc<Grant>, Trouble>> {
+        match state.grant.clone().filter(|grant| grant.address == stale.address) {
+            Some(grant) if Arc::ptr_eq(&grant, stale) && grant.refusal.is_none() => None,
+            Some(grant) => Some(self.alive(grant)),
+            None => Some(Err(self.signed_out())),
+        }
+    }
+
+    async fn run_renewal(self: Arc<Self>, stale: Arc<Grant>, remote: Remote) -> Result<Arc<Grant>, Trouble> {
+        let mut unstored = self.changing.lock().await;
+        let replaced = self.successor(&self.state.lock(), &stale);
+        let outcome = match replaced {
+            Some(outcome) => outcome,
+            None => self.refresh(&stale, &remote, &mut unstored).await.map_err(Trouble::Refused),
+        };
+        self.state.lock().renewal = None;
+        self.alive(outcome?)
+    }
+
+    async fn refresh(
+        &self,
+        stale: &Grant,
+        remote: &Remote,
+        unstored: &mut Option<Grant>,
+    ) -> Result<Arc<Grant>, String> {
+        let dead = |why| Grant { refusal: Some(why), ..stale.clone() };
+        let next = match (unstored.take(), &stale.refresh_token) {
+            (Some(next), _) => next,
+            (None, None) => {
+                dead("the server no longer takes its token, and gave none to renew it with".into())
+            }
+            (None, Some(token)) => {
+                let form = [("grant_type", "refresh_token"), ("refresh_token", token)];
+                match stale.exchange(&Requests::new(remote).await?, &remote.oauth, &form).await {
+                    Ok(next) => next,
+                    Err(TokenError::Refused(why)) => dead(why),
+                    Err(TokenError::Failed(why)) => {
+                        return Err(format!("its sign-in could not be renewed just now ({why})"));
+                    }
+                }
+            }
+        };
+        self.store(Some(&next)).await.inspect_err(|_| *unstored = Some(next.clone()))?;
+        let (next, mut state) = (Arc::new(next), self.state.lock());
+        state.former = state.grant.replace(next.clone());
+        if let Some(why) = &next.refusal {
+            self.services
+                .events
+                .emit("backend_sign_in_ended", json!({ "server": self.connector, "error": why }));
+            self.notify(&mut state, &self.ended(why));
+        }
+        Ok(next)
+    }
+
+    /// Resolves when no refresh is under way.
+    pub(crate) async fn settled(&self) {
+        drop(self.changing.lock().await);
+    }
+
+    fn alive(&self, grant: Arc<Grant>) -> Result<Arc<Grant>, Trouble> {
+        match &grant.refusal {
+            Some(why) => Err(Trouble::SignedOut(self.ended(why))),
+            None => Ok(grant),
+        }
+    }
+
+    fn ended(&self, why: &str) -> String {
+        format!("its sign-in has ended ({why}). Run `sb login {}`", self.connector)
+    }
+
+    fn signed_out(&self) -> Trouble {
+        Trouble::SignedOut(self.ended("it was signed out"))
+    }
+
+    fn notify(&self, state: &mut State, text: &str) {
+        state.has_notified = true;
+        self.services.notices.send(format!("Connector {}: {text}.", self.connector), None);
+    }
+
+    /// Notes a refusal that no refresh can mend, for `sb status` and the next `sb login`. Gives the advice.
+    pub(crate) fn turned_away(&self, challenge: Challenge, remote: &Remote, had_token: bool) -> String {
+        let run = format!("`sb login {}`", self.connector);
+        let scopes = format!("it wants more access (scope {:?})", clip(&challenge.scopes.join(" "), 200));
+        let advice = match (challenge.lacks_scope, had_token) {
+            (true, _) if !remote.oauth.scopes.is_empty() => {
+                format!("{scopes}. Add that to `oauth.scopes`, then run {run}")
+            }
+            (true, _) => format!("{scopes}. Run {run}"),
+            (false, true) => format!("it refuses even a new token (HTTP 401). Run {run}"),
+            (false, false) if remote.headers.is_empty() => format!("it needs a sign-in. Run {run}"),
+            (false, false) => format!("it answered HTTP 401. Check its `headers`, or run {run}"),
+        };
+        let mut state = self.state.lock();
+        let earlier = std::mem::replace(&mut state.asked, challenge);
+        add_scopes(&mut state.asked.scopes, earlier.scopes);
+        if had_token && !state.has_notified {
+            self.notify(&mut state, &advice);
+        }
+        state.advice = Some(advice.clone());
+        advice
+    }
+
+    /// What the operator must do before every call can work.
+    pub(crate) fn advice(&self, remote: &Remote) -> Option<String> {
+        let ended = self
+            .grant_for(&address::identity_of(remote))
+            .and_then(|grant| Some(self.ended(grant.refusal.as_ref()?)));
+        ended.or_else(|| self.state.lock().advice.clone())
+    }
+
+    /// For when a 401 may be a thing of the past. A lack of scope lasts until the next sign-in.
+    pub(crate) fn withdraw_advice(&self) {
+        let mut state = self.state.lock();
+        if !state.asked.lacks_scope {
+            state.advice = None;
+        }
+    }
+
+    /// Whether the operator has had a notice that this sign-in is dead.
+    pub(crate) fn is_known_dead(&self) -> bool {
+        let state = self.state.lock();
+        state.has_notified && state.grant.as_ref().is_some_and(|grant| grant.refusal.is_some())
+    }
+
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let state = self.state.lock();
+        state.grant.iter().chain(&state.former).flat_map(|grant| grant.secrets()).collect()
+    }
+}
