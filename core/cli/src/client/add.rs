@@ -187,7 +187,9 @@ fn advice(changes: &Changes, folders: &Folders) -> Vec<String> {
     let shared = in_projects
         .map(|file| format!("If others use {file}, they still need its servers: do not commit this change."));
     let hooks = match changes.client {
-        Client::Codex => "Codex skips a hook until you trust it: start it, type /hooks, and trust the three.",
+        Client::Codex => {
+            "Codex skips a hook until you trust it: do so at its next start, under `Hooks need review`."
+        }
         Client::Gemini => "Gemini CLI starts its servers only in folders that you have trusted.",
         Client::Hermes => "Hermes asks for your consent before it first runs the hook.",
         Client::ClaudeDesktop => "It has no hooks, so tell it to call tasks__check_in when it starts.",

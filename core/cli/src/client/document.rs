@@ -80,9 +80,9 @@ impl Document {
     /// An error names the line and never quotes it: it may hold a secret.
     pub fn parse(path: &Path, saved: Option<String>) -> Result<Self> {
         let text = saved.as_deref().unwrap_or_default().trim_start_matches(BOM).replace("\r\n", "\n");
-        let format = match path.extension().and_then(|extension| extension.to_str()) {
-            Some("toml") => Format::Toml,
-            Some("yaml" | "yml") => Format::Yaml,
+        let format = match &path.extension().unwrap_or_default().to_string_lossy().to_lowercase()[..] {
+            "toml" => Format::Toml,
+            "yaml" | "yml" => Format::Yaml,
             _ => Format::Json,
         };
         let invalid = |line: usize, what: &str, why: &dyn ToString| {

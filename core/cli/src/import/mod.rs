@@ -25,6 +25,7 @@ use crate::{
     client::{Client, Consent, Folders, spinner},
     core::Core,
     output::{self, Output},
+    talk,
 };
 
 /// How long to watch new connectors start. A first `npx` may take longer, and goes on without us.
@@ -61,10 +62,10 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let saving = spinner("Saving");
     let mut report = Report::of(Plan::make(&core, &entries, &folders, false).await?, &problems);
     report.applied = true;
+    drop(saving);
     for queue in report.talk_queues.iter_mut().filter(|queue| queue.folder.is_dir()) {
         queue.imported = Some(take_mail(&core, &queue.folder).await?);
     }
-    drop(saving);
     if core.is_running {
         watch_start(&core, &mut report).await?;
     }
@@ -89,8 +90,11 @@ fn find(files: &[PathBuf], folders: &Folders) -> Result<(Vec<Entry>, Vec<String>
 
 /// Copies an MCP Talk queue into the built-in, and returns how many messages were new.
 pub async fn take_mail(core: &Core, queue: &Path) -> Result<u64> {
-    let _ = (core, queue);
-    Ok(0) // MAIL
+    let copying = spinner("Copying MCP Talk's mail");
+    let imported = talk::queue::import(core, queue).await?;
+    drop(copying);
+    imported.skipped.iter().for_each(|bad| output::warn(&format!("skipped {}: {}", bad.file, bad.error)));
+    Ok(imported.imported as u64)
 }
 
 async fn watch_start(core: &Core, report: &mut Report) -> Result<()> {

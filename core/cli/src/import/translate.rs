@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
+use switchboard_proto::home;
 
 use super::{
     folder,
@@ -119,13 +120,13 @@ pub fn translate(entry: &Entry, folders: &Folders) -> Result<Translation> {
         notes: Vec::new(),
     };
     let kind =
-        fields.text(&["type", "transport"])?.unwrap_or_default().to_lowercase().replace(['-', '_'], "");
+        fields.text(&["type", "transport"])?.unwrap_or_default().to_lowercase().replace(['-', '_', ' '], "");
     let mut server = match (&kind[..], fields.0.get("command").is_some_and(|command| !command.is_null())) {
         ("" | "stdio" | "local", true) => program(&mut fields, &mut reader)?,
         ("" | "stdio" | "local" | "http" | "streamablehttp" | "sse" | "remote", _) => {
             remote(&mut fields, &mut reader)?
         }
-        _ => bail!("Switchboard does not speak its `type`"),
+        _ => bail!("its `type` is not stdio, http or sse"),
     };
     if is_switchboard(entry, &server) {
         return Ok(translation);
@@ -199,8 +200,8 @@ fn program(fields: &mut Fields, reader: &mut Reader) -> Result<Server> {
     // `docker run -e NAME` passes on a variable that the client inherited and a connector would not.
     let is_container = folder::runs(&server, "docker") || folder::runs(&server, "podman");
     for pair in words.windows(2).filter(|pair| is_container && matches!(&pair[0][..], "-e" | "--env")) {
-        if pair[1].chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            server.env.entry(pair[1].clone()).or_insert_with(|| Text::variable(&format!("{}:-", pair[1])));
+        if !pair[1].contains('=') && home::variable(&pair[1]).is_some() {
+            server.env.entry(pair[1].clone()).or_insert_with(|| Text::variable(&pair[1]));
         }
     }
     Ok(server)
