@@ -1,1 +1,257 @@
+//! `sb client`: a client's files before, after, and after undoing.
 
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::{
+    assert_has,
+    import::{codex_mock, mock, put, sb_in_project},
+    support::*,
+};
+
+fn read(board: &Board, name: &str) -> String {
+    fs::read_to_string(board.scratch(name)).unwrap()
+}
+
+fn key_file(client: &str) -> String {
+    format!(".local/state/switchboard/clients/{client}/key")
+}
+
+pub fn agent_of(board: &Board, client: &str) -> Agent {
+    Agent::new(&board.url, read(board, &key_file(client)).trim())
+}
+
+/// Calls a tool through an entry as a client would: by its command, with only the variables that it names.
+async fn call_through(board: &Board, entry: &Value, tool: &str) -> Value {
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool } });
+    let mut command = Command::new(entry["command"].as_str().unwrap());
+    command.args(entry["args"].as_array().unwrap().iter().filter_map(Value::as_str)).env_clear();
+    command
+        .envs(entry["env"].as_object().unwrap().iter().map(|(name, value)| (name, value.as_str().unwrap())));
+    command.stdin(fs::File::open(put(board, "call", format!("{call}\n"))).unwrap());
+    serde_json::from_str(&Ran::of(&mut command).await.ok()).unwrap()
+}
+
+#[tokio::test]
+async fn a_client_reaches_its_own_servers_and_no_others_and_its_key_is_in_no_file_of_its_own() {
+    let board = Board::new();
+    put(
+        &board,
+        ".claude.json",
+        json!({ "theme": "dark", "mcpServers": { "a": mock(&["a"]), "here": mock(&["."]) } }),
+    );
+    put(&board, "project/.mcp.json", json!({ "mcpServers": { "b": mock(&["b"]) } }));
+    put(
+        &board,
+        ".claude/settings.json",
+        json!({ "permissions": { "deny": ["mcp__a__delete_all", "mcp__ab"] } }),
+    );
+    put(&board, ".codex/config.toml", codex_mock("c", &["c"]));
+    let board = board.start().await;
+    sb_in_project(&board, &["import", "--yes"]).await.ok();
+
+    let printed = sb_in_project(&board, &["client", "add", "claude-code", "--yes"]).await.ok();
+
+    assert_has!(printed, "! here (~/.claude.json:1) stays");
+    let config: Value = serde_json::from_str(&read(&board, ".claude.json")).unwrap();
+    assert_eq!(config["mcpServers"].as_object().unwrap().keys().collect::<Vec<_>>(), ["here", "switchboard"]);
+    let entry = &config["mcpServers"]["switchboard"];
+    for (tool, works) in [("a__echo", true), ("b__echo", true), ("a__delete_all", false), ("c__echo", false)]
+    {
+        let answer = call_through(&board, entry, tool).await;
+        assert_eq!(answer["result"]["content"][0]["text"].to_string().contains("pid"), works, "{answer}");
+    }
+    let agents = board.read("config/agents.yaml");
+    ["lanes: [\"claude\"]", "aliases: [\"claude\"]", "talk: '*'", "tasks: '*'"]
+        .iter()
+        .for_each(|line| assert_has!(agents, line));
+
+    let key = read(&board, &key_file("claude-code"));
+    for text in [".claude.json", ".claude/settings.json", "project/.mcp.json"].map(|file| read(&board, file))
+    {
+        assert!(!text.contains(key.trim()) && !printed.contains(key.trim()));
+    }
+    assert!(!read(&board, "project/.mcp.json").contains("command"));
+    assert_eq!(
+        fs::metadata(board.scratch(&key_file("claude-code"))).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+}
+
+const JSON: &str = "\u{feff}// top\r\n{\r\n\t\"before\": 1, // one\r\n\t\"SERVERS\": {\r\n\t\t// above\r\n\t\t\"tool\": { \"command\": \"run\" }\r\n\t},\r\n\t/* end */\r\n\t\"after\": 2\r\n}\r\n";
+const TOML: &str =
+    "# top\nbefore = 1 # one\n\n# above\n[mcp_servers.tool]\ncommand = \"run\"\n\n# end\n[after]\nx = 2\n";
+const YAML: &str = "# top\nbefore: 1 # one\nmcp_servers:\n  # above\n  tool:\n    command: run\nhooks:\n  pre_llm_call:\n    - command: theirs # end\nafter: 2\n";
+
+/// Each client, its file, what that holds, and the file with its hooks.
+fn clients() -> [(&'static str, &'static str, String, &'static str); 7] {
+    let json = |key| JSON.replace("SERVERS", key);
+    [
+        ("claude-code", ".claude.json", json("mcpServers"), ".claude/settings.json"),
+        ("claude-desktop", ".config/Claude/claude_desktop_config.json", json("mcpServers"), ""),
+        ("codex", ".codex/config.toml", TOML.into(), ".codex/hooks.json"),
+        ("gemini", ".gemini/settings.json", json("mcpServers"), ".gemini/settings.json"),
+        ("cursor", ".cursor/mcp.json", json("mcpServers"), ".cursor/hooks.json"),
+        ("vscode", ".config/Code/User/mcp.json", json("servers"), ".copilot/hooks/switchboard.json"),
+        ("hermes", ".hermes/config.yaml", YAML.into(), ".hermes/config.yaml"),
+    ]
+}
+
+#[tokio::test]
+async fn every_clients_file_keeps_its_comments_and_order_and_comes_back_byte_for_byte() {
+    for (client, file, text, hooks) in clients() {
+        let board = Board::new();
+        fs::set_permissions(put(&board, file, &text), fs::Permissions::from_mode(0o640)).unwrap();
+        board.sb(&["import", "--yes"]).await;
+
+        let report = board.sb_json(&["client", "add", client, "--yes"]).await;
+
+        let after = read(&board, file);
+        let places = ["top", "before", " one", " above", " end", "after"].map(|part| after.find(part));
+        assert!(places[0].is_some() && places.is_sorted() && !after.contains("tool"), "{after}");
+        assert_eq!(after.contains('\u{feff}'), text.contains('\u{feff}'));
+        assert_eq!(
+            after.matches("\r\n").count(),
+            if text.contains('\r') { after.matches('\n').count() } else { 0 }
+        );
+        assert_has!(after, "--key-file");
+        assert!(hooks.is_empty() || read(&board, hooks).contains("check-in"), "{client}");
+        assert_eq!(fs::read_to_string(report["copies"][0].as_str().unwrap()).unwrap(), text);
+        assert_eq!(fs::metadata(board.scratch(file)).unwrap().permissions().mode() & 0o777, 0o640);
+        assert_has!(board.sb(&["client", "add", client]).await, "nothing to change");
+
+        board.sb(&["client", "remove", client, "--yes"]).await;
+
+        assert_eq!(read(&board, file), text);
+        assert!(hooks.is_empty() || hooks == file || !board.scratch(hooks).exists());
+        assert!(!board.scratch(&key_file(client)).exists());
+        assert_eq!(board.sb_json(&["agent", "list"]).await, json!([]));
+    }
+}
+
+#[tokio::test]
+async fn undoing_keeps_what_the_user_has_changed_since() {
+    for (client, file, text, _) in clients() {
+        let board = Board::new();
+        put(&board, file, &text);
+        board.sb(&["import", "--yes"]).await;
+        board.sb(&["client", "add", client, "--yes"]).await;
+        put(&board, file, read(&board, file).replacen("before", "changed", 1));
+
+        board.sb(&["client", "remove", client, "--yes"]).await;
+
+        let after = read(&board, file);
+        assert!(!after.contains("switchboard") && !after.contains("check-in"), "{after}");
+        ["changed", " one", " above", " end"].iter().for_each(|part| assert_has!(after, part));
+        let report = board.sb_json(&["import", "--dry-run"]).await;
+        assert_eq!(report["connectors"][0]["definition"], json!({ "command": "run" }), "{after}");
+    }
+}
+
+#[tokio::test]
+async fn both_commands_ask_first() {
+    let board = Board::new();
+    put(&board, ".codex/config.toml", TOML);
+    board.sb(&["import", "--yes"]).await;
+
+    assert_has!(board.sb(&["client", "add", "codex", "--dry-run"]).await, "- tool (~/.codex/config.toml:5)");
+    assert_has!(board.try_sb(&["client", "add", "codex"]).await.failed(), "Pass --yes");
+    assert_has!(board.try_sb(&["client", "remove", "codex"]).await.failed(), "nothing to undo");
+    assert_eq!(
+        (read(&board, ".codex/config.toml"), board.read("config/agents.yaml")),
+        (TOML.into(), String::new())
+    );
+
+    assert_has!(board.sb(&["client", "add", "codex", "--yes"]).await, "until you trust it");
+    assert_has!(board.try_sb(&["client", "remove", "codex"]).await.failed(), "Pass --yes");
+    assert_has!(read(&board, ".codex/config.toml"), "[mcp_servers.switchboard]");
+}
+
+#[tokio::test]
+async fn a_server_stays_until_switchboard_can_run_it_and_then_keeps_its_tool_limits() {
+    let board = Board::new().start().await.env("ONLY_IN_SHELL", "x");
+    let limits =
+        "env_vars = [\"ONLY_IN_SHELL\"]\nenabled_tools = [\"echo\", \"blob\"]\ndisabled_tools = [\"blob\"]\n";
+    let text = codex_mock("tool", &[]) + limits;
+    put(&board, ".codex/config.toml", &text);
+    let add = async || board.sb(&["client", "add", "codex", "--yes"]).await;
+
+    assert_has!(add().await, "stays: Switchboard does not have it. Run `sb import`");
+    board.sb(&["import", "--yes"]).await;
+    assert_has!(add().await, "stays: Switchboard lacks ONLY_IN_SHELL");
+    board.write("config/secrets.env", "ONLY_IN_SHELL=x\n");
+    board.sb(&["reload"]).await;
+    assert_has!(add().await, "is replaced by Switchboard");
+
+    board.settled().await;
+    assert_eq!(each(&board.sb_json(&["tools", "tool", "--as", "codex"]).await, "name"), ["echo"]);
+    board.sb(&["client", "remove", "codex", "--yes"]).await;
+    assert_eq!(read(&board, ".codex/config.toml"), text);
+}
+
+#[tokio::test]
+async fn an_agent_made_by_hand_is_never_taken_over() {
+    let board = Board::new();
+    board.sb(&["agent", "add", "gemini"]).await;
+    let before = board.read("config/agents.yaml");
+
+    assert_has!(board.try_sb(&["client", "add", "gemini", "--yes"]).await.failed(), "--agent");
+    let report = board.sb_json(&["client", "add", "gemini", "--agent", "second", "--yes"]).await;
+    assert_eq!(report["agent"]["alias"], Value::Null);
+    board.sb(&["client", "remove", "gemini", "--yes"]).await;
+
+    assert_eq!(board.read("config/agents.yaml"), before);
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_edited_stops_everything_before_anything_changes() {
+    let board = Board::new();
+    put(&board, ".codex/config.toml", TOML);
+    put(&board, ".codex/hooks.json", r#"{"hooks": {"SessionStart": "x"}}"#);
+    board.sb(&["import", "--yes"]).await;
+
+    let error = board.try_sb(&["client", "add", "codex", "--yes"]).await.failed();
+
+    assert_has!(error, "hooks.json: `hooks.SessionStart` should be a list");
+    assert_eq!(
+        (read(&board, ".codex/config.toml"), board.read("config/agents.yaml")),
+        (TOML.into(), String::new())
+    );
+}
+
+#[tokio::test]
+async fn a_hook_checks_in_from_a_shell_whatever_its_paths_hold() {
+    let board = Board::new();
+    let state = board.scratch("it's $(a) b");
+    let board = board.env("XDG_STATE_HOME", state.display()).start().await;
+    board.sb(&["client", "add", "claude-code", "--yes"]).await;
+    board.sb(&["talk", "send", "claude", "the build is red"]).await;
+
+    let settings: Value = serde_json::from_str(&read(&board, ".claude/settings.json")).unwrap();
+    let hook = settings["hooks"]["SessionStart"][0]["hooks"][0]["command"].as_str().unwrap();
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", &hook.replace("check-in", "check-in --timeout 90s")])
+        .env_clear()
+        .stdin(std::process::Stdio::null());
+
+    assert_has!(Ran::of(&mut shell).await.ok(), "the build is red");
+}
+
+#[tokio::test]
+async fn the_examples_by_hand_are_read_as_entries_for_switchboard() {
+    let board = Board::new();
+    let mut count = 0;
+    for example in fs::read_dir(repository().join("config/examples/clients")).unwrap() {
+        let path = example.unwrap().path();
+        if path.extension().is_some_and(|ending| ending != "md") {
+            assert_has!(fs::read_to_string(&path).unwrap(), "--key-file");
+            let report = board.sb_json(&["import", path.to_str().unwrap(), "--dry-run"]).await;
+            assert_eq!((&report["connectors"], &report["left"]), (&json!([]), &json!([])), "{path:?}");
+            count += 1;
+        }
+    }
+    assert!(count >= 7);
+}
