@@ -16,6 +16,7 @@ use switchboard_proto::{
     v1::{CallToolRequest, gateway_client::GatewayClient},
 };
 use tokio::time::timeout;
+use tonic::transport::Channel;
 
 use crate::{
     core,
@@ -27,6 +28,8 @@ use crate::{
 const MAX_HOOK_BYTES: u64 = 64 << 20;
 /// A script may leave standard input open and say nothing.
 const HOOK_INPUT_WAIT: Duration = Duration::from_secs(1);
+/// Without a core the input is read only so that its writer meets no closed pipe.
+const UNUSED_INPUT_WAIT: Duration = Duration::from_millis(50);
 const MAX_SESSION_CHARS: usize = 200;
 /// The tool's answer when the session has been told everything.
 const NOTHING_NEW: &str = "Nothing new.";
@@ -62,7 +65,7 @@ struct Hook {
 }
 
 impl Hook {
-    async fn read() -> Self {
+    async fn read(patience: Duration) -> Self {
         if std::io::stdin().is_terminal() {
             return Self::default();
         }
@@ -70,7 +73,7 @@ impl Hook {
             let input = std::io::stdin().lock().take(MAX_HOOK_BYTES);
             serde_json::Deserializer::from_reader(input).into_iter().next()?.ok()
         });
-        timeout(HOOK_INPUT_WAIT, reading).await.ok().and_then(|read| read.ok()?).unwrap_or_default()
+        timeout(patience, reading).await.ok().and_then(|read| read.ok()?).unwrap_or_default()
     }
 
     fn session(&self) -> String {
@@ -86,6 +89,7 @@ impl Hook {
         match self.hook_event_name.as_deref().unwrap_or("SessionStart") {
             _ if self.ends_a_turn() => json!({ "decision": "block", "reason": text }),
             "sessionStart" => json!({ "additional_context": text }),
+            "pre_llm_call" => json!({ "context": text }),
             event => json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": text } }),
         }
     }
@@ -93,28 +97,39 @@ impl Hook {
 
 /// A hook that fails gets in its user's way at every step, so this always succeeds.
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    let hook = Hook::read().await;
-    match timeout(args.timeout, ask(&args, &hook)).await.unwrap_or(Ok(None)) {
-        Ok(None) => {}
-        Ok(Some(text)) if !output.json && (args.text || std::io::stdout().is_terminal()) => {
-            output::write(&(printable_lines(&text) + "\n"));
-        }
-        Ok(Some(text)) => output::write_json(&hook.answer(&text).to_string()),
-        Err(error) => output::warn(&format!("no check-in: {error:#}")),
+    if let Err(error) = check_in(&args, output).await {
+        output::warn(&format!("no check-in: {error:#}"));
     }
     Ok(())
 }
 
-/// `None` if there is nothing to tell, or no core to tell it.
-async fn ask(args: &Args, hook: &Hook) -> Result<Option<String>> {
-    let socket = Sockets::locate()?.core;
-    let channel = match dial::connect(&socket).await {
-        Ok(channel) => channel,
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            return Err(error).context(format!("cannot open {}", socket.display()));
+async fn check_in(args: &Args, output: Output) -> Result<()> {
+    let Ok(core) = timeout(args.timeout, find_core()).await else { return Ok(()) };
+    let hook =
+        Hook::read(if matches!(core, Ok(Some(_))) { HOOK_INPUT_WAIT } else { UNUSED_INPUT_WAIT }).await;
+    let Some(core) = core? else { return Ok(()) };
+    let Ok(text) = timeout(args.timeout, ask(core, args, &hook)).await else { return Ok(()) };
+    match text? {
+        text if text == NOTHING_NEW => {}
+        text if !output.json && (args.text || std::io::stdout().is_terminal()) => {
+            output::write(&(printable_lines(&text) + "\n"));
         }
-        Err(_) => return Ok(None),
-    };
+        text => output::write_json(&hook.answer(&text).to_string()),
+    }
+    Ok(())
+}
+
+async fn find_core() -> Result<Option<Channel>> {
+    let socket = Sockets::locate()?.core;
+    match dial::connect(&socket).await {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            Err(error).context(format!("cannot open {}", socket.display()))
+        }
+        connected => Ok(connected.ok()),
+    }
+}
+
+async fn ask(channel: Channel, args: &Args, hook: &Hook) -> Result<String> {
     let session = args.session.clone().unwrap_or_else(|| hook.session());
     // Only mail and requests are worth another turn, and each of them only one.
     let arguments = json!({
@@ -132,5 +147,5 @@ async fn ask(args: &Args, hook: &Hook) -> Result<Option<String>> {
     let answer = GatewayClient::new(channel).call_tool(request).await;
     let answer = answer.map_err(|status| anyhow!(core::explain(&status)))?.into_inner();
     ensure!(!answer.is_error, "{}", answer.text);
-    Ok(Some(answer.text).filter(|text| text != NOTHING_NEW))
+    Ok(answer.text)
 }

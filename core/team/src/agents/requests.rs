@@ -221,13 +221,14 @@ pub(super) fn pass_on(session: &Session, request: &ArpRequest) -> Result<&'stati
 
 fn deliver(session: &Session, request: &ArpRequest) -> Result<&'static str> {
     put_in_inbox(session, request)?;
-    let is_news =
-        session.is_operator(&request.to) || (request.r#type != INFO && !session.is_operator(&request.from));
-    let sql = "SELECT count(*) FROM (SELECT 1 FROM arp_requests
-               WHERE from_agent = ?1 AND created_at > ?2 AND (type != 'info' OR to_agent = ?3) LIMIT ?4 + 1)";
+    let ArpRequest { from, to, r#type, .. } = request;
+    let is_news = session.is_operator(to) || (r#type != INFO && !session.is_operator(from));
+    let delivered = "SELECT count(*) FROM (SELECT 1 FROM arp_requests
+        WHERE from_agent = ?1 AND created_at > ?2 AND arrival IS NOT NULL AND (type != 'info' OR to_agent = ?3)
+        LIMIT ?4 + 1)";
     let operator = &session.policy.roster.operator().name;
-    let values = params![request.from, session.hours_from_now(-1), operator, MAX_NOTICES_PER_HOUR];
-    if is_news && session.count(sql, values)? <= MAX_NOTICES_PER_HOUR {
+    let values = params![from, session.hours_from_now(-1), operator, MAX_NOTICES_PER_HOUR];
+    if is_news && session.count(delivered, values)? <= MAX_NOTICES_PER_HOUR {
         session.notify(&format!("Notice: {}", describe(request)));
     }
     Ok(PENDING)

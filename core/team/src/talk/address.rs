@@ -11,9 +11,10 @@ pub(super) const EVERYONE: &str = "all";
 const OPERATOR: &str = "operator";
 const MAX_NAMESPACE_CHARS: usize = 255;
 
-/// Whether the agent has a tool with which to read its mail.
-pub(crate) fn reads_mail(policy: &Policy, agent: &Agent) -> bool {
-    ["check", "chk", "wait"].iter().any(|tool| policy.may_use(agent, "talk", tool))
+pub(crate) const READING_TOOLS: [&str; 3] = ["check", "chk", "wait"];
+
+pub(super) fn reads_mail(policy: &Policy, agent: &Agent) -> bool {
+    READING_TOOLS.iter().any(|tool| policy.may_use(agent, "talk", tool))
 }
 
 /// The agents that a broadcast reaches.

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use address::reads_mail;
+pub(crate) use address::READING_TOOLS;
 use jiff::{SignedDuration, Timestamp};
 pub(crate) use mailbox::{load, newest_unread};
 use parking_lot::Mutex;
@@ -106,13 +106,17 @@ impl Talk {
         let (bells, followed, last_notice) = Default::default();
         let talk = Arc::new(Self { context, bells, followed, last_notice });
         if !talk.context.is_brief {
+            tokio::spawn(follow_changes(
+                Arc::downgrade(&talk),
+                talk.context.gateway.services.changes.watch_lists(),
+            ));
             tokio::spawn(purge_regularly(Arc::downgrade(&talk)));
         }
         Ok(talk)
     }
 
     /// Delivers what a new agent, grant or alias is owed. It is free while the policy stays as it is.
-    pub async fn follow_roster(&self) -> Result<(), Error> {
+    async fn follow_roster(&self) -> Result<(), Error> {
         let mut followed = self.followed.lock().await;
         let policy = self.context.gateway.policy();
         if Arc::ptr_eq(&followed, &policy) {
@@ -185,6 +189,14 @@ impl Talk {
         let batch = move |db: &Connection| Ok::<_, Error>(upkeep::purge(db, cutoff)?);
         while hours > 0 && self.context.store().write(batch).await? == upkeep::PURGE_BATCH {}
         Ok(())
+    }
+}
+
+/// For agents that are waiting or checking in. Each call of a tool makes sure for itself.
+async fn follow_changes(talk: Weak<Talk>, mut changes: watch::Receiver<()>) {
+    while let (Ok(()), Some(talk)) = (changes.changed().await, talk.upgrade()) {
+        // A failure is met again, and reported, by the next call.
+        let _ = talk.follow_roster().await;
     }
 }
 

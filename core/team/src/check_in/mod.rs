@@ -1,0 +1,121 @@
+//! The check-in: all that an agent should know before it goes on, in one short answer.
+
+mod news;
+mod told;
+
+use news::{News, Scope};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use switchboard_gateway::{identity::Agent, policy::Policy};
+use switchboard_store::rusqlite::Connection;
+
+use crate::{
+    Context, agents,
+    builtin::{self, Call, Effect, Refusal, Reply},
+    memory, talk,
+    tasks::Tasks,
+};
+
+const MAX_SESSION_CHARS: usize = 200;
+/// The most messages, and requests of each kind, that are looked at.
+const NEWEST: usize = 10;
+/// `sb check-in` prints nothing for this answer.
+const NOTHING_NEW: &str = "Nothing new.";
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// Only what this session has not been told yet.
+    new: Option<bool>,
+    /// Any name for this conversation. Default: this connection.
+    session: Option<String>,
+    // For the hook at the end of a turn.
+    #[schemars(skip)]
+    inbox_only: Option<bool>,
+}
+
+/// The `check_in` tool of `tasks`.
+pub(crate) fn tool() -> rmcp::model::Tool {
+    let description = "Call this first, and between jobs: house rules, your claims, what the others are working \
+        on, your unread mail and the requests that wait for you.";
+    builtin::tool::<Arguments>("check_in", description, Effect::Reads)
+}
+
+pub(crate) async fn call(context: &Context, tasks: &Tasks, call: Call) -> Result<Reply, Refusal> {
+    let Arguments { new, session, inbox_only } = call.parse().map_err(Refusal::new)?;
+    let session = session.filter(|session| !session.is_empty()).unwrap_or_else(|| call.caller.window.clone());
+    if session.chars().count() > MAX_SESSION_CHARS {
+        return Err(Refusal::new(format_args!(
+            "session is over the limit of {MAX_SESSION_CHARS} characters"
+        )));
+    }
+    let scope = Scope { only_new: new == Some(true), inbox_only: inbox_only == Some(true) };
+    let agent = call.caller.agent.clone();
+    let sight = Sight::of(context, &agent, scope);
+    let overview = if sight.own_claims { Some(tasks.overview(&call.caller).await) } else { None };
+
+    let (reader, key) = (agent.clone(), session.clone());
+    let reading = context.store().read(move |db| {
+        let mut news = sight.read(db, &reader)?;
+        news.tasks = overview.map(|overview| overview.map_err(|refusal| refusal.0));
+        if let (false, Some(Ok(overview))) = (sight.others_claims, &mut news.tasks) {
+            overview.others.clear();
+        }
+        Ok::<_, Refusal>((news, told::load(db, &reader.name, &key)?))
+    });
+    let (news, (revision, before)) = reading.await?;
+    let (mut text, after) = news.tell(&agent.name, scope, &before);
+    if after != before {
+        let saving =
+            move |db: &Connection| Ok::<_, Refusal>(told::save(db, &agent.name, &session, revision, &after)?);
+        // Hooks run side by side, and the one that saves first tells. If none can save, each tells.
+        if matches!(context.store().write(saving).await, Ok(false)) && scope.only_new {
+            text = None;
+        }
+    }
+    Ok(Reply::Text(text.unwrap_or_else(|| NOTHING_NEW.to_owned())))
+}
+
+/// The parts that the agent could also read with its own tools.
+#[derive(Clone, Copy)]
+struct Sight {
+    rules: bool,
+    own_claims: bool,
+    others_claims: bool,
+    mail: bool,
+    requests: bool,
+}
+
+impl Sight {
+    fn of(context: &Context, agent: &Agent, scope: Scope) -> Self {
+        // A loan may be limited to certain arguments, so it opens no part. Nor does a grant on
+        // somebody's own connector that has a built-in's name.
+        let holds_any = |connector: &str, tools: &[&str]| {
+            let offer = context.gateway.connector(connector).ok().and_then(|found| found.offer(&agent.name));
+            offer.is_some_and(|offer| offer.is_built_in)
+                && tools.iter().any(|tool| Policy::holds(agent, connector, tool))
+        };
+        let others_claims = !scope.inbox_only && holds_any("tasks", &["active", "list"]);
+        Self {
+            rules: !scope.inbox_only && holds_any("memory", &["recall", "get_note"]),
+            own_claims: others_claims
+                || (!scope.inbox_only && holds_any("tasks", &["claim", "next", "start"])),
+            others_claims,
+            mail: holds_any("talk", &talk::READING_TOOLS),
+            requests: holds_any("agents", &["agents.inbox"]),
+        }
+    }
+
+    fn read(self, db: &Connection, agent: &Agent) -> Result<News, Refusal> {
+        let mut news = News::default();
+        if self.rules {
+            news.rules = Some(memory::house_rules(db, agent)?);
+        }
+        if self.mail {
+            news.mail = Some((talk::load(db, &agent.name)?.0, talk::newest_unread(db, &agent.name, NEWEST)?));
+        }
+        if self.requests {
+            news.requests = Some(agents::waiting_for(db, &agent.name, NEWEST)?);
+        }
+        Ok(news)
+    }
+}
