@@ -202,6 +202,11 @@ async fn wait_returns_when_its_own_mail_comes_and_only_then() {
     until_waiting(&board, 0).await;
     send(&a, "b", "kept").await;
     assert_eq!(unread(&b).await, ["kept"]);
+
+    let interrupted = b.start_call("wait", json!({"offset": 1}));
+    until_waiting(&board, 1).await;
+    board.replace("sb-core", Signal::TERM).await;
+    assert_has!(text_of(&interrupted.await.unwrap()["result"]), "(No messages in this range.)");
 }
 
 #[tokio::test]

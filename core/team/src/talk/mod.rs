@@ -5,6 +5,7 @@ mod arguments;
 mod mailbox;
 mod operator;
 mod page;
+mod reading;
 mod tools;
 mod upkeep;
 

@@ -8,9 +8,12 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use switchboard_gateway::identity::Agent;
-use switchboard_proto::{text::printable, v1::MailMessage};
+use switchboard_proto::text::printable;
 use switchboard_store::rusqlite::Connection;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     Address, Draft, Error, Talk,
@@ -18,12 +21,14 @@ use super::{
     arguments::*,
     mailbox::{self, Range},
     page::{self, Page, json_text},
+    reading::Reading,
 };
 use crate::builtin::{self, BuiltIn, Call, Effect, Refusal, Reply};
 
 /// The least patient clients give up on a call after 60 s.
 const MAX_WAIT_SECONDS: f64 = 55.0;
 const DEFAULT_WAIT_SECONDS: f64 = 45.0;
+const NOTICE_A_STOP: Duration = Duration::from_millis(500);
 /// Clients cut longer results, and what is cut must not count as read.
 const MAX_ACKNOWLEDGED_BYTES: usize = 36_000;
 
@@ -232,13 +237,20 @@ impl Talk {
                 Some(true) => store.write(move |db| reading.take(db)).await?,
                 _ => store.read(move |db| reading.look(db)).await?,
             };
-            if !page.messages.is_empty()
-                || Instant::now() >= deadline
-                || !matches!(timeout_at(deadline, bell.changed()).await, Ok(Ok(())))
-            {
+            if !page.messages.is_empty() || !self.rings_before(&mut bell, deadline).await {
                 return Ok(place.page(&title, &page));
             }
         }
+    }
+
+    /// Also false once the core is stopping, so that a wait ends in an empty page and not in an error.
+    async fn rings_before(&self, bell: &mut watch::Receiver<()>, deadline: Instant) -> bool {
+        while Instant::now() < deadline && !self.context.gateway.is_draining() {
+            if let Ok(rung) = timeout_at(deadline.min(Instant::now() + NOTICE_A_STOP), bell.changed()).await {
+                return rung.is_ok();
+            }
+        }
+        false
     }
 
     async fn ack(&self, me: &Agent, place: Place, MessageId { id }: MessageId) -> Result<String, Error> {
@@ -295,46 +307,5 @@ impl Talk {
         let page =
             Page { messages, total, range, counted: "messages", with_bodies: true, is_acknowledged: false };
         Ok(place.page(&format!("Thread {thread}"), &page))
-    }
-}
-
-/// One page of one mailbox.
-#[derive(Clone)]
-struct Reading {
-    reader: String,
-    namespace: String,
-    broadcasts: bool,
-    with_bodies: bool,
-    range: Range,
-    /// The bytes that a page may have if it is acknowledged.
-    room: usize,
-}
-
-impl Reading {
-    fn look(&self, db: &Connection) -> Result<Page, Error> {
-        let Self { reader, namespace, broadcasts, with_bodies, range, .. } = self;
-        Ok(Page {
-            messages: mailbox::unread(db, reader, namespace, *broadcasts, *range)?,
-            total: mailbox::unread_count(db, reader, namespace, *broadcasts)?,
-            range: *range,
-            counted: "pending",
-            with_bodies: *with_bodies,
-            is_acknowledged: false,
-        })
-    }
-
-    /// Acknowledges as much of the page as the reader will see whole, and at least one message.
-    fn take(&self, db: &Connection) -> Result<Page, Error> {
-        let (mut page, mut bytes) = (self.look(db)?, 0);
-        let fits = |mail: &&MailMessage| {
-            bytes += page::entry(0, mail, true).len();
-            bytes <= self.room
-        };
-        let fitting = page.messages.iter().take_while(fits).count();
-        page.messages.truncate(fitting.max(1));
-        for mail in &page.messages {
-            mailbox::ack(db, &self.reader, mail.seq)?;
-        }
-        Ok(Page { with_bodies: true, is_acknowledged: true, ..page })
     }
 }
