@@ -1,8 +1,305 @@
-use crate::output::Output;
+//! `sb memory`.
 
-#[derive(clap::Subcommand)]
-pub enum Command {}
+use std::{
+    fs::File,
+    io::{Read, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-pub async fn run(command: Command, _output: Output) -> anyhow::Result<()> {
-    match command {}
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Subcommand;
+use serde_json::{Value, json};
+use switchboard_proto::v1::{knowledge_client::KnowledgeClient, *};
+use tonic::{Response, transport::Channel};
+
+use crate::{
+    core::{self, Core},
+    output::{self, Output},
+};
+
+const MAX_IMPORT_BYTES: u64 = 128 << 20;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List facts and notes
+    List {
+        /// Only this entity's facts
+        #[arg(long, conflicts_with = "topic")]
+        entity: Option<String>,
+        /// Only the notes on this topic
+        #[arg(long)]
+        topic: Option<String>,
+        /// Only what agents have flagged, with their reasons
+        #[arg(long)]
+        flagged: bool,
+    },
+    /// Print a fact or a note as JSON
+    Get(Reference),
+    /// Add or correct a fact; what you leave out stays as it is
+    Set {
+        /// entity.field, such as shop.phone
+        key: String,
+        #[arg(allow_negative_numbers = true)]
+        value: String,
+        #[arg(long)]
+        label: Option<String>,
+        /// public, internal (for a new fact, the default), restricted or secret
+        #[arg(long)]
+        sensitivity: Option<String>,
+        #[arg(long)]
+        note: Option<String>,
+        /// Where the value comes from
+        #[arg(long)]
+        source: Option<String>,
+        /// For the history
+        #[arg(long)]
+        why: Option<String>,
+    },
+    /// Add a note
+    Note {
+        /// rule, tip, gotcha, howto or preference
+        kind: String,
+        title: String,
+        #[arg(long, allow_hyphen_values = true)]
+        body: String,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Correct a note; what you leave out stays as it is
+    Edit {
+        id: String,
+        #[arg(long)]
+        title: Option<String>,
+        #[arg(long, allow_hyphen_values = true)]
+        body: Option<String>,
+        #[command(flatten)]
+        scope: Scope,
+        /// For the history
+        #[arg(long)]
+        why: Option<String>,
+    },
+    /// Vouch for a fact or a note
+    Verify(Reason),
+    /// Clear an agent's flag
+    Unflag(Reason),
+    /// Take a note out of use, keeping its history
+    Retire {
+        id: String,
+        #[arg(long)]
+        why: String,
+    },
+    /// Erase a fact or a note and its history, for good
+    Purge {
+        #[command(flatten)]
+        entry: Reference,
+        #[arg(long)]
+        why: String,
+        /// Erase only the history
+        #[arg(long)]
+        keep_current: bool,
+    },
+    /// Show the changes to a fact or a note, newest first
+    History(Reference),
+    /// Show who has read restricted and secret values, and why
+    Access {
+        /// How far back, such as 12h or 30d
+        #[arg(long, default_value = "7d", value_parser = humantime::parse_duration)]
+        since: Duration,
+        #[arg(long)]
+        agent: Option<String>,
+    },
+    /// Add and update facts and notes from a JSON file
+    Import { file: PathBuf },
+    /// Print every fact and note as JSON
+    Export {
+        /// Write this file instead, readable only by you
+        #[arg(long)]
+        file: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Reference {
+    /// A fact's key or a note's id
+    #[arg(value_name = "REF")]
+    reference: String,
+}
+
+#[derive(clap::Args)]
+pub struct Reason {
+    #[command(flatten)]
+    entry: Reference,
+    /// For the history
+    #[arg(long)]
+    why: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Scope {
+    /// Separated by spaces or commas
+    #[arg(long)]
+    topics: Option<String>,
+    /// The agents that may see it; for a new note, all
+    #[arg(long, value_name = "AGENTS")]
+    applies_to: Option<String>,
+    /// public, internal (for a new note, the default), restricted or secret
+    #[arg(long)]
+    sensitivity: Option<String>,
+}
+
+impl Reference {
+    fn request(self, why: Option<String>) -> MemoryRef {
+        MemoryRef { reference: self.reference, why }
+    }
+}
+
+pub async fn knowledge() -> Result<KnowledgeClient<Channel>> {
+    Ok(KnowledgeClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX))
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    let mut core = knowledge().await?;
+    let done = |verb: &str, entry: Response<MemoryEntry>| {
+        output.report(&row(entry.into_inner()), |row| {
+            say!("{verb} {}.", row["key"].as_str().or(row["id"].as_str()).unwrap_or_default())
+        })
+    };
+    match command {
+        Command::List { entity, topic, flagged } => {
+            let request = ListMemoryRequest { entity, topic, flagged, limit: 0 };
+            list(core.list_memory(request.clone()).await?.into_inner(), &request, output)
+        }
+        Command::Get(entry) => {
+            output::write_json(&format!(
+                "{:#}",
+                row(core.get_memory(entry.request(None)).await?.into_inner())
+            ));
+            Ok(())
+        }
+        Command::Set { key, value, label, sensitivity, note, source, why } => {
+            let request = SetFactRequest { key, value, label, sensitivity, note, source, why, version: None };
+            let fact = core.set_fact(request).await?.into_inner().fact.unwrap_or_default();
+            output.report(&fact, |MemoryFact { key, version, .. }| {
+                say!("{} {key} (v{version}).", if *version == 1 { "Added" } else { "Updated" })
+            })
+        }
+        Command::Note { kind, title, body, scope: Scope { topics, applies_to, sensitivity } } => {
+            let request = AddNoteRequest { kind, title, body, topics, applies_to, sensitivity };
+            done("Saved as", core.add_note(request).await?)
+        }
+        Command::Edit { id, title, body, scope: Scope { topics, applies_to, sensitivity }, why } => {
+            let request =
+                EditNoteRequest { id, title, body, topics, applies_to, sensitivity, why, version: None };
+            done("Updated", core.edit_note(request).await?)
+        }
+        Command::Verify(Reason { entry, why }) => {
+            done("Verified", core.verify_memory(entry.request(why)).await?)
+        }
+        Command::Unflag(Reason { entry, why }) => {
+            done("Unflagged", core.unflag_memory(entry.request(why)).await?)
+        }
+        Command::Retire { id, why } => {
+            done("Retired", core.retire_note(MemoryRef { reference: id, why: Some(why) }).await?)
+        }
+        Command::Purge { entry: Reference { reference }, why, keep_current } => {
+            core.purge_memory(PurgeMemoryRequest { reference: reference.clone(), why, keep_current }).await?;
+            output.report(&json!({ "purged": reference, "kept_current": keep_current }), |_| {
+                say!("Purged {}{reference}.", if keep_current { "the history of " } else { "" });
+                eprintln!("Backups and agents may still have it. If it was a credential, replace it.");
+            })
+        }
+        Command::History(entry) => {
+            history(core.read_memory_history(entry.request(None)).await?.into_inner(), output)
+        }
+        Command::Access { since, agent } => {
+            let request = MemoryAccessRequest { since_seconds: since.as_secs(), agent };
+            output.report(&core.read_memory_access(request).await?.into_inner().reads, |reads| {
+                for MemoryRead { ts, agent, key, reason } in reads {
+                    say!("{ts}  {agent:<14} {key}  {reason}");
+                }
+            })
+        }
+        Command::Import { file } => {
+            let shown = file.display();
+            let json = read_import(&file).with_context(|| format!("cannot read {shown}"))?;
+            let counts = core.import_memory(ImportMemoryRequest { json }).await;
+            let counts = counts.map_err(|status| anyhow!("{shown}: {}", core::explain(&status)))?;
+            output::write_json(&serde_json::to_string(counts.get_ref())?);
+            Ok(())
+        }
+        Command::Export { file } => {
+            export(core.list_memory(ListMemoryRequest::default()).await?.into_inner(), file, output)
+        }
+    }
+}
+
+fn row(entry: MemoryEntry) -> Value {
+    entry.fact.map_or_else(|| json!(entry.note), |fact| json!(fact))
+}
+
+fn list(entries: MemoryEntries, request: &ListMemoryRequest, output: Output) -> Result<()> {
+    if output.json {
+        let facts = entries.facts.iter().map(|fact| json!(fact));
+        return output
+            .report(&Value::from_iter(facts.chain(entries.notes.iter().map(|note| json!(note)))), |_| {});
+    }
+    let print = |noun: &str, verified: u32, flag: Option<String>, text: String| {
+        let noun = if request.entity.is_none() && request.topic.is_none() { noun } else { "" };
+        let mark = match (&flag, verified) {
+            (Some(_), _) => '⚑',
+            (_, 1) => '✓',
+            _ => ' ',
+        };
+        let reason = flag.filter(|_| request.flagged).map(|why| format!(": {why}")).unwrap_or_default();
+        say!("{noun}{mark} {text}{reason}");
+    };
+    for MemoryFact { key, value, label, sensitivity, verified, flag, .. } in entries.facts {
+        let label = label.map(|label| format!(" · {label}")).unwrap_or_default();
+        print("fact ", verified, flag, format!("{key} = {value}{label} [{sensitivity}]"));
+    }
+    for MemoryNote { id, kind, title, sensitivity, status, verified, flag, .. } in entries.notes {
+        print("note ", verified, flag, format!("{id} {kind} \"{title}\" [{sensitivity}/{status}]"));
+    }
+    Ok(())
+}
+
+fn history(history: MemoryHistory, output: Output) -> Result<()> {
+    let with_snapshot = |change: &MemoryChange| {
+        let mut row = json!(change);
+        row["snapshot"] = change.snapshot.as_ref().and_then(|json| json.parse().ok()).unwrap_or_default();
+        row
+    };
+    output.report(&Value::from_iter(history.changes.iter().map(with_snapshot)), |_| {
+        for MemoryChange { ts, action, by, why, .. } in &history.changes {
+            say!("{ts}  {action:<8} by {by:<12} {why}");
+        }
+    })
+}
+
+fn read_import(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_IMPORT_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_IMPORT_BYTES, "it is over the limit of 128 MiB. Import it in parts.");
+    String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8 text. Save it as UTF-8."))
+}
+
+fn export(entries: MemoryEntries, file: Option<PathBuf>, output: Output) -> Result<()> {
+    let json = serde_json::to_string_pretty(&entries)?;
+    let Some(path) = file else {
+        output::write_json(&json);
+        return Ok(());
+    };
+    let write_private = || {
+        let path = std::path::absolute(&path)?;
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        writeln!(file, "{json}")?;
+        file.as_file().sync_all()?;
+        std::io::Result::Ok(file.persist(&path)?)
+    };
+    write_private().with_context(|| format!("cannot write {}", path.display()))?;
+    let (facts, notes) = (entries.facts.len(), entries.notes.len());
+    output.report(&json!({ "file": path, "facts": facts, "notes": notes }), |_| {
+        say!("Wrote {facts} facts and {notes} notes to {}.", path.display())
+    })
 }

@@ -1,9 +1,127 @@
+//! The `Knowledge` service.
+
 use std::sync::Arc;
 
-use tonic::service::Routes;
+use switchboard_proto::v1::{
+    knowledge_server::{Knowledge, KnowledgeServer},
+    *,
+};
+use switchboard_team::{
+    builtin::Refusal,
+    lookup::Lookup,
+    memory::Operator,
+    notes::Notes,
+    search::refresh::{Refreshed, last_report, refresh},
+};
+use tonic::{Request, Response, Status, service::Routes};
 
 use crate::core::Core;
 
-pub(super) fn for_operator(_core: &Arc<Core>, routes: Routes) -> Routes {
+/// The largest file that `sb memory import` takes, and room for the message around it.
+const MAX_IMPORT_BYTES: usize = (128 << 20) + 1024;
+
+pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
     routes
+        .add_service(KnowledgeServer::new(Service(core.clone())).max_decoding_message_size(MAX_IMPORT_BYTES))
+}
+
+struct Service(Arc<Core>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(outcome: Result<T, Refusal>) -> Reply<T> {
+    outcome.map(Response::new).map_err(|Refusal(why)| Status::failed_precondition(why))
+}
+
+/// Work of several transactions runs to its end, even if the client hangs up.
+async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+) -> Reply<T> {
+    reply(tokio::spawn(work).await.map_err(|error| Status::internal(error.to_string()))?)
+}
+
+async fn refresh_now(index: Arc<impl Refreshed>) -> Reply<RefreshReport> {
+    detached(async move { Ok(RefreshReport { json: refresh(&*index).await?.to_string() }) }).await
+}
+
+impl Service {
+    fn memory(&self) -> Operator {
+        self.0.team.memory.operator()
+    }
+
+    async fn last_refresh<R: Refreshed>(&self) -> Reply<RefreshReport> {
+        let report = self.0.services().store.read(|db| {
+            let never =
+                || Refusal(format!("there has been no refresh yet. Run `sb {} refresh`.", R::COMMAND));
+            Ok(RefreshReport { json: last_report(db, R::COMMAND)?.ok_or_else(never)?.to_string() })
+        });
+        reply(report.await)
+    }
+}
+
+#[tonic::async_trait]
+impl Knowledge for Service {
+    async fn list_memory(&self, request: Request<ListMemoryRequest>) -> Reply<MemoryEntries> {
+        reply(self.memory().list(request.into_inner()).await)
+    }
+
+    async fn get_memory(&self, request: Request<MemoryRef>) -> Reply<MemoryEntry> {
+        reply(self.memory().get(request.into_inner()).await)
+    }
+
+    async fn set_fact(&self, request: Request<SetFactRequest>) -> Reply<MemoryEntry> {
+        reply(self.memory().set_fact(request.into_inner()).await)
+    }
+
+    async fn add_note(&self, request: Request<AddNoteRequest>) -> Reply<MemoryEntry> {
+        reply(self.memory().add_note(request.into_inner()).await)
+    }
+
+    async fn edit_note(&self, request: Request<EditNoteRequest>) -> Reply<MemoryEntry> {
+        reply(self.memory().edit_note(request.into_inner()).await)
+    }
+
+    async fn verify_memory(&self, request: Request<MemoryRef>) -> Reply<MemoryEntry> {
+        reply(self.memory().verify(request.into_inner()).await)
+    }
+
+    async fn unflag_memory(&self, request: Request<MemoryRef>) -> Reply<MemoryEntry> {
+        reply(self.memory().unflag(request.into_inner()).await)
+    }
+
+    async fn retire_note(&self, request: Request<MemoryRef>) -> Reply<MemoryEntry> {
+        reply(self.memory().retire(request.into_inner()).await)
+    }
+
+    async fn purge_memory(&self, request: Request<PurgeMemoryRequest>) -> Reply<Empty> {
+        reply(self.memory().purge(request.into_inner()).await)
+    }
+
+    async fn read_memory_history(&self, request: Request<MemoryRef>) -> Reply<MemoryHistory> {
+        reply(self.memory().history(request.into_inner()).await)
+    }
+
+    async fn read_memory_access(&self, request: Request<MemoryAccessRequest>) -> Reply<MemoryReads> {
+        reply(self.memory().access(request.into_inner()).await)
+    }
+
+    async fn import_memory(&self, request: Request<ImportMemoryRequest>) -> Reply<ImportMemoryResponse> {
+        detached(self.memory().import(request.into_inner())).await
+    }
+
+    async fn refresh_directory(&self, _: Request<Empty>) -> Reply<RefreshReport> {
+        refresh_now(self.0.team.lookup.clone()).await
+    }
+
+    async fn last_directory_refresh(&self, _: Request<Empty>) -> Reply<RefreshReport> {
+        self.last_refresh::<Lookup>().await
+    }
+
+    async fn refresh_notes(&self, _: Request<Empty>) -> Reply<RefreshReport> {
+        refresh_now(self.0.team.notes.clone()).await
+    }
+
+    async fn last_notes_refresh(&self, _: Request<Empty>) -> Reply<RefreshReport> {
+        self.last_refresh::<Notes>().await
+    }
 }

@@ -1,27 +1,136 @@
+//! `lookup`: a directory of people, channels, customers and guides, a line each.
+
+mod command;
+mod entry;
+mod formats;
+mod original;
+mod refresh;
+mod slack;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
+
+use entry::Entry;
+pub use original::import_original;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use switchboard_config::directory::KINDS;
+use switchboard_proto::text::clip;
+use switchboard_store::rusqlite::{self, Connection, params};
 
 use crate::{
     Context, StartError,
-    builtin::{BuiltIn, Call, Refusal, Reply},
+    builtin::{BuiltIn, Call, Effect, Refusal, Reply, lenient_number, tool},
+    search::{
+        Filter, Hit, Query, Searchable,
+        arguments::{Text, filled, limit},
+        fold, one_line,
+        refresh::{Refresher, keep_fresh},
+        search,
+    },
 };
 
-pub struct Lookup;
+/// The most that a source's file or output may hold.
+const MAX_SOURCE_MIB: u64 = 128;
+
+pub struct Lookup {
+    refresher: Refresher,
+}
 
 impl Lookup {
-    pub async fn start(_context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self))
+    pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
+        let lookup = Arc::new(Self { refresher: Refresher::new(context) });
+        keep_fresh(&lookup);
+        Ok(lookup)
     }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// A name, email address, id or number, or part of one.
+    q: Option<Text>,
+    /// Only entries of this kind. Without q, the most important of them.
+    #[schemars(extend("enum" = KINDS))]
+    kind: Option<Text>,
+    /// Default 5, at most 20.
+    #[serde(default, deserialize_with = "lenient_number")]
+    limit: Option<f64>,
 }
 
 impl BuiltIn for Lookup {
     const NAME: &'static str = "lookup";
-    const INSTRUCTIONS: &'static str = "";
+    const INSTRUCTIONS: &'static str = "The team's directory. Use it for an id, address or how-to before you \
+                                        list users, channels or records through another connector.";
 
     fn tools() -> Vec<rmcp::model::Tool> {
-        Vec::new()
+        let description = "Find a person, channel, customer, vendor, product or guide, with its id, in one line. \
+                           Far cheaper than listing them through another connector.";
+        vec![tool::<Arguments>("lookup", description, Effect::Reads)]
     }
 
     async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        Err(Refusal::new(call.tool))
+        let Arguments { q, kind, limit: asked } = call.parse().map_err(Refusal)?;
+        let (q, kind) = (filled(q), filled(kind).map(|kind| kind.to_lowercase()));
+        let text = match &kind {
+            Some(kind) if !KINDS.contains(&kind.as_str()) => {
+                format!("Unknown kind {:?}. The kinds are {}.", clip(kind, 40), KINDS.join(", "))
+            }
+            None if q.is_none() => format!("Give q, or a kind to list: {}.", KINDS.join(", ")),
+            _ => {
+                let most = limit(asked, 5, 20);
+                let answer =
+                    move |db: &Connection| Ok::<_, Refusal>(answer(db, q.as_deref(), kind.as_deref(), most)?);
+                self.refresher.context.store().read(answer).await?
+            }
+        };
+        Ok(Reply::Text(text))
     }
+}
+
+fn answer(db: &Connection, q: Option<&str>, kind: Option<&str>, most: usize) -> rusqlite::Result<String> {
+    let found = match q {
+        Some(q) => find(db, q, kind, most)?,
+        None => {
+            Entry::select(db, "WHERE kind = ? ORDER BY weight DESC, title LIMIT ?", params![kind, most + 1])?
+        }
+    };
+    if found.is_empty() {
+        return Ok(match Entry::select(db, "LIMIT 1", [])?.is_empty() {
+            true => {
+                "The directory is not built yet. The operator lists its sources in directory.yaml.".to_owned()
+            }
+            false => format!(
+                "No match for \"{}\". Try fewer letters, or no kind.",
+                clip(q.or(kind).unwrap_or(""), 200)
+            ),
+        });
+    }
+    let lines =
+        found.iter().take(most).map(|(_, entry)| format!("{}: {}", entry.kind, one_line(&entry.line)));
+    let more =
+        (found.len() > most).then(|| "(more matches: narrow q, give a kind or raise limit)".to_owned());
+    Ok(lines.chain(more).collect::<Vec<_>>().join("\n"))
+}
+
+/// Entries whose ref is `q`, then those with every term, then those with any. More than `most` means
+/// that there are more.
+fn find(db: &Connection, q: &str, kind: Option<&str>, most: usize) -> rusqlite::Result<Vec<(i64, Entry)>> {
+    let by_ref = "WHERE folded_ref = ?1 AND (?2 IS NULL OR kind = ?2) ORDER BY weight DESC LIMIT ?3";
+    let mut found = Entry::select(db, by_ref, params![fold(&one_line(q)), kind, most + 1])?;
+    let (query, mut filter) = (Query::new(&Entry::INDEX, q), Filter::default());
+    kind.iter().for_each(|kind| filter.require(kind));
+    let mut hits = search::<Entry>(db, &query, &filter)?.hits;
+    hits.retain(|hit| found.iter().all(|(id, _)| *id != hit.id));
+
+    // A letter or two says little, so then the weight counts for more than the match.
+    let trust = if query.is_short() { 0.25 } else { 1.0 };
+    let worth = |hit: &Hit<Entry>| hit.score * trust + hit.row.weight;
+    hits.sort_by(|a, b| b.has_every_term.cmp(&a.has_every_term).then(worth(b).total_cmp(&worth(a))));
+    let full_matches = hits.iter().filter(|hit| hit.has_every_term).count();
+    if found.len() + full_matches >= most {
+        hits.truncate(full_matches);
+    }
+    found.extend(hits.into_iter().take(most + 1).map(|hit| (hit.id, hit.row)));
+    Ok(found)
 }

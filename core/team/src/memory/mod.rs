@@ -1,31 +1,201 @@
+//! `memory`: facts and notes that all agents share, with clearances, history and logged reads.
+
+/// Memory's refusals have no prefix.
+macro_rules! refusal {
+    ($($format:tt)*) => {
+        $crate::builtin::Refusal(format!($($format)*))
+    };
+}
+
+mod access;
+mod entry;
+mod history;
+mod import;
+mod ledger;
+mod lines;
+mod operator;
+mod original;
+mod recall;
+mod reveal;
 mod rules;
+mod similar;
+#[cfg(test)]
+mod tests;
+mod tools;
+mod write;
 
 use std::sync::Arc;
 
+use entry::{Entry, FACT, NOTE_KINDS};
+use ledger::Ledger;
+pub use operator::Operator;
+pub use original::import_original;
 pub use rules::{Rule, house_rules};
+use serde::de::DeserializeOwned;
+use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
+use switchboard_store::Store;
+use write::{Author, free_note_id};
 
 use crate::{
     Context, StartError,
     builtin::{BuiltIn, Call, Refusal, Reply},
+    search::arguments::{Text, filled, limit},
 };
 
-pub struct Memory;
+pub struct Memory {
+    context: Context,
+}
 
 impl Memory {
-    pub async fn start(_context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self))
+    pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
+        Ok(Arc::new(Self { context }))
+    }
+
+    pub fn operator(&self) -> Operator {
+        Operator::new(self.context.store().clone(), self.context.gateway.policy().roster.operator())
     }
 }
 
 impl BuiltIn for Memory {
     const NAME: &'static str = "memory";
-    const INSTRUCTIONS: &'static str = "";
+    const INSTRUCTIONS: &'static str = "The team's shared memory. Use recall before you guess or ask, remember \
+                                        for a lasting lesson, and flag for anything that proves wrong.";
 
     fn tools() -> Vec<rmcp::model::Tool> {
-        Vec::new()
+        tools::all()
     }
 
     async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        Err(Refusal::new(call.tool))
+        let (store, who) = (self.context.store(), Author::using_tools(&call.caller.agent));
+        let text = match call.tool.as_str() {
+            "recall" => recall(store, who, parse(&call)?).await?,
+            "get_fact" => get_fact(store, who, parse(&call)?).await?,
+            "get_note" => {
+                let tools::GetNote { id, reason } = parse(&call)?;
+                reveal::entry(store, who, required("id", id)?, filled(reason)).await?
+            }
+            "profile" => {
+                let tools::Profile { entity, reason } = parse(&call)?;
+                reveal::profile(store, who, required("entity", entity)?.to_lowercase(), filled(reason))
+                    .await?
+            }
+            "remember" => remember(store, who, parse(&call)?).await?,
+            "update" => update(store, who, parse(&call)?).await?,
+            "flag" => {
+                let tools::Flag { id_or_key, problem } = parse(&call)?;
+                let flagged = edit(store, move |ledger| who.flag(ledger, &id_or_key.0, &problem.0)).await?;
+                format!("Flagged {}.", flagged.reference)
+            }
+            "set_fact" => set_fact(store, who, parse(&call)?).await?,
+            _ => {
+                let arguments: tools::History = parse(&call)?;
+                let reference = required("id_or_key", arguments.id_or_key)?;
+                let most = limit(arguments.limit, 20, 100);
+                store.read(move |db| history::for_agent(db, &who.reader, &reference, most)).await?
+            }
+        };
+        Ok(Reply::Text(text))
     }
+}
+
+fn parse<T: DeserializeOwned>(call: &Call) -> Result<T, Refusal> {
+    call.parse().map_err(|why| match why.strip_suffix(" is required") {
+        Some(name) => refusal!("\"{name}\" is required"),
+        None => Refusal(why),
+    })
+}
+
+fn required(name: &str, argument: Text) -> Result<String, Refusal> {
+    filled(Some(argument)).ok_or_else(|| refusal!("\"{name}\" is required"))
+}
+
+/// Runs `work` as one transaction.
+async fn edit<T: Send + 'static>(
+    store: &Store,
+    work: impl FnOnce(&mut Ledger) -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    store.write(|db| Ledger::with(db, work)).await
+}
+
+async fn recall(store: &Store, who: Author, arguments: tools::Recall) -> Result<String, Refusal> {
+    let lower = |argument| filled(argument).map(|text| text.to_lowercase());
+    let recall = recall::Recall {
+        q: filled(arguments.q),
+        entity: lower(arguments.entity),
+        topic: filled(arguments.topic),
+        kind: lower(arguments.kind),
+        limit: limit(arguments.limit, 8, 25),
+    };
+    if recall.kind.as_deref().is_some_and(|kind| kind != FACT && !NOTE_KINDS.contains(&kind)) {
+        return Err(refusal!("\"kind\" must be one of {}", NOTE_KINDS.join(", ")));
+    }
+    store.read(move |db| Ok(recall.answer(db, &who.reader)?)).await
+}
+
+async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Result<String, Refusal> {
+    let key = match (filled(arguments.key), filled(arguments.entity), filled(arguments.field)) {
+        (Some(key), ..) => key,
+        (_, Some(entity), Some(field)) => format!("{entity}.{field}"),
+        _ => return Err(refusal!("\"key\" is required, or else \"entity\" and \"field\"")),
+    };
+    reveal::entry(store, who, key, filled(arguments.reason)).await
+}
+
+async fn remember(store: &Store, who: Author, arguments: tools::Remember) -> Result<String, Refusal> {
+    let is_forced = arguments.force.is_some_and(|force| matches!(force.0.as_str(), "true" | "1"));
+    let note = AddNoteRequest {
+        kind: arguments.kind.0.to_lowercase(),
+        title: arguments.title.0,
+        body: arguments.body.0,
+        topics: filled(arguments.topics),
+        applies_to: filled(arguments.applies_to),
+        sensitivity: filled(arguments.sensitivity),
+    };
+    let refuse_duplicate = move |duplicate: Option<Entry>| match duplicate.filter(|_| !is_forced) {
+        Some(old) => {
+            Err(refusal!("A similar active note already exists. Update it, or pass force.\n{}", old.line()))
+        }
+        None => Ok(()),
+    };
+    // The search runs beside the writer, which only looks for the same title arriving meanwhile.
+    let compared = store.read(move |db| {
+        who.check_note(&note)?;
+        let similar = similar::similar(db, &who.reader, &note.title)?;
+        refuse_duplicate(similar.duplicate).map(|()| (who, note, similar.related))
+    });
+    let (who, note, related) = compared.await?;
+    let saved = edit(store, move |ledger| {
+        refuse_duplicate(similar::same_title(ledger.db, &who.reader, &note.title)?)?;
+        who.add_note(ledger, &free_note_id(ledger.db)?, note, "remember")
+    });
+    let related = related.iter().map(|note| format!("\nRelated: {}", note.line()));
+    Ok(format!("Saved as {}.{}", saved.await?.reference, related.collect::<String>()))
+}
+
+async fn update(store: &Store, who: Author, arguments: tools::Update) -> Result<String, Refusal> {
+    let request = EditNoteRequest {
+        id: arguments.id.0,
+        why: Some(required("why", arguments.why)?),
+        title: arguments.title.map(|title| title.0),
+        body: arguments.body.map(|body| body.0),
+        topics: arguments.topics.map(|topics| topics.0),
+        version: arguments.version.map(|version| version as i64),
+        ..EditNoteRequest::default()
+    };
+    Ok(format!("Updated {}.", edit(store, move |ledger| who.edit_note(ledger, request)).await?.reference))
+}
+
+async fn set_fact(store: &Store, who: Author, arguments: tools::SetFact) -> Result<String, Refusal> {
+    let request = SetFactRequest {
+        key: arguments.key.0,
+        value: arguments.value.0,
+        source: Some(required("source", arguments.source)?),
+        why: Some(required("why", arguments.why)?),
+        label: arguments.label.map(|label| label.0),
+        note: arguments.note.map(|note| note.0),
+        sensitivity: filled(arguments.sensitivity),
+        version: None,
+    };
+    let Entry { reference, version, .. } = edit(store, move |ledger| who.set_fact(ledger, request)).await?;
+    Ok(format!("{} {reference} (v{version}).", if version == 1 { "Added" } else { "Updated" }))
 }

@@ -1,27 +1,167 @@
+//! `notes`: a searchable copy of the Markdown notes that agents keep on each machine.
+
+mod note;
+mod original;
+mod redact;
+mod refresh;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
+
+use note::{MAX_NAME_CHARS, Note, TYPES};
+pub use original::import_original;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use switchboard_proto::text::clip;
+use switchboard_store::rusqlite::{Connection, Result};
 
 use crate::{
     Context, StartError,
-    builtin::{BuiltIn, Call, Refusal, Reply},
+    builtin::{BuiltIn, Call, Effect, Refusal, Reply, lenient_number, tool},
+    search::{
+        Filter, Query, Searchable,
+        arguments::{Text, filled, limit},
+        refresh::{Refresher, keep_fresh},
+        search,
+    },
 };
 
-pub struct Notes;
+const EXCERPT_CHARS: usize = 220;
+const PAGE_CHARS: usize = 6000;
+const SUGGESTIONS: usize = 3;
+/// Names this far from a mistyped one, in either direction of the alphabet, are compared with it.
+const NEIGHBOURS: usize = 250;
+const NOT_BUILT: &str = "The notes index is not built yet. The operator puts notes in the notes folder.";
+
+pub struct Notes {
+    refresher: Refresher,
+}
 
 impl Notes {
-    pub async fn start(_context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self))
+    pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
+        let notes = Arc::new(Self { refresher: Refresher::new(context) });
+        keep_fresh(&notes);
+        Ok(notes)
     }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct SearchNotes {
+    /// Words to look for.
+    #[schemars(required)]
+    q: Option<Text>,
+    /// Default 5, at most 10.
+    #[serde(default, deserialize_with = "lenient_number")]
+    limit: Option<f64>,
+    #[schemars(extend("enum" = TYPES))]
+    r#type: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ReadNote {
+    /// As search_notes gave it.
+    #[schemars(required)]
+    name: Option<Text>,
+    /// How many characters to skip, to read on in a long note.
+    #[serde(default, deserialize_with = "lenient_number")]
+    offset: Option<f64>,
 }
 
 impl BuiltIn for Notes {
     const NAME: &'static str = "notes";
-    const INSTRUCTIONS: &'static str = "";
+    const INSTRUCTIONS: &'static str = "Notes that agents keep on the team's machines, about its people, \
+                                        projects and past feedback. Search them for background before you ask.";
 
     fn tools() -> Vec<rmcp::model::Tool> {
-        Vec::new()
+        let search =
+            "Search the notes that agents keep on the team's machines: preferences, projects, past feedback.";
+        vec![
+            tool::<SearchNotes>("search_notes", search, Effect::Reads),
+            tool::<ReadNote>("read_note", "Read a note that search_notes found.", Effect::Reads),
+        ]
     }
 
     async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        Err(Refusal::new(call.tool))
+        let store = self.refresher.context.store();
+        let answer = store.read(move |db| match call.tool.as_str() {
+            "search_notes" => Ok::<_, Refusal>(search_notes(db, call.parse().map_err(Refusal)?)?),
+            _ => Ok(read_note(db, call.parse().map_err(Refusal)?)?),
+        });
+        answer.await.map(Reply::Text)
     }
+}
+
+fn is_built(db: &Connection) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM notes")?.exists([])
+}
+
+/// The notes with every term, or else those with any; the best first.
+fn ranked(db: &Connection, query: &Query, filter: &Filter) -> Result<Vec<Note>> {
+    let mut hits = search::<Note>(db, query, filter)?.hits;
+    if hits.iter().any(|hit| hit.has_every_term) {
+        hits.retain(|hit| hit.has_every_term);
+    }
+    hits.sort_by(|a, b| b.score.total_cmp(&a.score));
+    Ok(hits.into_iter().map(|hit| hit.row).collect())
+}
+
+fn search_notes(db: &Connection, arguments: SearchNotes) -> Result<String> {
+    let Some(q) = filled(arguments.q) else { return Ok("Give q: the words to look for.".to_owned()) };
+    let mut filter = Filter::default();
+    match filled(arguments.r#type).map(|kind| kind.to_lowercase()) {
+        Some(kind) if TYPES.contains(&kind.as_str()) => filter.require(&kind),
+        Some(kind) => {
+            return Ok(format!("Unknown type {:?}. The types are {}.", clip(&kind, 40), TYPES.join(", ")));
+        }
+        None => {}
+    }
+    let query = Query::new(&Note::INDEX, &q);
+    let hit = |note: &Note| {
+        let (Note { name, kind, description, .. }, excerpt) =
+            (note, query.excerpt(&note.body, EXCERPT_CHARS));
+        format!("{name} ({kind}, updated {}): {description}\n  …{excerpt}…", note.updated())
+    };
+    let hits: Vec<_> =
+        ranked(db, &query, &filter)?.iter().take(limit(arguments.limit, 5, 10)).map(hit).collect();
+    Ok(match hits.is_empty() {
+        true if is_built(db)? => format!("No notes match \"{}\". Try other words.", clip(&q, 200)),
+        true => NOT_BUILT.to_owned(),
+        false => hits.join("\n"),
+    })
+}
+
+fn read_note(db: &Connection, arguments: ReadNote) -> Result<String> {
+    let Some(name) = filled(arguments.name) else { return Ok("Give the name of a note.".to_owned()) };
+    let Some(note) = Note::named(db, &name)? else {
+        let name = clip(&name, MAX_NAME_CHARS);
+        return Ok(match is_built(db)? {
+            true => format!("No note named \"{name}\". Closest: {}", closest(db, name)?.join(", ")),
+            false => NOT_BUILT.to_owned(),
+        });
+    };
+    let offset = arguments.offset.unwrap_or(0.0) as usize;
+    let rest = &note.body[clip(&note.body, offset).len()..];
+    let page = clip(rest, PAGE_CHARS);
+    let cut = (page.len() < rest.len())
+        .then(|| format!("\n[truncated: read on with offset {}]", offset + PAGE_CHARS));
+    let Note { name, kind, host, description, .. } = &note;
+    let heading = format!("{name} ({kind}, host {host}, updated {}): {description}", note.updated());
+    Ok(format!("{heading}\n\n{page}{}", cut.unwrap_or_default()))
+}
+
+fn closest(db: &Connection, name: &str) -> Result<Vec<String>> {
+    let mut neighbours = db.prepare_cached(&format!(
+        "SELECT * FROM (SELECT name FROM notes WHERE name < ?1 ORDER BY name DESC LIMIT {NEIGHBOURS})
+         UNION ALL SELECT * FROM (SELECT name FROM notes WHERE name >= ?1 ORDER BY name LIMIT {NEIGHBOURS})"
+    ))?;
+    let mut names: indexmap::IndexSet<String> =
+        neighbours.query_map([name], |row| row.get(0))?.collect::<Result<_>>()?;
+    let by_words = ranked(db, &Query::new(&Note::INDEX, &name.replace(['-', '_'], " ")), &Filter::default())?;
+    names.extend(by_words.into_iter().take(SUGGESTIONS).map(|note| note.name));
+    let wanted = name.to_lowercase();
+    let unlikeness =
+        |other: &String| ((1.0 - strsim::sorensen_dice(&wanted, &other.to_lowercase())) * 1e6) as u32;
+    names.sort_by_cached_key(unlikeness);
+    Ok(names.into_iter().take(SUGGESTIONS).collect())
 }

@@ -1,0 +1,290 @@
+//! `directory.yaml`: where the entries of `lookup` come from.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+use crate::{
+    Problem,
+    entry::{self, Scalar, Span},
+    env::Env,
+    yaml::Document,
+};
+
+pub const FILE_NAME: &str = "directory.yaml";
+pub const KINDS: [&str; 9] =
+    ["person", "channel", "customer", "account", "vendor", "stock", "product", "team", "guide"];
+/// The fields of an entry.
+pub const FIELDS: [&str; 6] = ["kind", "ref", "title", "line", "keys", "weight"];
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+const SLACK_API: &str = "https://slack.com/api";
+
+/// Switchboard's directory.yaml.
+#[derive(JsonSchema)]
+#[schemars(title = "directory.yaml")]
+#[expect(dead_code, reason = "it exists for its schema")]
+pub(crate) struct FileShape {
+    sources: Vec<Written>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Source", deny_unknown_fields)]
+struct Written {
+    /// A source that fails keeps the entries that it had under this name. By default, its type.
+    name: Option<Scalar>,
+    r#type: Type,
+    /// file, guide: the file, relative to this one.
+    path: Option<Scalar>,
+    /// file: for each of kind, ref, title, line, keys and weight, the CSV column that holds it.
+    #[serde(default)]
+    map: IndexMap<String, Scalar>,
+    /// file, command: the kind of the entries that do not give one.
+    #[schemars(extend("enum" = KINDS))]
+    kind: Option<String>,
+    /// command: a program that prints a JSON array of entries, or a list of it and its arguments.
+    command: Option<Argv>,
+    /// Another name for command.
+    cmd: Option<Argv>,
+    /// command: where it runs, relative to this file. By default, this file's folder.
+    cwd: Option<Scalar>,
+    /// command: its variables, beside PATH, HOME and the like.
+    #[serde(default)]
+    env: IndexMap<String, Scalar>,
+    /// command: how long it may run. slack: how long a request may take. By default, 60 seconds.
+    #[serde(default)]
+    timeout: Span,
+    /// slack: a token with the scopes users:read, users:read.email, channels:read and groups:read.
+    token: Option<Scalar>,
+    /// slack: instead of https://slack.com/api.
+    api_url: Option<Scalar>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Type {
+    File,
+    Guide,
+    Command,
+    Slack,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a program, or a list of it and its arguments")]
+enum Argv {
+    Program(Scalar),
+    WithArguments(Vec<Scalar>),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Directory {
+    pub sources: Vec<Source>,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Source {
+    pub name: String,
+    /// A mistake fails its source alone.
+    pub origin: Result<Origin, Problem>,
+}
+
+/// It has no `Debug`, since any field may hold a secret.
+#[derive(Clone, PartialEq)]
+pub enum Origin {
+    File { path: PathBuf, columns: IndexMap<String, String>, kind: Option<String> },
+    Guide { path: PathBuf },
+    Command(Command),
+    Slack(Slack),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Command {
+    pub program: String,
+    pub args: Vec<String>,
+    pub cwd: PathBuf,
+    pub env: IndexMap<String, String>,
+    pub timeout: Duration,
+    pub kind: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Slack {
+    pub token: String,
+    pub api_url: String,
+    pub timeout: Duration,
+}
+
+impl Directory {
+    pub fn load(path: &Path, env: &Env) -> Result<Self, Problem> {
+        if !path.exists() {
+            return Err(Problem::new(path, None, "it is missing. Create it, with a list of `sources:`."));
+        }
+        Self::read(&Document::read(path)?, path, env)
+    }
+
+    pub fn read(document: &Document, path: &Path, env: &Env) -> Result<Self, Problem> {
+        let top = entry::map_at(document, &[])?;
+        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileShape>());
+        // Taken for empty, a file that is half written would empty the directory.
+        let Some(Value::Array(items)) = top.get("sources") else {
+            let not_a_list =
+                || document.problem(&["sources"], "expected a list; write `sources: []` for none");
+            return Err(warnings.pop().filter(|_| !top.contains_key("sources")).unwrap_or_else(not_a_list));
+        };
+        let (known, dir) = (entry::keys_of::<Written>(), path.parent().unwrap_or(path));
+        let mut sources = Vec::new();
+        for (index, item) in items.iter().enumerate() {
+            let at = ["sources", &index.to_string()];
+            let map = item.as_object().ok_or_else(|| document.problem(&at, "expected a map with a `type`"));
+            let origin = map.and_then(|map| {
+                warnings.extend(entry::unknown_keys(document, &at, map, &known));
+                let written = entry::read(document, &at, map.clone())?;
+                Resolver { document, at, env, dir, warnings: &mut warnings }.origin(written)
+            });
+            let names = ["name", "type"].map(|key| Scalar::deserialize(&item[key]).unwrap_or_default().0);
+            let name = names.into_iter().find(|name| !name.is_empty()).unwrap_or_else(|| at.join("."));
+            sources.push(Source { name, origin });
+        }
+        Ok(Self { sources, warnings })
+    }
+}
+
+struct Resolver<'a> {
+    document: &'a Document,
+    at: [&'a str; 2],
+    env: &'a Env,
+    dir: &'a Path,
+    warnings: &'a mut Vec<Problem>,
+}
+
+impl Resolver<'_> {
+    fn problem(&self, keys: &[&str], text: impl std::fmt::Display) -> Problem {
+        self.document.problem(&[&self.at, keys].concat(), text)
+    }
+
+    fn expand(&mut self, key: &str, Scalar(text): Scalar) -> String {
+        let mut unset = Vec::new();
+        let expanded = self.env.expand(&text, &mut unset);
+        for name in unset {
+            self.warnings
+                .push(self.problem(&[key], format_args!("{name} is not set, so it stays as written")));
+        }
+        expanded
+    }
+
+    /// A value without which the source cannot work.
+    fn needed(&self, key: &str, written: Option<Scalar>) -> Result<String, Problem> {
+        let mut unset = Vec::new();
+        let expanded = self.env.expand(&written.unwrap_or_default().0, &mut unset);
+        match unset.first() {
+            Some(name) => Err(self.problem(
+                &[key],
+                format_args!("{name} is not set. Add it to an env file, then run `sb reload`."),
+            )),
+            None if expanded.is_empty() => Err(self.problem(&[key], "this type of source needs it")),
+            None => Ok(expanded),
+        }
+    }
+
+    fn origin(mut self, written: Written) -> Result<Origin, Problem> {
+        let Written { name: _name, path, map, kind, cwd, env, token, api_url, .. } = written;
+        let timeout = written.timeout.0.unwrap_or(USUAL_TIMEOUT);
+        if kind.as_deref().is_some_and(|kind| !KINDS.contains(&kind)) {
+            return Err(self.problem(&["kind"], format_args!("expected one of {}", KINDS.join(", "))));
+        } else if let Some(field) = map.keys().find(|field| !FIELDS.contains(&field.as_str())) {
+            return Err(self.problem(&["map", field], format_args!("expected one of {}", FIELDS.join(", "))));
+        }
+        Ok(match written.r#type {
+            Type::File => Origin::File {
+                path: self.dir.join(self.needed("path", path)?),
+                columns: map.into_iter().map(|(field, column)| (field, self.expand("map", column))).collect(),
+                kind,
+            },
+            Type::Guide => Origin::Guide { path: self.dir.join(self.needed("path", path)?) },
+            Type::Command => {
+                let mut argv = match written.command.or(written.cmd) {
+                    Some(Argv::Program(program)) => vec![program].into_iter(),
+                    Some(Argv::WithArguments(argv)) => argv.into_iter(),
+                    None => Vec::new().into_iter(),
+                };
+                Origin::Command(Command {
+                    program: self.needed("command", argv.next())?,
+                    args: argv.map(|argument| self.expand("command", argument)).collect(),
+                    cwd: self.dir.join(self.expand("cwd", cwd.unwrap_or_default())),
+                    env: env.into_iter().map(|(name, value)| (name, self.expand("env", value))).collect(),
+                    timeout,
+                    kind,
+                })
+            }
+            Type::Slack => {
+                let api_url = self.needed("api_url", api_url.or(Some(Scalar(SLACK_API.to_owned()))))?;
+                if !Url::parse(&api_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+                    return Err(self.problem(&["api_url"], "expected an http:// or https:// address"));
+                }
+                let api_url = api_url.trim_end_matches('/').to_owned();
+                Origin::Slack(Slack { token: self.needed("token", token)?, api_url, timeout })
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Directory, Problem> {
+        let path = Path::new("config/directory.yaml");
+        Directory::read(&Document::parse(path, text)?, path, &Env::parse("SET=value").0)
+    }
+
+    #[test]
+    fn a_mistake_names_its_line_and_fails_its_source_alone() {
+        for (source, expected) in [
+            ("type: fiel", "3: sources.1.type: unknown variant `fiel`"),
+            ("name: x", "3: sources.1: missing field `type`"),
+            ("type: file", "3: sources.1.path: this type of source needs it"),
+            ("type: slack\n    token: ${UNSET}", "4: sources.1.token: UNSET is not set"),
+            ("type: file\n    map:\n      titel: x", "5: sources.1.map.titel: expected one of kind, ref"),
+            ("type: command\n    command: []", "4: sources.1.command: this type of source needs it"),
+            ("type: command\n    command: {a: b}", "4: sources.1.command: expected a program"),
+            ("people.csv", "3: sources.1: expected a map"),
+        ] {
+            let directory =
+                read(&format!("sources:\n  - {{type: guide, path: g.md}}\n  - {source}\n")).unwrap();
+            let problem = directory.sources[1].origin.clone().err().unwrap().to_string();
+            assert!(problem.starts_with(&format!("config/directory.yaml:{expected}")), "{problem}");
+            assert!(directory.sources[0].origin == Ok(Origin::Guide { path: "config/g.md".into() }));
+        }
+    }
+
+    #[test]
+    fn only_an_empty_list_means_no_sources() {
+        assert!(read("sources: []").unwrap().sources.is_empty());
+        assert!(read("").err().unwrap().text.contains("expected a list"));
+        assert!(read("source: []").err().unwrap().text.contains("the nearest known one is `sources`"));
+    }
+
+    #[test]
+    fn a_command_has_its_variables_expanded() {
+        let directory = read("sources: [{type: command, cmd: [run, '${SET}', 7, '${x}'], cwdd: a}]").unwrap();
+        let Ok(Origin::Command(command)) = &directory.sources[0].origin else { panic!() };
+        assert_eq!((&*directory.sources[0].name, &*command.program), ("command", "run"));
+        assert_eq!(command.args, ["value", "7", "${x}"]);
+        assert_eq!(directory.warnings.len(), 2);
+    }
+
+    #[test]
+    fn the_example_loads_without_a_mistake() {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(FILE_NAME);
+        let directory = Directory::load(&path, &Env::parse("SLACK_TOKEN=x\nWAREHOUSE_URL=x").0).unwrap();
+        assert!(directory.sources.len() == 4 && directory.sources.iter().all(|source| source.origin.is_ok()));
+        assert_eq!(directory.warnings, []);
+    }
+}

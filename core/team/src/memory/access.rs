@@ -1,0 +1,111 @@
+//! Who may read an entry: the one check, and its forms for SQL and for the search index.
+
+use switchboard_config::agents::Clearance;
+use switchboard_gateway::identity::Agent;
+use switchboard_proto::text::clip;
+use switchboard_store::rusqlite::Connection;
+
+use super::entry::{Entry, names};
+use crate::{builtin::Refusal, search::Filter};
+
+pub const LEVELS: [Clearance; 4] =
+    [Clearance::Public, Clearance::Internal, Clearance::Restricted, Clearance::Secret];
+pub const LEVEL_NAMES: [&str; 4] = ["public", "internal", "restricted", "secret"];
+/// Whether a row is for a reader. It takes [`Reader::clearance`] as `?1` and [`Reader::needle`] as `?2`.
+pub const READABLE: &str = "level <= ?1 AND (audience = '' OR instr(audience, ?2))";
+const FOR_SOME_AGENTS: &str = "for-some";
+
+pub fn level_name(level: Clearance) -> &'static str {
+    LEVEL_NAMES[level as usize]
+}
+
+pub fn parse_level(name: &str) -> Result<Clearance, Refusal> {
+    let position = LEVEL_NAMES.iter().position(|known| *known == name);
+    position.map(|at| LEVELS[at]).ok_or_else(|| {
+        refusal!("\"sensitivity\" must be one of {}, not {:?}", LEVEL_NAMES.join(", "), clip(name, 40))
+    })
+}
+
+/// A level that was stored without being checked. What cannot be read is taken for the highest.
+pub fn stored_level(name: &str) -> Clearance {
+    parse_level(&name.trim().to_lowercase()).unwrap_or(Clearance::Secret)
+}
+
+/// The agents that a note is for. None means all.
+pub struct Audience(Vec<String>);
+
+impl Audience {
+    pub fn of(applies_to: &str) -> Self {
+        let agents: Vec<_> = names(applies_to).map(str::to_lowercase).collect();
+        Self(if agents.iter().any(|name| name == "all" || name == "*") { Vec::new() } else { agents })
+    }
+
+    pub fn column(&self) -> String {
+        if self.0.is_empty() { String::new() } else { format!(" {} ", self.0.join(" ")) }
+    }
+
+    pub fn tags(&self) -> Vec<String> {
+        let limited = (!self.0.is_empty()).then(|| FOR_SOME_AGENTS.to_owned());
+        self.0.iter().map(|name| format!("for:{name}")).chain(limited).collect()
+    }
+}
+
+#[derive(Clone)]
+pub struct Reader {
+    pub name: String,
+    pub level: Clearance,
+    pub is_operator: bool,
+}
+
+impl Reader {
+    pub fn of(agent: &Agent) -> Self {
+        Self {
+            name: agent.name.clone(),
+            level: agent.settings.memory_clearance,
+            is_operator: agent.is_operator,
+        }
+    }
+
+    pub fn admits(&self, level: Clearance, audience: &Audience) -> bool {
+        level <= self.level
+            && (self.is_operator || audience.0.is_empty() || audience.0.contains(&self.name.to_lowercase()))
+    }
+
+    pub fn may_read(&self, entry: &Entry) -> bool {
+        self.admits(entry.level, &entry.audience())
+    }
+
+    /// The entry at `reference`. One that may not be read gets the same refusal as one that does not exist.
+    pub fn entry(&self, db: &Connection, reference: &str) -> Result<Entry, Refusal> {
+        Entry::find(db, reference)?
+            .filter(|entry| self.may_read(entry))
+            .ok_or_else(|| self.not_found(reference))
+    }
+
+    pub fn not_found(&self, reference: &str) -> Refusal {
+        let is_note_id = reference.starts_with("n_") && !reference.contains('.');
+        let (what, reference) = (if is_note_id { "note" } else { "fact" }, clip(reference, 200));
+        match self.is_operator {
+            true => refusal!("no {what} {reference:?}"),
+            false => refusal!("no {what} {reference:?} within your clearance ({})", level_name(self.level)),
+        }
+    }
+
+    pub fn clearance(&self) -> u8 {
+        self.level as u8
+    }
+
+    /// What an `audience` column holds if it names this reader. For the operator, every one does.
+    pub fn needle(&self) -> String {
+        if self.is_operator { " ".to_owned() } else { format!(" {} ", self.name.to_lowercase()) }
+    }
+
+    pub fn filter(&self) -> Filter {
+        let mut filter = Filter::default();
+        LEVEL_NAMES[self.level as usize + 1..].iter().for_each(|level| filter.exclude(level));
+        if !self.is_operator {
+            filter.exclude_unless(FOR_SOME_AGENTS, &format!("for:{}", self.name.to_lowercase()));
+        }
+        filter
+    }
+}

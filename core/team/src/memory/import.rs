@@ -1,0 +1,220 @@
+//! `sb memory import`.
+
+use serde::Deserialize;
+use switchboard_proto::{
+    json::off_thread_if_heavy,
+    v1::{AddNoteRequest, EditNoteRequest, ImportMemoryResponse, SetFactRequest},
+};
+use switchboard_store::{Store, rusqlite::params};
+
+use super::{
+    edit,
+    entry::Entry,
+    ledger::Ledger,
+    similar::normal_title,
+    write::{Author, free_note_id},
+};
+use crate::{
+    builtin::Refusal,
+    search::arguments::{Text, filled},
+};
+
+/// One transaction holds this many, so that agents' writes never wait long for an import.
+const ENTRIES_PER_WRITE: usize = 500;
+const WHY: &str = "sb memory import";
+
+#[derive(Deserialize)]
+#[serde(expecting = r#"an object with "facts" and "notes""#)]
+struct File {
+    facts: Option<Vec<Fact>>,
+    notes: Option<Vec<Note>>,
+}
+
+#[derive(Deserialize)]
+struct Fact {
+    key: Text,
+    value: Text,
+    label: Option<Text>,
+    sensitivity: Option<Text>,
+    note: Option<Text>,
+    source: Option<Text>,
+    verified: Option<Text>,
+}
+
+#[derive(Deserialize)]
+struct Note {
+    id: Option<Text>,
+    kind: Text,
+    title: Text,
+    body: Text,
+    topics: Option<Text>,
+    applies_to: Option<Text>,
+    sensitivity: Option<Text>,
+    status: Option<Text>,
+    verified: Option<Text>,
+}
+
+enum Content {
+    Fact(SetFactRequest),
+    Note { id: Option<String>, note: AddNoteRequest },
+}
+
+/// An export says what was unverified or retired, and importing it must not undo that.
+struct Item {
+    content: Content,
+    is_verified: bool,
+    is_retired: bool,
+}
+
+/// Checks the whole file before it stores any of it.
+pub async fn import(store: &Store, who: Author, json: String) -> Result<ImportMemoryResponse, Refusal> {
+    let checker = who.clone();
+    let mut items =
+        off_thread_if_heavy(json.len(), move || read(&checker, &json)).await?.into_iter().peekable();
+    let newest = "SELECT coalesce(max(id), 0) FROM memory_entries";
+    let last_old_id: i64 =
+        store.read(move |db| Ok::<_, Refusal>(db.query_row(newest, [], |row| row.get(0))?)).await?;
+    let mut counts = ImportMemoryResponse::default();
+    while items.peek().is_some() {
+        let (batch, who): (Vec<_>, _) = (items.by_ref().take(ENTRIES_PER_WRITE).collect(), who.clone());
+        let stored = edit(store, move |ledger| {
+            batch.into_iter().try_for_each(|item| item.store(ledger, &who, last_old_id, &mut counts))?;
+            Ok(counts)
+        });
+        counts = stored.await?;
+    }
+    Ok(counts)
+}
+
+fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
+    let mut reader = serde_json::Deserializer::from_str(json.trim_start_matches('\u{feff}'));
+    let file: File = serde_path_to_error::deserialize(&mut reader).map_err(|error| refusal!("{error}"))?;
+    reader.end().map_err(|error| refusal!("{error}"))?;
+    if file.facts.is_none() && file.notes.is_none() {
+        return Err(refusal!(r#"expected an object with "facts" or "notes""#));
+    }
+    let is_verified = |written| !matches!(filled(written).as_deref(), Some("0" | "false"));
+    let mut items = Vec::new();
+    for (index, fact) in file.facts.into_iter().flatten().enumerate() {
+        let request = SetFactRequest {
+            key: fact.key.0,
+            value: fact.value.0,
+            label: filled(fact.label),
+            sensitivity: filled(fact.sensitivity),
+            note: filled(fact.note),
+            source: filled(fact.source),
+            why: Some(WHY.to_owned()),
+            version: None,
+        };
+        who.check_fact(&request).map_err(|why| refusal!("facts[{index}]: {why}"))?;
+        items.push(Item {
+            content: Content::Fact(request),
+            is_verified: is_verified(fact.verified),
+            is_retired: false,
+        });
+    }
+    for (index, note) in file.notes.into_iter().flatten().enumerate() {
+        let request = AddNoteRequest {
+            kind: note.kind.0.to_lowercase(),
+            title: note.title.0,
+            body: note.body.0,
+            topics: filled(note.topics),
+            applies_to: filled(note.applies_to),
+            sensitivity: filled(note.sensitivity),
+        };
+        who.check_note(&request).map_err(|why| refusal!("notes[{index}]: {why}"))?;
+        let is_id = |id: &String| {
+            id.strip_prefix("n_").is_some_and(|rest| rest.len() == 6 && hex::decode(rest).is_ok())
+        };
+        items.push(Item {
+            content: Content::Note {
+                id: filled(note.id).filter(is_id).map(|id| id.to_lowercase()),
+                note: request,
+            },
+            is_verified: is_verified(note.verified),
+            is_retired: filled(note.status).is_some_and(|status| status == "retired"),
+        });
+    }
+    Ok(items)
+}
+
+impl Item {
+    fn store(
+        self,
+        ledger: &mut Ledger,
+        who: &Author,
+        last_old_id: i64,
+        counts: &mut ImportMemoryResponse,
+    ) -> Result<(), Refusal> {
+        let (stored, [added, updated, unchanged]) = match self.content {
+            Content::Fact(fact) => (
+                store_fact(ledger, who, fact)?,
+                [&mut counts.facts_added, &mut counts.facts_updated, &mut counts.facts_unchanged],
+            ),
+            Content::Note { id, note } => (
+                store_note(ledger, who, id, note, last_old_id)?,
+                [&mut counts.notes_added, &mut counts.notes_updated, &mut counts.notes_unchanged],
+            ),
+        };
+        *stored.as_ref().map_or(unchanged, |entry| if entry.version == 1 { added } else { updated }) += 1;
+        if let Some(entry) = stored.filter(|_| self.is_retired || !self.is_verified) {
+            ledger.remove(&entry)?;
+            ledger.add(Entry { is_verified: self.is_verified, is_retired: self.is_retired, ..entry })?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether each field that the file gives is as stored.
+fn is_as_stored(entry: &Entry, fields: &[(&str, Option<&String>)]) -> bool {
+    let stored = entry.snapshot();
+    fields
+        .iter()
+        .all(|(name, given)| given.is_none_or(|given| stored[name].as_str().map(str::trim) == Some(given)))
+}
+
+/// `None` if there was nothing to change.
+fn store_fact(ledger: &mut Ledger, who: &Author, fact: SetFactRequest) -> Result<Option<Entry>, Refusal> {
+    let given = [
+        ("value", Some(&fact.value)),
+        ("label", fact.label.as_ref()),
+        ("sensitivity", fact.sensitivity.as_ref()),
+        ("note", fact.note.as_ref()),
+        ("source", fact.source.as_ref()),
+    ];
+    match Entry::find(ledger.db, &fact.key)? {
+        Some(old) if is_as_stored(&old, &given) => Ok(None),
+        _ => who.set_fact(ledger, fact).map(Some),
+    }
+}
+
+fn store_note(
+    ledger: &mut Ledger,
+    who: &Author,
+    id: Option<String>,
+    note: AddNoteRequest,
+    last_old_id: i64,
+) -> Result<Option<Entry>, Refusal> {
+    let by_id = id.as_ref().map(|id| Entry::find(ledger.db, id)).transpose()?.flatten();
+    // Two notes of one file that have ids are two notes, whatever their titles.
+    let newest = if id.is_some() { last_old_id } else { i64::MAX };
+    let clauses = "WHERE kind != 'fact' AND norm_title = ? AND id <= ? ORDER BY retired LIMIT 1";
+    let by_title = Entry::select(ledger.db, clauses, params![normal_title(&note.title), newest])?.pop();
+    let given = [
+        ("body", Some(&note.body)),
+        ("topics", note.topics.as_ref()),
+        ("applies_to", note.applies_to.as_ref()),
+        ("sensitivity", note.sensitivity.as_ref()),
+    ];
+    match by_id.or(by_title) {
+        Some(old) if old.is_retired || is_as_stored(&old, &given) => Ok(None),
+        Some(old) => {
+            let AddNoteRequest { title, body, topics, applies_to, sensitivity, .. } = note;
+            let (id, title, body, why) = (old.reference, Some(title), Some(body), Some(WHY.to_owned()));
+            let edit =
+                EditNoteRequest { id, title, body, topics, applies_to, sensitivity, why, version: None };
+            who.edit_note(ledger, edit).map(Some)
+        }
+        None => who.add_note(ledger, &id.map_or_else(|| free_note_id(ledger.db), Ok)?, note, WHY).map(Some),
+    }
+}

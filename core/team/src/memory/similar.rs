@@ -1,0 +1,68 @@
+//! Notes that are like a new one.
+
+use std::collections::HashSet;
+
+use switchboard_store::rusqlite::{Connection, Result, params};
+
+use super::{
+    access::{READABLE, Reader},
+    entry::{Entry, FACT},
+};
+use crate::search::{Query, Searchable, fold, one_line, search};
+
+const DUPLICATE_LIKENESS: f64 = 0.6;
+/// A search by words misses a title that is spelt differently, so the newest entries are compared too.
+const RECENT_ENTRIES: usize = 200;
+const RELATED_NOTES: usize = 2;
+
+/// A title's letters and digits, folded. One that has none is kept whole.
+pub fn normal_title(title: &str) -> String {
+    let folded = fold(title);
+    let words = one_line(&folded.replace(|c: char| !c.is_alphanumeric(), " "));
+    if words.is_empty() { folded } else { words }
+}
+
+fn trigrams(title: &str) -> HashSet<[char; 3]> {
+    let letters: Vec<char> = format!(" {} ", normal_title(title)).chars().collect();
+    letters.array_windows().copied().collect()
+}
+
+/// The Jaccard index.
+fn likeness(a: &HashSet<[char; 3]>, b: &HashSet<[char; 3]>) -> f64 {
+    let shared = a.intersection(b).count();
+    shared as f64 / (a.len() + b.len() - shared).max(1) as f64
+}
+
+/// The reader's unretired note with this title.
+pub fn same_title(db: &Connection, reader: &Reader, title: &str) -> Result<Option<Entry>> {
+    let clauses = format!("WHERE kind != 'fact' AND norm_title = ?3 AND NOT retired AND {READABLE} LIMIT 1");
+    Ok(Entry::select(db, &clauses, params![reader.clearance(), reader.needle(), normal_title(title)])?.pop())
+}
+
+pub struct Similar {
+    pub duplicate: Option<Entry>,
+    pub related: Vec<Entry>,
+}
+
+pub fn similar(db: &Connection, reader: &Reader, title: &str) -> Result<Similar> {
+    let mut filter = reader.filter();
+    filter.exclude(&format!("kind:{FACT}"));
+    let mut hits = search::<Entry>(db, &Query::new(&Entry::INDEX, title), &filter)?.hits;
+    hits.retain(|hit| reader.may_read(&hit.row));
+    hits.sort_by(|a, b| b.score.total_cmp(&a.score));
+    let newest = format!("WHERE id > (SELECT max(id) FROM memory_entries) - {RECENT_ENTRIES}");
+    let mut recent = Entry::select(db, &newest, [])?;
+    recent.retain(|entry| !entry.is_fact() && !entry.is_retired && reader.may_read(entry));
+
+    let own = trigrams(title);
+    let candidates = hits.iter().map(|hit| &hit.row).chain(&recent);
+    let likest = candidates
+        .map(|note| (likeness(&own, &trigrams(&note.title)), note))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    Ok(Similar {
+        duplicate: likest
+            .filter(|(likeness, _)| *likeness >= DUPLICATE_LIKENESS)
+            .map(|(_, note)| note.clone()),
+        related: hits.into_iter().take(RELATED_NOTES).map(|hit| hit.row).collect(),
+    })
+}

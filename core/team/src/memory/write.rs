@@ -1,0 +1,258 @@
+//! The rules of writing, for agents' tools and for the operator alike.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use switchboard_config::agents::Clearance;
+use switchboard_gateway::{identity::Agent, random_bytes};
+use switchboard_proto::{
+    text::clip,
+    v1::{AddNoteRequest, EditNoteRequest, SetFactRequest},
+};
+use switchboard_store::rusqlite::{self, Connection};
+
+use super::{
+    access::{Reader, level_name, parse_level},
+    entry::{Entry, FACT, NOTE_KINDS, RULE},
+    ledger::{Change, Ledger},
+};
+use crate::{builtin::Refusal, search::one_line, secrets};
+
+const MAX_TITLE_CHARS: usize = 160;
+const MAX_BODY_CHARS: usize = 4000;
+const MAX_KEY_CHARS: usize = 200;
+/// For every other field.
+pub const MAX_REMARK_CHARS: usize = 1000;
+/// The operator's fields may be this many times as long.
+const OPERATOR_ALLOWANCE: usize = 10;
+
+static KEY: LazyLock<Regex> = LazyLock::new(|| secrets::pattern(r"^[a-z0-9_]+(\.[a-z0-9_-]+)+$"));
+
+#[derive(Clone)]
+pub struct Author {
+    pub reader: Reader,
+    may_set_facts: bool,
+    /// The operator at the command line or the console, whose writes are verified and not scanned.
+    is_trusted: bool,
+}
+
+impl Author {
+    pub fn using_tools(agent: &Agent) -> Self {
+        Self { reader: Reader::of(agent), may_set_facts: agent.settings.memory_admin, is_trusted: false }
+    }
+
+    pub fn trusted(operator: &Agent) -> Self {
+        Self { is_trusted: true, ..Self::using_tools(operator) }
+    }
+
+    pub fn change<'a>(&'a self, action: &'a str, why: &'a str) -> Change<'a> {
+        Change { action, by: &self.reader.name, why }
+    }
+
+    /// Checks a field that may be absent or empty.
+    pub fn optional(&self, name: &str, text: Option<&str>, most_chars: usize) -> Result<(), Refusal> {
+        let text = text.unwrap_or_default();
+        let most_chars = most_chars * if self.is_trusted { OPERATOR_ALLOWANCE } else { 1 };
+        if text.chars().count() > most_chars {
+            return Err(refusal!("\"{name}\" is too long: the limit is {most_chars} characters"));
+        }
+        match (!self.is_trusted).then(|| secrets::find(text)).flatten() {
+            Some(class) => Err(secret_refusal(name, class)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn required(&self, name: &str, text: &str, most_chars: usize) -> Result<(), Refusal> {
+        if text.trim().is_empty() {
+            return Err(refusal!("\"{name}\" is required"));
+        }
+        self.optional(name, Some(text), most_chars)
+    }
+
+    fn remarks(&self, fields: [(&str, &Option<String>); 3]) -> Result<(), Refusal> {
+        fields.iter().try_for_each(|(name, text)| self.optional(name, text.as_deref(), MAX_REMARK_CHARS))
+    }
+
+    /// The level that was asked for, or else `current`.
+    fn level(&self, asked: Option<&str>, current: Clearance) -> Result<Clearance, Refusal> {
+        let level = asked.map_or(Ok(current), parse_level)?;
+        if level > self.reader.level {
+            let (level, own) = (level_name(level), level_name(self.reader.level));
+            return Err(refusal!("the sensitivity {level} is above your clearance ({own})"));
+        }
+        Ok(level)
+    }
+
+    /// Stores new words, which only the operator can vouch for.
+    fn write(
+        &self,
+        ledger: &mut Ledger,
+        before: Option<&Entry>,
+        after: Entry,
+        why: &str,
+    ) -> Result<Entry, Refusal> {
+        let (updated_by, updated_at) = (self.reader.name.clone(), ledger.now.clone());
+        let mut after = Entry { is_verified: self.is_trusted, updated_by, updated_at, ..after };
+        if self.is_trusted || after.is_fact() {
+            (after.flag, after.flagged_by) = (None, None);
+        }
+        Ok(ledger.change(
+            before,
+            after,
+            self.change(if before.is_some() { "update" } else { "insert" }, why),
+        )?)
+    }
+
+    /// Checks a fact without the database, and returns its key.
+    pub fn check_fact(&self, fact: &SetFactRequest) -> Result<String, Refusal> {
+        if !self.may_set_facts {
+            return Err(refusal!("you are not a memory admin. Use flag to report a wrong fact."));
+        }
+        self.required("key", &fact.key, MAX_KEY_CHARS)?;
+        let key = fact.key.trim().to_lowercase();
+        if !(KEY.is_match(&key) || self.is_trusted && !key.contains(char::is_whitespace)) {
+            return Err(refusal!("\"key\" must look like entity.field, in a-z, 0-9 and _"));
+        }
+        self.required("value", &fact.value, MAX_BODY_CHARS)?;
+        self.optional("label", fact.label.as_deref(), MAX_TITLE_CHARS)?;
+        self.remarks([("note", &fact.note), ("source", &fact.source), ("why", &fact.why)])?;
+        // A key or a label can say what its value is.
+        for name in [Some(&key), fact.label.as_ref()].into_iter().flatten().filter(|_| !self.is_trusted) {
+            if let Some(class) = secrets::find(&format!("{name}: {}", fact.value)) {
+                return Err(secret_refusal("value", class));
+            }
+        }
+        self.level(fact.sensitivity.as_deref(), Clearance::Public)?;
+        Ok(key)
+    }
+
+    pub fn set_fact(&self, ledger: &mut Ledger, fact: SetFactRequest) -> Result<Entry, Refusal> {
+        let key = self.check_fact(&fact)?;
+        let before = Entry::find(ledger.db, &key)?;
+        if let Some(before) = &before {
+            if !self.reader.may_read(before) {
+                return Err(refusal!("{key} is above your clearance ({})", level_name(self.reader.level)));
+            } else if !before.is_fact() {
+                return Err(refusal!("{key} is the id of a note"));
+            }
+            check_version(before, fact.version)?;
+        }
+        let old = before.clone().unwrap_or_else(|| Entry::blank(&key, FACT, &self.reader.name, &ledger.now));
+        let unless_empty = |text: &String| !text.is_empty();
+        let after = Entry {
+            level: self.level(fact.sensitivity.as_deref(), old.level)?,
+            title: fact.label.unwrap_or(old.title),
+            body: fact.value,
+            note: fact.note.or(old.note).filter(unless_empty),
+            source: fact.source.or(old.source).filter(unless_empty),
+            ..old
+        };
+        self.write(ledger, before.as_ref(), after, &fact.why.unwrap_or_default())
+    }
+
+    /// Checks a new note without the database.
+    pub fn check_note(&self, note: &AddNoteRequest) -> Result<Clearance, Refusal> {
+        if note.kind.is_empty() {
+            return Err(refusal!("\"kind\" is required"));
+        } else if !NOTE_KINDS.contains(&note.kind.as_str()) {
+            let (kinds, given) = (NOTE_KINDS.join(", "), clip(&note.kind, 40));
+            return Err(refusal!("\"kind\" must be one of {kinds}, not {given:?}"));
+        }
+        self.required("title", &note.title, MAX_TITLE_CHARS)?;
+        self.required("body", &note.body, MAX_BODY_CHARS)?;
+        self.optional("topics", note.topics.as_deref(), MAX_REMARK_CHARS)?;
+        self.optional("applies_to", note.applies_to.as_deref(), MAX_REMARK_CHARS)?;
+        self.level(note.sensitivity.as_deref(), Clearance::Internal)
+    }
+
+    /// `id` must be free.
+    pub fn add_note(
+        &self,
+        ledger: &mut Ledger,
+        id: &str,
+        note: AddNoteRequest,
+        why: &str,
+    ) -> Result<Entry, Refusal> {
+        let blank = Entry::blank(id, &note.kind, &self.reader.name, &ledger.now);
+        let entry = Entry {
+            level: self.check_note(&note)?,
+            title: one_line(&note.title),
+            body: note.body,
+            topics: note.topics.unwrap_or_default(),
+            applies_to: note.applies_to.filter(|agents| !agents.is_empty()).unwrap_or(blank.applies_to),
+            ..blank
+        };
+        self.write(ledger, None, entry, why)
+    }
+
+    pub fn edit_note(&self, ledger: &mut Ledger, edit: EditNoteRequest) -> Result<Entry, Refusal> {
+        self.required("id", &edit.id, MAX_KEY_CHARS)?;
+        if [&edit.title, &edit.body, &edit.topics, &edit.applies_to, &edit.sensitivity] == [&None; 5] {
+            return Err(refusal!("nothing to change: give a new title, body or topics"));
+        }
+        edit.title.iter().try_for_each(|title| self.required("title", title, MAX_TITLE_CHARS))?;
+        edit.body.iter().try_for_each(|body| self.required("body", body, MAX_BODY_CHARS))?;
+        self.remarks([("topics", &edit.topics), ("applies_to", &edit.applies_to), ("why", &edit.why)])?;
+
+        let before = self.unretired(ledger.db, &edit.id)?;
+        let id = &before.reference;
+        if before.is_fact() {
+            return Err(refusal!("no note {id:?}: that is the key of a fact"));
+        } else if before.kind == RULE && before.is_verified && !self.reader.is_operator {
+            return Err(refusal!("{id} is a verified rule, which only the operator can change. Use flag."));
+        }
+        check_version(&before, edit.version)?;
+        let old = before.clone();
+        let after = Entry {
+            level: self.level(edit.sensitivity.as_deref(), old.level)?,
+            title: edit.title.as_deref().map_or(old.title, one_line),
+            body: edit.body.unwrap_or(old.body),
+            topics: edit.topics.unwrap_or(old.topics),
+            applies_to: edit.applies_to.unwrap_or(old.applies_to),
+            ..old
+        };
+        self.write(ledger, Some(&before), after, &edit.why.unwrap_or_default())
+    }
+
+    pub fn flag(&self, ledger: &mut Ledger, reference: &str, problem: &str) -> Result<Entry, Refusal> {
+        self.required("id_or_key", reference, MAX_KEY_CHARS)?;
+        self.required("problem", problem, MAX_REMARK_CHARS)?;
+        let before = self.unretired(ledger.db, reference)?;
+        let (flag, flagged_by) = (Some(problem.to_owned()), Some(self.reader.name.clone()));
+        Ok(ledger.change(
+            Some(&before),
+            Entry { flag, flagged_by, ..before.clone() },
+            self.change("flag", problem),
+        )?)
+    }
+
+    fn unretired(&self, db: &Connection, reference: &str) -> Result<Entry, Refusal> {
+        let entry = self.reader.entry(db, reference)?;
+        if entry.is_retired { Err(refusal!("{} is retired", entry.reference)) } else { Ok(entry) }
+    }
+}
+
+pub fn free_note_id(db: &Connection) -> rusqlite::Result<String> {
+    loop {
+        let id = format!("n_{}", hex::encode(random_bytes::<3>()));
+        if Entry::find(db, &id)?.is_none() {
+            return Ok(id);
+        }
+    }
+}
+
+fn secret_refusal(field: &str, class: &str) -> Refusal {
+    refusal!(
+        "Refused: \"{field}\" seems to hold a secret ({class}). Keep it in a password manager, and say here where it is."
+    )
+}
+
+fn check_version(entry: &Entry, expected: Option<i64>) -> Result<(), Refusal> {
+    let Entry { reference, version, .. } = entry;
+    match expected.filter(|expected| expected != version) {
+        Some(read) => {
+            Err(refusal!("{reference} has changed: it is at version {version}, not {read}. Read it again."))
+        }
+        None => Ok(()),
+    }
+}
