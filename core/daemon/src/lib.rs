@@ -1,6 +1,7 @@
 //! `sb-core`: the process that owns the connectors, the secrets and the state.
 
 mod agents;
+mod connections;
 mod core;
 mod grpc;
 mod layout;
