@@ -1,8 +1,163 @@
-use crate::output::Output;
+//! `sb tasks`: the tools of `tasks`, called as the operator.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use switchboard_proto::v1::{AddBoardRequest, CallToolRequest, tasks_client::TasksClient};
+
+use crate::{
+    core::Core,
+    output::{self, Output},
+};
+
+/// The most that the `list` tool gives at once.
+const PAGE: usize = 200;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// List the boards
+    Boards,
+    /// Add a board
+    BoardAdd {
+        slug: String,
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// List tasks: highest priority first, then oldest
+    List(ListArgs),
+    /// Show a task with its comments and history
+    Show { id: String },
+    /// Add a task
+    Add(AddArgs),
+    /// End anyone's claim on a task, so that it is ready again
+    Release {
+        id: String,
+        #[arg(long, default_value = "released by the operator")]
+        reason: String,
+    },
+    /// Bring back a blocked or parked task
+    Unpark {
+        id: String,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Mark a task as done, such as one of the human lane
+    Complete {
+        id: String,
+        #[arg(long, default_value = "done")]
+        result: String,
+    },
+}
 
-pub async fn run(command: Command, _output: Output) -> anyhow::Result<()> {
-    match command {}
+#[derive(clap::Args, serde::Serialize)]
+pub struct ListArgs {
+    #[arg(long)]
+    board: Option<String>,
+    /// By default, all that are open
+    #[arg(long)]
+    status: Option<String>,
+    #[arg(long, visible_alias = "lane")]
+    assignee: Option<String>,
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+}
+
+#[derive(clap::Args, serde::Serialize)]
+pub struct AddArgs {
+    title: String,
+    #[arg(long, default_value = "default")]
+    board: String,
+    #[arg(long)]
+    body: Option<String>,
+    /// The lane that should do it; without one it waits in triage
+    #[arg(long, visible_alias = "lane")]
+    assignee: Option<String>,
+    /// Higher goes first
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    priority: i64,
+    /// A task that must be done first; may be repeated
+    #[arg(long = "parent", value_name = "ID")]
+    parents: Vec<String>,
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    let core = Core::any().await?;
+    let changed = match command {
+        Command::Boards => {
+            let boards = items(call(&core, "boards", json!({})).await?, "boards");
+            return output.report(&boards, |boards| {
+                for board in boards {
+                    say!("{:<20} {}", text(&board["slug"]), board["name"].as_str().unwrap_or_default());
+                }
+            });
+        }
+        Command::BoardAdd { slug, name } => {
+            let added = TasksClient::new(core.channel).add_board(AddBoardRequest { slug, name }).await?;
+            return output.report(added.get_ref(), |board| say!("Board {} ready.", board.slug));
+        }
+        Command::List(args) => return list(&core, args, output).await,
+        Command::Show { id } => {
+            output::write_json(&format!("{:#}", call(&core, "show", json!({ "id": id })).await?));
+            return Ok(());
+        }
+        Command::Add(args) => call(&core, "create", json!(args)).await?,
+        Command::Release { id, reason } => {
+            call(&core, "release", json!({ "id": id, "reason": reason })).await?
+        }
+        Command::Unpark { id, reason } => {
+            call(&core, "unpark", json!({ "id": id, "reason": reason })).await?
+        }
+        Command::Complete { id, result } => {
+            if call(&core, "show", json!({ "id": id })).await?["task"]["status"] == "ready" {
+                call(&core, "claim", json!({ "id": id })).await?;
+            }
+            call(&core, "complete", json!({ "id": id, "result": result })).await?
+        }
+    };
+    changed["warning"].as_str().into_iter().for_each(output::warn);
+    output.report(&changed["task"], print_task)
+}
+
+async fn list(core: &Core, args: ListArgs, output: Output) -> Result<()> {
+    let (mut arguments, mut tasks) = (json!(args), Vec::new());
+    while tasks.len() < args.limit {
+        (arguments["offset"], arguments["limit"]) =
+            (tasks.len().into(), PAGE.min(args.limit - tasks.len()).into());
+        let page = call(core, "list", arguments.clone()).await?;
+        let (total, page) = (page["total"].as_u64().unwrap_or_default() as usize, items(page, "tasks"));
+        if page.is_empty() {
+            break;
+        }
+        tasks.extend(page);
+        if tasks.len() >= total {
+            break;
+        } else if tasks.len() >= args.limit {
+            output::warn(&format!("these are {} of {total}. Give --limit for more.", tasks.len()));
+        }
+    }
+    output.report(&tasks, |tasks| tasks.iter().for_each(print_task))
+}
+
+async fn call(core: &Core, tool: &str, arguments: Value) -> Result<Value> {
+    let request = CallToolRequest {
+        connector: "tasks".into(),
+        tool: tool.into(),
+        arguments_json: arguments.to_string(),
+    };
+    let result = core.admin().call_tool(request).await?.into_inner();
+    ensure!(!result.is_error, "{}", result.text.trim_start_matches("Switchboard: "));
+    Ok(serde_json::from_str::<Value>(&result.result_json)?["structuredContent"].take())
+}
+
+fn items(mut result: Value, list: &str) -> Vec<Value> {
+    serde_json::from_value(result[list].take()).unwrap_or_default()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or("-")
+}
+
+fn print_task(task: &Value) {
+    let [id, board, status, lane, title] =
+        ["id", "board", "status", "assignee", "title"].map(|key| text(&task[key]));
+    say!("{id}  {board:<14} {status:<9} {lane:<10} {title}");
 }

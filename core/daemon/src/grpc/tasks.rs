@@ -1,9 +1,31 @@
+//! The operator's part of tasks that no tool offers.
+
 use std::sync::Arc;
 
-use tonic::service::Routes;
+use switchboard_proto::v1::{
+    AddBoardRequest, AddBoardResponse,
+    tasks_server::{Tasks, TasksServer},
+};
+use tonic::{Request, Response, Status, service::Routes};
 
 use crate::core::Core;
 
-pub(super) fn for_operator(_core: &Arc<Core>, routes: Routes) -> Routes {
-    routes
+pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
+    routes.add_service(TasksServer::new(Service(core.clone())))
+}
+
+struct Service(Arc<Core>);
+
+#[tonic::async_trait]
+impl Tasks for Service {
+    async fn add_board(
+        &self,
+        request: Request<AddBoardRequest>,
+    ) -> Result<Response<AddBoardResponse>, Status> {
+        let AddBoardRequest { slug, name } = request.into_inner();
+        let added = self.0.team.tasks.add_board(slug.clone(), name).await;
+        added
+            .map_err(|refusal| Status::failed_precondition(refusal.0.trim_start_matches("Switchboard: ")))?;
+        Ok(Response::new(AddBoardResponse { slug }))
+    }
 }

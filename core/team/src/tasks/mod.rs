@@ -1,8 +1,33 @@
+//! `tasks`: one task list for all agents, in our database or in Hermes'. The arguments are read and
+//! the rules are kept here, so both engines behave alike.
+
+mod arguments;
+mod engine;
+mod globs;
+mod hermes;
+mod import;
 mod overview;
+mod reservations;
+mod rules;
+mod sqlite;
+mod task;
+mod tidy;
+mod tools;
+mod waiting;
+mod windows;
 
 use std::sync::Arc;
 
+use arguments::{Action, Change, List, Query};
+use engine::Engine;
+pub use import::import_original;
+use jiff::{Timestamp, tz::TimeZone};
 pub use overview::{Claim, Overview};
+use rules::Actor;
+use serde_json::{Value, json};
+use switchboard_gateway::identity::Caller;
+use task::Status;
+use tokio::sync::watch;
 
 use crate::{
     Context, StartError,
@@ -10,25 +35,141 @@ use crate::{
     check_in,
 };
 
+const DEFAULT_LANES: &str = "claude,codex,human";
+
 pub struct Tasks {
     context: Context,
+    engine: Engine,
+    /// Grows whenever a task may have become ready.
+    readied: watch::Sender<i64>,
 }
 
 impl Tasks {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self { context }))
+        // From the clock, so that no cursor of an earlier core is taken for a current one.
+        let readied = watch::Sender::new(Timestamp::now().as_microsecond());
+        Ok(Arc::new(Self { engine: Engine::choose(&context, readied.clone())?, context, readied }))
     }
+
+    /// Adds a board, or renames one and brings it back from the archive. Only the operator does.
+    pub async fn add_board(&self, slug: String, name: Option<String>) -> Result<(), Refusal> {
+        match &self.engine {
+            Engine::Sqlite(sqlite) => sqlite.write(move |books| books.add_board(&slug, name)).await,
+            Engine::Hermes(_) => {
+                Err(Refusal::new("the boards are Hermes'. Add one with `hermes kanban boards create`."))
+            }
+        }
+    }
+
+    fn actor(&self, caller: &Caller, claim_token: &str) -> Actor {
+        Actor::new(caller, claim_token, lanes(&self.context))
+    }
+
+    async fn answer(&self, call: Call) -> Result<Value, Refusal> {
+        let token = call.arguments.get("claim_token").and_then(Value::as_str).unwrap_or_default();
+        let actor = self.actor(&call.caller, token);
+        let query = match call.tool.as_str() {
+            "boards" => Query::Boards,
+            "active" => return self.active(actor).await,
+            "list" => return self.list(actor, parse(&call)?).await,
+            "find" => Query::Find(parse::<arguments::Find>(&call)?.checked()?),
+            "show" => Query::Show(parse(&call)?),
+            "next" => return self.next(&call.caller, token, parse(&call)?).await,
+            "reserve" => return self.engine.reserve(actor, parse(&call)?).await,
+            "unreserve" => {
+                let request = parse(&call)?;
+                return self.context.store().write(move |db| reservations::end(db, &actor, request)).await;
+            }
+            _ => return self.engine.change(actor, self.change(&call)?).await,
+        };
+        self.engine.query(actor, query).await
+    }
+
+    fn change(&self, call: &Call) -> Result<Change, Refusal> {
+        let action = match call.tool.as_str() {
+            "create" => return Ok(Change::Create(parse(call)?)),
+            "start" => return Ok(Change::Start(parse(call)?)),
+            "claim" => parse(call).map(Action::Claim),
+            "heartbeat" => parse(call).map(Action::Heartbeat),
+            "comment" => parse(call).map(Action::Comment),
+            "complete" => parse(call).and_then(arguments::Complete::checked).map(Action::Complete),
+            "release" => parse(call).map(Action::Release),
+            "block" => parse(call).map(Action::Block),
+            "edit" => parse(call).and_then(arguments::Edit::checked).map(Action::Edit),
+            "park" => {
+                parse::<arguments::Park>(call).and_then(|park| park.checked(self.zone())).map(Action::Park)
+            }
+            "unpark" => parse(call).map(Action::Unpark),
+            other => Err(Refusal::new(format_args!("unknown tool {other:?}"))),
+        };
+        Ok(Change::Of(parse(call)?, action?))
+    }
+
+    async fn active(&self, actor: Actor) -> Result<Value, Refusal> {
+        let mut active = self.engine.query(actor, Query::Active).await?;
+        let reserved = self.context.store().read(reservations::list).await?;
+        if let Some(active) = active.as_object_mut() {
+            active.extend((!reserved.is_empty()).then(|| ("reservations".to_owned(), json!(reserved))));
+            let hint = "Do not redo what is in working_now. Before new work, call find; then claim or start.";
+            active.insert("hint".into(), hint.into());
+        }
+        Ok(active)
+    }
+
+    async fn list(&self, actor: Actor, mut list: List) -> Result<Value, Refusal> {
+        list.status.as_deref().map(Status::parse).transpose()?;
+        list.assignees = match (list.mine, &list.assignee) {
+            (true, _) => Some(actor.own_lanes()),
+            (false, assignee) => assignee.as_ref().map(|name| vec![name.clone(), name.to_lowercase()]),
+        };
+        let cursor = match list.wait_seconds {
+            Some(seconds) => Some(self.wait_for_ready(list.cursor, seconds).await?),
+            None => None,
+        };
+        let mut listed = self.engine.query(actor, Query::List(list)).await?;
+        if let (Some(listed), Some(cursor)) = (listed.as_object_mut(), cursor) {
+            listed.insert("cursor".into(), cursor.into());
+        }
+        Ok(listed)
+    }
+
+    fn zone(&self) -> TimeZone {
+        let named = self.context.setting("SB_TZ").and_then(|name| TimeZone::get(&name).ok());
+        named.unwrap_or_else(TimeZone::system)
+    }
+}
+
+/// The lanes that a task can be put in.
+fn lanes(context: &Context) -> Vec<String> {
+    let list = context.setting("SB_TASK_LANES").unwrap_or_else(|| DEFAULT_LANES.into());
+    list.split(',').map(|lane| lane.trim().to_lowercase()).filter(|lane| !lane.is_empty()).collect()
+}
+
+fn parse<T: serde::de::DeserializeOwned>(call: &Call) -> Result<T, Refusal> {
+    call.parse().map_err(Refusal::new)
 }
 
 impl BuiltIn for Tasks {
     const NAME: &'static str = "tasks";
-    const INSTRUCTIONS: &'static str = "";
+    const INSTRUCTIONS: &'static str = "The task list that all agents share. Before you work, call find to see \
+        whether someone has done it or is doing it. Then claim it, or start a new one, and end with complete.";
 
     fn tools() -> Vec<rmcp::model::Tool> {
-        vec![check_in::tool()]
+        [check_in::tool()].into_iter().chain(tools::all()).collect()
     }
 
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        check_in::call(&self.context, self, call).await
+    async fn call(&self, mut call: Call) -> Result<Reply, Refusal> {
+        if call.tool == "check_in" {
+            return check_in::call(&self.context, self, call).await;
+        }
+        let cuts = tidy::tidy(&call.tool, &mut call.arguments)?;
+        if call.tool == "release" && matches!(self.engine, Engine::Hermes(_)) {
+            call.arguments.entry("reason").or_insert("no reason given".into());
+        }
+        let mut answer = self.answer(call).await?;
+        if let Some(answer) = answer.as_object_mut().filter(|_| !cuts.is_empty()) {
+            answer.insert("warning".into(), cuts.join("; ").into());
+        }
+        Ok(Reply::Json(answer))
     }
 }

@@ -1,10 +1,12 @@
 //! What a check-in tells of tasks.
 
 use switchboard_gateway::identity::Caller;
-use switchboard_store::rusqlite;
 
-use super::Tasks;
+use super::{Tasks, engine::Engine, task::Task};
 use crate::builtin::Refusal;
+
+pub(super) const MAX_CLAIMS: usize = 20;
+pub(super) const MAX_READY: u32 = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
@@ -28,24 +30,34 @@ pub struct Overview {
     pub ready: u32,
 }
 
+impl From<Task> for Claim {
+    fn from(task: Task) -> Self {
+        Self {
+            holder: task.holder().or(task.claimed_by.as_deref()).unwrap_or_default().to_owned(),
+            expires: task.claim_expires.map(|time| time.to_string()),
+            lane: task.assignee.unwrap_or_default(),
+            id: task.id,
+            title: task.title,
+        }
+    }
+}
+
 impl Tasks {
+    /// Leaves out what the agent's grants would not let it find with the other tools.
     pub async fn overview(&self, caller: &Caller) -> Result<Overview, Refusal> {
-        let name = caller.agent.name.clone();
-        let read = self.context.store().read(move |db| {
-            let mut query = db.prepare_cached(
-                "SELECT id, title, coalesce(assignee, ''), replace(claim_lock, 'switchboard/', ''),
-                        strftime('%Y-%m-%dT%H:%M:%SZ', claim_expires, 'unixepoch')
-                 FROM tasks WHERE claim_expires > unixepoch() LIMIT 20",
-            )?;
-            let claims = query.query_map([], |row| {
-                let (id, title, lane, holder, expires) = row.try_into()?;
-                Ok(Claim { id, title, lane, holder, expires })
-            })?;
-            let claims = claims.collect::<rusqlite::Result<Vec<_>>>()?;
-            let (mine, others) = claims.into_iter().partition(|claim| claim.holder == name);
-            let ready = "SELECT count(*) FROM (SELECT 1 FROM tasks WHERE status = 'ready' LIMIT 100)";
-            Ok(Overview { mine, others, ready: db.query_row(ready, [], |row| row.get(0))? })
-        });
-        read.await
+        let actor = self.actor(caller, "");
+        let mut overview = match &self.engine {
+            Engine::Sqlite(sqlite) => sqlite.read(move |books| books.overview(&actor)).await?,
+            Engine::Hermes(hermes) => hermes.overview(&actor).await?,
+        };
+        let policy = self.context.gateway.policy();
+        let may_use = |tool| policy.may_use(&caller.agent, "tasks", tool);
+        if !may_use("active") && !may_use("list") {
+            overview.others.clear();
+        }
+        if !may_use("next") && !may_use("list") {
+            overview.ready = 0;
+        }
+        Ok(overview)
     }
 }

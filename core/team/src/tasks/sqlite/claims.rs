@@ -1,0 +1,108 @@
+//! Claims: taking them, and their end.
+
+use serde_json::{Value, json};
+
+use super::{Books, Result, rows::time};
+use crate::tasks::{
+    arguments::{Next, Reserve, Target},
+    reservations,
+    rules::{self, Actor, Claiming},
+    task::{Status, Task},
+    windows,
+};
+
+pub(super) const LAPSED: &str = "SELECT id FROM tasks WHERE claim_expires <= ?";
+pub(super) const WOKEN: &str = "SELECT id FROM tasks WHERE parked_until <= ?";
+
+// One seek for each lane: a single query over several lanes would sort all their ready tasks.
+pub(super) const BEST: &str = "
+    SELECT priority, created_at, number, id FROM tasks INDEXED BY tasks_ready
+    WHERE status = 'ready' AND assignee = ?1 AND NOT (SELECT archived FROM task_boards WHERE slug = board)
+    ORDER BY priority DESC, created_at, number LIMIT 1";
+pub(super) const BEST_ON_BOARD: &str = "
+    SELECT priority, created_at, number, id FROM tasks INDEXED BY tasks_ready_by_board
+    WHERE status = 'ready' AND assignee = ?1 AND board = ?2
+    ORDER BY priority DESC, created_at, number LIMIT 1";
+
+impl Books<'_> {
+    pub fn take(&self, actor: &Actor, lanes: &[String], next: &Next) -> Result<Option<Task>> {
+        next.board.as_deref().map(|board| self.require_board(board)).transpose()?;
+        let mut heads: Vec<(i64, i64, i64, String)> = Vec::new();
+        for lane in lanes {
+            heads.extend(match &next.board {
+                None => self.rows(BEST, [lane], |row| <(i64, i64, i64, String)>::try_from(row))?,
+                Some(board) => self.rows(BEST_ON_BOARD, [lane, board], |row| row.try_into())?,
+            });
+        }
+        let best = heads.into_iter().min_by_key(|&(priority, time, number, _)| (!priority, time, number));
+        let Some(mut task) = best.map(|(.., id)| self.load(&id)).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        self.claim(&mut task, actor, next.ttl_minutes, Claiming::Fresh)?;
+        Ok(Some(task))
+    }
+
+    pub(super) fn claim(
+        &self,
+        task: &mut Task,
+        actor: &Actor,
+        minutes: i64,
+        claiming: Claiming,
+    ) -> Result<()> {
+        let payload = match claiming {
+            // A claim that was held by the whole key becomes this window's.
+            Claiming::Repeat if windows::of(self.db, &task.id)?.is_none() => {
+                return Ok(windows::hold(self.db, &task.id, &actor.window)?);
+            }
+            Claiming::Repeat => return Ok(()),
+            Claiming::TakeOver => json!({ "ttl_minutes": minutes, "take_over": true }),
+            Claiming::Fresh => {
+                (task.status, task.started_at) = (Status::Running, time(self.now));
+                json!({ "ttl_minutes": minutes })
+            }
+        };
+        (task.claimed_by, task.claim_expires) = (Some(actor.lock()), time(self.now + 60 * minutes));
+        windows::hold(self.db, &task.id, &actor.window)?;
+        self.save(task)?;
+        self.log(task, "claimed", Some(actor.name()), payload)
+    }
+
+    pub(super) fn end_claim(&self, task: &mut Task) -> Result<()> {
+        (task.claimed_by, task.claim_expires) = (None, None);
+        Ok(windows::let_go(self.db, &task.id)?)
+    }
+
+    /// Ends a claim with nothing done. A task in review stays there.
+    pub(super) fn give_back(&self, task: &mut Task) -> Result<()> {
+        if task.status == Status::Running {
+            task.started_at = None;
+            self.gate(task)?;
+        }
+        self.end_claim(task)
+    }
+
+    pub(super) fn needs_sweep(&self) -> Result<bool> {
+        Ok(self.exists(LAPSED, [self.now])? || self.exists(WOKEN, [self.now])?)
+    }
+
+    pub(super) fn sweep(&self) -> Result<()> {
+        for mut task in self.select(LAPSED, [self.now])? {
+            self.log(&task, "claim_expired", task.claimed_by.as_deref(), Value::Null)?;
+            self.give_back(&mut task)?;
+            self.save(&task)?;
+        }
+        for mut task in self.select(WOKEN, [self.now])? {
+            self.unpark(&mut task, None)?;
+            self.save(&task)?;
+        }
+        Ok(())
+    }
+
+    pub fn reserve(&self, actor: &Actor, request: Reserve) -> Result<Value> {
+        if let Some(id) = &request.task {
+            let task = self.target(&Target { id: id.clone(), board: None })?;
+            rules::check_reserve(&task, windows::of(self.db, id)?.as_ref(), actor)?;
+        }
+        reservations::add(self.db, actor, request, self.now)
+    }
+}

@@ -1,0 +1,78 @@
+//! Tasks in our own database. Each call is one transaction, which first ends what has lapsed.
+
+mod changes;
+mod claims;
+mod queries;
+mod rows;
+#[cfg(test)]
+pub(super) mod tests;
+
+use std::{cell::Cell, sync::Arc};
+
+use jiff::Timestamp;
+use switchboard_store::{Store, rusqlite::Connection};
+use tokio::sync::watch;
+
+use crate::builtin::Refusal;
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+#[derive(Clone)]
+pub struct Sqlite {
+    pub store: Store,
+    pub readied: watch::Sender<i64>,
+}
+
+/// The tables inside one transaction, at one moment.
+pub struct Books<'a> {
+    db: &'a Connection,
+    /// Unix seconds.
+    now: i64,
+    has_readied: Cell<bool>,
+}
+
+impl<'a> Books<'a> {
+    fn open(db: &'a Connection) -> Self {
+        Self { db, now: Timestamp::now().as_second(), has_readied: Cell::new(false) }
+    }
+}
+
+impl Sqlite {
+    pub async fn write<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Books) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let readied = self.readied.clone();
+        let write = self.store.write(move |db| {
+            let books = Books::open(db);
+            books.sweep()?;
+            let outcome = job(&books)?;
+            // Told here, since the caller may be gone by the commit. Whoever wakes looks through
+            // the writer, and so after it.
+            if books.has_readied.get() {
+                readied.send_modify(|count| *count += 1);
+            }
+            Ok(outcome)
+        });
+        write.await
+    }
+
+    /// Troubles the writer only if something has lapsed.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        job: impl Fn(&Books) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let job = Arc::new(job);
+        let first = job.clone();
+        let if_current = self.store.read(move |db| {
+            let books = Books::open(db);
+            if books.needs_sweep()? { Ok(None) } else { first(&books).map(Some) }
+        });
+        if let Some(found) = if_current.await? {
+            return Ok(found);
+        }
+        // On a full disk the sweep fails, and the tasks must still be readable.
+        let _ = self.write(|_| Ok(())).await;
+        self.store.read(move |db| job(&Books::open(db))).await
+    }
+}

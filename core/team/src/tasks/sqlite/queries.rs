@@ -1,0 +1,200 @@
+//! What can be asked without changing anything.
+
+use std::cmp::Reverse;
+
+use serde_json::{Map, Value, json};
+use switchboard_store::rusqlite::{self, Row};
+
+use super::{Books, Result, rows::time};
+use crate::tasks::{
+    arguments::{Find, List, Query, Target},
+    overview::{Claim, MAX_CLAIMS, MAX_READY, Overview},
+    rules::Actor,
+    task::Task,
+};
+
+const OPEN: [&str; 7] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled"];
+const MAX_MATCHES: usize = 25;
+
+/// A literal, so that it can be part of a constant.
+macro_rules! on_a_live_board {
+    () => {
+        " NOT (SELECT archived FROM task_boards WHERE slug = board) "
+    };
+}
+
+/// Its parameters are the statuses and the lanes, as JSON lists, and the board.
+macro_rules! listed {
+    () => {
+        concat!(
+            " FROM tasks INDEXED BY tasks_by_status WHERE status IN (SELECT value FROM json_each(?1))
+              AND (?2 IS NULL OR assignee IN (SELECT value FROM json_each(?2))) AND (?3 IS NULL OR board = ?3) AND",
+            on_a_live_board!()
+        )
+    };
+}
+
+macro_rules! held {
+    ($comparison:literal) => {
+        concat!(
+            "SELECT id FROM tasks INDEXED BY tasks_by_holder WHERE claim_lock ",
+            $comparison,
+            " ? AND",
+            on_a_live_board!(),
+            "LIMIT ?"
+        )
+    };
+}
+
+pub(super) const HELD_BY: &str = held!("=");
+/// Two ranges, so that the caller's own claims are never walked through.
+pub(super) const HELD_BY_OTHERS: [&str; 2] = [held!("<"), held!(">")];
+pub(super) const COUNT_READY: &str = concat!(
+    "SELECT count(*) FROM (SELECT 1 FROM tasks INDEXED BY tasks_ready WHERE status = 'ready' AND assignee = ? AND",
+    on_a_live_board!(),
+    "LIMIT ?)"
+);
+
+fn shorts(tasks: Vec<Task>) -> Value {
+    tasks.iter().map(Task::short).collect()
+}
+
+fn without_nulls(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|object| object.retain(|_, value| !value.is_null()));
+    object
+}
+
+fn text(row: &Row, column: usize) -> rusqlite::Result<Option<String>> {
+    row.get(column)
+}
+
+impl Books<'_> {
+    pub fn query(&self, query: &Query) -> Result<Value> {
+        match query {
+            Query::Boards => self.boards(),
+            Query::Active => self.active(),
+            Query::List(list) => self.list(list),
+            Query::Find(find) => self.find(find),
+            Query::Show(target) => self.show(target),
+        }
+    }
+
+    fn boards(&self) -> Result<Value> {
+        let sql = "SELECT slug, name, description FROM task_boards WHERE NOT archived ORDER BY slug";
+        let boards = self.rows(sql, [], |row| {
+            Ok(without_nulls(
+                json!({ "slug": text(row, 0)?, "name": text(row, 1)?, "description": text(row, 2)? }),
+            ))
+        })?;
+        Ok(json!({ "boards": boards }))
+    }
+
+    fn active(&self) -> Result<Value> {
+        let (waiting, none) = (r#"["review","blocked"]"#, None::<&str>);
+        let counts = concat!("SELECT board || '/' || status, count(*)", listed!(), "GROUP BY 1");
+        let counts: Vec<(String, u64)> = self.rows(counts, (waiting, none, none), |row| row.try_into())?;
+        let newest = concat!("SELECT id", listed!(), "ORDER BY created_at DESC, number DESC LIMIT 15");
+        let working = concat!("SELECT id", listed!(), "ORDER BY priority DESC, created_at, number LIMIT 200");
+        Ok(json!({
+            "working_now": shorts(self.select(working, (r#"["running"]"#, none, none))?),
+            "waiting": {
+                "total": counts.iter().map(|(_, count)| count).sum::<u64>(),
+                "by_board": counts.into_iter().map(|(key, count)| (key, count.into())).collect::<Map<_, _>>(),
+                "newest": shorts(self.select(newest, (waiting, none, none))?),
+            },
+        }))
+    }
+
+    fn list(&self, list: &List) -> Result<Value> {
+        list.board.as_deref().map(|board| self.require_board(board)).transpose()?;
+        let statuses = list.status.as_ref().map_or(json!(OPEN), |status| json!([status]));
+        let lanes = list.assignees.as_ref().map(|lanes| json!(lanes));
+        let count = concat!("SELECT count(*)", listed!());
+        let total: Vec<u64> = self.rows(count, (&statuses, &lanes, &list.board), |row| row.get(0))?;
+        let page = concat!(
+            "SELECT id FROM tasks WHERE number IN (SELECT number",
+            listed!(),
+            "ORDER BY priority DESC, created_at, number LIMIT ?4 OFFSET ?5) ORDER BY priority DESC, created_at, number"
+        );
+        let tasks = self.select(page, (&statuses, &lanes, &list.board, list.limit, list.offset))?;
+        Ok(json!({ "tasks": shorts(tasks), "total": total.first() }))
+    }
+
+    /// Reads every task's text, since any substring may be asked for. The newest wins a tie.
+    fn find(&self, find: &Find) -> Result<Value> {
+        let search = Search::new(&find.query);
+        let statuses = OPEN.into_iter().chain(["done", "archived"].into_iter().filter(|_| find.include_done));
+        let sql = concat!("SELECT number, id, concat_ws(char(10), title, body, result)", listed!());
+        let mut query = self.db.prepare_cached(sql)?;
+        let mut rows = query.query((Value::from_iter(statuses), None::<&str>, None::<&str>))?;
+        let mut best: Vec<(Reverse<(usize, i64)>, String)> = Vec::new();
+        while let Some(row) = rows.next()? {
+            if let Some(score) = search.score(&row.get::<_, String>(2)?) {
+                let found = (Reverse((score, row.get(0)?)), row.get(1)?);
+                best.insert(best.partition_point(|other| *other < found), found);
+                best.truncate(MAX_MATCHES);
+            }
+        }
+        let tasks = best.iter().filter_map(|(_, id)| self.load(id).transpose()).collect::<Result<_>>()?;
+        Ok(json!({ "matches": shorts(tasks) }))
+    }
+
+    fn show(&self, target: &Target) -> Result<Value> {
+        let task = self.target(target)?;
+        let sql =
+            "SELECT author, body, created_at FROM task_comments WHERE task_id = ? ORDER BY id DESC LIMIT 30";
+        let mut comments = self.rows(sql, [&task.id], |row| {
+            Ok(json!({ "author": text(row, 0)?, "body": text(row, 1)?, "at": time(row.get(2)?) }))
+        })?;
+        let sql =
+            "SELECT kind, ts, agent, payload FROM task_events WHERE task_id = ? ORDER BY id DESC LIMIT 20";
+        let mut events = self.rows(sql, [&task.id], |row| {
+            let payload: Value = text(row, 3)?.and_then(|json| json.parse().ok()).unwrap_or_default();
+            let (kind, at, agent) = (text(row, 0)?, time(row.get(1)?), text(row, 2)?);
+            Ok(without_nulls(json!({ "kind": kind, "at": at, "agent": agent, "fields": payload["fields"] })))
+        })?;
+        comments.reverse();
+        events.reverse();
+        Ok(json!({ "task": task, "comments": comments, "recent_events": events }))
+    }
+
+    pub fn overview(&self, actor: &Actor) -> Result<Overview> {
+        let claims = |sql: &str, limit: usize| -> Result<Vec<Claim>> {
+            Ok(self.select(sql, (actor.lock(), limit))?.into_iter().map(Claim::from).collect())
+        };
+        let mut overview = Overview { mine: claims(HELD_BY, MAX_CLAIMS)?, ..Overview::default() };
+        for sql in HELD_BY_OTHERS {
+            overview.others.extend(claims(sql, MAX_CLAIMS - overview.others.len())?);
+        }
+        for lane in actor.worked_lanes() {
+            let counts: Vec<u32> =
+                self.rows(COUNT_READY, (lane, MAX_READY - overview.ready), |row| row.get(0))?;
+            overview.ready += counts.iter().sum::<u32>();
+        }
+        Ok(overview)
+    }
+}
+
+struct Search {
+    whole: String,
+    words: Vec<String>,
+}
+
+impl Search {
+    fn new(query: &str) -> Self {
+        let whole = query.to_lowercase();
+        let words =
+            whole.split_whitespace().filter(|word| word.chars().count() >= 3).map(str::to_owned).collect();
+        Self { whole, words }
+    }
+
+    /// `None` unless the text has the whole query or half of its words.
+    fn score(&self, text: &str) -> Option<usize> {
+        let text = text.to_lowercase();
+        let found = self.words.iter().filter(|word| text.contains(*word)).count();
+        match text.contains(&self.whole) {
+            true => Some(found + 5),
+            false => (found > 0 && found >= self.words.len().div_ceil(2)).then_some(found),
+        }
+    }
+}

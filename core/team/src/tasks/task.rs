@@ -1,0 +1,131 @@
+//! A task, and its two views.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use switchboard_proto::text::clip;
+
+use crate::builtin::Refusal;
+
+pub const MAX_BODY_CHARS: usize = 20_000;
+const PREVIEW_CHARS: usize = 200;
+/// Before an agent's name in a claim, to tell it from the claims of Hermes' own workers.
+pub const LOCK_PREFIX: &str = "switchboard/";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Triage,
+    Todo,
+    Ready,
+    Running,
+    Review,
+    Blocked,
+    Scheduled,
+    Done,
+    Archived,
+}
+
+impl Status {
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        let text = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text);
+        Self::deserialize(text).map_err(|error| Refusal::new(format_args!("bad status: {error}")))
+    }
+
+    pub fn is_open(self) -> bool {
+        !matches!(self, Self::Done | Self::Archived)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// Serializes as the full view.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Task {
+    pub id: String,
+    pub board: String,
+    pub title: String,
+    pub status: Status,
+    pub assignee: Option<String>,
+    pub priority: i64,
+    pub created_by: Option<String>,
+    pub created_at: Option<Timestamp>,
+    pub claimed_by: Option<String>,
+    pub claim_expires: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    pub body: Option<String>,
+    pub result: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+    pub workspace_path: Option<String>,
+    pub block_kind: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked_until: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parents: Vec<String>,
+    /// Everyone who has changed what it says, or whether and where it runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub editors: Vec<String>,
+}
+
+impl Task {
+    pub fn short(&self) -> Value {
+        let mut view = json!({
+            "id": self.id,
+            "board": self.board,
+            "title": self.title,
+            "status": self.status,
+            "assignee": self.assignee,
+            "priority": self.priority,
+            "created_by": self.created_by,
+            "created_at": self.created_at,
+            "claimed_by": self.claimed_by,
+            "claim_expires": self.claim_expires,
+        });
+        if let Some(branch) = &self.branch {
+            view["branch"] = branch.as_str().into();
+        }
+        if let Some(body) = &self.body {
+            view["body_preview"] = clip(body, PREVIEW_CHARS).into();
+        }
+        view
+    }
+
+    /// The agent that has the claim.
+    pub fn holder(&self) -> Option<&str> {
+        self.claimed_by.as_deref()?.strip_prefix(LOCK_PREFIX)
+    }
+
+    pub fn edited_by(&mut self, agent: &str) {
+        if !self.editors.iter().any(|editor| editor == agent) {
+            self.editors.push(agent.to_owned());
+        }
+    }
+
+    /// For refusals.
+    pub fn state(&self) -> String {
+        let until = self.claim_expires.map(|time| format!(" until {time}")).unwrap_or_default();
+        format!(
+            "status={}, claimed_by={}{until}",
+            self.status,
+            self.claimed_by.as_deref().unwrap_or("nobody")
+        )
+    }
+}

@@ -1,0 +1,93 @@
+//! `next`, and the wait of `list`.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use switchboard_gateway::identity::Caller;
+use tokio::{runtime::Handle, sync::watch, time::Instant};
+
+use super::{
+    Tasks,
+    arguments::{Action, Change, Next, Release, Target},
+    engine::{Engine, to_its_end},
+    rules::{Actor, Claiming},
+    task::Task,
+};
+use crate::builtin::Refusal;
+
+/// A task claimed for a caller who has not been told yet. Dropped unopened, it is released.
+struct Parcel {
+    task: Option<Task>,
+    engine: Engine,
+    actor: Actor,
+}
+
+impl Drop for Parcel {
+    fn drop(&mut self) {
+        let (Some(task), Ok(runtime)) = (self.task.take(), Handle::try_current()) else { return };
+        let release = Action::Release(Release { reason: "the caller of next went away".into() });
+        let change = Change::Of(Target { id: task.id, board: Some(task.board) }, release);
+        let (engine, actor) = (self.engine.clone(), self.actor.clone());
+        // If this fails too, the claim lapses.
+        runtime.spawn(async move { engine.change(actor, change).await });
+    }
+}
+
+impl Tasks {
+    pub(super) async fn next(&self, caller: &Arc<Caller>, token: &str, next: Next) -> Result<Value, Refusal> {
+        let deadline = Instant::now() + Duration::from_secs(next.wait_seconds);
+        let mut readied = self.readied.subscribe();
+        loop {
+            // The agent's lanes may change while it waits.
+            let agent =
+                caller.renewed(&self.context.gateway.policy().roster).unwrap_or(&caller.agent).clone();
+            let actor = self.actor(&Caller { agent, ..Caller::clone(caller) }, token);
+            let lanes = lanes_to_search(&actor, next.lane.as_deref())?;
+            let none = format!("Nothing is ready in {}.", lanes.join(", "));
+            let (engine, next) = (self.engine.clone(), next.clone());
+            let taking = to_its_end(async move {
+                Ok(Parcel { task: engine.take(actor.clone(), lanes, next).await?, engine, actor })
+            });
+            if let Some(task) = taking.await?.task.take() {
+                return Ok(json!({ "task": task, "note": Claiming::Fresh.note() }));
+            } else if !self.pause(&mut readied, deadline).await {
+                return Ok(json!({ "task": null, "note": none }));
+            }
+        }
+    }
+
+    /// Waits until a task may have become ready since `cursor`, and returns the cursor of now.
+    pub(super) async fn wait_for_ready(&self, cursor: Option<i64>, seconds: u64) -> Result<i64, Refusal> {
+        let deadline = Instant::now() + Duration::from_secs(seconds);
+        let mut readied = self.readied.subscribe();
+        loop {
+            let now = *readied.borrow_and_update();
+            self.engine.settle().await?;
+            if cursor != Some(now)
+                || !self.pause(&mut readied, deadline).await
+                || matches!(self.engine, Engine::Hermes(_))
+            {
+                return Ok(now);
+            }
+        }
+    }
+
+    /// Waits until it is worth looking again. False once the time is up or the core is stopping.
+    async fn pause(&self, readied: &mut watch::Receiver<i64>, deadline: Instant) -> bool {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        let glance = deadline.min(Instant::now() + self.engine.glance());
+        let _ = tokio::time::timeout_at(glance, readied.changed()).await;
+        !self.context.gateway.is_draining()
+    }
+}
+
+fn lanes_to_search(actor: &Actor, asked: Option<&str>) -> Result<Vec<String>, Refusal> {
+    let worked = actor.worked_lanes();
+    let Some(asked) = asked else { return Ok(worked) };
+    let own = worked.into_iter().find(|lane| lane.eq_ignore_ascii_case(asked));
+    let lane = own.map_or_else(|| actor.lane(asked), Ok)?;
+    actor.require_lane(&lane).map_err(Refusal::new)?;
+    Ok(vec![lane])
+}
