@@ -1,8 +1,156 @@
-use crate::output::Output;
+//! `sb lanes`: headless agents on ready tasks. The runner is an agent like any other, with a key of
+//! its own, so the workers run as its user and not as the core's.
+
+mod api;
+mod config;
+mod journal;
+mod launch;
+mod prompt;
+mod receipt;
+mod reconcile;
+mod screen;
+mod state;
+mod worker;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, bail, ensure};
+use api::{Api, Failure};
+use config::Config;
+use journal::Journal;
+use serde_json::json;
+use state::State;
+
+use crate::output::{self, Output};
+
+const WAIT_SECONDS: u64 = 20;
+const WORKER_POLL: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Make one pass, for a timer: report on workers, and start at most one task in each lane
+    Run {
+        #[command(flatten)]
+        source: Source,
+        /// Say what would be started or skipped, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Keep running, and start each task as soon as it is ready
+    Watch(Source),
+    #[command(hide = true)]
+    Worker(worker::Args),
+}
 
-pub async fn run(command: Command, _output: Output) -> anyhow::Result<()> {
-    match command {}
+#[derive(clap::Args)]
+pub struct Source {
+    /// The runner's JSON file; by default the home's config/lane_runner.json, if there is one
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+struct Runner {
+    config: Config,
+    api: Api,
+    state: State,
+    journal: Journal,
+    is_dry: bool,
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    let (file, is_dry, is_watching) = match command {
+        Command::Worker(args) => return worker::supervise(args).await,
+        Command::Run { source, dry_run } => (source.config, dry_run, false),
+        Command::Watch(source) => (source.config, false, true),
+    };
+    let config = Config::load(file.as_deref())?;
+    config.warnings().iter().for_each(|warning| output::warn(warning));
+    let _lock = match (!is_dry).then(|| state::lock(&config.state_path)).transpose()? {
+        Some(None) if is_watching => bail!("another runner is using {}", config.state_path.display()),
+        Some(None) => return output.report(&json!([]), |_| {}),
+        lock => lock,
+    };
+    let journal = Journal::new((!is_dry).then(|| config.log_path.clone()), output, is_watching);
+    let mut runner =
+        Runner { api: Api::new(&config)?, state: State::load(&config.state_path)?, journal, config, is_dry };
+    if is_watching {
+        return runner.watch(file.as_deref()).await;
+    }
+    let outcome = runner.pass().await;
+    let problems = runner.journal.finish()?;
+    outcome?;
+    ensure!(problems.is_empty(), "{}", problems.join("\n"));
+    Ok(())
+}
+
+impl Runner {
+    /// Says whether it started anything. It fails only where going on makes no sense.
+    async fn pass(&mut self) -> Result<bool> {
+        for card in self.state.cards.clone().into_values().filter(|_| !self.is_dry).collect::<Vec<_>>() {
+            let outcome = self.reconcile(card).await;
+            self.survive(outcome)?;
+        }
+        let mut has_started = false;
+        for lane in self.config.enabled_lanes() {
+            let outcome = self.start_one(&lane).await;
+            has_started |= self.survive(outcome)?.unwrap_or_default();
+        }
+        self.save()?;
+        Ok(has_started)
+    }
+
+    /// A call that failed is a problem to try again in the next pass, unless the key was refused.
+    fn survive<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error)
+                if error.downcast_ref().is_some_and(|failure| !matches!(failure, &Failure::BadKey)) =>
+            {
+                self.journal.problem(error.to_string());
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if self.is_dry { Ok(()) } else { self.state.save(&self.config.state_path) }
+    }
+
+    async fn watch(mut self, file: Option<&Path>) -> Result<()> {
+        // Taken before each pass, so that nothing that becomes ready during one is missed.
+        let mut cursor = None;
+        loop {
+            let wait =
+                json!({ "status": "running", "limit": 1, "wait_seconds": WAIT_SECONDS, "cursor": cursor });
+            let woken = tokio::select! {
+                listed = self.api.call("list", wait) => listed.map(|listed| listed["cursor"].as_i64()),
+                () = self.a_worker_ends() => Ok(cursor),
+            };
+            cursor = self.survive(woken.map_err(Into::into))?.flatten();
+            self.reload(file);
+            while self.pass().await? {}
+            if self.journal.end_pass() || cursor.is_none() {
+                cursor = None;
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+
+    async fn a_worker_ends(&self) {
+        while self.state.cards.values().all(|card| worker::ending(card).is_none()) {
+            tokio::time::sleep(WORKER_POLL).await;
+        }
+    }
+
+    /// So that `"enabled": false` and a changed rule act without a restart.
+    fn reload(&mut self, file: Option<&Path>) {
+        match Config::load(file) {
+            Ok(config) => self.config.take_rules(config),
+            Err(error) => self.journal.problem(format!("{error:#}. The last good version stays in force.")),
+        }
+    }
 }

@@ -1,0 +1,131 @@
+//! What a worker's log says, made fit for a board that every agent reads.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Seek, SeekFrom},
+    sync::LazyLock,
+};
+
+use regex::Regex;
+use serde_json::Value;
+use switchboard_proto::text::clip;
+
+use super::state::Card;
+
+const READ_BYTES: u64 = 4 << 20;
+const TAIL_CHARS: usize = 3000;
+const SUMMARY_CHARS: usize = 300;
+/// A shorter value would be found in ordinary words.
+const MIN_SECRET_CHARS: usize = 8;
+
+fn pattern(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
+/// Models decorate it with Markdown. The prompt's own `PASS|BLOCKED|FAIL` is not one.
+static RECEIPT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?im)^[^\w\n]*RECEIPT[ *_`]*:[^\w\n]*(PASS|BLOCKED|FAIL)(?:ED)?(?:$|[^\w|\n].*)")
+});
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)token|secret|passw|credential|key($|_)"));
+/// The core's scanner judges single lines, so a key that spans many is taken out here.
+static KEY: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"\bsb[a-z]?_[A-Za-z0-9_-]{24,}|(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*?(-----END [A-Z ]*-----|\z)")
+});
+
+#[derive(Debug, PartialEq)]
+pub struct Report {
+    /// The last receipt line.
+    pub receipt: Option<String>,
+    /// Whether the worker itself says that the work is not done.
+    pub is_failure: bool,
+    pub tail: String,
+}
+
+impl Report {
+    pub fn of(card: &Card, key: &str) -> Self {
+        let read = || -> std::io::Result<Vec<u8>> {
+            let (mut file, mut bytes) = (File::open(&card.log_file)?, Vec::new());
+            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(READ_BYTES)))?;
+            file.take(READ_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        let variables = std::env::vars_os().filter(|(name, _)| SECRET_NAME.is_match(&name.to_string_lossy()));
+        let secrets = variables.filter_map(|(_, value)| value.into_string().ok()).chain([key.to_owned()]);
+        let prompt = fs::read_to_string(card.prompt_file()).unwrap_or_default();
+        Self::read(&String::from_utf8_lossy(&read().unwrap_or_default()), &prompt, secrets)
+    }
+
+    fn read(log: &str, prompt: &str, secrets: impl IntoIterator<Item = String>) -> Self {
+        // Codex prints its prompt, where a task or an earlier run's comment may hold a receipt.
+        let log = if prompt.trim().is_empty() {
+            log.to_owned()
+        } else {
+            log.replace(prompt.trim(), "(the prompt)")
+        };
+        // Claude Code prints its answer inside a JSON object.
+        let objects = log.lines().rev().chain([log.as_str()]).filter_map(|line| line.parse::<Value>().ok());
+        let wrapped = objects.into_iter().find(|object| object["type"] == "result").unwrap_or_default();
+        let answer = wrapped["result"].as_str().map_or(log, str::to_owned);
+
+        let secrets = secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_CHARS);
+        let answer = secrets.fold(answer, |answer, secret| answer.replace(&secret, "[redacted]"));
+        let answer = KEY.replace_all(&answer, "[redacted]");
+        let receipt = RECEIPT.captures_iter(&answer).last();
+        Self {
+            is_failure: wrapped["is_error"] == true
+                || receipt.as_ref().is_some_and(|found| !found[1].eq_ignore_ascii_case("PASS")),
+            receipt: receipt.map(|found| clip(found[0].trim(), SUMMARY_CHARS).to_owned()),
+            tail: tail(answer.trim()).to_owned(),
+        }
+    }
+}
+
+/// Begins at a line if it can, since half of a secret is not recognized as one.
+fn tail(text: &str) -> &str {
+    let Some((start, _)) = text.char_indices().nth_back(TAIL_CHARS) else { return text };
+    let mut rest = text[start..].chars();
+    rest.next();
+    text[start..].split_once('\n').map_or(rest.as_str(), |(_, whole_lines)| whole_lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_last_receipt_decides() {
+        let prompt = "Task\nRECEIPT: FAIL - an earlier run\nRECEIPT: PASS|BLOCKED|FAIL - <summary>\n";
+        let claude =
+            |answer: &str, is_error| json!({ "type": "result", "is_error": is_error, "result": answer });
+        for (log, is_failure, receipt) in [
+            (
+                "RECEIPT: FAIL - no\nRECEIPT: PASS - yes\nNEXT: none".into(),
+                false,
+                Some("RECEIPT: PASS - yes"),
+            ),
+            ("**RECEIPT:** BLOCKED — why\r\n".into(), true, Some("**RECEIPT:** BLOCKED — why")),
+            ("- Receipt: failed".into(), true, Some("- Receipt: failed")),
+            ("RECEIPT: FAIL\nRECEIPT: PASS|BLOCKED|FAIL - <summary>".into(), true, Some("RECEIPT: FAIL")),
+            (format!("user\n{prompt}\ndone"), false, None),
+            (
+                format!("note\n{}\n", claude("Hm.\nRECEIPT: FAIL - x\nNEXT: y", false)),
+                true,
+                Some("RECEIPT: FAIL - x"),
+            ),
+            (format!("{:#}", claude("Credit balance is too low", true)), true, None),
+        ] {
+            let report = Report::read(&log, prompt, []);
+            assert_eq!((report.is_failure, report.receipt.as_deref()), (is_failure, receipt), "{log}");
+        }
+    }
+
+    #[test]
+    fn secrets_are_taken_out_before_the_log_is_cut() {
+        let key = "-----BEGIN RSA PRIVATE KEY-----\nAAAA\n-----END RSA PRIVATE KEY-----";
+        let log = format!("{}\n{key} sb_{} hunter2hunter2 short", "é".repeat(4000), "x".repeat(32));
+        let report = Report::read(&log, "", ["hunter2hunter2".into(), "short".into()]);
+        assert_eq!(report.tail, "[redacted] [redacted] [redacted] short");
+        assert_eq!(Report::read(&"é".repeat(4000), "", []).tail, "é".repeat(3000));
+    }
+}

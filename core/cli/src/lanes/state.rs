@@ -1,0 +1,154 @@
+//! What the runner remembers between passes.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{ErrorKind, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use jiff::{Timestamp, ZonedDateTime};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const KEPT_DAYS: usize = 14;
+const KEPT_RUNS: usize = 200;
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct State {
+    /// The tasks that are claimed and not yet reported on.
+    pub cards: BTreeMap<String, Card>,
+    /// Only so that each reason is commented once; the tasks are judged anew in every pass.
+    pub skipped: BTreeMap<String, Skip>,
+    /// By local date and lane.
+    runs: BTreeMap<String, BTreeMap<String, u32>>,
+    history: Vec<Value>,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Card {
+    pub lane: String,
+    /// The task's id.
+    pub card: String,
+    pub board: String,
+    pub title: String,
+    pub claim_token: Option<String>,
+    /// `None` until the worker has been started.
+    pub pid: Option<u32>,
+    /// With `boot`, tells the worker from a later process with its pid.
+    pub pid_start: Value,
+    pub boot: Option<String>,
+    pub log_file: PathBuf,
+    pub exit_file: PathBuf,
+    /// Unix seconds.
+    pub started: f64,
+    /// Why the runner has ended the worker, until the task has been blocked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_reason: Option<String>,
+    /// When this process last extended the claim.
+    #[serde(skip)]
+    pub renewed: f64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Skip {
+    pub reason: String,
+    /// When it was last seen, in Unix seconds.
+    pub at: Value,
+}
+
+pub fn now() -> f64 {
+    Timestamp::now().as_duration().as_secs_f64()
+}
+
+fn today() -> String {
+    ZonedDateTime::now().date().to_string()
+}
+
+impl Card {
+    /// `arguments`, with those that name this task and this run's claim on it.
+    pub fn naming(&self, mut arguments: Value) -> Value {
+        (arguments["id"], arguments["board"]) = (json!(self.card), json!(self.board));
+        arguments["claim_token"] = json!(self.claim_token);
+        arguments
+    }
+
+    pub fn prompt_file(&self) -> PathBuf {
+        self.log_file.with_extension("prompt.txt")
+    }
+}
+
+impl State {
+    /// A damaged file must not read as empty: that would forget running workers and the day's count.
+    pub fn load(path: &Path) -> Result<Self> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        serde_json::from_slice(&bytes).with_context(|| {
+            format!("{} is damaged. Mend it, or remove it once no worker is running", path.display())
+        })
+    }
+
+    pub fn save(&mut self, path: &Path) -> Result<()> {
+        let oldest = now() - (KEPT_DAYS * 86_400) as f64;
+        self.skipped.retain(|_, skip| skip.at.as_f64().is_none_or(|at| at > oldest));
+        while self.runs.len() > KEPT_DAYS {
+            self.runs.pop_first();
+        }
+        self.history.drain(..self.history.len().saturating_sub(KEPT_RUNS));
+        write_whole(path, &serde_json::to_vec_pretty(self)?)
+    }
+
+    pub fn runs_today(&self, lane: &str) -> u32 {
+        self.runs.get(&today()).and_then(|lanes| lanes.get(lane)).copied().unwrap_or_default()
+    }
+
+    pub fn count_run(&mut self, lane: &str) {
+        *self.runs.entry(today()).or_default().entry(lane.to_owned()).or_default() += 1;
+    }
+
+    pub fn close(&mut self, card: &Card, outcome: &str) {
+        self.cards.remove(&card.card);
+        let mut entry = json!(card);
+        (entry["outcome"], entry["ended"]) = (outcome.into(), now().into());
+        self.history.push(entry);
+    }
+}
+
+/// `None` if another runner has it. It lasts as long as the file is open.
+pub fn lock(state_path: &Path) -> Result<Option<File>> {
+    let file = private_file(&state_path.with_file_name("lane_runner.lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error).context("cannot lock lane_runner.lock"),
+    }
+}
+
+fn folder_of(path: &Path) -> std::io::Result<&Path> {
+    let folder = path.parent().unwrap_or(path);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
+}
+
+/// Opens a file for appending, and makes it and its folder for this user alone.
+pub fn private_file(path: &Path) -> Result<File> {
+    let opened =
+        folder_of(path).and_then(|_| File::options().create(true).append(true).mode(0o600).open(path));
+    opened.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Replaces a file in one step, for this user alone.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> std::io::Result<File> {
+        let mut file = tempfile::NamedTempFile::new_in(folder_of(path)?)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(path)?)
+    };
+    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
