@@ -2,6 +2,7 @@
 
 pub mod agents;
 pub mod connections;
+pub mod directory;
 pub mod edit;
 mod entry;
 pub mod env;
@@ -15,10 +16,11 @@ pub use problem::Problem;
 pub const STARTER_CONNECTIONS: &str = include_str!("../examples/starter.yaml");
 
 /// The JSON Schema of each file, by the name it has in `config/schemas/`.
-pub fn schemas() -> [(&'static str, schemars::Schema); 2] {
+pub fn schemas() -> [(&'static str, schemars::Schema); 3] {
     [
         ("connections.schema.json", schemars::schema_for!(connections::FileShape)),
         ("agents.schema.json", schemars::schema_for!(agents::FileShape)),
+        ("directory.schema.json", schemars::schema_for!(directory::FileShape)),
     ]
 }
 

@@ -7,6 +7,7 @@ pub mod check_in;
 pub mod lookup;
 pub mod memory;
 pub mod notes;
+pub mod search;
 pub mod secrets;
 pub mod talk;
 pub mod tasks;
