@@ -82,19 +82,21 @@ impl Env {
         self.0.clone().into_iter().filter(|(name, value)| allowed(name) && !value.starts_with("()")).collect()
     }
 
-    /// Replaces `${NAME}`, `${env:NAME}` and `${userHome}`, in one pass. An unset one stays as
-    /// written, and its name is added to `unset`.
+    /// Replaces `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${userHome}`, in one pass. An unset one
+    /// stays as written, and its name is added to `unset`.
     pub fn expand(&self, text: &str, unset: &mut Vec<String>) -> String {
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, (inner, after))) =
             rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
-            let name = match inner.trim() {
+            let (name, default) =
+                inner.split_once(":-").map_or((inner, None), |(name, text)| (name, Some(text)));
+            let name = match name.trim() {
                 "userHome" => "HOME",
                 name => name.strip_prefix("env:").unwrap_or(name).trim(),
             };
             expanded.push_str(before);
-            match self.get(name) {
+            match self.get(name).or(default) {
                 Some(value) => expanded.push_str(value),
                 None => {
                     expanded.extend(["${", inner, "}"]);

@@ -29,6 +29,7 @@ use switchboard_gateway::Services;
 #[derive(Clone)]
 pub struct Surroundings {
     pub services: Services,
+    pub logins: remote::Logins,
     /// Where `<connector>.stderr.log` goes.
     pub log_dir: PathBuf,
     /// Where each running process has a lock file.

@@ -319,6 +319,7 @@ impl Connector for Server {
         if status.state == "starting" && status.error.is_none() {
             status.error = Some("it has not answered the handshake yet".into());
         }
+        crate::remote::complete_status(&self.setup, &mut status);
         status
     }
 }

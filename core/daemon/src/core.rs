@@ -6,7 +6,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use switchboard_config::{agents::Agents, connections::Connections, env::Env};
-use switchboard_connectors::{Server, Surroundings};
+use switchboard_connectors::{Server, Surroundings, remote::Logins};
 use switchboard_gateway::{
     Gateway, Services,
     identity::{Caller, Credential, Origin, Via},
@@ -63,6 +63,7 @@ impl Core {
         let services = Services { store, events, notices, changes: Default::default() };
         let surroundings = Surroundings {
             services: services.clone(),
+            logins: Logins::load(&services).await?,
             log_dir: layout.logs.clone(),
             lock_dir: layout.process_locks(),
             inherited: process_env.inheritable(),
