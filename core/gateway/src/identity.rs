@@ -3,6 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
+use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use switchboard_config::{
@@ -10,7 +12,7 @@ use switchboard_config::{
     grants::Patterns,
 };
 
-use crate::mcp::Client;
+use crate::{Gateway, mcp::Client};
 
 /// A new key, to be shown once.
 #[derive(Debug)]
@@ -44,7 +46,7 @@ impl Credential {
         Self::Bearer(Self::digest(presented))
     }
 
-    fn digest(presented: &str) -> [u8; 32] {
+    pub fn digest(presented: &str) -> [u8; 32] {
         Sha256::digest(presented).into()
     }
 }
@@ -56,12 +58,23 @@ pub struct Agent {
     pub is_operator: bool,
 }
 
+/// What an OAuth access token stands for.
+#[derive(Clone, Debug)]
+pub struct AccessToken {
+    pub agent: String,
+    /// The one connector whose endpoint it was issued for, if any.
+    pub connector: Option<String>,
+    pub expires: Timestamp,
+}
+
 /// The agents that are enabled and whose entries have no mistake.
 #[derive(Debug)]
 pub struct Roster {
     agents: IndexMap<String, Arc<Agent>>,
     /// The lookup's timing can only tell of the digest, which tells nothing of a key.
     by_digest: HashMap<[u8; 32], Arc<Agent>>,
+    /// By digest, as the database has them. Handed on from each roster to the next.
+    access_tokens: Arc<RwLock<HashMap<[u8; 32], AccessToken>>>,
     operator: Arc<Agent>,
 }
 
@@ -93,15 +106,37 @@ impl Roster {
         Self {
             agents,
             by_digest,
+            access_tokens: Arc::default(),
             operator: Arc::new(Agent { name: operator.to_owned(), settings, is_operator: true }),
         }
     }
 
-    pub fn authenticate(&self, credential: &Credential) -> Option<&Arc<Agent>> {
-        match credential {
-            Credential::Bearer(digest) => self.by_digest.get(digest),
-            Credential::Operator => Some(&self.operator),
-        }
+    pub(crate) fn succeeding(self, previous: &Self) -> Self {
+        Self { access_tokens: previous.access_tokens.clone(), ..self }
+    }
+
+    pub fn authenticate(&self, credential: &Credential, origin: &Origin) -> Option<&Arc<Agent>> {
+        self.identify(credential, |token| {
+            token.expires > Timestamp::now()
+                && (token.connector.is_none() || token.connector == origin.endpoint)
+        })
+    }
+
+    fn identify(
+        &self,
+        credential: &Credential,
+        admits: impl Fn(&AccessToken) -> bool,
+    ) -> Option<&Arc<Agent>> {
+        let Credential::Bearer(digest) = credential else { return Some(&self.operator) };
+        self.by_digest.get(digest).or_else(|| {
+            let tokens = self.access_tokens.read();
+            self.open_to_sign_in(&tokens.get(digest).filter(|token| admits(token))?.agent)
+        })
+    }
+
+    /// The agent of this name, if it has `oauth: true`.
+    pub fn open_to_sign_in(&self, name: &str) -> Option<&Arc<Agent>> {
+        self.agents.get(name).filter(|agent| agent.settings.oauth)
     }
 
     /// An agent, or the operator, by name.
@@ -115,6 +150,28 @@ impl Roster {
 
     pub fn operator(&self) -> &Arc<Agent> {
         &self.operator
+    }
+}
+
+impl Gateway {
+    /// In force on return, also for calls and streams that are already open.
+    pub fn change_access_tokens(&self, added: Vec<([u8; 32], AccessToken)>, removed: &[[u8; 32]]) {
+        let policy = self.policy();
+        let mut tokens = policy.roster.access_tokens.write();
+        tokens.extend(added);
+        let gone = removed.iter().filter_map(|digest| tokens.remove(digest)).count();
+        drop(tokens);
+        if gone > 0 {
+            self.running.judge_again(&policy);
+        }
+    }
+
+    /// Ends the streams whose access tokens have expired, and says when the next token will.
+    pub fn end_expired_streams(&self) -> Option<Timestamp> {
+        let (policy, now) = (self.policy(), Timestamp::now());
+        self.running.judge_again(&policy);
+        let tokens = policy.roster.access_tokens.read();
+        tokens.values().map(|token| token.expires).filter(|expires| *expires > now).min()
     }
 }
 
@@ -170,6 +227,11 @@ pub struct Caller {
 impl Caller {
     /// This caller under another roster, if its credential still names the same agent.
     pub fn renewed<'a>(&self, roster: &'a Roster) -> Option<&'a Arc<Agent>> {
-        roster.authenticate(&self.credential).filter(|agent| agent.name == self.agent.name)
+        roster.authenticate(&self.credential, &self.origin).filter(|agent| agent.name == self.agent.name)
+    }
+
+    /// As [`Self::renewed`], but an access token may have expired since it was admitted.
+    pub(crate) fn unrevoked<'a>(&self, roster: &'a Roster) -> Option<&'a Arc<Agent>> {
+        roster.identify(&self.credential, |_| true).filter(|agent| agent.name == self.agent.name)
     }
 }

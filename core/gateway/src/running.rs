@@ -45,7 +45,12 @@ impl Entry {
     }
 
     fn is_allowed(&self, policy: &Policy) -> bool {
-        self.caller.renewed(&policy.roster).is_some_and(|agent| match &self.purpose {
+        // A call that began in time may finish: cutting it off would only leave its outcome unknown.
+        let agent = match self.purpose {
+            Purpose::Call { .. } => self.caller.unrevoked(&policy.roster),
+            Purpose::Listening => self.caller.renewed(&policy.roster),
+        };
+        agent.is_some_and(|agent| match &self.purpose {
             Purpose::Call { connector, tool: Some(tool) } => policy.may_use(agent, connector, tool),
             Purpose::Call { connector, tool: None } => Policy::is_unrestricted(agent, connector),
             Purpose::Listening => {
