@@ -1,8 +1,87 @@
-use crate::output::Output;
+//! `sb oauth`.
 
-#[derive(clap::Subcommand)]
-pub enum Command {}
+use anyhow::Result;
+use clap::Subcommand;
+use switchboard_proto::v1::{
+    Empty, OauthDecision, OauthRequest, OauthRevocation, OauthSignIn, oauth_admin_client::OauthAdminClient,
+};
 
-pub async fn run(command: Command, _output: Output) -> anyhow::Result<()> {
-    match command {}
+use crate::{core::Core, output::Output};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the apps that are signed in
+    List,
+    /// List the sign-ins that wait for you
+    Pending,
+    /// Let a waiting sign-in through
+    Approve {
+        /// The code that the browser shows
+        id: String,
+    },
+    /// Refuse a waiting sign-in
+    Deny {
+        /// As `sb oauth pending` shows it
+        id: String,
+    },
+    /// End every sign-in of an agent or of a client, open calls included
+    Revoke {
+        #[arg(value_name = "AGENT|CLIENT_ID")]
+        name: String,
+    },
+}
+
+pub async fn run(command: Command, output: Output) -> Result<()> {
+    let mut core = OauthAdminClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    let approve = matches!(command, Command::Approve { .. });
+    match command {
+        Command::List => {
+            output.report(&core.list_sign_ins(Empty {}).await?.into_inner().sign_ins, |sign_ins| {
+                sign_ins.iter().for_each(show_sign_in);
+                if sign_ins.is_empty() {
+                    say!("(no OAuth sign-ins)");
+                }
+            })
+        }
+        Command::Pending => {
+            output.report(&core.list_pending(Empty {}).await?.into_inner().requests, |requests| {
+                requests.iter().for_each(show_pending);
+                if requests.is_empty() {
+                    say!("(no pending sign-ins)");
+                }
+            })
+        }
+        Command::Approve { id } | Command::Deny { id } => {
+            output.report(&core.decide(OauthDecision { id, approve }).await?.into_inner(), |request| {
+                let OauthRequest { id, status, client_name, redirect_host, agent, .. } = request;
+                say!("{id} {status}: {client_name:?} at {redirect_host}, as {agent}.");
+            })
+        }
+        Command::Revoke { name } => {
+            let revoked = core.revoke(OauthRevocation { agent_or_client: name }).await?.into_inner();
+            output.report(&revoked, |revoked| say!("{} token(s) revoked.", revoked.tokens_revoked))
+        }
+    }
+}
+
+fn show_sign_in(sign_in: &OauthSignIn) {
+    let OauthSignIn { agent, client_name, client_id, count, .. } = sign_in;
+    let (since, last) = (minute(&sign_in.since), minute(&sign_in.last_refresh));
+    let several = if *count > 1 { format!("  ({count} sign-ins)") } else { String::new() };
+    say!("{agent:<14} {client_name:<24} {client_id}  since {since}  last refresh {last}{several}");
+}
+
+/// The app's own words come last and quoted, where they cannot pass for ours.
+fn show_pending(request: &OauthRequest) {
+    let OauthRequest { id, agent, client_id, redirect_host, client_name, .. } = request;
+    let (requested, expires) = (minute(&request.requested), minute(&request.expires));
+    let from = request.address.as_deref().unwrap_or("this machine");
+    say!(
+        "{id}  {agent}  {client_id}  requested {requested}  expires {expires}  from {from}  \
+         returns to {redirect_host}  {client_name:?}"
+    );
+}
+
+fn minute(time: &str) -> String {
+    time.parse::<jiff::Timestamp>().unwrap_or_default().strftime("%Y-%m-%d %H:%M").to_string()
 }

@@ -1,21 +1,209 @@
-use std::sync::Arc;
+//! The OAuth 2.1 authorization server: its rules and its tables. The edge turns HTTP into an
+//! [`OauthCall`] and the reply into JSON or a page; every secret is minted and checked here.
 
-use switchboard_config::{agents::Agents, env::Env};
-use switchboard_gateway::Gateway;
+mod addresses;
+mod authorize;
+mod call;
+mod clients;
+mod discovery;
+mod documents;
+mod fault;
+mod operator;
+mod original;
+mod redirects;
+mod requests;
+mod resource;
+mod sign_ins;
+mod tokens;
 
-pub struct Authority;
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use call::Call;
+use fault::Fault;
+use jiff::Timestamp;
+pub use operator::OperatorError;
+pub use original::import_original;
+use serde_json::Value;
+use sign_ins::Changes;
+use switchboard_config::env::Env;
+use switchboard_gateway::{Gateway, identity::Credential, throttle::Throttle};
+use switchboard_proto::v1::{OauthCall, OauthReply, oauth_call::Step, oauth_reply::Reply};
+use switchboard_store::{Error, rusqlite::Connection};
+use tokio::sync::{Mutex, Semaphore, watch};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// The longest that the timer sleeps, since the clock may jump while it does.
+const TICK: Duration = Duration::from_secs(60);
+
+pub struct Authority {
+    gateway: Arc<Gateway>,
+    env: watch::Receiver<Env>,
+    limits: Limits,
+    /// Held from a change of tokens on disk until the gateway has it, so both see one order.
+    changing: Arc<Mutex<()>>,
+}
+
+struct Limits {
+    registrations: Throttle,
+    requests: Throttle,
+    fetches: Throttle,
+    failures: Throttle,
+    /// For all sources together. Past it a request still waits, and `sb oauth pending` shows it.
+    notices: Throttle,
+    fetching: Semaphore,
+}
 
 impl Authority {
     pub async fn start(
-        _gateway: Arc<Gateway>,
-        _env: tokio::sync::watch::Receiver<Env>,
-        _is_brief: bool,
-    ) -> Result<Arc<Self>, switchboard_store::Error> {
-        Ok(Arc::new(Self))
+        gateway: Arc<Gateway>,
+        env: watch::Receiver<Env>,
+        is_brief: bool,
+    ) -> Result<Arc<Self>, Error> {
+        let limits = Limits {
+            registrations: Throttle::new(30, HOUR),
+            requests: Throttle::new(10, HOUR),
+            fetches: Throttle::new(30, HOUR),
+            failures: Throttle::new(60, HOUR / 6),
+            notices: Throttle::new(30, HOUR),
+            fetching: Semaphore::new(16),
+        };
+        let authority = Arc::new(Self { gateway, env, limits, changing: Arc::default() });
+        if !is_brief {
+            let tokens = authority.read(sign_ins::access_tokens).await?;
+            authority.gateway.change_access_tokens(tokens, &[]);
+            tokio::spawn(keep_time(Arc::downgrade(&authority)));
+        }
+        Ok(authority)
     }
 
-    /// Called once `after` is in force; at the first load, `before` is empty. Returns how many tokens that revoked.
-    pub async fn agents_changed(&self, _before: &Agents, _after: &Agents) -> u32 {
-        0
+    /// Answers one request from a client or a browser.
+    pub async fn serve(&self, call: OauthCall) -> OauthReply {
+        let (step, call) = (call.step(), Call::new(call, self.setting("SB_PUBLIC_URL")));
+        let outcome = match step {
+            Step::ServerMetadata => self.server_metadata(&call),
+            Step::ResourceMetadata => self.resource_metadata(&call),
+            Step::Register => self.register(&call).await,
+            Step::Authorize => self.authorize(&call).await,
+            Step::Poll => self.poll(&call).await,
+            Step::Finish => self.finish(&call).await,
+            Step::Review => self.review(&call).await,
+            Step::Decide => self.decide_by_link(&call).await,
+            Step::Token => self.token(&call).await,
+            Step::Revoke => self.revoke_token(&call).await,
+        };
+        let reply = outcome.unwrap_or_else(|fault| Reply::Fault(self.count(fault, &call).into()));
+        OauthReply { display_name: self.display_name(), reply: Some(reply) }
     }
+
+    /// Failures are counted only once they have failed, so a valid credential is never refused
+    /// for what else came from its address.
+    fn count(&self, fault: Fault, call: &Call) -> Fault {
+        match &fault {
+            Fault::Closed | Fault::Throttled(_) | Fault::Unavailable(_) => fault,
+            Fault::Store(error) => {
+                self.emit("oauth_failed", serde_json::json!({ "error": error.to_string() }));
+                fault
+            }
+            _ => self.limits.failures.take(call.source).map_or_else(Fault::Throttled, |()| fault),
+        }
+    }
+
+    fn setting(&self, name: &str) -> Option<String> {
+        self.env.borrow().get(name).map(str::to_owned)
+    }
+
+    fn display_name(&self) -> String {
+        self.setting("SB_DISPLAY_NAME").unwrap_or_else(|| "Switchboard".into())
+    }
+
+    fn emit(&self, event: &str, fields: Value) {
+        self.gateway.services.events.emit(event, fields);
+    }
+
+    fn open_agents(&self) -> Vec<String> {
+        let policy = self.gateway.policy();
+        policy.roster.agents().filter(|agent| agent.settings.oauth).map(|agent| agent.name.clone()).collect()
+    }
+
+    /// While no agent is open to sign-in, there is nothing here for a stranger to find.
+    fn require_open(&self) -> Result<(), Fault> {
+        if self.open_agents().is_empty() { Err(Fault::Closed) } else { Ok(()) }
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Connection) -> switchboard_store::rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.gateway.services.store.read(|db| Ok(job(db)?)).await
+    }
+
+    /// One transaction, whose changes to access tokens are in force on return. It runs as a task
+    /// of its own: a caller that hangs up must not leave a revoked token working.
+    async fn write<T, E>(
+        &self,
+        job: impl FnOnce(&Connection, &mut Changes) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        let (gateway, turn) = (self.gateway.clone(), self.changing.clone().lock_owned().await);
+        let task = tokio::spawn(async move {
+            let written = gateway.services.store.write(|db| {
+                let mut changes = Changes::default();
+                job(db, &mut changes).map(|value| (value, changes))
+            });
+            let (value, changes) = written.await?;
+            gateway.change_access_tokens(changes.added, &changes.removed);
+            drop(turn);
+            Ok(value)
+        });
+        task.await.map_err(|_| Error::Interrupted)?
+    }
+}
+
+/// Ends streams as their tokens expire, and deletes what is of no more use.
+async fn keep_time(authority: Weak<Authority>) {
+    let mut purged_at = 0;
+    while let Some(authority) = authority.upgrade() {
+        if now() - purged_at >= HOUR.as_secs() as i64 {
+            purged_at = now();
+            let purge = authority.write(|db, changes| {
+                requests::purge(db)?;
+                Ok::<_, Error>(sign_ins::purge(db, changes)?)
+            });
+            if let Err(error) = purge.await {
+                authority.emit("oauth_failed", serde_json::json!({ "error": error.to_string() }));
+            }
+        }
+        let next = authority.gateway.end_expired_streams();
+        drop(authority);
+        let wait = next.map(|next| next.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        tokio::time::sleep(wait.unwrap_or(TICK).min(TICK)).await;
+    }
+}
+
+type Digest = [u8; 32];
+
+fn digest(secret: &str) -> Digest {
+    Credential::digest(secret)
+}
+
+fn mint(prefix: &str) -> String {
+    format!("{prefix}{}", switchboard_gateway::random_token::<32>())
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_second()
+}
+
+fn timestamp(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap_or_default()
+}
+
+fn iso_time(second: i64) -> String {
+    switchboard_gateway::iso_time(timestamp(second))
 }

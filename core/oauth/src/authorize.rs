@@ -1,0 +1,142 @@
+//! The browser's part of a sign-in: asking, waiting for the operator, and collecting the code.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde_json::json;
+use switchboard_gateway::throttle::Source;
+use switchboard_proto::{
+    text::{clip, printable},
+    v1::{OauthChoice, OauthFault, OauthRequest, OauthWaiting, oauth_reply::Reply},
+};
+
+use crate::{
+    Authority,
+    call::Call,
+    clients::{self, Client},
+    digest,
+    fault::Fault,
+    mint, now,
+    redirects::{self, Callback},
+    requests::{self, Key, Request},
+    resource::Resource,
+};
+
+/// A notice has room for little of a stranger's text.
+const NAME_IN_NOTICE_CHARS: usize = 60;
+
+impl Authority {
+    /// Until the client and its redirect are known to belong together, a fault is shown and not sent.
+    pub(crate) async fn authorize(&self, call: &Call) -> Result<Reply, Fault> {
+        let client = self.named_client(call).await?;
+        let uri = redirects::choose(&client.redirect_uris, call.optional("redirect_uri")?)
+            .ok_or_else(|| Fault::request("redirect_uri is not one that the app has registered."))?;
+        let callback = Callback { uri, state: call.optional("state")?, issuer: &call.issuer };
+        match self.begin(call, &client, &callback).await {
+            Err(fault @ (Fault::Invalid(..) | Fault::Throttled(_))) => {
+                let OauthFault { code, description, .. } = fault.into();
+                Ok(Reply::Redirect(callback.with(&[("error", &code), ("error_description", &description)])))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn begin(&self, call: &Call, client: &Client, callback: &Callback<'_>) -> Result<Reply, Fault> {
+        if call.optional("response_type")? != Some("code") {
+            return Err(Fault::Invalid("unsupported_response_type", "response_type must be code.".into()));
+        }
+        let challenge = call.optional("code_challenge")?.unwrap_or_default();
+        let is_digest = URL_SAFE_NO_PAD.decode(challenge).is_ok_and(|bytes| bytes.len() == 32);
+        if call.optional("code_challenge_method")? != Some("S256") || !is_digest {
+            return Err(Fault::request(
+                "PKCE is required: send a code_challenge, with code_challenge_method S256.",
+            ));
+        }
+        let connector = Resource::bind(Resource::asked(call)?, None)?;
+        let client_name = clients::shown_name(client.name.clone());
+        let (mut agents, wanted) = (self.open_agents(), call.optional("sb_agent")?);
+        agents.retain(|agent| wanted.is_none_or(|wanted| wanted == agent));
+        if agents.len() > 1 {
+            return Ok(Reply::Choice(OauthChoice { client_name, agents }));
+        }
+        let closed = || Fault::Invalid("access_denied", "No such agent is open to sign-in.".into());
+        let request = Request {
+            id: requests::new_id(),
+            status: "pending".into(),
+            client_id: client.id.clone(),
+            client_name,
+            agent: agents.pop().ok_or_else(closed)?,
+            connector,
+            redirect_uri: callback.uri.to_owned(),
+            state: callback.state.map(str::to_owned),
+            scope: call.optional("scope")?.map(str::to_owned),
+            challenge: challenge.to_owned(),
+            issuer: call.issuer.clone(),
+            address: call.address.clone(),
+            sign_in: None,
+            created_at: now(),
+            expires_at: now() + requests::PENDING_SECONDS,
+        };
+        self.limits.requests.take(call.source).map_err(Fault::Throttled)?;
+
+        let (browser_key, link) = (mint(""), mint(""));
+        let (stored, browser_sha256, link_sha256) = (request.clone(), digest(&browser_key), digest(&link));
+        self.write(move |db, _| Ok::<_, Fault>(requests::insert(db, &stored, browser_sha256, link_sha256)?))
+            .await?;
+        let shown = self.describe(&request);
+        self.announce(&shown, format!("{}/oauth/approve?t={link}", call.issuer));
+        Ok(Reply::Waiting(OauthWaiting {
+            request: Some(OauthRequest { connectors: Vec::new(), ..shown }),
+            browser_key,
+        }))
+    }
+
+    fn announce(&self, request: &OauthRequest, link: String) {
+        let OauthRequest { id, agent, client_id, redirect_host, address, .. } = request;
+        self.emit(
+            "oauth_authorize_requested",
+            json!({ "id": id, "agent": agent, "client_id": client_id, "ip": address }),
+        );
+        if self.limits.notices.take(Source::default()).is_ok() {
+            let app = printable(clip(&request.client_name, NAME_IN_NOTICE_CHARS)).replace('"', "'");
+            let text = format!(
+                "Sign-in {id}: an app at {redirect_host}, calling itself \"{app}\", asks to act as {agent}. \
+                 If your browser shows this code, approve it with `sb oauth approve {id}` or by the link."
+            );
+            self.gateway.services.notices.send(text, Some(link));
+        }
+    }
+
+    pub(crate) async fn request(&self, key: Key) -> Result<Request, Fault> {
+        self.read(move |db| requests::find(db, &key)).await?.ok_or(Fault::UnknownLink)
+    }
+
+    async fn browsers_request(&self, call: &Call) -> Result<Request, Fault> {
+        let request = self.request(Key::Browser(digest(call.optional("k")?.unwrap_or_default()))).await?;
+        if call.optional("rid")? == Some(&request.id) { Ok(request) } else { Err(Fault::UnknownLink) }
+    }
+
+    pub(crate) async fn poll(&self, call: &Call) -> Result<Reply, Fault> {
+        Ok(Reply::Json(json!({ "status": self.browsers_request(call).await?.outcome() }).to_string()))
+    }
+
+    /// The code is minted only now, so that nothing but its hash is ever stored.
+    pub(crate) async fn finish(&self, call: &Call) -> Result<Reply, Fault> {
+        let request = self.browsers_request(call).await?;
+        let code = mint("sbac_");
+        let (id, code_sha256) = (request.id.clone(), digest(&code));
+        let issue = self.write(move |db, _| Ok::<_, Fault>(requests::issue_code(db, &id, code_sha256)?));
+        let answer: &[_] = match request.outcome() {
+            "pending" => {
+                return Err(Fault::Conflict(
+                    "This sign-in is not approved yet. Reload this page once it is.",
+                ));
+            }
+            "expired" => return Err(Fault::Conflict("This sign-in has expired. Start again from the app.")),
+            "denied" => {
+                &[("error", "access_denied"), ("error_description", "The operator denied this sign-in.")]
+            }
+            _ if request.is("approved") && issue.await? => &[("code", &code)],
+            _ => return Err(Fault::Conflict("This sign-in has already gone back to the app.")),
+        };
+        Ok(Reply::Redirect(request.callback().with(answer)))
+    }
+}

@@ -1,0 +1,155 @@
+//! What the operator does: decide requests, see sign-ins and end them.
+
+use std::collections::HashSet;
+
+use serde_json::json;
+use switchboard_config::agents::Agents;
+use switchboard_proto::v1::{OauthRequest, OauthSignIn, oauth_reply::Reply};
+use switchboard_store::Error;
+
+use crate::{
+    Authority,
+    call::Call,
+    digest, documents,
+    fault::Fault,
+    iso_time, redirects,
+    requests::{self, Key, Request},
+    sign_ins,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OperatorError {
+    #[error("no sign-in has the id {0}. See `sb oauth pending`.")]
+    UnknownRequest(String),
+    #[error("sign-in {id} is already {outcome}. {}", if *outcome == "approved" {
+        "To end it, use `sb oauth revoke`."
+    } else {
+        "Start another from the app."
+    })]
+    Settled { id: String, outcome: &'static str },
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+impl Authority {
+    pub(crate) fn describe(&self, request: &Request) -> OauthRequest {
+        let policy = self.gateway.policy();
+        let reaches = |name: &&String| {
+            request.connector.as_ref().is_none_or(|only| only == *name)
+                && policy.roster.get(&request.agent).is_some_and(|agent| policy.reaches(agent, name))
+        };
+        OauthRequest {
+            id: request.id.clone(),
+            status: request.outcome().into(),
+            agent: request.agent.clone(),
+            client_id: request.client_id.clone(),
+            client_name: request.client_name.clone(),
+            publisher: documents::is_document(&request.client_id)
+                .then(|| redirects::host(&request.client_id)),
+            redirect_host: redirects::host(&request.redirect_uri),
+            redirect_is_local: redirects::is_local(&request.redirect_uri),
+            connectors: self.gateway.connectors().keys().filter(reaches).cloned().collect(),
+            address: request.address.clone(),
+            requested: iso_time(request.created_at),
+            expires: iso_time(request.expires_at),
+        }
+    }
+
+    async fn linked_request(&self, call: &Call) -> Result<Request, Fault> {
+        self.request(Key::Link(digest(call.optional("t")?.unwrap_or_default()))).await
+    }
+
+    pub(crate) async fn review(&self, call: &Call) -> Result<Reply, Fault> {
+        Ok(Reply::Review(self.describe(&self.linked_request(call).await?)))
+    }
+
+    pub(crate) async fn decide_by_link(&self, call: &Call) -> Result<Reply, Fault> {
+        let (request, approve) =
+            (self.linked_request(call).await?, call.optional("decision")? == Some("approve"));
+        let request = self.settle(request.id, approve, "link").await?.ok_or(Fault::UnknownLink)?;
+        Ok(Reply::Review(self.describe(&request)))
+    }
+
+    pub async fn decide(&self, id: &str, approve: bool) -> Result<OauthRequest, OperatorError> {
+        let request = self.settle(id.to_ascii_uppercase(), approve, "admin").await?;
+        let request = request.ok_or_else(|| OperatorError::UnknownRequest(id.to_owned()))?;
+        match (request.outcome(), approve) {
+            ("approved", true) | ("denied", false) => Ok(self.describe(&request)),
+            (outcome, _) => Err(OperatorError::Settled { id: request.id, outcome }),
+        }
+    }
+
+    /// The request as it then stands. The first decision is final.
+    async fn settle(&self, id: String, approve: bool, via: &str) -> Result<Option<Request>, Error> {
+        let settled = self.write(move |db, _| {
+            let Some(mut request) = requests::find(db, &Key::Id(id))? else { return Ok(None) };
+            let is_first = request.is("pending");
+            if is_first {
+                requests::decide(db, &mut request, approve)?;
+            }
+            Ok::<_, Error>(Some((request, is_first)))
+        });
+        let Some((request, is_first)) = settled.await? else { return Ok(None) };
+        if is_first {
+            let fields = json!({ "id": request.id, "agent": request.agent, "client_id": request.client_id, "via": via });
+            self.emit(if approve { "oauth_approved" } else { "oauth_denied" }, fields);
+            if approve {
+                self.limits.requests.give_back(request.source());
+            }
+        }
+        Ok(Some(request))
+    }
+
+    pub async fn pending(&self) -> Result<Vec<OauthRequest>, Error> {
+        Ok(self.read(requests::pending).await?.iter().map(|request| self.describe(request)).collect())
+    }
+
+    pub async fn sign_ins(&self) -> Result<Vec<OauthSignIn>, Error> {
+        self.read(sign_ins::list).await
+    }
+
+    /// Ends the sign-ins of an agent, or of a client, and returns how many tokens that revoked.
+    pub async fn revoke(&self, name: String, is_agent: bool) -> Result<u32, Error> {
+        self.end_where(move |agent, client_id| name == if is_agent { agent } else { client_id }).await
+    }
+
+    /// Called once `after` is in force; at the first load, `before` is empty. Returns how many tokens that revoked.
+    ///
+    /// An agent that is gone, disabled, closed or has a new key loses its sign-ins for good. One
+    /// whose entry has a mistake is only refused until that is mended.
+    pub async fn agents_changed(&self, before: &Agents, after: &Agents) -> u32 {
+        let keeps = |name: &&String| match (before.entries.get(*name), &after.entries[*name]) {
+            (_, Err(_)) => true,
+            (Some(Ok(old)), Ok(new)) if old.token_sha256 != new.token_sha256 => false,
+            (_, Ok(new)) => new.enabled && new.oauth,
+        };
+        let kept: HashSet<String> = after.entries.keys().filter(keeps).cloned().collect();
+        self.end_where(move |agent, _| !kept.contains(agent)).await.unwrap_or_else(|error| {
+            let text = format!("OAuth sign-ins may not have been ended ({error}). Check `sb oauth list`.");
+            self.gateway.services.notices.send(text, None);
+            0
+        })
+    }
+
+    /// `is_chosen` picks by agent and client id.
+    async fn end_where(&self, is_chosen: impl Fn(&str, &str) -> bool + Send + 'static) -> Result<u32, Error> {
+        let ended = self.write(move |db, changes| {
+            requests::withdraw(db, &is_chosen)?;
+            let mut ended = Vec::new();
+            for sign_in in sign_ins::all(db)? {
+                if is_chosen(&sign_in.agent, &sign_in.client_id) {
+                    ended.push((sign_ins::end(db, changes, sign_in.id)?, sign_in));
+                }
+            }
+            Ok::<_, Error>(ended)
+        });
+        let ended = ended.await?;
+        for (_, sign_in) in &ended {
+            self.emit(
+                "oauth_revoked",
+                json!({ "agent": sign_in.agent, "client_id": sign_in.client_id, "by": "operator" }),
+            );
+        }
+        Ok(ended.iter().map(|(tokens, _)| tokens).sum())
+    }
+}

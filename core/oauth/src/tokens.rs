@@ -1,0 +1,224 @@
+//! The token and revocation endpoints. What is presented is first looked up by a reader, so that
+//! guesses never queue for the writer.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde_json::json;
+use switchboard_gateway::Gateway;
+use switchboard_proto::v1::oauth_reply::Reply;
+
+use crate::{
+    Authority,
+    call::Call,
+    digest,
+    fault::Fault,
+    now,
+    requests::{self, Key},
+    resource::Resource,
+    sign_ins::{self, Held, SignIn, Tokens},
+};
+
+pub(crate) const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
+/// Scopes change nothing here: an agent's grants decide.
+pub(crate) const DEFAULT_SCOPE: &str = "switchboard";
+/// How long a replaced refresh token still works, for a lost reply or two windows refreshing at
+/// once. Longer than the 10 s after which hosted clients give up and retry.
+const RETRY_SECONDS: i64 = 30;
+
+const DEAD_CODE: &str = "The code is unknown, used or expired.";
+const DEAD_TOKEN: &str = "The refresh token is unknown, revoked or expired.";
+
+/// A refusal that is not a [`Fault`] keeps what the transaction did.
+enum Outcome {
+    Issued(SignIn, Tokens),
+    Burnt(&'static str),
+    Replayed { event: &'static str, agent: String },
+}
+
+#[derive(Debug, PartialEq)]
+enum Standing {
+    Current,
+    Retry,
+    Replay,
+    Dead,
+}
+
+fn standing(sign_in: &SignIn, held: Held, now: i64) -> Standing {
+    match held {
+        Held::Access => Standing::Dead,
+        Held::Refresh { expires_at, .. } if expires_at <= now => Standing::Dead,
+        Held::Refresh { generation, .. } if generation == sign_in.generation => Standing::Current,
+        Held::Refresh { generation, .. }
+            if generation + 1 == sign_in.generation && now - sign_in.refreshed_at <= RETRY_SECONDS =>
+        {
+            Standing::Retry
+        }
+        Held::Refresh { .. } | Held::Forgotten => Standing::Replay,
+    }
+}
+
+/// A closed agent has no sign-ins, so this one's entry has a mistake. `invalid_grant` would make
+/// the client throw away a token that will work again.
+fn require_open(gateway: &Gateway, agent: &str) -> Result<(), Fault> {
+    let is_open = gateway.policy().roster.open_to_sign_in(agent).is_some();
+    if is_open { Ok(()) } else { Err(Fault::Unavailable("The agent cannot be used at the moment.")) }
+}
+
+impl Authority {
+    pub(crate) async fn token(&self, call: &Call) -> Result<Reply, Fault> {
+        let client_id = self.authenticated_client(call).await?.id;
+        let grant_type = call.optional("grant_type")?;
+        let outcome = match grant_type {
+            Some("authorization_code") => self.exchange_code(call, &client_id).await?,
+            Some("refresh_token") => self.refresh(call, &client_id).await?,
+            _ => {
+                let known = "grant_type must be authorization_code or refresh_token.";
+                return Err(Fault::Invalid("unsupported_grant_type", known.into()));
+            }
+        };
+        match outcome {
+            Outcome::Issued(sign_in, tokens) => {
+                self.emit(
+                    "oauth_token_issued",
+                    json!({ "agent": sign_in.agent, "client_id": client_id, "grant": grant_type }),
+                );
+                let reply = json!({
+                    "access_token": tokens.access,
+                    "token_type": "Bearer",
+                    "expires_in": sign_ins::ACCESS_SECONDS,
+                    "refresh_token": tokens.refresh,
+                    "scope": sign_in.scope.as_deref().unwrap_or(DEFAULT_SCOPE),
+                });
+                Ok(Reply::Json(reply.to_string()))
+            }
+            Outcome::Burnt(why) => Err(Fault::grant(why)),
+            Outcome::Replayed { event, agent } => {
+                self.emit(event, json!({ "agent": agent, "client_id": client_id, "ip": call.address }));
+                let text = format!(
+                    "A sign-in of {client_id} as {agent} was ended: a code or refresh token was used twice, so it may \
+                     have been stolen. The app must sign in again."
+                );
+                self.gateway.services.notices.send(text, None);
+                Err(Fault::grant("This was already used, so the sign-in has been ended."))
+            }
+        }
+    }
+
+    async fn exchange_code(&self, call: &Call, client_id: &str) -> Result<Outcome, Fault> {
+        let key = Key::Code(digest(call.required("code")?));
+        let challenge = URL_SAFE_NO_PAD.encode(digest(call.required("code_verifier")?));
+        let (redirect_uri, resource) =
+            (call.optional("redirect_uri")?.map(str::to_owned), Resource::asked(call)?);
+        let (sought, gateway) = (key.clone(), self.gateway.clone());
+        let known = self.read(move |db| requests::find(db, &sought)).await?;
+        known.filter(|request| request.client_id == client_id).ok_or_else(|| Fault::grant(DEAD_CODE))?;
+
+        self.write(move |db, changes| {
+            let request = requests::find(db, &key)?.ok_or_else(|| Fault::grant(DEAD_CODE))?;
+            let mismatch = if request.challenge != challenge {
+                Some("code_verifier does not match the challenge.")
+            } else {
+                redirect_uri
+                    .filter(|uri| *uri != request.redirect_uri)
+                    .map(|_| "redirect_uri is not the one that was used.")
+            };
+            // Without the verifier, whoever saw the code in a URL cannot end the sign-in with it.
+            if let (Some(sign_in), None) = (request.sign_in, mismatch)
+                && sign_ins::end(db, changes, sign_in)? > 0
+            {
+                return Ok(Outcome::Replayed { event: "oauth_code_reuse", agent: request.agent });
+            } else if !request.is("issued") {
+                return Ok(Outcome::Burnt(DEAD_CODE));
+            } else if let Some(why) = mismatch {
+                requests::spend(db, &request.id, None)?;
+                return Ok(Outcome::Burnt(why));
+            }
+            require_open(&gateway, &request.agent)?;
+            let connector = Resource::bind(resource, request.connector.as_deref())?;
+            let sign_in = sign_ins::begin(db, &request)?;
+            requests::spend(db, &request.id, Some(sign_in.id))?;
+            let tokens = sign_ins::issue(db, changes, &sign_in, connector, None)?;
+            Ok(Outcome::Issued(sign_in, tokens))
+        })
+        .await
+    }
+
+    async fn held(&self, client_id: &str, token: &str) -> Result<Option<(SignIn, Held)>, Fault> {
+        let (client_id, token) = (client_id.to_owned(), token.to_owned());
+        Ok(self.read(move |db| sign_ins::find(db, &client_id, &token)).await?)
+    }
+
+    async fn refresh(&self, call: &Call, client_id: &str) -> Result<Outcome, Fault> {
+        let (token, resource) = (call.required("refresh_token")?.to_owned(), Resource::asked(call)?);
+        self.held(client_id, &token).await?.ok_or_else(|| Fault::grant(DEAD_TOKEN))?;
+        let (client_id, gateway) = (client_id.to_owned(), self.gateway.clone());
+
+        self.write(move |db, changes| {
+            let (sign_in, held) =
+                sign_ins::find(db, &client_id, &token)?.ok_or_else(|| Fault::grant(DEAD_TOKEN))?;
+            let sign_in = match standing(&sign_in, held, now()) {
+                Standing::Dead => return Err(Fault::grant(DEAD_TOKEN)),
+                Standing::Replay => {
+                    sign_ins::end(db, changes, sign_in.id)?;
+                    return Ok(Outcome::Replayed { event: "oauth_refresh_reuse", agent: sign_in.agent });
+                }
+                Standing::Current => sign_ins::rotate(db, sign_in.id)?,
+                // Both replies hold good tokens, since either may be the one that the client keeps.
+                Standing::Retry => sign_in,
+            };
+            require_open(&gateway, &sign_in.agent)?;
+            let connector = Resource::bind(resource, sign_in.connector.as_deref())?;
+            let tokens = sign_ins::issue(db, changes, &sign_in, connector, Some(&token))?;
+            Ok(Outcome::Issued(sign_in, tokens))
+        })
+        .await
+    }
+
+    /// RFC 7009. A refresh token takes its whole sign-in with it, and an unknown token is no error.
+    pub(crate) async fn revoke_token(&self, call: &Call) -> Result<Reply, Fault> {
+        let (client_id, token) =
+            (self.authenticated_client(call).await?.id, call.required("token")?.to_owned());
+        match self.held(&client_id, &token).await? {
+            None => self.limits.failures.take(call.source).map_err(Fault::Throttled)?,
+            Some((sign_in, held)) => {
+                let revoke = self.write(move |db, changes| {
+                    Ok::<_, Fault>(match held {
+                        Held::Access => sign_ins::revoke_access_token(db, changes, &token),
+                        _ => sign_ins::end(db, changes, sign_in.id).map(drop),
+                    }?)
+                });
+                revoke.await?;
+                self.emit(
+                    "oauth_revoked",
+                    json!({ "agent": sign_in.agent, "client_id": client_id, "by": "client" }),
+                );
+            }
+        }
+        Ok(Reply::Json("{}".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_latest_replaced_token_may_be_retried_and_only_briefly() {
+        let (client_id, agent) = Default::default();
+        let sign_in = SignIn {
+            id: 1,
+            client_id,
+            agent,
+            connector: None,
+            scope: None,
+            generation: 5,
+            refreshed_at: 100,
+        };
+        let judge = |generation, now| standing(&sign_in, Held::Refresh { generation, expires_at: 1000 }, now);
+        assert_eq!([judge(5, 999), judge(5, 1000)], [Standing::Current, Standing::Dead]);
+        assert_eq!(
+            [judge(4, 130), judge(4, 131), judge(3, 100)],
+            [Standing::Retry, Standing::Replay, Standing::Replay]
+        );
+        assert_eq!(standing(&sign_in, Held::Access, 100), Standing::Dead);
+    }
+}
