@@ -8,7 +8,7 @@ use switchboard_proto::{
 };
 
 use crate::{
-    Edge,
+    Edge, oauth,
     peer::{Peer, header_text},
     respond::{self, Response},
 };
@@ -106,12 +106,12 @@ impl<'a> Visit<'a> {
     }
 
     async fn challenge(&self, text: &str) -> Response {
-        let (base, path) =
-            (&self.edge.settings.get().await.public_url, self.head.uri.path().replace(['"', '\\'], ""));
-        let challenge = format!(
-            r#"Bearer resource_metadata="{base}/.well-known/oauth-protected-resource{}""#,
-            path.trim_end_matches('/')
-        );
+        let base = oauth::base_url(self.edge, self.peer, self.head).await;
+        let path = self.head.uri.path().trim_end_matches('/');
+        let metadata = format!("{base}{}{path}", oauth::RESOURCE_METADATA).replace(['"', '\\'], "");
+        // This tells a signed-in client that a refresh may help.
+        let error = if self.credential().starts_with("sbo_") { r#", error="invalid_token""# } else { "" };
+        let challenge = format!(r#"Bearer resource_metadata="{metadata}"{error}"#);
         respond::with_header(
             respond::error(StatusCode::UNAUTHORIZED, text),
             header::WWW_AUTHENTICATE,
