@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
 use switchboard_gateway::throttle::Source;
 use switchboard_proto::{
-    text::{clip, printable},
+    text::clip,
     v1::{OauthChoice, OauthFault, OauthRequest, OauthWaiting, oauth_reply::Reply},
 };
 
@@ -96,7 +96,9 @@ impl Authority {
             json!({ "id": id, "agent": agent, "client_id": client_id, "ip": address }),
         );
         if self.limits.notices.take(Source::default()).is_ok() {
-            let app = printable(clip(&request.client_name, NAME_IN_NOTICE_CHARS)).replace('"', "'");
+            // Without punctuation, a chat app cannot show the name as a link or as markup.
+            let app =
+                clip(&request.client_name, NAME_IN_NOTICE_CHARS).replace(|c: char| !c.is_alphanumeric(), " ");
             let text = format!(
                 "Sign-in {id}: an app at {redirect_host}, calling itself \"{app}\", asks to act as {agent}. \
                  If your browser shows this code, approve it with `sb oauth approve {id}` or by the link."

@@ -4,7 +4,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use switchboard_gateway::random_token;
-use switchboard_proto::{text::clip, v1::oauth_reply::Reply};
+use switchboard_proto::{
+    text::{clip, printable},
+    v1::oauth_reply::Reply,
+};
 use switchboard_store::rusqlite::{self, Connection, OptionalExtension, params};
 
 use crate::{Authority, Digest, call::Call, digest, documents, fault::Fault, mint, now, redirects, tokens};
@@ -116,7 +119,8 @@ impl Authority {
             client.secret_sha256 = Some(digest(&secret));
             (reply["client_secret"], reply["client_secret_expires_at"]) = (secret.into(), 0.into());
         }
-        let event = json!({ "client_id": client.id, "client_name": client.name, "ip": call.address });
+        let name = client.name.as_deref().map(printable);
+        let event = json!({ "client_id": client.id, "client_name": name, "ip": call.address });
         self.write(move |db, _| store(db, &client)).await?;
         self.emit("oauth_client_registered", event);
         Ok(Reply::Json(reply.to_string()))

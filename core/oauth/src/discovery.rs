@@ -8,6 +8,11 @@ use crate::{Authority, call::Call, clients::AUTH_METHODS, fault::Fault, tokens};
 impl Authority {
     pub(crate) fn resource_metadata(&self, call: &Call) -> Result<Reply, Fault> {
         self.require_open()?;
+        if call.address.is_some() && self.setting("SB_PUBLIC_URL").is_none() {
+            let error =
+                "An app on another machine wants to sign in, and cannot until the core has SB_PUBLIC_URL.";
+            self.warned_of_no_url.call_once(|| self.emit("config_warning", json!({ "error": error })));
+        }
         let path = Some(call.told.resource_path.as_str()).filter(|path| !path.is_empty()).unwrap_or("/mcp");
         let metadata = json!({
             "resource": format!("{}{path}", call.issuer),

@@ -17,7 +17,7 @@ mod sign_ins;
 mod tokens;
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Once, Weak},
     time::Duration,
 };
 
@@ -44,6 +44,7 @@ pub struct Authority {
     limits: Limits,
     /// Held from a change of tokens on disk until the gateway has it, so both see one order.
     changing: Arc<Mutex<()>>,
+    warned_of_no_url: Once,
 }
 
 struct Limits {
@@ -70,7 +71,8 @@ impl Authority {
             notices: Throttle::new(30, HOUR),
             fetching: Semaphore::new(16),
         };
-        let authority = Arc::new(Self { gateway, env, limits, changing: Arc::default() });
+        let authority =
+            Arc::new(Self { gateway, env, limits, changing: Arc::default(), warned_of_no_url: Once::new() });
         if !is_brief {
             let tokens = authority.read(sign_ins::access_tokens).await?;
             authority.gateway.change_access_tokens(tokens, &[]);

@@ -118,6 +118,10 @@ impl Authority {
     /// An agent that is gone, disabled, closed or has a new key loses its sign-ins for good. One
     /// whose entry has a mistake is only refused until that is mended.
     pub async fn agents_changed(&self, before: &Agents, after: &Agents) -> u32 {
+        // Starting once without agents.yaml must not sign everyone out.
+        if before.entries.is_empty() && after.entries.is_empty() {
+            return 0;
+        }
         let keeps = |name: &&String| match (before.entries.get(*name), &after.entries[*name]) {
             (_, Err(_)) => true,
             (Some(Ok(old)), Ok(new)) if old.token_sha256 != new.token_sha256 => false,

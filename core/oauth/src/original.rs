@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use switchboard_store::rusqlite::{self, Connection, Row, params, types::Type};
 
-use crate::{Digest, now};
+use crate::{Digest, documents, now};
 
 /// Too far behind to pass for a retry.
 const REPLACED: i64 = -2;
@@ -109,7 +109,13 @@ fn import_sign_in(db: &Connection, chain: &[&Token]) -> rusqlite::Result<usize> 
     let is_known =
         db.prepare_cached("SELECT 1 FROM oauth_tokens WHERE sha256 = ?")?.exists([latest.sha256])?;
     let (agent, client_id) = &latest.holder;
-    // The original's token endpoint refuses a client that it has no row for.
+    // A document can be fetched again, but a registered client is nothing without its row.
+    if documents::is_document(client_id) {
+        db.execute(
+            "INSERT OR IGNORE INTO oauth_clients (id, redirect_uris, stored_at) VALUES (?, '[]', 0)",
+            [client_id],
+        )?;
+    }
     if is_known || db.execute("UPDATE oauth_clients SET was_approved = 1 WHERE id = ?", [client_id])? == 0 {
         return Ok(0);
     }
@@ -241,8 +247,9 @@ mod tests {
         let (db, original) = (database(), copy(&dir));
         let second = "INSERT INTO tokens VALUES (?, 'refresh', 'gpt-connector', ?, NULL, 1790937000, 4070908800, NULL)";
         original.execute(second, ["a".repeat(64).as_str(), PUBLIC.1]).unwrap();
+        original.execute(second, ["b".repeat(64).as_str(), "https://unlisted.example/client.json"]).unwrap();
 
-        assert_eq!(import_original(&db, &original).unwrap()[1], ("OAuth sign-ins", 3));
+        assert_eq!(import_original(&db, &original).unwrap()[1], ("OAuth sign-ins", 4));
         assert!(import_original(&db, &original).unwrap().iter().all(|(_, count)| *count == 0));
     }
 }

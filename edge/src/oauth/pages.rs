@@ -65,8 +65,8 @@ pub fn review(site: &str, request: &OauthRequest, link: &str) -> Response {
             Mood::Good,
             "Approved",
             html! {
-                p { (app) " can now act as " (agent) ". The window where the sign-in began goes on by itself." }
-                p { small { "To end its access, run:" } }
+                p { (app) " can now act as " (agent) ". You can close this page." }
+                p { small { "To sign every app out of this agent, run:" } }
                 code.command { "sb oauth revoke " (request.agent) }
             },
         ),
