@@ -1,0 +1,22 @@
+//! The official TypeScript SDKs sign in, with the pages in headless Chromium.
+
+use super::*;
+
+#[tokio::test]
+async fn the_official_clients_sign_in_through_the_pages() {
+    let Some(tools) = third_party("the_official_clients_sign_in_through_the_pages") else { return };
+    let board = open_board(Board::new()).await;
+    board.agent("research", "mock").await;
+    board.sb(&["agent", "oauth", "research", "on"]).await;
+
+    let mut node = tokio::process::Command::new(tools.join("node/node_modules/.bin/node"));
+    node.arg(repository().join("tests/tools/oauth_sign_in.mjs"))
+        .arg(&board.url)
+        .arg(board.scratch("notices"));
+    let seen: Value = serde_json::from_str(&Ran::of(node.kill_on_drop(true)).await.ok()).unwrap();
+
+    let signed_in = json!({"echoed": "hello", "refreshed": true});
+    assert_eq!(seen, json!({"v1": signed_in, "v2": signed_in, "denied": "access_denied", "complaints": []}));
+    assert_eq!(board.seen_by("mail", "tools/call").len(), 4);
+    assert_eq!(each(&board.sb_json(&["oauth", "list"]).await, "agent"), ["chat", "chat"]);
+}
