@@ -6,6 +6,7 @@ mod healthz;
 mod mcp;
 mod oauth;
 mod openapi;
+mod page;
 mod peer;
 mod respond;
 mod rest;

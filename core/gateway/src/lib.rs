@@ -10,6 +10,7 @@ pub mod notices;
 pub mod pipeline;
 pub mod policy;
 mod running;
+pub mod throttle;
 pub mod web;
 
 use std::sync::Arc;
@@ -67,7 +68,7 @@ impl Gateway {
     }
 
     pub fn set_roster(&self, roster: Roster) {
-        self.change_policy(|policy| policy.roster = Arc::new(roster));
+        self.change_policy(|policy| policy.roster = Arc::new(roster.succeeding(&policy.roster)));
         let policy = self.policy();
         let is_known = |agent: &str| policy.roster.get(agent).is_some();
         self.connectors().values().for_each(|connector| connector.retain_agents(&is_known));

@@ -95,7 +95,7 @@ impl Gateway {
         origin: Origin,
         request: &str,
     ) -> Result<Caller, CallError> {
-        match self.policy().roster.authenticate(&credential).cloned() {
+        match self.policy().roster.authenticate(&credential, &origin).cloned() {
             Some(agent) => {
                 Ok(Caller { agent, credential, origin, window: String::new(), client: Client::default() })
             }
