@@ -7,20 +7,26 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
-use switchboard_proto::limits::MAX_REQUEST_BYTES;
-use tokio::time::timeout;
+use switchboard_proto::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
+    Edge,
+    held::Hold,
     respond::{self, Response},
     visit::Visit,
 };
 
 const UNCHECKED_BYTES: usize = 64 << 10;
 const UNCHECKED_WAIT: Duration = Duration::from_millis(100);
-/// How long a known caller may pause in the middle of its body.
-const STALL: Duration = Duration::from_secs(60);
+/// A known caller's whole body may take this many times `SB_CLIENT_TIMEOUT`.
+const PAUSES_PER_BODY: u32 = 5;
 const PUBLIC_WAIT: Duration = Duration::from_secs(10);
 const DISCARD_FOR: Duration = Duration::from_secs(5);
+
+pub fn too_deep() -> String {
+    format!("the JSON is nested more than {MAX_JSON_DEPTH} levels deep")
+}
 
 pub struct Body {
     incoming: Incoming,
@@ -33,38 +39,56 @@ impl Body {
         Self { incoming, awaits_go_ahead: headers.contains_key(header::EXPECT) }
     }
 
-    pub async fn read(&mut self, visit: &Visit<'_>) -> Result<Bytes, Response> {
+    pub async fn read(
+        &mut self,
+        edge: &Edge,
+        headers: &HeaderMap,
+        visit: &Visit<'_>,
+    ) -> Result<Bytes, Response> {
         let declared = usize::try_from(self.incoming.size_hint().lower()).unwrap_or(usize::MAX);
-        let (mut body, mut is_checked, mut is_slow) = (Vec::new(), false, false);
-        while !self.incoming.is_end_stream() {
-            let size = declared.max(body.len());
-            if !is_checked && (size > UNCHECKED_BYTES || is_slow || !visit.has_credential()) {
+        let (mut body, mut is_slow, began) = (Vec::new(), false, Instant::now());
+        // Present once the core knows the caller.
+        let mut checked: Option<(Duration, Hold)> = None;
+        loop {
+            let (size, is_whole) = (declared.max(body.len()), self.incoming.is_end_stream());
+            let is_doubtful = size > UNCHECKED_BYTES || !is_whole && (is_slow || !visit.has_credential());
+            if is_doubtful && checked.is_none() {
                 visit.check().await?;
-                is_checked = true;
+                checked = Some((edge.settings.now().limits.timeout, edge.held.account(headers).hold(0)));
             }
             if size > MAX_REQUEST_BYTES {
+                return Err(respond::error(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    "the body is over the limit of 20 MiB",
+                ));
+            }
+            if let Some((_, hold)) = &mut checked {
+                hold.grow_to(body.len())?;
+            }
+            if is_whole {
                 break;
             }
             self.awaits_go_ahead = false;
-            match timeout(if is_checked { STALL } else { UNCHECKED_WAIT }, self.incoming.frame()).await {
+            let deadline = match checked {
+                Some((pause, _)) => (Instant::now() + pause).min(began + PAUSES_PER_BODY * pause),
+                None => began + UNCHECKED_WAIT,
+            };
+            match timeout_at(deadline, self.incoming.frame()).await {
                 Ok(Some(Ok(frame))) => body.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
                 Ok(None) => break,
                 Ok(Some(Err(_))) => {
                     return Err(respond::error(StatusCode::BAD_REQUEST, "the body is incomplete"));
                 }
-                Err(_) if is_checked => {
-                    return Err(respond::error(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving"));
+                Err(_) if checked.is_some() => {
+                    return Err(respond::error(StatusCode::REQUEST_TIMEOUT, "the body arrived too slowly"));
                 }
                 Err(_) => is_slow = true,
             }
         }
-        if declared.max(body.len()) > MAX_REQUEST_BYTES {
-            return Err(respond::error(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "the body is over the limit of 20 MiB",
-            ));
-        }
-        Ok(body.into())
+        Ok(match checked {
+            Some((_, hold)) => hold.until_dropped(body.into()),
+            None => body.into(),
+        })
     }
 
     /// A short body from anyone, such as a sign-in's form.

@@ -2,53 +2,82 @@
 //! goes to the core with its caller's own credential.
 
 mod body;
+mod dialer;
 mod healthz;
+mod held;
+mod inherit;
 mod mcp;
 mod oauth;
 mod openapi;
+mod os;
 mod peer;
+#[cfg(test)]
+mod properties;
 mod respond;
 mod rest;
 mod router;
+mod seats;
 mod server;
 mod settings;
+mod tls;
 mod visit;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Parser;
 use switchboard_proto::{
-    home::{self, Sockets},
-    lifeline,
+    home::{Listener, Scheme, Sockets},
+    lifeline::{self, ServiceManager},
     link::Link,
+    v1::EdgeStatus,
 };
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 /// Requests go to the core in batches this small, so that it works on one while the edge reads the next.
 const CONNECTIONS_PER_TURN: usize = 8;
+/// For TLS handshakes and for parsing long bodies.
+const WORKER_THREADS: usize = 2 * tls::HANDSHAKE_THREADS;
 
 /// Switchboard's edge: serves MCP and REST over HTTP, and passes each request to the core.
 ///
-/// It listens on SB_LISTEN, or on the sockets that it inherits. `sb up` runs it with the core.
+/// It listens on SB_LISTEN and SB_TLS_LISTEN, or on the sockets that it inherits. `sb up` runs it
+/// with the core.
 #[derive(Parser)]
 #[command(name = "sb-edge", version)]
 struct Args {
     /// Stop when standard input closes, as it does when `sb up` dies
     #[arg(long)]
     supervised: bool,
+    /// Try each forbidden act on scratch targets, first free and then caged, and exit
+    #[arg(long)]
+    check_sandbox: bool,
+    /// Print the check's report as JSON
+    #[arg(long, requires = "check_sandbox")]
+    json: bool,
+    #[command(flatten)]
+    cage: os::Bars,
 }
 
 /// What every request needs.
 struct Edge {
     link: Link,
     settings: settings::Current,
+    seats: seats::Seats,
+    held: held::Held,
     stopping: CancellationToken,
 }
 
 pub fn main() -> ExitCode {
-    match run(&Args::parse()) {
+    let outcome = match std::env::args_os().next().unwrap_or_default() {
+        name if name == dialer::NAME => dialer::main(),
+        name if name == os::TARGET_NAME => os::be_target(),
+        _ => match Args::parse() {
+            args if args.check_sandbox => os::check_sandbox(args.cage, args.json),
+            args => run(&args),
+        },
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("sb-edge: {error:#}");
@@ -57,31 +86,58 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// Opens all that the edge will ever need, locks the cage, and only then serves.
 fn run(args: &Args) -> Result<()> {
-    let mut passed = listenfd::ListenFd::from_env();
-    let inherited = (0..passed.len()).filter_map(|index| passed.take_tcp_listener(index).transpose());
-    let inherited: Vec<_> = inherited.collect::<Result<_, _>>()?;
-    let link = Link::to_socket(Sockets::locate()?.edge);
+    let sockets = Sockets::locate()?;
+    inherit::shed_environment(&sockets)?;
+    let mut listeners = inherit::listeners()?;
+    if listeners.is_empty() {
+        let from_core = settings::ask_before_listening(&sockets.edge)?;
+        listeners =
+            Listener::bind_all(|name| settings::variable(&from_core, name)).map_err(|why| anyhow!(why))?;
+    }
+    let urls = listeners.iter().map(Listener::url).collect::<Result<Vec<_>, _>>()?;
+    if listeners.iter().any(|listener| listener.scheme == Scheme::Https) {
+        tls::seed_randomness()?;
+    }
+    let (dialer, manager) = (dialer::Dialer::start(&sockets.edge)?, ServiceManager::connect());
+    let seats = seats::Seats::within_file_limit();
+    // One thread serves more calls than several that hand them to each other. It is this one: a
+    // runtime of this kind starts no other until it is given work.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_io_events_per_tick(CONNECTIONS_PER_TURN)
+        .max_blocking_threads(WORKER_THREADS)
+        .enable_all()
+        .build()?;
 
-    // One thread serves more calls than several that hand them to each other.
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.max_io_events_per_tick(CONNECTIONS_PER_TURN).enable_all().build()?.block_on(async {
+    let cage = os::lock(args.cage);
+    if !cage.is_on {
+        eprintln!("sb-edge: the cage is off ({})", cage.description);
+    }
+
+    let outcome = runtime.block_on(async {
         let stop_requested = lifeline::stop_requested(args.supervised)?;
-        let adopt = |listener: std::net::TcpListener| {
-            listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener))
+        let (link, dialing) = dialer.into_link()?;
+        urls.iter().for_each(|url| server::announce(url));
+        let own = EdgeStatus { pid: std::process::id(), urls, caged: cage.is_on, cage: cage.description };
+        let settings = settings::Current::follow(link.clone(), own).await;
+        manager.ready();
+        let mut has_lost_dialer = false;
+        let stop = async {
+            tokio::select! { _ = stop_requested => {}, _ = dialing => has_lost_dialer = true }
+            manager.stopping();
+            if args.supervised {
+                lifeline::make_way();
+            }
         };
-        let listeners = match inherited.is_empty() {
-            true => home::bind(&settings::listen_address(&link).await).await.map_err(|why| anyhow!(why))?,
-            false => inherited.into_iter().map(adopt).collect::<Result<_, _>>()?,
-        };
-        let addresses = listeners
-            .iter()
-            .map(|listener| Ok(listener.local_addr()?.to_string()))
-            .collect::<Result<Vec<_>>>()?;
-        addresses.iter().for_each(|address| server::announce(address));
-        let settings = settings::Current::follow(link.clone(), addresses);
-        server::serve(Edge { link, settings, stopping: CancellationToken::new() }, listeners, stop_requested)
-            .await;
+        let edge =
+            Edge { link, settings, seats, held: Default::default(), stopping: CancellationToken::new() };
+        server::serve(edge, listeners, stop).await?;
+        if has_lost_dialer {
+            bail!("{} ended, and without it the next core cannot be reached", dialer::NAME);
+        }
         Ok(())
-    })
+    });
+    runtime.shutdown_background();
+    outcome
 }

@@ -8,6 +8,7 @@ use http::{HeaderName, Method, StatusCode, header, request::Parts};
 use switchboard_proto::{
     json,
     jsonrpc::{Incoming, Malformed, code},
+    limits::is_too_deep,
     link::{Exchange, Reply},
     v1::{Empty, Fault, Message, Via, message::Kind, open::Ask},
 };
@@ -15,7 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     Edge,
-    body::Body,
+    body::{self, Body},
     peer::{Peer, header_text},
     respond::{self, Response},
     visit::{SESSION_HEADER, VERSION_HEADER, Visit, status_of},
@@ -47,8 +48,8 @@ pub async fn serve(
             respond::with_header(respond::empty(StatusCode::METHOD_NOT_ALLOWED), header::ALLOW, "POST");
         return Err(visit.reject(not_allowed).await);
     }
-    let body = body.read(&visit).await?;
-    let incoming = json::off_thread_if_heavy(body.len(), move || Incoming::parse(&body)).await;
+    let body = body.read(edge, &head.headers, &visit).await?;
+    let incoming = json::off_thread_if_heavy(body.len(), move || parse(&body)).await;
     let incoming = incoming.map_err(|malformed| rpc(StatusCode::BAD_REQUEST, &malformed.reply()));
     match incoming.and_then(|incoming| check_media_types(head).map(|()| incoming)) {
         Err(response) => Err(visit.reject(response).await),
@@ -57,7 +58,15 @@ pub async fn serve(
     }
 }
 
-fn check_media_types(head: &Parts) -> Result<(), Response> {
+pub fn parse(json: &Bytes) -> Result<Incoming, Malformed> {
+    if is_too_deep(json) {
+        let text = format!("Invalid request: {}", body::too_deep());
+        return Err(Malformed { id: String::new(), code: code::INVALID_REQUEST, text });
+    }
+    Incoming::parse(json)
+}
+
+pub fn check_media_types(head: &Parts) -> Result<(), Response> {
     let accepts = |wanted: &str| {
         let mut ranges = head
             .headers

@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 use switchboard_proto::{
     json::{self, Object},
     jsonrpc,
+    limits::is_too_deep,
     link::Reply,
     text::clip,
     tool_result::ToolResult,
@@ -14,7 +15,7 @@ use switchboard_proto::{
 
 use crate::{
     Edge,
-    body::Body,
+    body::{self, Body},
     openapi,
     peer::{Peer, header_text},
     respond::{self, Response},
@@ -41,14 +42,16 @@ pub async fn serve(
             Ok(respond::json(StatusCode::OK, ask(&visit(""), "tools/list", Bytes::new()).await?))
         }
         (&Method::GET, "openapi.json", _) => {
-            let (listing, url) = (ask(&visit(""), "tools/list", Bytes::new()).await?, own_url(head));
+            let (listing, url) = (ask(&visit(""), "tools/list", Bytes::new()).await?, own_url(peer, head));
             // Schemas are parsed whole, which costs about ten times a scan.
             let document =
                 json::off_thread_if_heavy(10 * listing.len(), move || openapi::document(&listing, &url));
             Ok(respond::json(StatusCode::OK, document.await))
         }
         (&Method::POST, _, Some((connector, tool))) => {
-            call_tool(&visit(connector), &percent_decode_str(tool).decode_utf8_lossy(), body).await
+            let visit = visit(connector);
+            let body = body.read(edge, &head.headers, &visit).await?;
+            call_tool(&visit, &percent_decode_str(tool).decode_utf8_lossy(), body).await
         }
         (_, _, Some(_)) => {
             let use_post = respond::with_header(
@@ -62,24 +65,28 @@ pub async fn serve(
     }
 }
 
-fn own_url(head: &Parts) -> String {
+fn own_url(peer: &Peer, head: &Parts) -> String {
     let scheme =
         match header_text(&head.headers, "x-forwarded-proto").and_then(|schemes| schemes.split(',').next()) {
             Some(scheme) if scheme.trim().eq_ignore_ascii_case("https") => "https",
             None if head.headers.contains_key("cf-connecting-ip") => "https",
-            _ => "http",
+            _ => peer.scheme.word(),
         };
     format!("{scheme}://{}", header_text(&head.headers, header::HOST).unwrap_or("localhost"))
 }
 
-async fn call_tool(visit: &Visit<'_>, tool: &str, body: &mut Body) -> Result<Response, Response> {
-    let body = body.read(visit).await?;
+async fn call_tool(visit: &Visit<'_>, tool: &str, body: Bytes) -> Result<Response, Response> {
     // What is not an object goes as `false`, and the core refuses it once it has checked the grant.
     let arguments = json::off_thread_if_heavy(body.len(), move || {
-        Object::parse_optional(&json::without_bom(&body))
-            .map_or(Bytes::from_static(b"false"), |arguments| arguments.to_bytes())
+        (!is_too_deep(&body)).then(|| {
+            Object::parse_optional(&json::without_bom(&body))
+                .map_or(Bytes::from_static(b"false"), |arguments| arguments.to_bytes())
+        })
     });
-    let params = Object::default().with("name", tool).with_raw("arguments", arguments.await);
+    let Some(arguments) = arguments.await else {
+        return Err(visit.reject(respond::error(StatusCode::BAD_REQUEST, &body::too_deep())).await);
+    };
+    let params = Object::default().with("name", tool).with_raw("arguments", arguments);
     let result = ask(visit, "tools/call", params.to_bytes()).await?;
     let reply = json::off_thread_if_heavy(result.len(), move || {
         let ToolResult { is_error, text, content, structured } = ToolResult::read(&result);

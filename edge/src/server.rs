@@ -1,66 +1,160 @@
 //! Accepting connections, and letting them finish.
 
-use std::{convert::Infallible, io::Write, net::IpAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io::{self, Write},
+    net::IpAddr,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use switchboard_proto::limits::DRAIN;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use switchboard_proto::{
+    home::{Listener, Scheme},
+    limits::DRAIN,
+};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
 use tokio_util::task::TaskTracker;
 
-use crate::{Edge, router};
+use crate::{Edge, os, respond::Response, router, seats::Seat, tls};
 
-/// How long a connection may be idle, or take over its headers. Longer than proxies' usual 60 s.
-const IDLE: Duration = Duration::from_secs(65);
 const MAX_HEADER_BYTES: usize = 64 << 10;
+const MAX_HTTP2_STREAMS: u32 = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// How long a stopping edge keeps an idle connection, whose next request may be on its way.
+const LINGER: Duration = Duration::from_secs(2);
 /// The core ends its calls after [`DRAIN`]; their replies need a moment more.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
+const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
+    content-type: application/json\r\ncontent-length: 32\r\n\r\n{\"error\":\"too many connections\"}";
 
 /// Prints the `listening` event, which start-up scripts wait for.
-pub fn announce(address: &str) {
-    let event = serde_json::json!({ "ts": format!("{:.3}", jiff::Timestamp::now()), "event": "listening", "addr": address });
-    let _ = std::io::stdout().write_all(format!("{event}\n").as_bytes());
+pub fn announce(url: &str) {
+    let event = serde_json::json!({ "ts": format!("{:.3}", jiff::Timestamp::now()), "event": "listening", "addr": url.rsplit('/').next() });
+    let _ = io::stdout().write_all(format!("{event}\n").as_bytes());
 }
 
-pub async fn serve(edge: Edge, listeners: Vec<TcpListener>, stop_requested: impl Future) {
-    let (edge, connections) = (Arc::new(edge), TaskTracker::new());
-    let accept = async |listener: TcpListener| {
+pub async fn serve(edge: Edge, listeners: Vec<Listener>, stop_requested: impl Future) -> io::Result<()> {
+    let (edge, tasks) = (Arc::new(edge), TaskTracker::new());
+    let accept = async |Listener { socket, scheme }| {
+        socket.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(socket)?;
         loop {
             match listener.accept().await {
-                Ok((stream, peer)) => {
-                    drop(connections.spawn(converse(edge.clone(), stream, peer.ip().to_canonical())))
-                }
+                Ok((stream, peer)) => admit(&edge, &tasks, stream, peer.ip().to_canonical(), scheme),
                 // Most likely out of descriptors, until a connection ends.
                 Err(_) => sleep(ACCEPT_RETRY).await,
             }
+            // In a flood, those that were accepted are read before they can lose their seats.
+            tokio::task::yield_now().await;
         }
     };
     tokio::select! {
         _ = stop_requested => {}
-        _ = futures::future::join_all(listeners.into_iter().map(accept)) => {}
+        failed = futures::future::try_join_all(listeners.into_iter().map(accept)) => {
+            return failed.map(|_: Vec<Infallible>| ());
+        }
     }
     edge.stopping.cancel();
-    connections.close();
-    let _ = timeout(DRAIN + LAST_REPLIES, connections.wait()).await;
+    tasks.close();
+    let _ = timeout(DRAIN + LAST_REPLIES, tasks.wait()).await;
+    Ok(())
 }
 
-async fn converse(edge: Arc<Edge>, stream: TcpStream, peer: IpAddr) {
-    let _ = stream.set_nodelay(true);
-    let service = service_fn(|request| {
-        let edge = edge.clone();
-        async move { Ok::<_, Infallible>(router::route(&edge, peer, request).await) }
-    });
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_header_size(MAX_HEADER_BYTES);
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
-        biased;
-        _ = &mut connection => return,
-        () = edge.stopping.cancelled() => connection.as_mut().graceful_shutdown(),
+fn admit(edge: &Arc<Edge>, tasks: &TaskTracker, stream: TcpStream, peer: IpAddr, scheme: Scheme) {
+    let settings = edge.settings.now().clone();
+    if !edge.seats.make_room(settings.limits.max_connections) {
+        if scheme == Scheme::Http {
+            let _ = rustix::io::write(&stream, FULL);
+        }
+        return;
     }
-    let _ = connection.await;
+    edge.seats.take(|seat| {
+        let client = Client { edge: edge.clone(), seat, peer, scheme, patience: settings.limits.timeout };
+        tasks.spawn(Arc::new(client).converse(stream)).abort_handle()
+    });
+}
+
+/// One connection.
+struct Client {
+    edge: Arc<Edge>,
+    seat: Arc<Seat>,
+    peer: IpAddr,
+    scheme: Scheme,
+    patience: Duration,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.edge.seats.leave(&self.seat);
+    }
+}
+
+impl Client {
+    async fn converse(self: Arc<Self>, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        os::limit_unread_time(&stream, self.patience);
+        match self.scheme {
+            Scheme::Http => self.http1(stream).await,
+            // Boxed, so that a plain connection does not carry its state.
+            Scheme::Https => Box::pin(self.secure(stream)).await,
+        }
+    }
+
+    async fn secure(self: Arc<Self>, stream: TcpStream) {
+        match tls::accept(&self.edge.settings, stream).await {
+            Some(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => self.http2(stream).await,
+            Some(stream) => self.http1(stream).await,
+            None => {}
+        }
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
+        Ok(router::route(&self.edge, self.peer, self.scheme, self.seat.begin(), request).await)
+    }
+
+    async fn http1(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_header_size(MAX_HEADER_BYTES);
+        let service = service_fn(|request| self.clone().answer(request));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+        let lingered = async {
+            self.edge.stopping.cancelled().await;
+            self.seat.until_quiet(LINGER).await;
+        };
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = lingered => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = connection.await;
+    }
+
+    /// GOAWAY says which requests were taken, so HTTP/2 need not linger.
+    async fn http2(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.timer(TokioTimer::new()).max_concurrent_streams(MAX_HTTP2_STREAMS);
+        http.max_header_list_size(MAX_HEADER_BYTES as u32);
+        let service = service_fn(|request| self.clone().answer(request));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = self.edge.stopping.cancelled() => {}
+            () = self.seat.until_quiet(self.patience) => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        tokio::select! { _ = connection => {}, () = self.seat.until_quiet(self.patience) => {} }
+    }
 }

@@ -1,13 +1,13 @@
 //! The edge's few settings. Its own environment wins; the rest come from the core, which can read
 //! the env files.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use switchboard_proto::{
     home::{self, DEFAULT_LISTEN},
-    limits::HOLD_FOR_CORE,
+    limits::{ClientLimits, HOLD_FOR_CORE},
     link::Link,
-    v1::{AttachRequest, EdgeSettings, edge_client::EdgeClient},
+    v1::{AttachRequest, EdgeSettings, EdgeStatus, edge_client::EdgeClient},
 };
 use tokio::{
     sync::watch,
@@ -16,23 +16,34 @@ use tokio::{
 use tonic::Streaming;
 use url::Url;
 
+use crate::tls;
+
 const RETRY: Duration = Duration::from_millis(100);
-/// How long an edge started beside its core waits to learn where to listen.
+/// How long an edge started beside its core waits to hear from it.
 const START_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     /// With no trailing slash.
     pub public_url: String,
+    pub limits: ClientLimits,
+    /// Present while the core has a certificate.
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    is_from_core: bool,
     hosts: Vec<String>,
     origins: Vec<String>,
 }
 
-fn variable(from_core: &EdgeSettings, name: &str) -> Option<String> {
+pub fn variable(from_core: &EdgeSettings, name: &str) -> Option<String> {
     home::variable(name).or_else(|| from_core.variables.get(name).cloned())
 }
 
 impl Settings {
-    fn new(from_core: &EdgeSettings) -> Self {
+    fn new(from_core: Option<EdgeSettings>, link: &Link) -> Self {
+        let (is_from_core, from_core) = (from_core.is_some(), &from_core.unwrap_or_default());
+        let (limits, mistakes) = ClientLimits::read(|name| variable(from_core, name));
+        // Those in the core's variables are the core's to report.
+        mistakes.iter().filter(|_| !is_from_core).for_each(|mistake| eprintln!("sb-edge: {mistake}"));
+        let tls = from_core.certificate.as_ref().and_then(|certificate| tls::config(certificate, link));
         let list = |name| -> Vec<String> {
             let items = variable(from_core, name).unwrap_or_default().to_ascii_lowercase();
             items
@@ -48,7 +59,14 @@ impl Settings {
             hosts.extend(public.host_str().map(str::to_owned));
             origins.push(public.origin().ascii_serialization());
         }
-        Self { public_url: public_url.trim_end_matches('/').to_owned(), hosts, origins }
+        Self {
+            public_url: public_url.trim_end_matches('/').to_owned(),
+            limits,
+            tls,
+            is_from_core,
+            hosts,
+            origins,
+        }
     }
 
     /// An entry may name the host with or without its port.
@@ -64,49 +82,57 @@ impl Settings {
 }
 
 /// The settings in force.
-pub struct Current(watch::Receiver<Option<Arc<Settings>>>);
+pub struct Current(watch::Receiver<Arc<Settings>>);
 
 impl Current {
-    /// Attaches to each core in turn, telling it where this edge listens.
-    pub fn follow(link: Link, addresses: Vec<String>) -> Self {
-        let (current, watched) = watch::channel(None);
+    /// Attaches to each core in turn, describing this edge to it. A core that is there is heard
+    /// before this returns.
+    pub async fn follow(link: Link, own: EdgeStatus) -> Self {
+        let (current, watched) = watch::channel(Arc::new(Settings::new(None, &link)));
         tokio::spawn(async move {
             loop {
-                if let Some(mut updates) = attach(&link, addresses.clone()).await {
+                if let Some(mut updates) = attach(&link, Some(own.clone())).await {
                     while let Ok(Some(update)) = updates.message().await {
-                        current.send_replace(Some(Arc::new(Settings::new(&update))));
+                        current.send_replace(Arc::new(Settings::new(Some(update), &link)));
                     }
                 }
                 sleep(RETRY).await;
             }
         });
-        Self(watched)
+        let current = Self(watched);
+        let _ = timeout(START_WAIT, current.get()).await;
+        current
     }
 
     /// Waits for the first core, as a request would; without one, only the environment counts.
     pub async fn get(&self) -> Arc<Settings> {
         let mut watched = self.0.clone();
-        let known = timeout(HOLD_FOR_CORE, async { watched.wait_for(Option::is_some).await.ok()?.clone() });
-        known.await.ok().flatten().unwrap_or_else(|| Arc::new(Settings::new(&EdgeSettings::default())))
+        let _ = timeout(HOLD_FOR_CORE, watched.wait_for(|settings| settings.is_from_core)).await;
+        self.now().clone()
+    }
+
+    /// Not to be kept across an `await`.
+    pub fn now(&self) -> watch::Ref<'_, Arc<Settings>> {
+        self.0.borrow()
     }
 }
 
-async fn attach(link: &Link, addresses: Vec<String>) -> Option<Streaming<EdgeSettings>> {
+async fn attach(link: &Link, edge: Option<EdgeStatus>) -> Option<Streaming<EdgeSettings>> {
     let mut core = EdgeClient::new(link.channel().await.ok()?);
-    Some(core.attach(AttachRequest { addresses }).await.ok()?.into_inner())
+    Some(core.attach(AttachRequest { edge }).await.ok()?.into_inner())
 }
 
-/// `SB_LISTEN`, from this process's environment or else from the core's.
-pub async fn listen_address(link: &Link) -> String {
+/// An env file may say where to listen, and only the core can read it.
+pub fn ask_before_listening(socket: &Path) -> io::Result<EdgeSettings> {
+    let link = Link::to_socket(socket.to_owned());
     let ask = async {
-        while home::variable("SB_LISTEN").is_none() {
-            match attach(link, Vec::new()).await {
+        loop {
+            match attach(&link, None).await {
                 Some(mut updates) => return updates.message().await.ok().flatten(),
                 None => sleep(RETRY).await,
             }
         }
-        None
     };
-    let from_core = timeout(START_WAIT, ask).await.ok().flatten().unwrap_or_default();
-    variable(&from_core, "SB_LISTEN").unwrap_or_else(|| DEFAULT_LISTEN.to_owned())
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok(runtime.block_on(async { timeout(START_WAIT, ask).await }).ok().flatten().unwrap_or_default())
 }

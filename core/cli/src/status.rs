@@ -24,6 +24,9 @@ pub async fn show(output: Output) -> Result<()> {
             true => say!("No edge is attached, so there is no HTTP."),
             false => say!("Serving {}/mcp", status.urls.join("/mcp, ")),
         }
+        for edge in &status.edges {
+            say!("Edge pid {}, cage {} ({}).", edge.pid, if edge.caged { "on" } else { "OFF" }, edge.cage);
+        }
         status
             .changed_files
             .iter()

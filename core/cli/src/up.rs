@@ -2,24 +2,23 @@
 //! being replaced, connections wait instead of being refused.
 
 use std::{
-    io::Write,
-    os::fd::{AsFd, OwnedFd},
-    path::PathBuf,
-    process::{ExitStatus, Stdio},
-    time::Duration,
+    env, ffi::OsString, io::Write, os::fd::OwnedFd, path::PathBuf, process::ExitStatus, time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::process::{Pid, Signal, kill_process};
 use switchboard_proto::{
-    home::{self, DEFAULT_LISTEN},
-    lifeline,
+    home::{self, EDGE_VARIABLES, Listener},
+    lifeline::{self, MANAGER_VARIABLES, ServiceManager},
     v1::{Empty, StatusResponse},
 };
 use tokio::{
-    process::{Child, ChildStdin, Command},
+    io::AsyncReadExt,
+    net::UnixStream,
+    process::{Child, Command},
     signal::unix::{SignalKind, signal},
+    task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
@@ -37,35 +36,55 @@ const FIRST_PASSED_FD: i32 = 3;
 struct Part {
     name: &'static str,
     program: PathBuf,
-    listeners: Vec<OwnedFd>,
-    /// With its standard input, which closes if we die, and so stops it.
-    running: Option<(Child, Option<ChildStdin>)>,
+    /// Its whole environment.
+    variables: Vec<(OsString, OsString)>,
+    listeners: Vec<Listener>,
+    /// With our end of its standard input, which closes if we die, and so stops it.
+    running: Option<(Child, UnixStream)>,
+    /// Predecessors that are finishing their calls.
+    leaving: JoinSet<()>,
     started: Instant,
     next_start: Instant,
 }
 
 impl Part {
-    fn start(name: &'static str, listeners: Vec<OwnedFd>) -> Result<Self> {
-        let now = Instant::now();
-        let mut part =
-            Self { name, program: sibling(name)?, listeners, running: None, started: now, next_start: now };
+    fn start(
+        name: &'static str,
+        variables: Vec<(OsString, OsString)>,
+        listeners: Vec<Listener>,
+    ) -> Result<Self> {
+        let (program, now) = (sibling(name)?, Instant::now());
+        let mut part = Self {
+            name,
+            program,
+            variables,
+            listeners,
+            running: None,
+            leaving: JoinSet::new(),
+            started: now,
+            next_start: now,
+        };
         part.spawn()?;
         Ok(part)
     }
 
     fn spawn(&mut self) -> Result<()> {
+        self.started = Instant::now();
+        let (lifeline, theirs) = std::os::unix::net::UnixStream::pair()?;
+        lifeline.set_nonblocking(true)?;
+        let lifeline = UnixStream::from_std(lifeline)?;
         let mut command = Command::new(&self.program);
         // A group of its own, so that Ctrl-C reaches it once, through us.
-        command.arg("--supervised").stdin(Stdio::piped()).process_group(0);
-        let mapping = |(listener, child_fd): (&OwnedFd, _)| {
-            Ok(FdMapping { parent_fd: listener.try_clone()?, child_fd })
+        command.arg("--supervised").stdin(OwnedFd::from(theirs)).process_group(0);
+        let mapping = |(listener, child_fd): (&Listener, _)| {
+            Ok(FdMapping { parent_fd: listener.socket.try_clone()?.into(), child_fd })
         };
         command
             .fd_mappings(self.listeners.iter().zip(FIRST_PASSED_FD..).map(mapping).collect::<Result<_>>()?)?;
-        command.env_remove("LISTEN_PID").env("LISTEN_FDS", self.listeners.len().to_string());
-        self.started = Instant::now();
-        let mut child = command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
-        let lifeline = child.stdin.take();
+        let names: Vec<_> = self.listeners.iter().map(|listener| listener.scheme.word()).collect();
+        command.env_clear().envs(self.variables.clone()).env_remove("LISTEN_PID");
+        command.env("LISTEN_FDS", names.len().to_string()).env("LISTEN_FDNAMES", names.join(":"));
+        let child = command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
         self.running = Some((child, lifeline));
         Ok(())
     }
@@ -94,6 +113,12 @@ impl Part {
                     complain(&format!("{error:#}"));
                 }
             }
+            if let Some((_, lifeline)) = &mut self.running
+                && lifeline.read_u8().await.is_ok()
+            {
+                self.let_go();
+                continue;
+            }
             let status = self.exit().await;
             status
                 .iter()
@@ -104,12 +129,27 @@ impl Part {
         }
     }
 
+    /// It has said that it accepts no more, so its successor need not wait for its last calls.
+    fn let_go(&mut self) {
+        complain(&format!("{} is stopping; starting another", self.name));
+        while self.leaving.try_join_next().is_some() {}
+        if let Some((mut child, _)) = self.running.take() {
+            self.leaving.spawn(async move {
+                if timeout(STOP_WAIT, child.wait()).await.is_err() {
+                    let _ = child.kill().await;
+                }
+            });
+        }
+        self.next_start = self.started + SETTLED;
+    }
+
     async fn stop(&mut self) {
         self.signal(Signal::TERM);
         if timeout(STOP_WAIT, self.exit()).await.is_err() {
             self.signal(Signal::KILL);
             self.exit().await;
         }
+        while self.leaving.join_next().await.is_some() {}
     }
 }
 
@@ -122,7 +162,9 @@ pub async fn run() -> Result<()> {
     let mut stop_requested = std::pin::pin!(lifeline::stop_requested(false)?);
     let mut hangup = signal(SignalKind::hangup())?;
     home::Sockets::locate()?;
-    let mut core = Part::start("sb-core", Vec::new())?;
+    // systemd, if it runs us, hears from us alone.
+    let variables = env::vars_os().filter(|(name, _)| !MANAGER_VARIABLES.iter().any(|ours| name == ours));
+    let mut core = Part::start("sb-core", variables.collect(), Vec::new())?;
     let started = tokio::select! {
         edge = start_edge(&mut core) => edge.map(Some),
         _ = &mut stop_requested => Ok(None),
@@ -134,6 +176,8 @@ pub async fn run() -> Result<()> {
             return outcome.map(drop);
         }
     };
+    let manager = ServiceManager::connect();
+    manager.ready();
     loop {
         tokio::select! {
             _ = &mut stop_requested => break,
@@ -142,6 +186,7 @@ pub async fn run() -> Result<()> {
             never = edge.keep_alive() => never,
         }
     }
+    manager.stopping();
     edge.listeners.clear();
     tokio::join!(edge.stop(), core.stop());
     Ok(())
@@ -154,16 +199,12 @@ async fn start_edge(core: &mut Part) -> Result<Part> {
         ready = until_ready(pid) => ready?,
         _ = core.exit() => bail!("the core did not start"),
     };
-    let configured = ready.admin().settings(Empty {}).await?.into_inner().variables.remove("SB_LISTEN");
-    let listeners =
-        home::bind(configured.as_deref().unwrap_or(DEFAULT_LISTEN)).await.map_err(|why| anyhow!(why))?;
-    let urls = listeners
-        .iter()
-        .map(|listener| Ok(format!("http://{}/mcp", listener.local_addr()?)))
-        .collect::<Result<Vec<_>>>()?;
-    let passed =
-        listeners.iter().map(|listener| listener.as_fd().try_clone_to_owned()).collect::<Result<_, _>>()?;
-    let edge = Part::start("sb-edge", passed)?;
+    let configured = ready.admin().settings(Empty {}).await?.into_inner().variables;
+    let listeners = Listener::bind_all(|name| configured.get(name).cloned()).map_err(|why| anyhow!(why))?;
+    let urls = listeners.iter().map(|listener| Ok(listener.url()? + "/mcp")).collect::<Result<Vec<_>>>()?;
+    let variables = env::vars_os().filter(|(name, _)| EDGE_VARIABLES.iter().any(|known| name == known));
+    let run_dir = ("SB_RUN_DIR".into(), home::Sockets::locate()?.dir.into());
+    let edge = Part::start("sb-edge", variables.chain([run_dir]).collect(), listeners)?;
     let _ = std::io::stdout().write_all(welcome(&urls, &status).as_bytes());
     Ok(edge)
 }

@@ -2,12 +2,16 @@
 
 mod agents;
 mod core;
+mod edges;
 mod grpc;
 mod layout;
 mod lock;
+mod metrics;
+mod os;
 mod reload;
 mod run;
 mod status;
+mod tls;
 
 use std::process::ExitCode;
 
@@ -34,6 +38,7 @@ pub fn main() -> ExitCode {
         return keeper::main();
     }
     let args = Args::parse();
+    os::forbid_dumps();
     // One thread serves more calls than several that hand them to each other; heavy work leaves it.
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(

@@ -1,6 +1,8 @@
 //! A core's life: start, reload on SIGHUP, stop.
 
 use std::{
+    collections::HashMap,
+    ffi::OsString,
     fs::{self, Permissions},
     io::Write,
     os::{fd::AsFd, unix::fs::PermissionsExt},
@@ -9,11 +11,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use serde_json::json;
 use switchboard_config::env::Env;
-use switchboard_proto::{lifeline, limits::DRAIN};
+use switchboard_proto::{
+    lifeline::{self, ServiceManager},
+    limits::DRAIN,
+};
 use tokio::{
     net::{UnixListener, UnixStream},
     signal::unix::{SignalKind, signal},
@@ -36,6 +41,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 pub async fn serve(supervised: bool) -> Result<()> {
     let mut stop_requested = std::pin::pin!(lifeline::stop_requested(supervised)?);
     let mut hangup = signal(SignalKind::hangup())?;
+    let (mut inherited, manager) = (inherited_sockets()?, ServiceManager::connect());
     raise_file_limit();
     let env = Env::of_process();
     let layout = Layout::prepare(&env)?;
@@ -45,7 +51,13 @@ pub async fn serve(supervised: bool) -> Result<()> {
     let doors = [(Door::Agents, &sockets.core), (Door::Edge, &sockets.edge), (Door::Admin, &sockets.admin)];
     let mut bound = Vec::new();
     for (door, path) in doors {
-        bound.push((door, bind(path).await?));
+        bound.push(match inherited.remove(path.file_name().unwrap_or_default()) {
+            Some(listener) => (door, (listener, None)),
+            None => (door, bind(path).await.map(|(listener, file)| (listener, Some(file)))?),
+        });
+    }
+    if let Some(name) = inherited.keys().next() {
+        bail!("it was passed the socket {name:?}, and serves only core.sock, edge.sock and admin.sock");
     }
     core.load().await?;
     if let Err(error) = lock.publish_pid(&core.layout.data) {
@@ -59,6 +71,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
         servers.spawn(grpc::serve(core.clone(), door, connections(listener)));
         socket_files.push(file);
     }
+    manager.ready();
     let mut sweeps = interval(SWEEP_EVERY);
     let cause = loop {
         tokio::select! {
@@ -68,6 +81,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
         }
     };
 
+    manager.stopping();
     lock.declare(Role::Stopping);
     core.services().events.emit("shutdown", json!({ "signal": cause }));
     drop(socket_files);
@@ -110,6 +124,19 @@ fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     let current = limit.current.map(|current| current.max(ENOUGH).min(limit.maximum.unwrap_or(u64::MAX)));
     let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+}
+
+/// The sockets that systemd has opened for us, each with its own group, by file name.
+fn inherited_sockets() -> Result<HashMap<OsString, UnixListener>> {
+    let (mut passed, mut sockets) = (listenfd::ListenFd::from_env(), HashMap::new());
+    for index in 0..passed.len() {
+        let Some(listener) = passed.take_unix_listener(index)? else { continue };
+        let name =
+            listener.local_addr()?.as_pathname().and_then(Path::file_name).unwrap_or_default().to_owned();
+        listener.set_nonblocking(true)?;
+        sockets.insert(name, UnixListener::from_std(listener)?);
+    }
+    Ok(sockets)
 }
 
 /// Removes its socket's file when dropped.

@@ -1,7 +1,6 @@
 //! What `sb status` and `/healthz` report.
 
-use std::sync::Weak;
-
+use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 use switchboard_config::{agents, connections};
 use switchboard_connectors::tree_memory;
@@ -47,16 +46,15 @@ impl Core {
             (agents::FILE_NAME, agents.is_ok_and(|read| read.entries == loaded.agents.entries)),
         ];
         let (errors, warnings) = loaded.problems();
-        let edges: Vec<_> = self.edges.lock().iter().filter_map(Weak::upgrade).collect();
+        let edges = self.edges.attached();
+        // Several edges may share a socket.
+        let urls: IndexSet<_> = edges.iter().flat_map(|edge| edge.urls.clone()).collect();
         StatusResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             home: self.layout.home.display().to_string(),
-            urls: edges
-                .iter()
-                .flat_map(|addresses| addresses.iter())
-                .map(|address| format!("http://{address}"))
-                .collect(),
+            urls: urls.into_iter().collect(),
+            edges,
             connectors,
             agents: loaded.agents.entries.len() as u32,
             changed_files: unchanged

@@ -1,0 +1,77 @@
+//! The edges that are attached, and what they are told.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use switchboard_config::env::Env;
+use switchboard_proto::{
+    home::EDGE_VARIABLES,
+    limits::ClientLimits,
+    text::clip,
+    v1::{EdgeSettings, EdgeStatus},
+};
+use tokio::sync::watch;
+
+use crate::{
+    core::Core,
+    reload::blocking,
+    tls::{Identity, Signer},
+};
+
+const MAX_EDGES: usize = 256;
+const MAX_URLS: usize = 32;
+const MAX_TEXT_CHARS: usize = 300;
+
+#[derive(Default)]
+pub struct Edges {
+    attached: Mutex<Vec<Weak<EdgeStatus>>>,
+    pub settings: watch::Sender<EdgeSettings>,
+    pub signer: Signer,
+}
+
+impl Edges {
+    /// The edge is listed for as long as the result lives. `None` if there are too many.
+    pub fn attach(&self, edge: &EdgeStatus) -> Option<Arc<EdgeStatus>> {
+        let short = |text: &String| clip(text, MAX_TEXT_CHARS).to_owned();
+        let urls = edge.urls.iter().take(MAX_URLS).map(short).collect();
+        let edge = Arc::new(EdgeStatus { urls, cage: short(&edge.cage), ..*edge });
+        let mut attached = self.attached.lock();
+        attached.retain(|edge| edge.strong_count() > 0);
+        (attached.len() < MAX_EDGES).then(|| {
+            attached.push(Arc::downgrade(&edge));
+            edge
+        })
+    }
+
+    pub fn attached(&self) -> Vec<EdgeStatus> {
+        self.attached.lock().iter().filter_map(|edge| Some(EdgeStatus::clone(&*edge.upgrade()?))).collect()
+    }
+}
+
+/// The only variables that leave the core.
+pub fn shared_variables(env: &Env) -> EdgeSettings {
+    let variable = |name: &&str| Some(((*name).to_owned(), env.get(name)?.to_owned()));
+    EdgeSettings { variables: EDGE_VARIABLES.iter().filter_map(variable).collect(), certificate: None }
+}
+
+impl Core {
+    /// Reads the certificate again, and sends every edge the settings now in force.
+    pub async fn configure_edges(&self) {
+        if self.is_brief() {
+            return;
+        }
+        let (env, dir) = (self.env.borrow().clone(), self.layout.config.clone());
+        let (mut settings, signer) = (shared_variables(&env), &self.edges.signer);
+        let (_, mut errors) = ClientLimits::read(|name| self.setting(name));
+        match blocking(move || Identity::load(&env, &dir)).await {
+            Ok(identity) => signer.replace(identity),
+            Err(why) if signer.certificate().is_some() => {
+                errors.push(format!("{why} (the last good certificate stays in force)"));
+            }
+            Err(why) => errors.push(why),
+        }
+        settings.certificate = signer.certificate();
+        self.edges.settings.send_replace(settings);
+        self.loaded.lock().edge_errors = errors;
+    }
+}
