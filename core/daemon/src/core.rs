@@ -1,6 +1,6 @@
 //! The parts of a core, wired together.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -33,8 +33,7 @@ pub struct Core {
     pub loaded: Mutex<Loaded>,
     /// Held while a file is read and applied, or edited.
     pub configuring: tokio::sync::Mutex<()>,
-    /// Where each attached edge listens, for as long as it is attached.
-    pub edges: Mutex<Vec<Weak<Vec<String>>>>,
+    pub edges: crate::edges::Edges,
     pub stopping: CancellationToken,
 }
 
@@ -50,6 +49,7 @@ pub struct Loaded {
     pub connections_error: Option<String>,
     pub agents_error: Option<String>,
     pub settings_warnings: Vec<String>,
+    pub edge_errors: Vec<String>,
 }
 
 impl Core {
@@ -85,7 +85,7 @@ impl Core {
             env,
             loaded: Mutex::default(),
             configuring: Default::default(),
-            edges: Mutex::default(),
+            edges: Default::default(),
             stopping: CancellationToken::new(),
             layout,
             surroundings,

@@ -127,6 +127,7 @@ impl Core {
             loaded.retiring.extend(running);
             (loaded.connections, loaded.servers, loaded.settings_warnings) = (connections, servers, warnings);
         }
+        self.configure_edges().await;
         self.publish_connectors();
         replaced.iter().for_each(|server| server.stop(false));
         replaced
@@ -160,7 +161,10 @@ impl Loaded {
         let files = files.map(|error| format!("{error} (the last good version of this file stays in force)"));
         let agents = self.agents.entries.values().filter_map(|entry| Some(entry.as_ref().err()?.to_string()));
         let warnings = self.connections.warnings.iter().chain(&self.agents.warnings).map(Problem::to_string);
-        (files.chain(agents).collect(), warnings.chain(self.settings_warnings.clone()).collect())
+        (
+            files.chain(agents).chain(self.edge_errors.clone()).collect(),
+            warnings.chain(self.settings_warnings.clone()).collect(),
+        )
     }
 }
 
