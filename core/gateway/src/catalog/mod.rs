@@ -1,10 +1,11 @@
 //! What connectors offer, and what of it each agent may see.
 
+mod listing;
 mod names;
 mod offer;
 mod repair;
 mod resources;
-mod schema;
+pub(crate) mod schema;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,7 +13,12 @@ pub use offer::{Description, Item, List, Offer, Tool};
 pub(crate) use resources::{listed_resources, route_resource};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Gateway, identity::Agent, policy::Policy};
+use crate::{
+    Gateway,
+    identity::{Agent, Caller},
+    pipeline::CallError,
+    policy::Policy,
+};
 
 /// How long a list waits for a connector that is starting, once it has another's tools to show.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
@@ -24,6 +30,8 @@ pub struct View {
     pub policy: Arc<Policy>,
     pub agent: Arc<Agent>,
     pub offers: Vec<Arc<Offer>>,
+    /// The one connector that was asked for; `None` where all are combined.
+    pub only: Option<String>,
 }
 
 impl View {
@@ -51,7 +59,7 @@ impl Gateway {
             .iter()
             .filter(|(name, _)| only.is_none_or(|only| only == *name) && policy.reaches(agent, name));
         let offers = reached.filter_map(|(_, connector)| connector.offer(&agent.name)).collect();
-        View { policy, agent: agent.clone(), offers }
+        View { policy, agent: agent.clone(), offers, only: only.map(str::to_owned) }
     }
 
     /// As [`Self::view`], after a short wait for connectors that have only just been started for
@@ -74,6 +82,24 @@ impl Gateway {
                 return view;
             }
         }
+    }
+
+    /// As [`Self::settled_view`], with one of the lists brought up to date.
+    pub(crate) async fn current_view(
+        &self,
+        caller: &Caller,
+        only: Option<&str>,
+        list: List,
+    ) -> Result<View, CallError> {
+        let settled = self.settled_view(&caller.agent, only).await;
+        let connectors: Vec<_> =
+            settled.offers.iter().filter_map(|offer| self.connector(&offer.connector).ok()).collect();
+        futures::future::join_all(
+            connectors.iter().map(|connector| connector.freshen(&caller.agent.name, list)),
+        )
+        .await;
+        // The wait may have seen a grant or the key go.
+        Ok(self.view(caller.renewed(&self.policy().roster).ok_or(CallError::Unauthenticated)?, only))
     }
 
     /// The connector and real tool name behind a name that a client sent.

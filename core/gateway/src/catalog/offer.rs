@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
+    sync::OnceLock,
 };
 
 use bytes::Bytes;
@@ -12,7 +13,10 @@ use switchboard_proto::{
 };
 
 use super::{names, repair};
-use crate::mcp::{Revision, mirrors::Mark};
+use crate::{
+    mcp::{Revision, mirrors::Mark},
+    search,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum List {
@@ -103,6 +107,9 @@ pub struct Tool {
     /// Its `outputSchema` describes something other than an object, as only 2026-07-28 allows.
     pub(crate) has_free_output: bool,
     pub(crate) digest: u64,
+    /// Made when an agent first needs them.
+    pub(super) compact: OnceLock<Object>,
+    pub(crate) index: OnceLock<search::Index>,
 }
 
 impl Tool {
@@ -167,7 +174,18 @@ impl Offer {
             .zip(checked)
             .map(|((listed_alone, listed_combined), (name, definition, digest, report))| {
                 let (marks, has_free_output) = (report.marks, report.has_free_output);
-                Tool { name, listed_alone, listed_combined, definition, marks, has_free_output, digest }
+                let (compact, index) = Default::default();
+                Tool {
+                    name,
+                    listed_alone,
+                    listed_combined,
+                    definition,
+                    marks,
+                    has_free_output,
+                    digest,
+                    compact,
+                    index,
+                }
             })
             .collect();
         let tool_index = tools.iter().enumerate().map(|(index, tool)| (tool.name.clone(), index)).collect();

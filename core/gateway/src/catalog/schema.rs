@@ -4,10 +4,10 @@
 use serde_json::{Map, Value, json};
 
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
-const SCHEMA_MAPS: [&str; 5] =
+pub(crate) const SCHEMA_MAPS: [&str; 5] =
     ["properties", "patternProperties", "$defs", "definitions", "dependentSchemas"];
-const SCHEMA_LISTS: [&str; 4] = ["allOf", "anyOf", "oneOf", "prefixItems"];
-const SCHEMAS: [&str; 9] = [
+pub(crate) const SCHEMA_LISTS: [&str; 4] = ["allOf", "anyOf", "oneOf", "prefixItems"];
+pub(crate) const SCHEMAS: [&str; 9] = [
     "items",
     "additionalProperties",
     "additionalItems",

@@ -1,0 +1,80 @@
+//! `compact` asks for less: small pages, and a `LIMIT` on SQL that has none.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use regex::Regex;
+use switchboard_proto::json::Object;
+
+const MAX_PAGE: u32 = 50;
+const PAGE_SIZES: [&str; 7] =
+    ["limit", "count", "max_results", "maxResults", "page_size", "pageSize", "per_page"];
+
+static READS: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i-u)^(select|with)\b").expect("a valid pattern"));
+static IS_LIMITED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i-u)\b(limit\s+\d|fetch\s+(first|next)\b)").expect("a valid pattern"));
+
+/// The arguments and what was changed in them, if anything was.
+pub(super) fn limit(given: &Bytes, sql_limit: Option<u64>) -> Option<(Bytes, Vec<String>)> {
+    let (mut arguments, mut changes) = (Object::parse(given).ok()?, Vec::new());
+    for name in PAGE_SIZES {
+        let Some(json) = arguments.get(name) else { continue };
+        let text = str::from_utf8(json).ok()?.trim_matches('"').trim();
+        if let Some(asked) = text.parse::<f64>().ok().filter(|asked| *asked > MAX_PAGE.into())
+            && asked.is_finite()
+        {
+            changes.push(format!(
+                "{name} lowered from {} to {MAX_PAGE}",
+                switchboard_proto::text::clip(text, 20)
+            ));
+            // The tool's schema may want either type.
+            match json.starts_with(b"\"") {
+                true => arguments.set(name, MAX_PAGE.to_string()),
+                false => arguments.set(name, MAX_PAGE),
+            }
+        }
+    }
+    if let Some(rows) = sql_limit
+        && let Some(sql) = arguments.string("sql")
+        && READS.is_match(sql.trim())
+        && !IS_LIMITED.is_match(&sql)
+    {
+        let sql = sql.trim();
+        arguments.set("sql", format!("{}\nLIMIT {rows}", sql.strip_suffix(';').unwrap_or(sql).trim_end()));
+        changes.push(format!("added LIMIT {rows}; give your own LIMIT for more rows"));
+    }
+    (!changes.is_empty()).then(|| (arguments.to_bytes(), changes))
+}
+
+#[cfg(test)]
+mod tests {
+    use switchboard_proto::json::to_text;
+
+    use super::*;
+
+    fn limited(json: &str) -> Option<String> {
+        limit(&json.to_owned().into(), Some(100)).map(|(arguments, _)| to_text(&arguments))
+    }
+
+    #[test]
+    fn only_large_pages_at_the_top_level_are_lowered() {
+        assert_eq!(
+            limited(r#"{"z":1.10,"limit":51,"per_page":"200","count":50,"in":{"limit":99}}"#).unwrap(),
+            r#"{"z":1.10,"limit":50,"per_page":"50","count":50,"in":{"limit":99}}"#
+        );
+        assert_eq!(limited(r#"{"limit":"all","count":[99],"pageSize":"inf","size":99}"#), None);
+    }
+
+    #[test]
+    fn only_a_read_without_a_limit_gets_one() {
+        assert_eq!(
+            limited(r#"{"sql":" select 1 -- c; "}"#).unwrap(),
+            r#"{"sql":"select 1 -- c\nLIMIT 100"}"#
+        );
+        assert!(limited(r#"{"sql":"WITH t AS (SELECT rate_limit 1) SELECT * FROM t"}"#).is_some());
+        for sql in ["SELECT 1 limit\\n5", "SELECT 1 FETCH FIRST 2 ROWS ONLY", "DELETE FROM t", "selection"] {
+            assert_eq!(limited(&format!(r#"{{"sql":"{sql}"}}"#)), None, "{sql}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The names behind Slack's user ids, asked of the connector as the calling agent.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use switchboard_config::agents;
+use switchboard_proto::{json, tool_result::ToolResult};
+
+use super::first_text;
+use crate::{
+    Gateway,
+    identity::{Agent, Caller},
+    policy::Request,
+    shape::Source,
+};
+
+const TOOL: &str = "slack_list_users";
+const ARGUMENTS: &str = r#"{"limit":500}"#;
+const MAX_USERS: usize = 10_000;
+const FRESH_FOR: Duration = Duration::from_secs(6 * 3600);
+const RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
+/// A result that is ready does not wait longer than this for its names.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) type Names = Arc<HashMap<String, String>>;
+
+/// By agent and connector, until a time. What one agent may learn says nothing of another.
+#[derive(Default)]
+pub(in crate::shape) struct Users(Mutex<HashMap<(String, String), (Names, Instant)>>);
+
+impl Users {
+    pub(in crate::shape) fn sweep(&self) {
+        self.0.lock().retain(|_, (_, until)| Instant::now() < *until);
+    }
+
+    /// Empty for an agent that is not granted the list.
+    pub(super) async fn names(&self, gateway: &Gateway, source: &Source) -> Names {
+        if !gateway.policy().may_use(&source.caller.agent, &source.connector, TOOL) {
+            return Names::default();
+        }
+        let key = (source.caller.agent.name.clone(), source.connector.clone());
+        let known = self.0.lock().get(&key).cloned();
+        if let Some((names, _)) = known.filter(|(_, until)| Instant::now() < *until) {
+            return names;
+        }
+        let asked = tokio::time::timeout(PATIENCE, ask(gateway, source)).await.ok().flatten();
+        let until = Instant::now() + if asked.is_some() { FRESH_FOR } else { RETRY_AFTER };
+        let names = asked.unwrap_or_default();
+        self.0.lock().insert(key, (names.clone(), until));
+        names
+    }
+}
+
+async fn ask(gateway: &Gateway, Source { caller, connector, .. }: &Source) -> Option<Names> {
+    // The list is wanted unshaped. Authorization goes by the roster, and not by this copy.
+    let settings = agents::Agent { compact: false, max_result_kb: 0.0, ..caller.agent.settings.clone() };
+    let agent = Arc::new(Agent { name: caller.agent.name.clone(), settings, is_operator: false });
+    let caller = Arc::new(Caller { agent, ..Caller::clone(caller) });
+    let raw = gateway.call(&caller, Request::tool_call(connector, TOOL, ARGUMENTS.into())).await.ok()?.raw;
+    json::off_thread_if_heavy(10 * raw.len(), move || {
+        let list: Value = serde_json::from_str(&ToolResult::read(&raw).plain_text()).ok()?;
+        let name = |user: &Value| {
+            let name =
+                first_text(user, &["/real_name", "/profile/real_name", "/profile/display_name", "/name"]);
+            Some((user["id"].as_str()?.to_owned(), name?.to_owned()))
+        };
+        Some(Arc::new(list["members"].as_array()?.iter().filter_map(name).take(MAX_USERS).collect()))
+    })
+    .await
+}
