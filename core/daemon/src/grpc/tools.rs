@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use switchboard_gateway::{
+    catalog::View,
     connector::Failure,
     identity::{Agent, Caller},
+    own::{self, Handled},
     pipeline::CallError,
     policy::Request,
 };
@@ -18,22 +20,45 @@ use tonic::{Code, Status};
 
 use crate::core::Core;
 
+/// What the agent is told of, as its settings have it.
 pub(super) async fn list(
     core: &Core,
     agent: &Arc<Agent>,
     connector: &str,
 ) -> Result<ListToolsResponse, Status> {
+    let view = view(core, agent, connector).await?;
+    let beside = view.only.as_deref().unwrap_or(own::CONNECTOR);
+    let ours = core.gateway.own_definitions(&view, Some(beside));
+    let theirs = view.listed_tools().map(|(offer, tool)| entry(&offer.connector, &view.definition(tool)));
+    let tools = theirs.chain(ours.iter().map(|definition| entry(beside, definition))).collect();
+    Ok(ListToolsResponse { agent: agent.name.clone(), tools })
+}
+
+/// All that the agent may use, listed or not, for the operator.
+pub(super) async fn granted(
+    core: &Core,
+    agent: &Arc<Agent>,
+    connector: &str,
+) -> Result<ListToolsResponse, Status> {
+    let view = view(core, agent, connector).await?;
+    let tools = view.tools().map(|(offer, tool)| entry(&offer.connector, &tool.definition)).collect();
+    Ok(ListToolsResponse { agent: agent.name.clone(), tools })
+}
+
+async fn view(core: &Core, agent: &Arc<Agent>, connector: &str) -> Result<View, Status> {
     let only = (!connector.is_empty()).then_some(connector);
     only.map(|name| core.gateway.connector(name)).transpose().map_err(status)?;
-    let view = core.gateway.settled_view(agent, only).await;
-    let tools = view.tools().map(|(offer, tool)| Tool {
-        connector: offer.connector.clone(),
-        name: tool.name.clone(),
-        description: tool.description(),
-        input_schema_json: json::to_text(&tool.input_schema()),
-        definition_json: json::to_text(&tool.definition.to_bytes()),
-    });
-    Ok(ListToolsResponse { agent: agent.name.clone(), tools: tools.collect() })
+    Ok(core.gateway.settled_view(agent, only).await)
+}
+
+fn entry(connector: &str, definition: &Object) -> Tool {
+    Tool {
+        connector: connector.to_owned(),
+        name: definition.string("name").unwrap_or_default(),
+        description: definition.string("description").unwrap_or_default(),
+        input_schema_json: definition.get("inputSchema").map(|json| json::to_text(json)).unwrap_or_default(),
+        definition_json: json::to_text(&definition.to_bytes()),
+    }
 }
 
 pub(super) async fn call(
@@ -52,20 +77,32 @@ pub(super) async fn call(
     let arguments = arguments
         .await
         .map_err(|error| Status::invalid_argument(format!("the arguments must be a JSON object: {error}")))?;
-    let output =
-        core.gateway.call(caller, Request::tool_call(&connector, &tool, arguments)).await.map_err(status)?;
+    let mut request = Request::tool_call(&connector, &tool, arguments);
+    let addressed = Some(connector.as_str()).filter(|name| !name.is_empty());
+    if let Some(own) = core.gateway.own_tool(&caller.agent, addressed, &tool) {
+        let scope = addressed.filter(|name| *name != own::CONNECTOR);
+        request = match Box::pin(core.gateway.call_own(own, caller, scope, request)).await.map_err(status)? {
+            Handled::Answered(result) => return Ok(response(result.to_bytes()).await),
+            Handled::Forward(request) => request,
+        };
+    }
+    let output = core.gateway.call(caller, request).await.map_err(status)?;
     if output.needs_input() {
         return Err(Status::aborted("the tool asks for input, which only an MCP client can give"));
     }
-    Ok(json::off_thread_if_heavy(output.raw.len(), move || {
-        let result = ToolResult::read(&output.raw);
+    Ok(response(output.raw).await)
+}
+
+async fn response(raw: Bytes) -> CallToolResponse {
+    json::off_thread_if_heavy(raw.len(), move || {
+        let result = ToolResult::read(&raw);
         CallToolResponse {
             is_error: result.is_error,
             text: result.plain_text(),
-            result_json: json::to_text(&output.raw),
+            result_json: json::to_text(&raw),
         }
     })
-    .await)
+    .await
 }
 
 pub(super) fn status(error: CallError) -> Status {

@@ -5,29 +5,25 @@ use switchboard_proto::json::{self, Object};
 
 use super::{error::RpcError, handshake, serve::Context, translate};
 use crate::{
-    catalog::{self, List, Offer, Tool, View},
+    Gateway,
+    catalog::{self, List, Offer, View},
     identity::Via,
-    pipeline::CallError,
+    own,
 };
 
 pub(super) async fn list(context: &Context<'_>, list: List) -> Result<Bytes, RpcError> {
     let (gateway, caller, endpoint) = (context.gateway, &context.caller, context.endpoint());
     handshake::endpoint_offer(context).await?;
     let record = gateway.audit.open(caller, endpoint.unwrap_or("-"), context.method, None);
-    let settled = gateway.settled_view(&caller.agent, endpoint).await;
-    let connectors: Vec<_> =
-        settled.offers.iter().filter_map(|offer| gateway.connector(&offer.connector).ok()).collect();
-    futures::future::join_all(connectors.iter().map(|connector| connector.freshen(&caller.agent.name, list)))
-        .await;
-    // The wait may have seen a grant or the key go.
-    let Some(agent) = caller.renewed(&gateway.policy().roster).cloned() else {
-        let error = CallError::Unauthenticated;
-        record.failed(&error);
-        return Err(RpcError::of_call(error, caller, context.method));
+    let view = match gateway.current_view(caller, endpoint, list).await {
+        Ok(view) => view,
+        Err(error) => {
+            record.failed(&error);
+            return Err(RpcError::of_call(error, caller, context.method));
+        }
     };
-    let view = gateway.view(&agent, endpoint);
     let result = match caller.origin.via {
-        Via::Rest => rest_listing(&view),
+        Via::Rest => rest_listing(gateway, &view),
         _ => translate::own_result(
             context,
             Object::default().with_raw(list.member(), json::array(entries(context, &view, list))),
@@ -40,10 +36,7 @@ pub(super) async fn list(context: &Context<'_>, list: List) -> Result<Bytes, Rpc
 fn entries(context: &Context, view: &View, list: List) -> Vec<Bytes> {
     let combined = context.endpoint().is_none();
     if list == List::Tools {
-        return view
-            .tools()
-            .map(|(offer, tool)| tool_entry(offer, tool, combined, context.is_new()))
-            .collect();
+        return context.gateway.tool_entries(view, context.is_new());
     }
     if combined && list != List::Prompts {
         return catalog::listed_resources(view, list);
@@ -56,29 +49,18 @@ fn entries(context: &Context, view: &View, list: List) -> Vec<Bytes> {
     items.map(entry).collect()
 }
 
-fn tool_entry(offer: &Offer, tool: &Tool, combined: bool, for_new_client: bool) -> Bytes {
-    let mut entry = tool.definition.clone();
-    if combined {
-        entry.set("name", &tool.listed_combined);
-        entry.set("description", format!("[{}] {}", offer.connector, tool.description()));
-    } else if tool.listed_alone != tool.name {
-        entry.set("name", &tool.listed_alone);
-    }
-    if tool.has_free_output && !for_new_client {
-        entry.remove("outputSchema");
-    }
-    entry.to_bytes()
-}
-
-/// The body of `GET /api/tools`.
-fn rest_listing(view: &View) -> Bytes {
-    let tools = view.tools().map(|(offer, tool)| {
+/// The body of `GET /api/tools`, which `compact` leaves alone.
+fn rest_listing(gateway: &Gateway, view: &View) -> Bytes {
+    let entry = |connector: &str, definition: &Object| {
         Object::default()
-            .with("connector", &offer.connector)
-            .with("name", &tool.name)
-            .with("description", tool.description())
-            .with_raw("input_schema", tool.input_schema())
+            .with("connector", connector)
+            .with("name", definition.string("name"))
+            .with("description", definition.string("description").unwrap_or_default())
+            .with_raw("input_schema", definition.get("inputSchema").cloned().unwrap_or_default())
             .to_bytes()
-    });
+    };
+    let ours = gateway.own_definitions(view, Some(own::CONNECTOR));
+    let theirs = view.listed_tools().map(|(offer, tool)| entry(&offer.connector, &tool.definition));
+    let tools = theirs.chain(ours.iter().map(|definition| entry(own::CONNECTOR, definition)));
     Object::default().with("agent", &view.agent.name).with_raw("tools", json::array(tools)).to_bytes()
 }

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     catalog,
     identity::Via,
+    own::{self, Handled, OwnTool},
     pipeline::CallError,
     policy::{Denial, Request},
 };
@@ -34,6 +35,9 @@ pub(super) fn as_sent(context: &Context, connector: &str) -> Request {
 pub(super) async fn call_tool(context: &Context<'_>, http: Option<&HttpFacts>) -> Result<Bytes, RpcError> {
     let (gateway, caller) = (context.gateway, &context.caller);
     let name = context.string("name")?;
+    if let Some(tool) = gateway.own_tool(&caller.agent, context.endpoint(), &name) {
+        return Box::pin(call_own(context, tool)).await;
+    }
     let Some((connector, tool)) = gateway.resolve_tool(&caller.agent, context.endpoint(), &name) else {
         gateway.audit.open(caller, "-", context.method, Some(&name)).denied("unknown tool");
         return Ok(refused_tool(
@@ -45,10 +49,7 @@ pub(super) async fn call_tool(context: &Context<'_>, http: Option<&HttpFacts>) -
     // A caller without the grant learns only that, from the pipeline.
     let is_granted = || gateway.policy().may_use(&caller.agent, &connector, &tool);
     if !request.arguments().starts_with(b"{") && is_granted() {
-        return Err(match caller.origin.via {
-            Via::Rest => RpcError::Refused(Refusal::new(Reason::Invalid, "the body must be a JSON object")),
-            _ => RpcError::invalid_params(r#""arguments" must be an object"#),
-        });
+        return Err(not_an_object(context));
     }
     if let Some(http) = http.filter(|_| context.is_new())
         && let Some(offer) =
@@ -59,6 +60,28 @@ pub(super) async fn call_tool(context: &Context<'_>, http: Option<&HttpFacts>) -
         return Err(header_mismatch(&header));
     }
     forward::forward(context, request).await
+}
+
+fn not_an_object(context: &Context) -> RpcError {
+    match context.caller.origin.via {
+        Via::Rest => RpcError::Refused(Refusal::new(Reason::Invalid, "the body must be a JSON object")),
+        _ => RpcError::invalid_params(r#""arguments" must be an object"#),
+    }
+}
+
+async fn call_own(context: &Context<'_>, tool: &'static OwnTool) -> Result<Bytes, RpcError> {
+    let request = as_sent(context, own::CONNECTOR);
+    if !request.arguments().starts_with(b"{") {
+        return Err(not_an_object(context));
+    }
+    // A REST path always names a connector, so ours stands for all of them.
+    let is_for_all = context.caller.origin.via == Via::Rest && context.endpoint() == Some(own::CONNECTOR);
+    let scope = context.endpoint().filter(|_| !is_for_all);
+    match context.gateway.call_own(tool, &context.caller, scope, request).await {
+        Ok(Handled::Answered(result)) => Ok(translate::own_result(context, result)),
+        Ok(Handled::Forward(request)) => forward::forward(context, request).await,
+        Err(error) => failure(context, error),
+    }
 }
 
 /// How a call that failed is told. A denied tool is a result, so that the model reads why.

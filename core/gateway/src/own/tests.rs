@@ -1,0 +1,145 @@
+//! No way of naming a tool gets past a deny.
+
+use std::{path::Path, sync::Arc};
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use proptest::{
+    prelude::*,
+    test_runner::{RngSeed, TestRunner},
+};
+use serde_json::{Value, json};
+use switchboard_config::{agents::Agents, yaml::Document};
+use switchboard_proto::{json, v1::ConnectorStatus};
+use switchboard_store::Store;
+
+use super::*;
+use crate::{
+    Services,
+    catalog::{Description, Offer},
+    connector::{Answer, Connector, Events, Failure},
+    identity::{Credential, Origin, Roster, Via},
+    logs::{Audit, EventLog},
+    notices::Notices,
+    policy::{Loan, Permit},
+};
+
+const CONNECTORS: [&str; 3] = ["c", "c_", CONNECTOR];
+/// Some are listed under made-up names, and some have ours.
+const NAMES: [&str; 6] = ["x", "_x", "x.y", "x_y", "x with spaces", "call_tool"];
+
+/// The connector and tool of each call that got through.
+type Reached = Arc<Mutex<Vec<(String, String)>>>;
+
+struct Recorder(Arc<Offer>, Reached);
+
+impl Connector for Recorder {
+    fn offer(&self, _: &str) -> Option<Arc<Offer>> {
+        Some(self.0.clone())
+    }
+
+    fn call(self: Arc<Self>, permit: Permit, _: Events) -> BoxFuture<'static, Result<Answer, Failure>> {
+        self.1.lock().push((self.0.connector.clone(), permit.request().params.string("name").unwrap()));
+        Box::pin(async { Ok(Answer::new("{}".into(), Default::default())) })
+    }
+
+    fn status(&self) -> ConnectorStatus {
+        ConnectorStatus::default()
+    }
+}
+
+fn offer(connector: &str) -> Arc<Offer> {
+    let mut description = Description::default();
+    description.lists[0] =
+        NAMES.map(|name| json::encode(&json!({"name": name, "description": "tool"}))).into();
+    Arc::new(Offer::new(connector, description))
+}
+
+async fn gateway(dir: &Path, reached: &Reached) -> Arc<Gateway> {
+    let (store, events) = (Store::open(&dir.join("db")).unwrap(), EventLog::new(dir, false));
+    let notices = Notices::new(events.clone());
+    let audit = Audit::new(dir, notices.clone());
+    let services = Services { store, events, notices, changes: Default::default() };
+    let gateway = Gateway::new(services, audit).await.unwrap();
+    let recorder = |name: &str| Arc::new(Recorder(offer(name), reached.clone())) as Arc<dyn Connector>;
+    gateway.set_connectors(CONNECTORS.iter().map(|name| (name.to_string(), recorder(name))).collect());
+    gateway
+}
+
+fn caller(gateway: &Gateway, mut agent: Value) -> Arc<Caller> {
+    let credential = Credential::bearer("key");
+    agent["token_sha256"] = hex::encode(<sha2::Sha256 as sha2::Digest>::digest("key")).into();
+    let file = json!({"agents": {"a": agent, "lender": {"grants": {"*": "*"}}}});
+    let document = Document::parse(Path::new("f"), &file.to_string()).unwrap();
+    gateway.set_roster(Roster::new(&Agents::read(&document, "operator").unwrap(), "operator"));
+    Arc::new(gateway.authenticate(credential, Origin::local(Via::Grpc), "").unwrap())
+}
+
+/// As the ways in do it.
+async fn send(
+    gateway: &Arc<Gateway>,
+    caller: &Arc<Caller>,
+    at: Option<&str>,
+    name: &str,
+    arguments: Value,
+) -> Object {
+    let arguments = json::encode(&arguments);
+    let request = match gateway.own_tool(&caller.agent, at, name) {
+        Some(own) => {
+            match gateway.call_own(own, caller, at, Request::tool_call("", name, arguments)).await.unwrap() {
+                Handled::Forward(request) => request,
+                Handled::Answered(result) => return result,
+            }
+        }
+        None => {
+            let (connector, tool) = gateway.resolve_tool(&caller.agent, at, name).unwrap();
+            Request::tool_call(&connector, &tool, arguments)
+        }
+    };
+    gateway.call(caller, request).await.map(|output| output.members).unwrap_or_default()
+}
+
+#[test]
+fn no_grant_loan_alias_or_call_tool_gets_past_a_deny() {
+    let (dir, reached) = (tempfile::tempdir().unwrap(), Reached::default());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let gateway = runtime.block_on(gateway(dir.path(), &reached));
+    let pattern = || ("c|c_|c\\*|\\*|switchboard", "x|x\\*|\\*y|_x|\\*|call_tool|x_y|\\*spaces");
+    let target = (prop::sample::select(&CONNECTORS[..]), 0..NAMES.len());
+    let inputs = (pattern(), pattern(), target, any::<[bool; 4]>());
+    let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() };
+    let outcome = TestRunner::new(config).run(&inputs, |(grant, deny, (connector, index), choices)| {
+        let [is_lent, is_wrapped, is_alone, by_alias] = choices;
+        let settings = json!({"tools": "search", "pin": {"*": "*"}, "grants": {grant.0: grant.1}, "deny": {deny.0: deny.1}});
+        let (caller, offer) = (caller(&gateway, settings), offer(connector));
+        let (tool, at) = (&offer.tools[index], is_alone.then_some(connector));
+        let [borrower, lender, of, lent] = ["a", "lender", connector, &tool.name].map(str::to_owned);
+        let loan = Loan { borrower, lender, connector: of, tool: lent, scope: Default::default(), expires: Timestamp::MAX };
+        gateway.set_loans(is_lent.then_some(loan).into_iter().collect());
+        let name = match (is_alone, by_alias) {
+            (true, true) => tool.listed_alone.clone(),
+            (true, false) => tool.name.clone(),
+            (false, true) => tool.listed_combined.clone(),
+            (false, false) => format!("{connector}__{}", tool.name),
+        };
+        let wrapper = gateway.own_name(&caller.agent, at, "call_tool");
+        let is_wrapped = is_wrapped && gateway.own_tool(&caller.agent, at, &wrapper).is_some();
+        let (sent, arguments) = if is_wrapped { (wrapper, json!({"name": name})) } else { (name, json!({})) };
+
+        runtime.block_on(send(&gateway, &caller, at, &sent, arguments));
+        let search = runtime.block_on(send(&gateway, &caller, None, "find_tools", json!({"query": tool.listed_combined})));
+
+        let (settings, reached) = (&caller.agent.settings, std::mem::take(&mut *reached.lock()));
+        prop_assert!(reached.iter().all(|(connector, tool)| !settings.deny.covers(connector, tool)));
+        let is_allowed =
+            (is_lent || settings.grants.covers(connector, &tool.name)) && !settings.deny.covers(connector, &tool.name);
+        let is_found = json::to_text(&search.to_bytes()).contains(&format!("\\\"{}\\\"", tool.listed_combined));
+        prop_assert_eq!(is_found, is_allowed);
+        if by_alias {
+            prop_assert_eq!(reached, Vec::from_iter(is_allowed.then(|| (connector.to_owned(), tool.name.clone()))));
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}
