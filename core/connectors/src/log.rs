@@ -11,6 +11,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use switchboard_gateway::redact::Redactor;
 use switchboard_proto::text::clip;
 
 /// Past this the file becomes `<name>.1`.
@@ -19,12 +20,18 @@ const TAIL_LINES: usize = 10;
 const TAIL_CHARS: usize = 300;
 /// A longer line is logged in pieces.
 const MAX_LINE_BYTES: u64 = 64 << 10;
+/// The end of such a piece waits for the next one, since a credential may lie across the cut.
+const HELD_BYTES: usize = 16 << 10;
+const NOTE_BYTES: usize = 2000;
 const NOTES_PER_SECOND: u32 = 100;
 /// The pause after each full buffer. A flood then waits on its own pipe, instead of taking a core.
 const BREATH: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
-pub(crate) struct Log(Arc<Mutex<State>>);
+pub(crate) struct Log {
+    state: Arc<Mutex<State>>,
+    redactor: Redactor,
+}
 
 struct State {
     path: PathBuf,
@@ -34,14 +41,10 @@ struct State {
 }
 
 impl Log {
-    pub(crate) fn new(dir: &Path, connector: &str) -> Self {
+    pub(crate) fn new(dir: &Path, connector: &str, redactor: Redactor) -> Self {
         let path = dir.join(format!("{connector}.stderr.log"));
-        Self(Arc::new(Mutex::new(State {
-            path,
-            file: None,
-            tail: VecDeque::new(),
-            notes: (Instant::now(), 0),
-        })))
+        let state = State { path, file: None, tail: VecDeque::new(), notes: (Instant::now(), 0) };
+        Self { state: Arc::new(Mutex::new(state)), redactor }
     }
 
     /// Copies a process's stderr until it ends. Blocks, so it gets a thread.
@@ -50,28 +53,41 @@ impl Log {
         let mut lines = Vec::new();
         while stderr.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut lines).is_ok_and(|read| read > 0) {
             if !stderr.buffer().contains(&b'\n') {
-                self.0.lock().append(&lines);
-                lines.clear();
+                let held = if lines.ends_with(b"\n") { 0 } else { HELD_BYTES };
+                lines = self.append_all_but(lines, held);
                 std::thread::sleep(BREATH);
             }
         }
+        self.append_all_but(lines, 0);
+    }
+
+    /// Returns the last `held` bytes.
+    fn append_all_but(&self, lines: Vec<u8>, held: usize) -> Vec<u8> {
+        let mut lines = self.redactor.bytes(&lines).unwrap_or(lines);
+        let rest = lines.split_off(lines.len().saturating_sub(held));
+        if !lines.is_empty() {
+            self.state.lock().append(&lines);
+        }
+        rest
     }
 
     /// Adds what the server sent on its protocol channel that reached no agent.
     pub(crate) fn note(&self, what: &str, text: &[u8]) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.notes.0.elapsed() >= Duration::from_secs(1) {
             state.notes = (Instant::now(), 0);
         }
         state.notes.1 = state.notes.1.saturating_add(1);
         if state.notes.1 <= NOTES_PER_SECOND {
-            let text = String::from_utf8_lossy(&text[..text.len().min(2000)]);
+            let start = &text[..text.len().min(NOTE_BYTES + HELD_BYTES)];
+            let text = self.redactor.bytes(start).unwrap_or_else(|| start.to_vec());
+            let text = String::from_utf8_lossy(&text[..text.len().min(NOTE_BYTES)]);
             state.append(format!("[switchboard: {what}] {}\n", text.trim_end()).as_bytes());
         }
     }
 
     pub(crate) fn tail(&self) -> Vec<String> {
-        self.0.lock().tail.iter().cloned().collect()
+        self.state.lock().tail.iter().cloned().collect()
     }
 }
 
@@ -101,5 +117,23 @@ impl State {
             size => self.file = Some((file, size)),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use switchboard_config::secrets::Secret;
+
+    use super::*;
+
+    #[test]
+    fn a_credential_across_a_cut_is_still_redacted() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = Log::new(dir.path(), "c", Redactor::new(&[Secret::new("KEY", "0123456789")]));
+        let (line, note) = ("x".repeat(MAX_LINE_BYTES as usize - 4), "x".repeat(NOTE_BYTES - 4));
+        log.copy(format!("{line}0123456789 end").as_bytes());
+        log.note("n", format!("{note}0123456789").as_bytes());
+        let logged = fs::read_to_string(dir.path().join("c.stderr.log")).unwrap();
+        assert!(logged == format!("{line}[redacted:KEY] end[switchboard: n] {note}[red\n"));
     }
 }
