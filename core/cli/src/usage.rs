@@ -1,8 +1,94 @@
-use crate::output::Output;
+//! `sb usage`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use switchboard_proto::v1::{AgentUsage, CallTotals, UsageRequest, usage_client::UsageClient};
+
+use crate::{core::Core, output::Output};
+
+/// The usual rule of thumb. Each model's tokenizer differs.
+const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Only this agent
+    #[arg(long)]
+    agent: Option<String>,
+    /// How far back: 30s, 15m, 2h, 7d
+    #[arg(long, default_value = "24h", value_parser = humantime::parse_duration)]
+    since: Duration,
+}
 
-pub async fn run(_args: Args, _output: Output) -> anyhow::Result<()> {
-    Ok(())
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let request = UsageRequest { since_seconds: args.since.as_secs(), agent: args.agent.unwrap_or_default() };
+    let mut client = UsageClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    output.report(&client.report_usage(request).await?.into_inner().agents, |agents| {
+        if agents.is_empty() {
+            return eprintln!("No agents yet. Make one with `sb agent add NAME --grant '*'`.");
+        }
+        calls(agents, args.since);
+        lists(agents);
+    })
+}
+
+fn calls(agents: &[AgentUsage], since: Duration) {
+    let mut rows = Vec::new();
+    for agent in agents.iter().filter(|agent| !agent.tools.is_empty()) {
+        rows.push(call_row(agent.agent.clone(), agent.totals));
+        rows.extend(
+            agent
+                .tools
+                .iter()
+                .map(|used| call_row(format!("  {}/{}", used.connector, used.tool), used.totals)),
+        );
+    }
+    match rows.is_empty() {
+        true => say!("No calls in the last {}.", humantime::format_duration(since)),
+        false => {
+            table(["AGENT, TOOL", "CALLS", "ERRORS", "DENIED", "P50 MS", "P95 MS", "RESULTS", "SENT"], rows)
+        }
+    }
+}
+
+fn call_row(name: String, totals: Option<CallTotals>) -> [String; 8] {
+    let totals = totals.unwrap_or_default();
+    let [calls, errors, denied, p50, p95] =
+        [totals.calls, totals.errors, totals.denied, totals.p50_ms, totals.p95_ms]
+            .map(|count| count.to_string());
+    [name, calls, errors, denied, p50, p95, size(totals.bytes), size(totals.sent_bytes)]
+}
+
+fn lists(agents: &[AgentUsage]) {
+    let row = |agent: &AgentUsage| {
+        let (list, full) = agent.list.zip(agent.full_list)?;
+        let [listed, tokens, usable] =
+            [list.tools, list.bytes / BYTES_PER_TOKEN, full.tools].map(|n| n.to_string());
+        Some([agent.agent.clone(), listed, size(list.bytes), tokens, usable, size(full.bytes)])
+    };
+    let rows: Vec<_> = agents.iter().filter_map(row).collect();
+    if !rows.is_empty() {
+        say!("");
+        table(["TOOL LIST OF", "LISTED", "SIZE", "~TOKENS", "GRANTED", "FULL SIZE"], rows);
+    }
+}
+
+fn size(bytes: u64) -> String {
+    HumanBytes(bytes).to_string()
+}
+
+/// Names to the left, figures to the right.
+fn table<const N: usize>(header: [&str; N], mut rows: Vec<[String; N]>) {
+    /// One long name must not push every figure off the screen.
+    const MAX_WIDTH: usize = 60;
+    rows.insert(0, header.map(str::to_owned));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(MAX_WIDTH)
+    });
+    for row in rows {
+        let figures: String =
+            row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
+        say!("{:<width$}{figures}", row[0], width = widths[0]);
+    }
 }
