@@ -43,6 +43,10 @@ pub struct Agent {
     #[serde(deserialize_with = "number")]
     #[schemars(with = "Scalar")]
     pub max_result_kb: f64,
+    /// search: list only find_tools, call_tool and the pinned tools. both: add those two to all.
+    pub tools: Listing,
+    /// As grants; the granted tools that stay listed under `tools: search`.
+    pub pin: Patterns,
     /// Open to OAuth sign-in.
     pub oauth: bool,
     /// The most sensitive memory that the agent may read and write.
@@ -72,6 +76,8 @@ impl Default for Agent {
             deny: Patterns::default(),
             compact: false,
             max_result_kb: 0.0,
+            tools: Listing::All,
+            pin: Patterns::default(),
             oauth: false,
             memory_clearance: Clearance::Internal,
             memory_admin: false,
@@ -92,6 +98,14 @@ pub enum Clearance {
     Internal,
     Restricted,
     Secret,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Listing {
+    All,
+    Search,
+    Both,
 }
 
 fn digest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[u8; 32]>, D::Error> {

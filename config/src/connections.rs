@@ -80,6 +80,8 @@ pub struct Connector {
     pub max_message_bytes: usize,
     pub default_sql_limit: Option<u64>,
     pub slack_shaping: bool,
+    /// Its credentials, which are redacted from what it says.
+    pub secrets: Vec<crate::secrets::Secret>,
 }
 
 impl Connector {

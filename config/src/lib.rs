@@ -7,6 +7,7 @@ mod entry;
 pub mod env;
 pub mod grants;
 mod problem;
+pub mod secrets;
 pub mod yaml;
 
 pub use problem::Problem;

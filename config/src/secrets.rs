@@ -136,14 +136,10 @@ impl Found {
         if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(value) {
             return self.in_json(name, &json);
         }
-        for after_scheme in value.split("://").skip(1) {
-            let authority = after_scheme.split(['/', '?', ' ']).next().unwrap_or_default();
-            if let Some((_, password)) = authority.rsplit_once('@').and_then(|(user, _)| user.split_once(':'))
-            {
-                let name = if name.is_empty() { "password" } else { name };
-                self.add(name, password);
-                self.add(name, &percent_encoding::percent_decode_str(password).decode_utf8_lossy());
-            }
+        for password in value.split("://").skip(1).filter_map(url_password) {
+            let name = if name.is_empty() { "password" } else { name };
+            self.add(name, password);
+            self.add(name, &percent_encoding::percent_decode_str(password).decode_utf8_lossy());
         }
         // The whole of an argument or a header may be one assignment, with any character in its value.
         if let Some((name, rest)) = value.split_once(['=', ':'])
@@ -172,6 +168,16 @@ impl Found {
             _ => {}
         }
     }
+}
+
+/// As it was written, which a URL parser would not keep. People also leave a `/` in it unescaped.
+fn url_password(after_scheme: &str) -> Option<&str> {
+    let url = after_scheme.split_whitespace().next()?;
+    let authority = url.split(['/', '?']).next()?;
+    let is_cut_short =
+        !authority.contains(['@', '[']) && authority.split_once(':')?.1.parse::<u16>().is_err();
+    let (user, _) = if is_cut_short { url } else { authority }.rsplit_once('@')?;
+    Some(user.split_once(':')?.1)
 }
 
 fn is_in_name(c: char) -> bool {
@@ -241,6 +247,7 @@ mod tests {
                 "AWS_SECRET=/K7MDENGbPxRfiCY/EXAMPLEKEY",
             ),
             (json!({"env": {"DB": "postgres://u:p%40ssword1@h/db"}}), "DB=p@ssword1"),
+            (json!({"env": {"DB": "mysql://u:half/other@h/db"}}), "DB=half/other"),
             (json!({"env": {"DB": "Server=h;Password=in-a-dsn;User=me"}}), "Password=in-a-dsn"),
             (json!({"env": {"H": r#"{"Authorization": "Bearer in-json-1"}"#}}), "Authorization=in-json-1"),
             (
@@ -279,7 +286,7 @@ mod tests {
         let env = json!({
             "TOKEN": "7-chars", "AUTH": "someone@example.com", "CREDENTIALS": "/tmp/Keys/serviceAccount1",
             "SSH_KEY": "~/.ssh/id_ed25519", "KEY": "keys/client.json", "TOKEN_URL": "https://user@h:8080/token",
-            "AUTHOR": "${PLAIN}", "SECRET": "${UNSET_ONE}",
+            "AUTHOR": "${PLAIN}", "SITE": "https://h:8080/users/me@example.com", "SECRET": "${UNSET_ONE}",
         });
         let args = json!(["--no-auth", "--read-only", "--token=short", "positional"]);
         assert_eq!(found(json!({"command": "run", "env": env, "args": args})).0, [""; 0]);

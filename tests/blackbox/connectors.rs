@@ -40,15 +40,15 @@ async fn many_agents_share_one_process_and_their_calls_overlap() {
 #[tokio::test]
 async fn a_child_gets_its_own_variables_and_not_the_cores() {
     let board = Board::new().env("CORE_SECRET", "hidden").env("XDG_X", "x");
-    board.write("config/secrets.env", "TOKEN=p$ss#word\r\n");
-    let keys = json!({"env": {"TOKEN": "${TOKEN}", "PORT": 80}, "cwd": "${SB_HOME}"});
+    board.write("config/secrets.env", "VALUE=p$ss#word\r\n");
+    let keys = json!({"env": {"VALUE": "${VALUE}", "PORT": 80}, "cwd": "${SB_HOME}"});
     let board = board.mock("mock", &["${env:XDG_X}"], keys).start().await;
 
     let seen = json_of(&board.agent("a", "*").await.call("mock__environment", json!({})).await);
 
     let names: Vec<_> = seen["env"].as_object().unwrap().keys().collect();
-    assert_eq!(names, ["HOME", "PATH", "PORT", "TOKEN", "XDG_X"]);
-    assert_eq!((&seen["env"]["TOKEN"], &seen["args"][1]), (&json!("p$ss#word"), &json!("x")));
+    assert_eq!(names, ["HOME", "PATH", "PORT", "VALUE", "XDG_X"]);
+    assert_eq!((&seen["env"]["VALUE"], &seen["args"][1]), (&json!("p$ss#word"), &json!("x")));
     assert_eq!(seen["cwd"], json!(board.path("").canonicalize().unwrap()));
 }
 

@@ -20,6 +20,7 @@ mod pressure;
 mod remote;
 mod requests;
 mod search;
+mod secrets;
 mod shaping;
 mod talk;
 mod tasks;

@@ -64,6 +64,8 @@ pub(crate) struct Written {
     default_sql_limit: Option<SqlLimit>,
     /// Shorten Slack results for compact agents. A name that starts with slack- implies it.
     slack_shaping: bool,
+    /// More to redact: names of its variables or headers, or values such as ${NAME}.
+    secrets: Vec<Scalar>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -98,7 +100,7 @@ impl Written {
         home: &Path,
         warnings: &mut Vec<Problem>,
     ) -> Result<Connector, Problem> {
-        let mut expander = Expander { document, name, env, warnings };
+        let mut expander = Expander { document, name, env, warnings, variables: Vec::new() };
         let transport = match (&self.command, &self.url) {
             (Some(command), None) if !command.0.is_empty() => Transport::Stdio(Program {
                 command: expander.text(&["command"], &command.0),
@@ -122,6 +124,7 @@ impl Written {
                 .map_or(root, String::from)
         };
         Ok(Connector {
+            secrets: expander.secrets(&transport, &self.secrets),
             transport,
             serialize: self.serialize,
             connect_timeout: self.connect_timeout.0.unwrap_or(CONNECT_TIMEOUT),
@@ -167,6 +170,8 @@ struct Expander<'a> {
     name: &'a str,
     env: &'a Env,
     warnings: &'a mut Vec<Problem>,
+    /// The names that it has expanded.
+    variables: Vec<String>,
 }
 
 impl Expander<'_> {
@@ -175,6 +180,7 @@ impl Expander<'_> {
     }
 
     fn text(&mut self, keys: &[&str], text: &str) -> String {
+        Env::default().expand(text, &mut self.variables);
         let mut unset = Vec::new();
         let expanded = self.env.expand(text, &mut unset);
         for name in unset {
@@ -184,6 +190,15 @@ impl Expander<'_> {
             self.warnings.push(self.problem(keys, &text));
         }
         expanded
+    }
+
+    fn secrets(&mut self, transport: &Transport, listed: &[Scalar]) -> Vec<crate::secrets::Secret> {
+        let listed: Vec<&str> = listed.iter().map(|entry| entry.0.as_str()).collect();
+        let (secrets, problems) = crate::secrets::find(transport, &listed, &self.variables, self.env);
+        for (index, text) in problems {
+            self.warnings.push(self.problem(&["secrets", &index.to_string()], text));
+        }
+        secrets
     }
 
     fn list(&mut self, key: &str, items: &[Scalar]) -> Vec<String> {

@@ -30,9 +30,9 @@ const ENDINGS: [&str; 11] = [
     "token",
 ];
 /// A name that ends in one of these says something about a secret, as `TOKEN_URL` does.
-const ABOUT: [&str; 20] = [
+const ABOUT: [&str; 22] = [
     "dir", "domain", "email", "enabled", "endpoint", "file", "header", "host", "method", "mode", "name",
-    "path", "provider", "region", "scope", "scopes", "type", "url", "user", "username",
+    "path", "prefix", "provider", "region", "scope", "scopes", "type", "uri", "url", "user", "username",
 ];
 const OPEN_KEYS: [&str; 6] = ["partition", "primary", "project", "public", "sort", "space"];
 

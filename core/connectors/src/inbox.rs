@@ -114,6 +114,7 @@ impl Inbox {
 
     /// Ends the connection, and every request on it. `why` continues "connector <name>: ".
     pub(crate) fn close(&self, why: &str) {
+        let why: &str = &self.setup.redactor.text(why.to_owned());
         let mut table = self.table.lock();
         self.closed.send_if_modified(|closed| closed.is_none() && closed.insert(why.to_owned()) == why);
         for (_, pending) in std::mem::take(&mut table.pending) {
@@ -139,7 +140,11 @@ impl Inbox {
     }
 
     /// `during` is the request on whose own response stream the message came, if it has one.
-    pub(crate) fn receive(&self, message: Message, during: Option<u64>) {
+    pub(crate) fn receive(&self, mut message: Message, during: Option<u64>) {
+        // Answers may be long, so the task that waits for one redacts it.
+        if matches!(message.kind(), Kind::Request | Kind::Notification) {
+            message.body = self.setup.redactor.json(message.body);
+        }
         match message.kind() {
             Kind::Result | Kind::Error => {
                 let is_result = message.kind() == Kind::Result;

@@ -47,14 +47,15 @@ impl Peer {
         // An old server that got a probe or a handshake knows of no request to cancel.
         let tells = !matches!(request.method.as_str(), "initialize" | "server/discover");
         let mut waiting = Waiting { inbox: &self.inbox, id, tells };
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
             outcome = outcome => outcome.unwrap_or_else(|_| Err(Failure::Lost("it went away".into()))),
             failure = self.wire.carry(id, request) => {
                 waiting.tells &= !matches!(failure, Failure::NotSent(_) | Failure::Rejected(_));
                 Err(failure)
             }
-        }
+        };
+        self.inbox.setup.redactor.outcome(outcome).await
     }
 }
 

@@ -13,6 +13,8 @@ use switchboard_gateway::{
     iso_time,
     mcp::{Revision, upstream::Greeting},
     policy::Permit,
+    redact::Redactor,
+    shape,
 };
 use switchboard_proto::{
     json,
@@ -38,6 +40,7 @@ pub(crate) struct Setup {
     pub definition: connections::Connector,
     pub surroundings: Surroundings,
     pub log: Log,
+    pub redactor: Redactor,
     /// The latest offer, of this run or a stored one.
     known: Mutex<Option<Arc<Offer>>>,
     warnings: Mutex<Vec<String>>,
@@ -146,9 +149,18 @@ impl Server {
             Ok(Some(description)) => Some(session::offer(name, description, Vec::new()).await),
             _ => None,
         };
-        let (log, starts) = (Log::new(&surroundings.log_dir, name), surroundings.starts);
+        let redactor = Redactor::new(&definition.secrets);
+        let (log, starts) = (Log::new(&surroundings.log_dir, name, redactor.clone()), surroundings.starts);
         let (known, warnings) = (Mutex::new(known), Mutex::default());
-        let setup = Arc::new(Setup { name: name.to_owned(), definition, surroundings, log, known, warnings });
+        let setup = Arc::new(Setup {
+            name: name.to_owned(),
+            definition,
+            surroundings,
+            log,
+            redactor,
+            known,
+            warnings,
+        });
         let shared =
             Instance::new(setup.clone(), None, if starts { Phase::Starting } else { Phase::Stopped });
         let (isolated, predecessor) = (Mutex::default(), Mutex::new(predecessor));
@@ -271,6 +283,11 @@ impl Connector for Server {
 
     fn roots(&self) -> Option<Bytes> {
         self.setup.roots()
+    }
+
+    fn shaping(&self) -> shape::Options {
+        let definition = &self.setup.definition;
+        shape::Options { sql_limit: definition.default_sql_limit, is_slack: definition.slack_shaping }
     }
 
     fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {

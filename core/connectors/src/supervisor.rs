@@ -168,7 +168,7 @@ impl Supervisor {
     }
 
     fn failed_to_start(&mut self, why: String) -> End {
-        let why = clip(&why, 500).to_owned();
+        let why = clip(&self.instance.setup.redactor.text(why), 500).to_owned();
         self.instance.setup.emit("start_failed", json!({ "error": why }));
         self.instance.history.lock().start_failure = Some(why.clone());
         self.instance.setup.surroundings.services.changes.lists_may_differ();

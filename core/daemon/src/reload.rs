@@ -97,7 +97,9 @@ impl Core {
         self.loaded.lock().connections_error = read.as_ref().err().map(Problem::to_string);
         let mut replaced = Vec::new();
         if let Ok(connections) = read {
-            let warnings = self.services().notices.configure(&connections.env).err().into_iter().collect();
+            let zone = self.gateway.set_time_zone(connections.env.get("SB_TZ")).err();
+            let warnings =
+                self.services().notices.configure(&connections.env).err().into_iter().chain(zone).collect();
             self.env.send_replace(connections.env.clone());
             let (mut running, retiring) = {
                 let loaded = self.loaded.lock();

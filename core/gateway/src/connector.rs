@@ -46,6 +46,11 @@ pub trait Connector: Send + Sync + 'static {
         None
     }
 
+    /// Its own part in shaping the calls of `compact` agents.
+    fn shaping(&self) -> crate::shape::Options {
+        Default::default()
+    }
+
     /// Lets go of what it keeps for agents that are gone.
     fn retain_agents(&self, _is_known: &dyn Fn(&str) -> bool) {}
 }

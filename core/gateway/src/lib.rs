@@ -7,9 +7,14 @@ pub mod identity;
 pub mod logs;
 pub mod mcp;
 pub mod notices;
+pub mod own;
 pub mod pipeline;
 pub mod policy;
+pub mod redact;
 mod running;
+mod search;
+pub mod shape;
+pub mod usage;
 pub mod web;
 
 use std::sync::Arc;
@@ -43,13 +48,16 @@ pub struct Gateway {
     connectors: RwLock<Arc<Connectors>>,
     running: Running,
     mcp: mcp::State,
+    shaping: shape::State,
 }
 
 impl Gateway {
     /// A gateway with no agents and no connectors yet.
     pub async fn new(services: Services, audit: Audit) -> Result<Arc<Self>, switchboard_store::Error> {
-        Ok(Arc::new(Self {
-            mcp: mcp::State::load(&services.store).await?,
+        let mcp = mcp::State::load(&services.store).await?;
+        Ok(Arc::new_cyclic(|gateway| Self {
+            mcp,
+            shaping: shape::State::new(gateway.clone()),
             services,
             audit,
             policy: RwLock::default(),
@@ -71,6 +79,7 @@ impl Gateway {
         let policy = self.policy();
         let is_known = |agent: &str| policy.roster.get(agent).is_some();
         self.connectors().values().for_each(|connector| connector.retain_agents(&is_known));
+        self.shaping.kept.retain_agents(&is_known);
     }
 
     /// Replaces every borrowed grant.
@@ -102,6 +111,7 @@ impl Gateway {
     /// Forgets what has expired. For a timer.
     pub fn sweep(&self) {
         self.mcp.sweep();
+        self.shaping.sweep();
     }
 }
 

@@ -1,5 +1,5 @@
 //! The one path that every call takes, whichever way it came in:
-//! authenticate, authorize, limit, dispatch, audit, reply.
+//! authenticate, authorize, limit, dispatch, scrub (in the connector), shape, audit, reply.
 
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ use crate::{
     mcp::{Client, Revision},
     policy::{Denial, Request},
     running::{MAX_OPEN_PER_AGENT, Place, Purpose},
+    shape,
 };
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -50,11 +51,12 @@ fn describe(failure: &Failure) -> String {
 
 /// A connector's result, with its top level opened.
 pub struct Output {
-    /// As the connector wrote it.
+    /// As the connector wrote it, unless it was shaped.
     pub raw: Bytes,
     pub members: Object,
     pub revision: Revision,
     pub subscription: Option<Subscription>,
+    pub shaped: Option<shape::Shaped>,
 }
 
 impl Output {
@@ -111,7 +113,7 @@ impl Gateway {
         &self,
         caller: &Arc<Caller>,
         request_id: &str,
-        request: Request,
+        mut request: Request,
     ) -> Result<Call, CallError> {
         let mut record =
             self.audit.open(caller, &request.connector, &request.method, request.tool.as_deref());
@@ -120,7 +122,8 @@ impl Gateway {
             record.args =
                 json::off_thread_if_heavy(arguments.len(), move || argument_shapes(&arguments)).await;
         }
-        match self.dispatch(caller, request_id, request) {
+        let plan = self.plan_shaping(caller, &mut request).await;
+        match self.dispatch(caller, request_id, request, plan) {
             Ok((output, place, events)) => Ok(Call {
                 events,
                 progress: Progress { flight: Some(Flight { output, place, record }), outcome: None },
@@ -149,6 +152,7 @@ impl Gateway {
         caller: &Arc<Caller>,
         request_id: &str,
         request: Request,
+        plan: Option<shape::Plan>,
     ) -> Result<Dispatched, CallError> {
         let policy = self.policy();
         let agent = caller.renewed(&policy.roster).ok_or(CallError::Unauthenticated)?;
@@ -164,7 +168,9 @@ impl Gateway {
         let (sender, events) = mpsc::channel(MAX_QUEUED_NOTIFICATIONS);
         let answer = connector.call(permit, sender);
         let output = async move {
-            open(answer.await).await.map_err(|failure| CallError::Failed { connector: name, failure })
+            let output = open(answer.await).await;
+            let output = output.map_err(|failure| CallError::Failed { connector: name, failure })?;
+            Ok(shape::result(plan, output).await)
         };
         Ok((Box::pin(output), place, events))
     }
@@ -181,7 +187,7 @@ async fn open(answer: Result<Answer, Failure>) -> Result<Output, Failure> {
     let json = raw.clone();
     let members = json::off_thread_if_heavy(json.len(), move || Object::parse(&json)).await;
     let members = members.map_err(|_| Failure::Lost("its result is not a JSON object".into()))?;
-    Ok(Output { raw, members, revision, subscription })
+    Ok(Output { raw, members, revision, subscription, shaped: None })
 }
 
 impl Call {
@@ -221,7 +227,9 @@ impl Progress {
         };
         if let Some(Flight { record, .. }) = self.flight.take() {
             match &outcome {
-                Ok(output) => record.answered(output.raw.len(), output.members.read("isError") == Some(true)),
+                Ok(output) => record
+                    .shaped(output.shaped)
+                    .answered(output.raw.len(), output.members.read("isError") == Some(true)),
                 Err(error) => record.failed(error),
             }
         }

@@ -103,7 +103,7 @@ impl Admin for Service {
         let agent = agent.ok_or_else(|| {
             Status::not_found(format!("unknown agent {name}, or it is not enabled. See `sb agent list`."))
         })?;
-        tools::list(&self.0, agent, &connector).await.map(Response::new)
+        tools::granted(&self.0, agent, &connector).await.map(Response::new)
     }
 
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {

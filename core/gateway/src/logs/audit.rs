@@ -23,6 +23,7 @@ use crate::{
     identity::{Caller, Origin},
     notices::Notices,
     pipeline::{CallError, Stop},
+    shape::Shaped,
 };
 
 pub(super) const PREFIX: &str = "audit";
@@ -60,6 +61,8 @@ struct Line<'a> {
     denied: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<usize>,
+    #[serde(flatten)]
+    shaped: Option<Shaped>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     cancelled: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,6 +96,7 @@ impl Audit {
             method: name(method),
             tool: tool.map(name),
             args: None,
+            shaped: None,
             started: Instant::now(),
         }
     }
@@ -137,13 +141,25 @@ pub struct Record {
     method: String,
     tool: Option<String>,
     pub(crate) args: Option<Shapes>,
+    shaped: Option<Shaped>,
     started: Instant,
 }
 
 impl Record {
+    pub(crate) fn shaped(mut self, shaped: Option<Shaped>) -> Self {
+        self.shaped = shaped;
+        self
+    }
+
+    /// Writes no line, for a request that goes on as another.
+    pub(crate) fn discard(mut self) {
+        self.audit = None;
+    }
+
     pub fn answered(mut self, bytes: usize, is_error: bool) {
         let error = is_error.then_some("the tool reported an error");
-        self.write(Line { ok: !is_error, bytes: Some(bytes), error, ..Line::default() });
+        let (shaped, bytes) = (self.shaped, self.shaped.map_or(bytes, |shaped| shaped.bytes));
+        self.write(Line { ok: !is_error, bytes: Some(bytes), shaped, error, ..Line::default() });
     }
 
     pub fn denied(mut self, why: &str) {

@@ -73,7 +73,7 @@ impl<'a> Listener<'a> {
         let Some(agent) = self.caller.renewed(&policy.roster) else { return 0 };
         let view = self.gateway.view(agent, self.caller.origin.endpoint.as_deref());
         if list == List::Tools {
-            view.tools().for_each(|(offer, tool)| (&offer.connector, tool.digest).hash(&mut hasher));
+            self.gateway.hash_tool_entries(&view, &mut hasher);
         }
         for offer in view.unrestricted() {
             let templates = if list == List::Resources { offer.items(List::Templates) } else { &[] };

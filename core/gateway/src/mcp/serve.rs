@@ -91,7 +91,8 @@ impl Gateway {
         let mut caller = self
             .authenticate(Credential::bearer(&claims.credential), origin, request)
             .map_err(|error| Refusal::new(Reason::Unauthenticated, error))?;
-        if let Some(name) = &caller.origin.endpoint {
+        let is_ours = |name: &&String| via == Via::Rest && *name == crate::own::CONNECTOR;
+        if let Some(name) = caller.origin.endpoint.as_ref().filter(|name| !is_ours(name)) {
             self.connector(name).map_err(|error| Refusal::new(Reason::UnknownConnector, error))?;
             // A REST call is refused later, when its tool can be named.
             if via != Via::Rest && !self.policy().reaches(&caller.agent, name) {

@@ -87,8 +87,10 @@ fn matches(text: &str, mut from: usize, search: &str, room: usize) -> Result<(St
         let line = format!("{start}: {}", &text[start..end]);
         used += json::encode(&line).len();
         if !lines.is_empty() && (used > room || lines.len() == MAX_MATCHES) {
-            let note =
-                format!("{} matches; for more, search again with offset {}", lines.len(), found.start());
+            let note = format!(
+                "each match follows its offset; for more, search again with offset {}",
+                found.start()
+            );
             return Ok((lines.join("\n"), note));
         }
         lines.push(line);
@@ -98,11 +100,8 @@ fn matches(text: &str, mut from: usize, search: &str, room: usize) -> Result<(St
             from = shown.end();
         }
     }
-    let note = match lines.len() {
-        0 => "no match".into(),
-        count => format!("{count} matches, each after its offset; there are no more"),
-    };
-    Ok((lines.join("\n"), note))
+    let note = if lines.is_empty() { "no match" } else { "each match follows its offset; there are no more" };
+    Ok((lines.join("\n"), note.into()))
 }
 
 #[cfg(test)]

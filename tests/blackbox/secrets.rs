@@ -1,0 +1,129 @@
+//! A connector's credentials reach neither an agent nor a log.
+
+use serde_json::{Value, json};
+
+use crate::{
+    assert_has,
+    shaping::{Grpc, agent_with, saying, with_tools},
+    support::*,
+};
+
+/// It needs escaping in JSON, and no escaping changes its middle.
+const SECRET: &str = r#"é/"tell-tale\1"#;
+const MARKER: &str = "[redacted:API_TOKEN]";
+
+#[track_caller]
+fn assert_redacted(seen: impl ToString) {
+    let seen = seen.to_string();
+    assert!(seen.contains(MARKER) && !seen.contains("tell-tale"), "{seen}");
+}
+
+fn keys() -> Value {
+    json!({"env": {"API_TOKEN": SECRET}, "interactive": true})
+}
+
+#[tokio::test]
+async fn a_result_loses_the_credential_and_nothing_else_on_every_way_in() {
+    let board = Board::new().mock("mock", &[], keys()).mock("other", &[], json!({})).start().await;
+    let agent = board.agent("a", "*").await;
+    let around = |inner: &str| {
+        format!(
+            r#"{{"z":1.10, "content":[{{"type":"text","text":"\u0041\/ {inner}"}}],"n":10000000000000000000001}}"#
+        )
+    };
+    let given = around(r#"\u00E9\/\"tell\u002dtale\\1"#);
+    let call = |tool| call_message(1, tool, json!({"result": given}));
+
+    assert_has!(agent.post(&call("mock__raw")).await.text, around(MARKER));
+    assert_has!(agent.post(&call("other__raw")).await.text, given);
+    assert_eq!(json_of(&agent.call("mock__environment", json!({})).await)["env"]["API_TOKEN"], MARKER);
+    assert_redacted(agent.rest("mock/environment", json!({})).await.text);
+    assert_redacted(
+        Bridge::start(&board, &agent.key, &[]).ask(call_message(1, "mock__environment", json!({}))).await,
+    );
+    assert_redacted(
+        Grpc::of(&board, &agent).await.call("mock", "environment", json!({})).await.unwrap().result_json,
+    );
+}
+
+#[tokio::test]
+async fn errors_notifications_questions_lists_and_logs_are_redacted() {
+    let tools = json!([{"name": "t", "description": SECRET, "inputSchema": {"type": "object"}}]);
+    let board = with_tools(Board::new(), "mock", &tools, keys()).start().await;
+    let agent = board.agent("a", "mock").await.window("2025-11-25", json!({"elicitation": {}})).await;
+
+    assert_redacted(agent.rpc("tools/list", json!({})).await);
+    assert_redacted(
+        agent
+            .try_call("mock__fail", json!({"error": {"code": 1, "message": SECRET, "data": [SECRET]}}))
+            .await,
+    );
+    assert_redacted(agent.rpc("prompts/get", json!({"name": format!("mock__{SECRET}")})).await);
+    let log = json!({"method": "notifications/message", "params": {"level": "error", "data": SECRET}});
+    let mut noisy = call_message(
+        1,
+        "mock__echo",
+        json!({"progress": 1, "label": SECRET, "notify": log, "stdout": SECRET}),
+    );
+    noisy["params"]["_meta"] = json!({"progressToken": 1});
+    let mut events = agent.stream(&noisy).await;
+    for method in [json!("notifications/progress"), json!("notifications/message"), Value::Null] {
+        let event = events.expect().await;
+        assert_eq!(event["method"], method);
+        assert_redacted(event);
+    }
+    assert_redacted(board.read("logs/mock.stderr.log"));
+    let question =
+        json!({"method": "elicitation/create", "params": {"message": SECRET, "requestedSchema": {}}});
+    let asked = agent.stream(&call_message(2, "mock__ask", question)).await.expect().await;
+    assert_eq!(
+        (&asked["method"], &asked["params"]["message"]),
+        (&json!("elicitation/create"), &json!(MARKER))
+    );
+}
+
+#[tokio::test]
+async fn stderr_is_redacted_in_its_file_and_in_status() {
+    let script = r#"printf 'bad token %s\n' "$API_TOKEN" >&2; exit 1"#;
+    let board = Board::new()
+        .connector("c", json!({"command": "sh", "args": ["-c", script], "env": {"API_TOKEN": SECRET}}));
+    let board = board.start().await;
+
+    until("it is logged", async || board.read("logs/c.stderr.log").contains("bad token")).await;
+
+    assert_redacted(board.read("logs/c.stderr.log"));
+    assert_redacted(board.connector_status("c").await);
+}
+
+#[tokio::test]
+async fn a_cut_cannot_split_a_credential_and_a_search_cannot_find_one() {
+    let board = Board::new().mock("mock", &[], keys()).start().await;
+    let agent = agent_with(&board, "a", "mock", &["max_result_kb: 1", "compact: true"]).await;
+
+    let cut = agent.call("mock__raw", saying(json!(vec![json!({"k": SECRET}); 500]))).await;
+
+    assert_redacted(&cut);
+    let handle = text_of(&cut).split(r#""handle":""#).nth(1).unwrap().split('"').next().unwrap();
+    assert_has!(agent.call("read_result", json!({"handle": handle, "search": "tell"})).await, "no match");
+}
+
+#[tokio::test]
+async fn the_everything_servers_environment_tool_shows_no_credential() {
+    let Some(tools) = third_party("redaction with server-everything") else { return };
+    let (board, bin) = (Board::new(), tools.join("node/node_modules/.bin"));
+    board.write("config/secrets.env", format!("FROM_FILE={SECRET}\n"));
+    let env = json!({
+        "API_TOKEN": "${FROM_FILE}", "DATABASE_URL": "postgres://app:tell-tale%21@db/app", "LICENCE": "tell-tale-2",
+        "AUTH_USER": "someone@example.com", "GOOGLE_APPLICATION_CREDENTIALS": "/etc/keys/app.json",
+    });
+    let everything = json!({"command": bin.join("node"), "args": [bin.join("mcp-server-everything")], "env": env, "secrets": ["LICENCE"]});
+    let board = board.connector("everything", everything).start().await;
+
+    let result = board.agent("a", "everything").await.call("everything__get-env", json!({})).await;
+
+    assert_redacted(&result);
+    let seen = json_of(&result);
+    assert_eq!(seen["DATABASE_URL"], "postgres://app:[redacted:DATABASE_URL]@db/app");
+    assert_eq!(seen["LICENCE"], "[redacted:LICENCE]");
+    assert!(["AUTH_USER", "GOOGLE_APPLICATION_CREDENTIALS"].iter().all(|name| seen[name] == env[name]));
+}
