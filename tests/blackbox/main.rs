@@ -32,6 +32,7 @@ mod requests;
 mod revisions;
 mod schemas;
 mod search;
+mod secrets;
 mod shaping;
 mod stdio;
 mod talk;
