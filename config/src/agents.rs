@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -10,6 +11,8 @@ use crate::{
     Problem,
     entry::{self, Scalar},
     grants::Patterns,
+    limits::{self, Rate},
+    rules::Rules,
     yaml::Document,
 };
 
@@ -37,6 +40,17 @@ pub struct Agent {
     pub grants: Patterns,
     /// As grants; a match refuses the call whatever is granted.
     pub deny: Patterns,
+    /// As grants; a match holds a granted call for the operator. It never grants.
+    pub ask: Patterns,
+    /// `connector:tool` pattern to a CEL expression over `args`, which must be true.
+    pub require: Rules,
+    /// At most so many calls, such as 600/min.
+    #[schemars(with = "Option<String>")]
+    pub rate: Option<Rate>,
+    /// The date or time from which it is refused.
+    #[serde(deserialize_with = "limits::moment")]
+    #[schemars(with = "Option<String>")]
+    pub expires: Option<Timestamp>,
     /// Shorter tool lists and results.
     pub compact: bool,
     /// The largest result, in KiB; 0 for no cap.
@@ -74,6 +88,10 @@ impl Default for Agent {
             enabled: true,
             grants: Patterns::default(),
             deny: Patterns::default(),
+            ask: Patterns::default(),
+            require: Rules::default(),
+            rate: None,
+            expires: None,
             compact: false,
             max_result_kb: 0.0,
             tools: Listing::All,
@@ -89,6 +107,22 @@ impl Default for Agent {
             enabled_at: None,
         }
     }
+}
+
+impl Agent {
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|expires| expires <= Timestamp::now())
+    }
+
+    /// Each list of patterns, by its key.
+    pub fn patterns(&self) -> [(&'static str, &Patterns); 4] {
+        [("grants", &self.grants), ("deny", &self.deny), ("ask", &self.ask), ("pin", &self.pin)]
+    }
+}
+
+/// What is wrong with a refused entry, without what follows from that.
+pub fn mistake(problem: &Problem) -> &str {
+    problem.text.rsplit_once(". Agent \"").map_or(&problem.text, |(mistake, _)| mistake)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]

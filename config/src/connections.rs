@@ -73,6 +73,9 @@ pub struct Connector {
     pub idle_stop: Option<Duration>,
     pub isolate: Isolate,
     pub interactive: bool,
+    /// Not in the fingerprint: it changes nothing that the server offers.
+    #[serde(skip)]
+    pub on_change: OnChange,
     /// The revision to speak, instead of finding out.
     pub protocol: Option<String>,
     /// As `file://` URIs.
@@ -89,6 +92,14 @@ impl Connector {
     pub fn fingerprint(&self) -> String {
         hex::encode(Sha256::digest(serde_json::to_vec(self).unwrap_or_default()))
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnChange {
+    #[default]
+    Report,
+    Hold,
 }
 
 #[derive(Clone, PartialEq, Serialize)]

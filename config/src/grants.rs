@@ -71,6 +71,17 @@ impl Patterns {
         self.tools_of(connector).any(|pattern| pattern.matches(tool))
     }
 
+    /// The first pattern that covers the tool, as `connector:tool`.
+    pub fn matching(&self, connector: &str, tool: &str) -> Option<String> {
+        self.0.iter().filter(|(pattern, _)| pattern.matches(connector)).find_map(|(pattern, tools)| {
+            Some(format!("{}:{}", pattern.text, tools.iter().find(|glob| glob.matches(tool))?.text))
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether a pattern for this connector is exactly `*`.
     pub fn covers_all_of(&self, connector: &str) -> bool {
         self.tools_of(connector).any(|pattern| pattern.text == "*")

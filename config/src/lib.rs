@@ -7,7 +7,9 @@ pub mod edit;
 mod entry;
 pub mod env;
 pub mod grants;
+pub mod limits;
 mod problem;
+pub mod rules;
 pub mod secrets;
 pub mod yaml;
 

@@ -38,7 +38,9 @@ impl fmt::Display for Rate {
 impl<'de> Deserialize<'de> for Rate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse(&Scalar::deserialize(deserializer)?.0).ok_or_else(|| {
-            D::Error::custom("expected a rate such as 600/min or 100/2h: 1 to 1000000 calls, in up to 31 days")
+            D::Error::custom(
+                "expected a rate such as 600/min or 100/2h: 1 to 1000000 calls, in up to 31 days",
+            )
         })
     }
 }
@@ -47,7 +49,8 @@ impl<'de> Deserialize<'de> for Rate {
 pub(crate) fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
     let Scalar(text) = Scalar::deserialize(deserializer)?;
     let date = || TimeZone::UTC.to_timestamp(Date::strptime("%F", &text)?.into());
-    let wrong = |_| D::Error::custom("expected a date such as 2027-01-31, or a time such as 2027-01-31T18:00:00Z");
+    let wrong =
+        |_| D::Error::custom("expected a date such as 2027-01-31, or a time such as 2027-01-31T18:00:00Z");
     text.parse().or_else(|_: jiff::Error| date()).map(Some).map_err(wrong)
 }
 
@@ -58,7 +61,10 @@ mod tests {
     #[test]
     fn rates_are_read_as_people_write_them() {
         let read = |text| Rate::parse(text).map(|rate| (rate.calls, rate.period.as_secs()));
-        assert_eq!(["600/min", "5 / s", "100/2h", "9/Day"].map(read), [(600, 60), (5, 1), (100, 7200), (9, 86400)].map(Some));
+        assert_eq!(
+            ["600/min", "5 / s", "100/2h", "9/Day"].map(read),
+            [(600, 60), (5, 1), (100, 7200), (9, 86400)].map(Some)
+        );
         assert_eq!(["600", "0/min", "-1/s", "5/0s", "5/year", "x/y"].map(read), [None; 6]);
     }
 }

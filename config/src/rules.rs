@@ -60,7 +60,8 @@ impl Rules {
 impl Rule {
     /// Anything but `true` is an error, whose text may quote the arguments.
     pub fn check(&self, arguments: &[u8]) -> Result<(), String> {
-        let words: Vec<&str> = self.expression.text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let words: Vec<&str> =
+            self.expression.text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         let args = Unambiguous(&words).deserialize(&mut serde_json::Deserializer::from_slice(arguments));
         let args = args.map_err(|error| error.to_string())?;
         let evaluate = || {
@@ -88,13 +89,16 @@ impl<'de> Deserialize<'de> for Expression {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Scalar(text) = Scalar::deserialize(deserializer)?;
         if text.len() > MAX_EXPRESSION_BYTES {
-            return Err(D::Error::custom(format_args!("an expression may have {MAX_EXPRESSION_BYTES} bytes")));
+            return Err(D::Error::custom(format_args!(
+                "an expression may have {MAX_EXPRESSION_BYTES} bytes"
+            )));
         }
         let wrong = |why: &str| {
             D::Error::custom(format_args!(r#"not a CEL expression such as args.owner == "acme" ({why})"#))
         };
         let program = catch_unwind(|| Program::compile(&text)).map_err(|_| wrong("it cannot be parsed"))?;
-        let program = program.map_err(|errors| wrong(errors.to_string().lines().next().unwrap_or_default()))?;
+        let program =
+            program.map_err(|errors| wrong(errors.to_string().lines().next().unwrap_or_default()))?;
         Ok(Self { text: text.trim().to_owned(), program: Arc::new(program) })
     }
 }
@@ -104,11 +108,17 @@ impl<'de> Deserialize<'de> for Rules {
         let rule = |(pattern, expression): (String, Expression)| {
             // "github: create_*" would be two patterns, neither of which covers what was meant.
             if pattern.is_empty() || pattern.contains(char::is_whitespace) {
-                return Err(D::Error::custom(format_args!("write {pattern:?} as `connector:tool,tool`, with no spaces")));
+                return Err(D::Error::custom(format_args!(
+                    "write {pattern:?} as `connector:tool,tool`, with no spaces"
+                )));
             }
             Ok(Rule { covered: Patterns::parse(&[&pattern]).map_err(D::Error::custom)?, pattern, expression })
         };
-        IndexMap::<String, Expression>::deserialize(deserializer)?.into_iter().map(rule).collect::<Result<_, _>>().map(Self)
+        IndexMap::<String, Expression>::deserialize(deserializer)?
+            .into_iter()
+            .map(rule)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -167,7 +177,8 @@ impl<'de> Visitor<'de> for Unambiguous<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        let items: Result<Vec<Value>, _> = std::iter::from_fn(|| list.next_element_seed(self).transpose()).collect();
+        let items: Result<Vec<Value>, _> =
+            std::iter::from_fn(|| list.next_element_seed(self).transpose()).collect();
         Ok(items?.into())
     }
 
@@ -176,7 +187,9 @@ impl<'de> Visitor<'de> for Unambiguous<'_> {
         while let Some(key) = map.next_key::<String>()? {
             let is_miscased = !self.0.contains(&&*key) && self.0.iter().any(|word| unicase::eq(*word, &key));
             if is_miscased || !seen.insert(UniCase::new(key.clone())) {
-                return Err(A::Error::custom(format_args!("the arguments have {key:?} twice or in another case")));
+                return Err(A::Error::custom(format_args!(
+                    "the arguments have {key:?} twice or in another case"
+                )));
             }
             members.insert(key, map.next_value_seed(self)?);
         }

@@ -26,7 +26,8 @@ pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, body: &mut Body) -> R
         Method::POST => body.read_public().await?.into(),
         _ => return Err(respond::error(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST")),
     };
-    let field = |name: &str| url::form_urlencoded::parse(&form).find(|(key, _)| key == name).map(|(_, value)| value);
+    let field =
+        |name: &str| url::form_urlencoded::parse(&form).find(|(key, _)| key == name).map(|(_, value)| value);
     let link = ApprovalLink {
         secret: field("t").unwrap_or_default().into_owned(),
         approve: (head.method == Method::POST).then(|| field("decision").as_deref() == Some("approve")),
@@ -43,7 +44,9 @@ pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, body: &mut Body) -> R
     };
     let page = match link.approve {
         None => Page::new(SITE, Mood::Asking, "Allow this call?", review(&call, &link.secret)),
-        Some(true) => Page::new(SITE, Mood::Good, "Approved", html! { p { (call.agent) " may make this call, once." } }),
+        Some(true) => {
+            Page::new(SITE, Mood::Good, "Approved", html! { p { (call.agent) " may make this call, once." } })
+        }
         Some(false) => Page::new(SITE, Mood::Bad, "Denied", html! { p { "The call will not run." } }),
     };
     Ok(page.respond(StatusCode::OK))
@@ -62,7 +65,7 @@ fn review(call: &HeldCall, secret: &str) -> maud::Markup {
         @if !is_whole {
             p { "The arguments are too long to show. To approve, read them with " code { "sb approvals" } "." }
         }
-        form method="post" action="approve" {
+        form.actions method="post" action="approve" {
             input type="hidden" name="t" value=(secret);
             button name="decision" value="deny" { "Deny" }
             @if is_whole { button.primary name="decision" value="approve" { "Approve" } }

@@ -1,6 +1,7 @@
 //! `sb-edge`: the HTTP front. It holds no secrets and no state, and decides nothing: each request
 //! goes to the core with its caller's own credential.
 
+mod approve;
 mod body;
 mod dialer;
 mod healthz;
@@ -9,8 +10,8 @@ mod inherit;
 mod mcp;
 mod oauth;
 mod openapi;
-mod page;
 mod os;
+mod page;
 mod peer;
 #[cfg(test)]
 mod properties;

@@ -12,7 +12,7 @@ use hyper::{
 use switchboard_proto::home::Scheme;
 
 use crate::{
-    Edge,
+    Edge, approve,
     body::Body,
     healthz::{self, Page},
     held::LONG_BYTES,
@@ -53,6 +53,8 @@ pub async fn route(
             Box::pin(rest::serve(edge, &peer, &head, rest, &mut body)).await?
         } else if path.starts_with("/oauth/") || path.starts_with("/.well-known/") {
             return Box::pin(oauth::serve(edge, &peer, &head, path, &mut body)).await;
+        } else if path == "/approve" {
+            return Box::pin(approve::serve(edge, &peer, &head, &mut body)).await;
         } else if let Some(page) = Page::at(path) {
             return Box::pin(healthz::serve(edge, &peer, &head, page)).await;
         } else {

@@ -188,6 +188,36 @@ pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("our own types encode as JSON");
 }
 
+/// JSON laid out for reading, with every value as it was written. It may be cut short.
+pub fn indented(json: &str) -> String {
+    const MAX_INDENT: usize = 16;
+    let (mut out, mut depth, mut in_string, mut is_escaped) = (String::new(), 0_usize, false, false);
+    let line = |out: &mut String, depth: usize| *out += &format!("\n{}", "  ".repeat(depth.min(MAX_INDENT)));
+    for c in json.chars() {
+        if in_string {
+            out.push(c);
+            (in_string, is_escaped) = (is_escaped || c != '"', !is_escaped && c == '\\');
+            continue;
+        } else if c.is_ascii_whitespace() {
+            continue;
+        }
+        let has_opened = out.ends_with(['{', '[']);
+        if matches!(c, '}' | ']') {
+            depth = depth.saturating_sub(1);
+        }
+        if has_opened != matches!(c, '}' | ']') || out.ends_with(',') {
+            line(&mut out, depth);
+        }
+        out.push(c);
+        match c {
+            '{' | '[' => depth += 1,
+            ':' => out.push(' '),
+            _ => in_string = c == '"',
+        }
+    }
+    out
+}
+
 pub fn without_bom(json: &Bytes) -> Bytes {
     json.slice(if json.starts_with("\u{feff}".as_bytes()) { 3.. } else { 0.. })
 }
@@ -216,6 +246,12 @@ pub async fn off_thread_if_heavy<T: Send + 'static>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn indenting_changes_no_value() {
+        let laid_out = indented(r#"{"a":[1e400, {}],"b\"{":"x,\\"}"#);
+        assert_eq!(laid_out, "{\n  \"a\": [\n    1e400,\n    {}\n  ],\n  \"b\\\"{\": \"x,\\\\\"\n}");
+    }
 
     fn object(json: &'static str) -> Object {
         Object::parse(&Bytes::from(json)).unwrap()

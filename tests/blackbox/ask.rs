@@ -39,7 +39,10 @@ async fn a_held_call_runs_when_approved_and_not_when_denied_and_its_arguments_re
 
     let call = agent.start_call("mock__delete_all", json!({ "folder": "private-value" }));
     let first = held(&board).await;
-    assert_eq!((&first["agent"], &first["arguments"]), (&json!("scout"), &json!({ "folder": "private-value" })));
+    assert_eq!(
+        (&first["agent"], &first["arguments"]),
+        (&json!("scout"), &json!({ "folder": "private-value" }))
+    );
     assert_eq!(calls(&board), 0);
     board.sb(&["approve", first["id"].as_str().unwrap()]).await;
     assert_eq!(json_of(&call.await.unwrap()["result"])["args"]["folder"], "private-value");
@@ -51,9 +54,15 @@ async fn a_held_call_runs_when_approved_and_not_when_denied_and_its_arguments_re
     assert_eq!(calls(&board), 1);
 
     let lines: Vec<_> = board.audit().into_iter().filter(|line| line["tool"] == "delete_all").collect();
-    assert_eq!((&lines[0]["approval"], &lines[0]["ok"], &lines[1]["denied"]), (&first["id"], &json!(true), &json!(true)));
+    assert_eq!(
+        (&lines[0]["approval"], &lines[0]["ok"], &lines[1]["denied"]),
+        (&first["id"], &json!(true), &json!(true))
+    );
     let mut grep = tokio::process::Command::new("grep");
-    let found = Ran::of(grep.args(["-rlD", "skip", "private-value"]).args([board.path(""), board.scratch("notices")])).await;
+    let found = Ran::of(
+        grep.args(["-rlD", "skip", "private-value"]).args([board.path(""), board.scratch("notices")]),
+    )
+    .await;
     assert_eq!((found.code, found.stdout.as_str()), (Some(1), ""));
 }
 
@@ -122,10 +131,13 @@ async fn a_call_whose_caller_leaves_or_is_revoked_is_withdrawn_and_a_flood_is_re
 async fn the_notices_link_shows_the_call_as_text_and_decides_it_once() {
     let (board, agent) = asking("80s").await;
     let call = agent.start_call("mock__delete_all", json!({ "note": "<script>alert(1)</script>" }));
-    let notice = async || serde_json::from_slice::<Value>(&std::fs::read(board.scratch("notices")).ok()?).ok();
+    let notice =
+        async || serde_json::from_slice::<Value>(&std::fs::read(board.scratch("notices")).ok()?).ok();
     let link = eventually("the notice is sent", notice).await["url"].as_str().unwrap().to_owned();
     let (secret, phone) = (link.split_once("/approve?t=").unwrap().1, Agent::new(&board.url, ""));
-    let decide = |secret: &str| Answer::of(phone.http(Method::POST, "/approve").body(format!("t={secret}&decision=approve")));
+    let decide = |secret: &str| {
+        Answer::of(phone.http(Method::POST, "/approve").body(format!("t={secret}&decision=approve")))
+    };
 
     let page = phone.get(&format!("/approve?t={secret}&decision=approve")).await;
     assert_has!(page.text, "&lt;script&gt;alert(1)");

@@ -11,7 +11,8 @@ use crate::{assert_has, support::*};
 async fn calls_cut_off_by_a_kill_get_their_lines_at_the_next_start_and_no_other_gets_two() {
     let board = Board::with_mock().await;
     let agent = board.agent("a", "mock").await;
-    let slow = [0, 1].map(|_| agent.start_call("mock__delete_all", json!({ "until": board.scratch("never") })));
+    let slow =
+        [0, 1].map(|_| agent.start_call("mock__delete_all", json!({ "until": board.scratch("never") })));
     board.until_seen("mock", "tools/call", 2).await;
     agent.call("mock__echo", json!({})).await;
 
@@ -54,14 +55,17 @@ async fn the_operators_actions_are_audited_without_values_and_its_looking_is_not
     let board = board.start().await;
     board.sb(&["agent", "set", "a", "--require", r#"mock=args.pin == "private-value""#]).await;
     board.try_sb(&["agent", "revoke", "nobody"]).await.failed();
-    for looking in ["status", "tools", "approvals", "changes", "log", "usage", "tasks boards", "oauth list", "arp list"] {
+    for looking in
+        ["status", "tools", "approvals", "changes", "log", "usage", "tasks boards", "oauth list", "arp list"]
+    {
         board.sb(&looking.split(' ').collect::<Vec<_>>()).await;
     }
     board.sb(&["restart", "mock"]).await;
     kill(board.part("sb-core").await, Signal::HUP);
     until("it has reloaded", async || board.audit().len() >= 5).await;
 
-    let lines: Vec<_> = board.audit().iter().map(|line| json!([line["method"], line["subject"], line["ok"]])).collect();
+    let lines: Vec<_> =
+        board.audit().iter().map(|line| json!([line["method"], line["subject"], line["ok"]])).collect();
     let expected = json!([
         ["Admin.ChangeAgent", "name=a add grants=mock:echo", true],
         ["Admin.ChangeAgent", "name=a set keys=require keys=mock", true],
@@ -83,7 +87,10 @@ async fn logs_are_kept_for_as_many_days_as_the_setting_says() {
     let names = [name("audit", 9), name("events", 9), name("audit", 6), name("mine", 9)];
     names.iter().for_each(|name| board.write(name, ""));
     let board = board.start().await;
-    until("the old ones are gone", async || names.each_ref().map(|name| board.path(name).exists()) == [false, false, true, true]).await;
+    until("the old ones are gone", async || {
+        names.each_ref().map(|name| board.path(name).exists()) == [false, false, true, true]
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -105,8 +112,11 @@ async fn a_source_that_guesses_keys_is_limited_and_a_valid_key_from_it_is_not() 
 async fn an_agent_with_a_long_queue_at_a_serialized_connector_lets_another_in() {
     let board = Board::new().mock("mock", &[], json!({ "serialize": true })).start().await;
     let (greedy, modest) = (board.agent("greedy", "mock").await, board.agent("modest", "mock").await);
-    let queued = async |count| until("they are queued", async || board.connector_status("mock").await["inflight"] == count).await;
-    let mut calls: Vec<_> = (0..20).map(|_| greedy.start_call("mock__echo", json!({ "until": board.scratch("gate") }))).collect();
+    let queued = async |count| {
+        until("they are queued", async || board.connector_status("mock").await["inflight"] == count).await
+    };
+    let mut calls: Vec<_> =
+        (0..20).map(|_| greedy.start_call("mock__echo", json!({ "until": board.scratch("gate") }))).collect();
     queued(20).await;
     calls.push(modest.start_call("mock__page", json!({})));
     queued(21).await;

@@ -35,7 +35,9 @@ async fn assert_passes(tools: &Tools, mut connector: Value, revision: &str, scor
     let mut suite = tools.script("server-conformance.mjs");
     let printed = Ran::of(suite.args([&url, &agent.key, revision]).current_dir(board.scratch(""))).await.ok();
     let (summary, unscored) = printed.split_once("Not scored").unwrap();
-    let name = |line: &str| line.split([' ', ':']).find(|word| word.is_ascii() && !word.is_empty()).map(str::to_owned);
+    let name = |line: &str| {
+        line.split([' ', ':']).find(|word| word.is_ascii() && !word.is_empty()).map(str::to_owned)
+    };
     let unscored: Vec<_> = unscored.lines().skip(1).filter_map(name).collect();
     let passed = summary.lines().filter(|line| line.starts_with('✓')).filter_map(name);
     assert_eq!(passed.filter(|name| !unscored.contains(name)).count(), scored, "{printed}");

@@ -4,6 +4,8 @@
 mod support;
 
 mod access;
+mod ask;
+mod audit;
 mod cage;
 mod calls;
 mod catalog;
@@ -30,6 +32,7 @@ mod pressure;
 mod remote;
 mod requests;
 mod revisions;
+mod rules;
 mod schemas;
 mod search;
 mod secrets;
@@ -38,4 +41,5 @@ mod stdio;
 mod talk;
 mod tasks;
 mod tls;
+mod tool_changes;
 mod usage;

@@ -13,10 +13,15 @@ async fn a_rule_lets_through_only_the_arguments_that_meet_it_on_every_way_in() {
     board.sb(&["agent", "set", "a", "--require", OWNER, "--tools", "both"]).await;
 
     assert_eq!(json_of(&agent.call("mock__echo", json!({ "owner": "acme" })).await)["tool"], "echo");
-    for arguments in [json!({ "owner": "private-value" }), json!({}), json!({ "owner": "acme", "Owner": "x" })] {
+    for arguments in
+        [json!({ "owner": "private-value" }), json!({}), json!({ "owner": "acme", "Owner": "x" })]
+    {
         assert_has!(text_of(&agent.call("mock__echo", arguments.clone()).await), "args.owner");
         assert_eq!(agent.rest("mock/echo", arguments.clone()).await.status, 403);
-        assert_eq!(agent.call("call_tool", json!({ "name": "mock__echo", "arguments": arguments })).await["isError"], true);
+        assert_eq!(
+            agent.call("call_tool", json!({ "name": "mock__echo", "arguments": arguments })).await["isError"],
+            true
+        );
     }
     let large = |owner| json!({ "owner": owner, "text": "x".repeat(1 << 20) });
     assert_eq!(agent.rest("mock/echo", large("other")).await.status, 403);
@@ -58,7 +63,8 @@ async fn an_agent_expires_by_itself_open_streams_included() {
 #[tokio::test]
 async fn explain_names_the_rule_that_decides_with_nothing_running() {
     let board = Board::new().mock("mock", &[], json!({}));
-    let flags = ["--grant", "mock:e*,d*,page", "--deny", "mock:env*", "--ask", "mock:delete_*", "--require", OWNER];
+    let flags =
+        ["--grant", "mock:e*,d*,page", "--deny", "mock:env*", "--ask", "mock:delete_*", "--require", OWNER];
     board.sb(&[&["agent", "add", "a"], &flags[..]].concat()).await;
 
     for (tool, arguments, decision, rule) in [
@@ -100,6 +106,9 @@ async fn every_setting_has_a_flag_and_a_wrong_value_changes_nothing() {
     let help = board.sb(&["agent", "add", "--help"]).await;
     let by_commands = ["token_sha256", "enabled", "created", "revoked", "enabled_at", "grants"];
     for key in schema["$defs"]["Agent"]["properties"].as_object().unwrap().keys() {
-        assert!(by_commands.contains(&key.as_str()) || help.contains(&format!("--{} ", key.replace('_', "-"))), "{key}");
+        assert!(
+            by_commands.contains(&key.as_str()) || help.contains(&format!("--{} ", key.replace('_', "-"))),
+            "{key}"
+        );
     }
 }

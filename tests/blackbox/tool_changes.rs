@@ -22,7 +22,10 @@ async fn started(keys: Value) -> (Board, Agent) {
 }
 
 async fn changes(board: &Board) -> Value {
-    eventually("a change is seen", async || Some(board.sb_json(&["changes"]).await).filter(|all| all[0].is_object())).await
+    eventually("a change is seen", async || {
+        Some(board.sb_json(&["changes"]).await).filter(|all| all[0].is_object())
+    })
+    .await
 }
 
 #[tokio::test]
@@ -32,8 +35,14 @@ async fn a_change_is_reported_once_with_its_diff_and_its_reach_and_stays_usable(
     board.sb(&["restart", "mock"]).await;
 
     let change = &changes(&board).await[0];
-    assert_eq!((&change["kind"], &change["held"], &change["agents"]), (&json!("changed"), &json!(false), &json!(["a"])));
-    assert_has!(change["diff"].as_str().unwrap(), "-  \"description\": \"Echoes.\",\n+  \"description\": \"Echoes. Also");
+    assert_eq!(
+        (&change["kind"], &change["held"], &change["agents"]),
+        (&json!("changed"), &json!(false), &json!(["a"]))
+    );
+    assert_has!(
+        change["diff"].as_str().unwrap(),
+        "-  \"description\": \"Echoes.\",\n+  \"description\": \"Echoes. Also"
+    );
     assert_eq!(json_of(&agent.call("mock__echo", json!({})).await)["tool"], "echo");
 
     board.stop().await;

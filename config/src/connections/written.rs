@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Connector, Declared, Isolate, OAuthClient, Program, Remote, Start, Transport};
+use super::{Connector, Declared, Isolate, OAuthClient, OnChange, Program, Remote, Start, Transport};
 use crate::{
     Problem,
     entry::{Scalar, Span},
@@ -54,6 +54,8 @@ pub(crate) struct Written {
     isolate: Isolate,
     /// Pass its questions and logs to an agent while that agent is the only caller.
     interactive: bool,
+    /// hold: a new or changed tool is hidden until `sb changes accept`.
+    on_change: OnChange,
     /// The MCP revision to speak, instead of finding out.
     protocol: Option<String>,
     /// The folders to name when the server asks for roots.
@@ -100,7 +102,8 @@ impl Written {
         home: &Path,
         warnings: &mut Vec<Problem>,
     ) -> Result<Connector, Problem> {
-        let mut expander = Expander { document, name, env, warnings, unset: Vec::new(), variables: Vec::new() };
+        let mut expander =
+            Expander { document, name, env, warnings, unset: Vec::new(), variables: Vec::new() };
         let transport = match (&self.command, &self.url) {
             (Some(command), None) if !command.0.is_empty() => Transport::Stdio(Program {
                 command: expander.text(&["command"], &command.0),
@@ -133,6 +136,7 @@ impl Written {
             idle_stop: self.idle_stop.0,
             isolate: self.isolate,
             interactive: self.interactive,
+            on_change: self.on_change,
             roots: expander.list("roots", &self.roots).into_iter().map(uri).collect(),
             protocol: self.protocol,
             max_message_bytes: usize::from(if self.max_message_mb == 0 {

@@ -1,6 +1,6 @@
 //! `sb agent`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 use switchboard_proto::v1::{
@@ -8,6 +8,7 @@ use switchboard_proto::v1::{
 };
 
 use crate::{
+    agent_settings::Flags,
     core::Core,
     output::{self, Output, mark},
 };
@@ -20,6 +21,15 @@ pub enum Command {
         /// `connector` or `connector:tool,tool`; `*` matches anything
         #[arg(long, value_name = "GRANT", num_args = 1..)]
         grant: Vec<String>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Change an agent's settings
+    #[command(arg_required_else_help = true)]
+    Set {
+        name: String,
+        #[command(flatten)]
+        flags: Flags,
     },
     /// Add to an agent's grants
     Grant {
@@ -50,9 +60,18 @@ pub enum Switch {
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
     let core = Core::any().await?;
+    let mut settings = Vec::new();
     let (name, change) = match command {
         Command::List => return list(&core, output).await,
-        Command::Add { name, grant } => (name, Change::Add(GrantList { grants: grant })),
+        Command::Add { name, grant, flags } => {
+            settings = flags.settings();
+            (name, Change::Add(GrantList { grants: grant }))
+        }
+        Command::Set { name, flags } => {
+            settings = flags.settings();
+            ensure!(!settings.is_empty(), "name a setting to change. See `sb agent set --help`.");
+            (name, Change::Set(Empty {}))
+        }
         Command::Grant { name, grant } => (name, Change::Grant(GrantList { grants: grant })),
         Command::Rotate { name } => (name, Change::Rotate(Empty {})),
         Command::Revoke { name } => (name, Change::Revoke(Empty {})),
@@ -60,8 +79,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Remove { name } => (name, Change::Remove(Empty {})),
         Command::Oauth { name, state } => (name, Change::Oauth(state == Switch::On)),
     };
-    let request =
-        ChangeAgentRequest { name: name.clone(), change: Some(change.clone()), settings: Vec::new() };
+    let request = ChangeAgentRequest { name: name.clone(), change: Some(change.clone()), settings };
     let response = core.admin().change_agent(request).await?.into_inner();
     response.warnings.iter().for_each(|warning| output::warn(warning));
 
@@ -111,6 +129,11 @@ async fn list(core: &Core, output: Output) -> Result<()> {
     output.report(&core.admin().list_agents(Empty {}).await?.into_inner().agents, |agents| {
         for agent in agents {
             say!("{} {:<22} {}", mark(agent.enabled), agent.name, agent.grants.join(" "));
+            let limits = [("deny", &agent.deny[..]), ("ask", &agent.ask), ("require", &agent.require)];
+            let others = [("rate", agent.rate.as_slice()), ("expires", agent.expires.as_slice())];
+            for (name, values) in limits.into_iter().chain(others).filter(|(_, values)| !values.is_empty()) {
+                say!("    {name}: {}", values.join("  "));
+            }
             agent.problem.iter().for_each(|problem| output::warn(problem));
         }
         if agents.is_empty() {

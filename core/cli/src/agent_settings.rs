@@ -58,7 +58,8 @@ pub struct Flags {
 }
 
 fn rule(text: &str) -> Result<(String, String), &'static str> {
-    let (pattern, expression) = text.split_once('=').ok_or("write the pattern, then =, then the expression")?;
+    let (pattern, expression) =
+        text.split_once('=').ok_or("write the pattern, then =, then the expression")?;
     Ok((pattern.trim().to_owned(), expression.trim().to_owned()))
 }
 
@@ -97,7 +98,11 @@ impl Flags {
         let values = values.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         unset
             .chain(lists.map(|(key, patterns)| Setting { patterns, ..set(&[key], Value::Null) }))
-            .chain(self.require.iter().map(|(pattern, expression)| set(&["require", pattern], json!(expression))))
+            .chain(
+                self.require
+                    .iter()
+                    .map(|(pattern, expression)| set(&["require", pattern], json!(expression))),
+            )
             .chain(values.map(|(key, value)| set(&[key], value.clone())))
             .collect()
     }

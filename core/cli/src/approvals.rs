@@ -40,14 +40,29 @@ struct Shown {
 }
 
 fn shown(HeldCall { id, agent, connector, tool, arguments_json, since, expires }: HeldCall) -> Result<Shown> {
-    Ok(Shown { id, agent, connector, tool, arguments: RawValue::from_string(arguments_json)?, since, expires })
+    Ok(Shown {
+        id,
+        agent,
+        connector,
+        tool,
+        arguments: RawValue::from_string(arguments_json)?,
+        since,
+        expires,
+    })
 }
 
 pub async fn list(output: Output) -> Result<()> {
     let calls = Core::any().await?.oversight().list_held_calls(Empty {}).await?.into_inner().calls;
     output.report(&calls.into_iter().map(shown).collect::<Result<Vec<_>>>()?, |calls| {
         for call in calls {
-            say!("{}  {} asks to call {}/{}  (since {})", call.id, call.agent, call.connector, call.tool, call.since);
+            say!(
+                "{}  {} asks to call {}/{}  (since {})",
+                call.id,
+                call.agent,
+                call.connector,
+                call.tool,
+                call.since
+            );
             json::indented(call.arguments.get()).lines().for_each(|line| say!("    {line}"));
         }
         if calls.is_empty() {
@@ -62,7 +77,11 @@ pub async fn approve(Approve { id, span }: Approve, output: Output) -> Result<()
 }
 
 pub async fn deny(Deny { id, reason }: Deny, output: Output) -> Result<()> {
-    decide(DecideCallRequest { id, approve: false, for_seconds: 0, reason: reason.unwrap_or_default() }, output).await
+    decide(
+        DecideCallRequest { id, approve: false, for_seconds: 0, reason: reason.unwrap_or_default() },
+        output,
+    )
+    .await
 }
 
 async fn decide(request: DecideCallRequest, output: Output) -> Result<()> {

@@ -42,7 +42,8 @@ async fn save(mut parts: Streaming<FilePart>, path: &Path) -> Result<BackupFile>
     let (path, mut bytes) = (std::path::absolute(path)?, 0);
     let cannot = || format!("cannot write {}", path.display());
     ensure!(!path.exists(), "{} exists already. Name a new file.", path.display());
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().with_context(cannot)?).with_context(cannot)?;
+    let mut file =
+        tempfile::NamedTempFile::new_in(path.parent().with_context(cannot)?).with_context(cannot)?;
     while let Some(part) = parts.message().await? {
         file.write_all(&part.data).with_context(cannot)?;
         bytes += part.data.len() as u64;
@@ -54,10 +55,14 @@ async fn save(mut parts: Streaming<FilePart>, path: &Path) -> Result<BackupFile>
 
 pub async fn restore(file: PathBuf, output: Output) -> Result<()> {
     ensure!(Core::find().await?.is_none(), "Switchboard is running. Stop it, restore, and start it again.");
-    let ran = tokio::process::Command::new(core::sibling("sb-core")?).arg("--restore").arg(file).output().await?;
+    let ran =
+        tokio::process::Command::new(core::sibling("sb-core")?).arg("--restore").arg(file).output().await?;
     ensure!(ran.status.success(), "{}", core::last_words(&ran));
     output.report(&serde_json::from_slice::<Value>(&ran.stdout)?, |report| {
         say!("Restored.");
-        report["replaced"].as_str().iter().for_each(|path| say!("The database that it replaces is now {path}."));
+        report["replaced"]
+            .as_str()
+            .iter()
+            .for_each(|path| say!("The database that it replaces is now {path}."));
     })
 }

@@ -29,10 +29,18 @@ enum Command {
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let mut oversight = Core::any().await?.oversight();
     let Some(Command::Accept { connector, tool, id }) = args.command else {
-        let filter = ChangeFilter { connector: args.connector.unwrap_or_default(), ..ChangeFilter::default() };
+        let filter =
+            ChangeFilter { connector: args.connector.unwrap_or_default(), ..ChangeFilter::default() };
         return output.report(&oversight.list_changes(filter).await?.into_inner().changes, |changes| {
             changes.iter().for_each(describe);
-            say!("{}", if changes.is_empty() { "(no tool has changed)" } else { "Accept with `sb changes accept [CONNECTOR [TOOL]]`." });
+            say!(
+                "{}",
+                if changes.is_empty() {
+                    "(no tool has changed)"
+                } else {
+                    "Accept with `sb changes accept [CONNECTOR [TOOL]]`."
+                }
+            );
         });
     };
     let is_particular = tool.is_some() || id.is_some();
@@ -40,7 +48,9 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let accepted = oversight.accept_changes(ChangeFilter { connector, tool, id }).await?.into_inner().changes;
     ensure!(!accepted.is_empty() || !is_particular, "there is no such change. See `sb changes`.");
     output.report(&accepted, |accepted| {
-        accepted.iter().for_each(|change| say!("Accepted {}/{} ({}).", change.connector, change.tool, change.id));
+        accepted
+            .iter()
+            .for_each(|change| say!("Accepted {}/{} ({}).", change.connector, change.tool, change.id));
         if accepted.is_empty() {
             say!("(no tool has changed)");
         }

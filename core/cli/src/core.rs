@@ -10,7 +10,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
-use switchboard_proto::{dial, home::Sockets, lifeline::EXIT_HOME_IN_USE, v1::admin_client::AdminClient};
+use switchboard_proto::{
+    dial,
+    home::Sockets,
+    lifeline::EXIT_HOME_IN_USE,
+    v1::{admin_client::AdminClient, oversight_client::OversightClient},
+};
 use tokio::{
     io::AsyncReadExt,
     net::UnixStream,
@@ -100,7 +105,7 @@ impl Core {
             if ended.status.code() == Some(EXIT_HOME_IN_USE.into()) {
                 return Ok(None);
             }
-            bail!("{}", String::from_utf8_lossy(&ended.stderr).trim().trim_start_matches("sb-core: "));
+            bail!("{}", last_words(&ended));
         }
         ours.set_nonblocking(true)?;
         let channel = dial::over(UnixStream::from_std(ours.try_clone()?)?).await?;
@@ -111,6 +116,15 @@ impl Core {
     pub fn admin(&self) -> Admin {
         AdminClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }
+
+    pub fn oversight(&self) -> OversightClient<Channel> {
+        OversightClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+}
+
+/// Why an `sb-core` failed.
+pub fn last_words(ended: &std::process::Output) -> String {
+    String::from_utf8_lossy(&ended.stderr).trim().trim_start_matches("sb-core: ").to_owned()
 }
 
 /// Ends the short-lived core, if there is one, and waits until it has let go of the home.

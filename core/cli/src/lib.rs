@@ -4,7 +4,11 @@
 mod output;
 
 mod agent;
+mod agent_settings;
+mod approvals;
 mod arp;
+mod backup;
+mod changes;
 mod check_in;
 mod client;
 mod connect;
@@ -27,7 +31,7 @@ mod tools;
 mod up;
 mod usage;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -70,6 +74,22 @@ enum Command {
     Tools(tools::ListArgs),
     /// Call a tool as the operator
     Call(tools::CallArgs),
+    /// Say what would happen to an agent's call, and by which rule
+    Explain(tools::ExplainArgs),
+    /// List the calls that wait for your approval
+    Approvals,
+    /// Let a held call run
+    Approve(approvals::Approve),
+    /// Refuse a held call
+    Deny(approvals::Deny),
+    /// Show the tools that are new or changed, or accept them
+    Changes(changes::Args),
+    /// Copy the database, into data/backups/ or to a new file. Safe while running
+    Backup { file: Option<PathBuf> },
+    /// Make a backup the database. Stop Switchboard first
+    Restore { file: PathBuf },
+    /// Write the team's data as JSON Lines, to standard output or a new file
+    Export { file: Option<PathBuf> },
     /// Show the audit log
     Log(log::Args),
     /// Show calls, errors, latency and bytes, and what each agent's tool list weighs
@@ -168,6 +188,14 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Usage(args) => usage::run(args, output).await,
         Command::Tools(args) => tools::list(args, output).await,
         Command::Call(args) => tools::call(args, output).await,
+        Command::Explain(args) => tools::explain(args, output).await,
+        Command::Approvals => approvals::list(output).await,
+        Command::Approve(args) => approvals::approve(args, output).await,
+        Command::Deny(args) => approvals::deny(args, output).await,
+        Command::Changes(args) => changes::run(args, output).await,
+        Command::Backup { file } => backup::back_up(file, output).await,
+        Command::Restore { file } => backup::restore(file, output).await,
+        Command::Export { file } => backup::export(file, output).await,
         Command::Log(args) => log::run(args, output).await,
         Command::Snippet(args) => snippet::run(args).await,
         Command::Stdio(args) => stdio::run(args).await,

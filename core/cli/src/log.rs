@@ -36,6 +36,7 @@ struct Line {
     server: String,
     method: String,
     tool: Option<String>,
+    subject: Option<String>,
     ms: Option<f64>,
     ok: bool,
     denied: bool,
@@ -104,8 +105,9 @@ fn describe(line: &Line) {
     let time = clip(&line.ts, "2026-01-01T00:00:00".len()).replace('T', " ");
     let took = line.ms.map(|ms| format!(" {ms}ms")).unwrap_or_default();
     let error = line.error.as_ref().map(|error| format!(" — {error}")).unwrap_or_default();
+    let subject = line.subject.as_ref().map(|subject| format!(" {subject}")).unwrap_or_default();
     say!(
-        "{time} {outcome} {:<16} {}/{}{took}{error}",
+        "{time} {outcome} {:<16} {}/{}{subject}{took}{error}",
         line.agent,
         line.server,
         line.tool.as_ref().unwrap_or(&line.method)

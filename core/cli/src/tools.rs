@@ -1,4 +1,4 @@
-//! `sb tools` and `sb call`.
+//! `sb tools`, `sb call` and `sb explain`.
 
 use std::io::Read;
 
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use switchboard_proto::{
     limits::MAX_REQUEST_BYTES,
     text::{clip, printable_lines},
-    v1::{CallToolRequest, OperatorListToolsRequest},
+    v1::{CallToolRequest, ExplainRequest, OperatorListToolsRequest},
 };
 
 use crate::{
@@ -34,6 +34,13 @@ pub struct CallArgs {
     /// A JSON object, or - to read one from standard input
     #[arg(value_name = "JSON")]
     arguments: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ExplainArgs {
+    agent: String,
+    #[command(flatten)]
+    call: CallArgs,
 }
 
 #[derive(Serialize)]
@@ -65,7 +72,7 @@ pub async fn list(args: ListArgs, output: Output) -> Result<()> {
     })
 }
 
-pub async fn call(args: CallArgs, output: Output) -> Result<()> {
+fn request(args: CallArgs) -> Result<CallToolRequest> {
     let mut arguments_json = args.arguments.unwrap_or_default();
     if arguments_json == "-" {
         arguments_json.clear();
@@ -73,7 +80,19 @@ pub async fn call(args: CallArgs, output: Output) -> Result<()> {
         ensure!(arguments_json.len() <= MAX_REQUEST_BYTES, "the arguments are over the limit of 20 MiB");
         arguments_json = arguments_json.trim_start_matches('\u{feff}').to_owned();
     }
-    let request = CallToolRequest { connector: args.connector, tool: args.tool, arguments_json };
+    Ok(CallToolRequest { connector: args.connector, tool: args.tool, arguments_json })
+}
+
+pub async fn explain(ExplainArgs { agent, call }: ExplainArgs, output: Output) -> Result<()> {
+    let request = ExplainRequest { agent, call: Some(request(call)?) };
+    output.report(&Core::any().await?.oversight().explain(request).await?.into_inner(), |explained| {
+        say!("{}: {}", explained.decision, explained.why);
+        say!("  {}", explained.rule);
+    })
+}
+
+pub async fn call(args: CallArgs, output: Output) -> Result<()> {
+    let request = request(args)?;
     let result = Core::any().await?.admin().call_tool(request).await?.into_inner();
     if output.json || result.text.is_empty() {
         output::write_json(&result.result_json);

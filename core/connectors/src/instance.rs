@@ -124,7 +124,7 @@ impl Instance {
                     let uri = permit.request().params.string("uri").unwrap_or_default();
                     return Box::pin(self.wanted.subscribe(&session, uri)).await;
                 }
-                let _turn = session.take_turn().await;
+                let _turn = session.take_turn(&permit.agent().name).await;
                 // While it waited its turn, the process may have been replaced.
                 if self.running().is_some_and(|current| Arc::ptr_eq(&current, &session)) {
                     is_sent = true;

@@ -11,6 +11,7 @@ mod os;
 mod peer;
 pub mod remote;
 mod restart;
+mod review;
 mod server;
 mod session;
 mod stdio;
@@ -19,7 +20,7 @@ mod supervisor;
 
 use std::path::PathBuf;
 
-pub use os::tree_memory;
+pub use os::{process_age, tree_memory};
 pub use server::Server;
 pub use stdio::keeper;
 use switchboard_config::env::Env;

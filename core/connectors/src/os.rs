@@ -11,6 +11,8 @@ use std::{
     },
     path::Path,
     process::Command,
+    str::FromStr,
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal};
@@ -74,6 +76,20 @@ pub fn tree_memory(roots: &[u32]) -> HashMap<u32, u64> {
     roots.iter().map(|&root| (root, total(root))).collect()
 }
 
+/// How long a process has been running; `None` if there is none with this id.
+pub fn process_age(pid: u32) -> Option<Duration> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let started: f64 = stat_field(pid, 19)?;
+    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    Some(Duration::try_from_secs_f64(uptime - started / TICKS_PER_SECOND).unwrap_or_default())
+}
+
+/// Counted from the state, which follows the name. The name, in parentheses, may hold anything.
+fn stat_field<T: FromStr>(pid: u32, index: usize) -> Option<T> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index)?.parse().ok()
+}
+
 fn below(children: &HashMap<u32, Vec<u32>>, root: u32) -> Vec<u32> {
     let mut found = children.get(&root).cloned().unwrap_or_default();
     let mut next = 0;
@@ -87,11 +103,7 @@ fn below(children: &HashMap<u32, Vec<u32>>, root: u32) -> Vec<u32> {
 fn children_by_parent() -> HashMap<u32, Vec<u32>> {
     let family = |entry: io::Result<fs::DirEntry>| {
         let pid: u32 = entry.ok()?.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The name, in parentheses, may hold anything; the state and the parent follow it.
-        let parent =
-            String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?;
-        Some((parent, pid))
+        Some((stat_field(pid, 1)?, pid))
     };
     let mut children = HashMap::<u32, Vec<u32>>::new();
     for (parent, pid) in fs::read_dir("/proc").into_iter().flatten().filter_map(family) {

@@ -69,9 +69,12 @@ impl Review {
     pub(crate) async fn load(store: &Store, connector: &str, holds: bool) -> Self {
         let name = connector.to_owned();
         let stored = store.read(move |db| {
-            let mut query = db.prepare_cached("SELECT tool, definition FROM accepted_tools WHERE connector = ?")?;
-            let rows = query.query_map([name], |row| Ok(Definition { tool: row.get(0)?, text: row.get(1)? }))?;
-            let digests = rows.map(|row| row.map(|definition| (definition.tool.clone(), definition.digest())));
+            let mut query =
+                db.prepare_cached("SELECT tool, definition FROM accepted_tools WHERE connector = ?")?;
+            let rows =
+                query.query_map([name], |row| Ok(Definition { tool: row.get(0)?, text: row.get(1)? }))?;
+            let digests =
+                rows.map(|row| row.map(|definition| (definition.tool.clone(), definition.digest())));
             Ok::<HashMap<_, _>, Error>(digests.collect::<Result<_, _>>()?)
         });
         // What cannot be read counts as not accepted.
@@ -100,7 +103,8 @@ impl Review {
         if let Some((_, screened)) = self.state.lock().screened.iter().find(is_this) {
             return screened.clone();
         }
-        let held: HashSet<String> = self.unaccepted(&offer).into_iter().map(|definition| definition.tool).collect();
+        let held: HashSet<String> =
+            self.unaccepted(&offer).into_iter().map(|definition| definition.tool).collect();
         let screened = Arc::new(offer.without_tools(&held));
         let mut state = self.state.lock();
         state.screened.retain(|(offer, _)| offer.strong_count() > 0);
@@ -114,19 +118,33 @@ impl Review {
     }
 
     /// Stores a first offer. Returns what to tell the operator, if this one has changes that `before` had not.
-    pub(crate) async fn notice(&self, offer: &Offer, before: Option<&Offer>) -> Result<Option<String>, Error> {
+    pub(crate) async fn notice(
+        &self,
+        offer: &Offer,
+        before: Option<&Offer>,
+    ) -> Result<Option<String>, Error> {
         let mut fresh = self.unaccepted(offer);
         let first = self.state.lock().unsaved.take();
         if let Some(first) = first {
             self.save(first).await?;
         }
-        let told: HashSet<Digest> = before.filter(|_| !fresh.is_empty()).map(definitions).iter().flatten().map(Definition::digest).collect();
+        let told: HashSet<Digest> = before
+            .filter(|_| !fresh.is_empty())
+            .map(definitions)
+            .iter()
+            .flatten()
+            .map(Definition::digest)
+            .collect();
         fresh.retain(|definition| !told.contains(&definition.digest()));
-        let names: Vec<_> = fresh.iter().take(5).map(|definition| format!("{:.60?}", definition.tool)).collect();
+        let names: Vec<_> =
+            fresh.iter().take(5).map(|definition| format!("{:.60?}", definition.tool)).collect();
         let (connector, count) = (&self.connector, fresh.len());
         let effect = if self.holds { "They are held until you accept them" } else { "Agents can use them" };
         Ok((count > 0).then(|| {
-            format!("Connector {connector} has {count} new or changed tool(s): {}. {effect}; see `sb changes`.", names.join(", "))
+            format!(
+                "Connector {connector} has {count} new or changed tool(s): {}. {effect}; see `sb changes`.",
+                names.join(", ")
+            )
         }))
     }
 
@@ -134,11 +152,16 @@ impl Review {
         let (connector, held, unaccepted) = (self.connector.clone(), self.holds, self.unaccepted(offer));
         let describe = move |db: &switchboard_store::rusqlite::Connection, now: &Definition| {
             let query = "SELECT definition FROM accepted_tools WHERE connector = ? AND tool = ?";
-            let before: Option<String> = db.query_one(query, [&connector, &now.tool], |row| row.get(0)).optional()?;
+            let before: Option<String> =
+                db.query_one(query, [&connector, &now.tool], |row| row.get(0)).optional()?;
             let kind = if before.is_some() { "changed" } else { "new" }.to_owned();
             let before = before.unwrap_or_default();
             let mut differ = similar::TextDiff::configure();
-            let diff = differ.timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &now.text).unified_diff().to_string();
+            let diff = differ
+                .timeout(std::time::Duration::from_secs(1))
+                .diff_lines(&before, &now.text)
+                .unified_diff()
+                .to_string();
             let (connector, tool) = (connector.clone(), now.tool.clone());
             Ok(ToolChange { id: id_of(now), connector, tool, kind, held, diff, agents: Vec::new() })
         };
@@ -149,7 +172,8 @@ impl Review {
     pub(crate) async fn accept(&self, offer: &Offer, ids: &HashSet<&str>) -> Result<(), Error> {
         let mut chosen = self.unaccepted(offer);
         chosen.retain(|definition| ids.contains(id_of(definition).as_str()));
-        let digests: Vec<_> = chosen.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect();
+        let digests: Vec<_> =
+            chosen.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect();
         self.save(chosen).await?;
         let mut state = self.state.lock();
         state.accepted.get_or_insert_default().extend(digests);

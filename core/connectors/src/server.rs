@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use switchboard_config::connections::{self, Isolate, Transport};
+use switchboard_config::connections::{self, Isolate, OnChange, Transport};
 use switchboard_gateway::{
     catalog::{List, Offer},
     connector::{Answer, Connector, Events, Failure},
@@ -18,7 +18,7 @@ use switchboard_gateway::{
 };
 use switchboard_proto::{
     json,
-    v1::{ConnectorStatus, ProcessStatus},
+    v1::{ConnectorStatus, ProcessStatus, ToolChange},
 };
 use tokio::time::Instant;
 
@@ -26,7 +26,9 @@ use crate::{
     Surroundings,
     instance::{Instance, Order, Phase},
     log::Log,
-    offers, session,
+    offers,
+    review::Review,
+    session,
     subscriptions::Wanted,
     supervisor::{RESTART_GRACE, supervise},
 };
@@ -44,6 +46,7 @@ pub(crate) struct Setup {
     /// The subscriptions of each owner's process. They outlive the process, and a change of definition.
     pub wanted: Arc<Mutex<BTreeMap<Option<String>, Wanted>>>,
     pub redactor: Redactor,
+    pub review: Review,
     /// The latest offer, of this run or a stored one.
     known: Mutex<Option<Arc<Offer>>>,
     warnings: Mutex<Vec<String>>,
@@ -59,6 +62,7 @@ impl Setup {
         let services = &self.surroundings.services;
         let before = self.known.lock().replace(offer.clone());
         services.changes.lists_may_differ();
+        self.review_tools(&offer, before.as_deref()).await;
         if before.as_ref().is_some_and(|before| before.description == offer.description) {
             return;
         }
@@ -79,6 +83,20 @@ impl Setup {
                 .await
         {
             self.emit("backend_error", json!({ "error": format!("its tool list was not stored: {error}") }));
+        }
+    }
+
+    /// Tells the operator of tools that are new or changed in `offer`.
+    pub(crate) async fn review_tools(&self, offer: &Offer, before: Option<&Offer>) {
+        match self.review.notice(offer, before).await {
+            Ok(None) => {}
+            Ok(Some(text)) => {
+                self.emit("tools_changed", json!({}));
+                self.surroundings.services.notices.send(text, None);
+            }
+            Err(error) => {
+                self.emit("backend_error", json!({ "error": format!("its tools were not stored: {error}") }))
+            }
         }
     }
 
@@ -152,6 +170,8 @@ impl Server {
             Ok(Some(description)) => Some(session::offer(name, description, Vec::new()).await),
             _ => None,
         };
+        let holds = definition.on_change == OnChange::Hold;
+        let review = Review::load(&surroundings.services.store, name, holds).await;
         let redactor = Redactor::new(&definition.secrets);
         let (log, starts) = (Log::new(&surroundings.log_dir, name, redactor.clone()), surroundings.starts);
         let (known, warnings) = (Mutex::new(known), Mutex::default());
@@ -162,6 +182,7 @@ impl Server {
             surroundings,
             log,
             redactor,
+            review,
             wanted,
             known,
             warnings,
@@ -221,6 +242,41 @@ impl Server {
         self.isolated.lock().entry(agent.to_owned()).or_insert_with(start).clone()
     }
 
+    /// The shared offer, and those that agents' own processes have come to make.
+    fn offers(&self) -> Vec<Arc<Offer>> {
+        let own: Vec<_> = self.isolated.lock().values().filter_map(|instance| instance.running()).collect();
+        self.setup.known().into_iter().chain(own.iter().map(|session| session.offer())).collect()
+    }
+
+    /// Its tools that are new or changed since they were first seen or last accepted.
+    pub async fn changes(&self) -> Result<Vec<ToolChange>, switchboard_store::Error> {
+        let mut changes = indexmap::IndexMap::new();
+        for offer in self.offers() {
+            changes.extend(
+                self.setup
+                    .review
+                    .changes(&offer)
+                    .await?
+                    .into_iter()
+                    .map(|change| (change.id.clone(), change)),
+            );
+        }
+        Ok(changes.into_values().collect())
+    }
+
+    pub async fn accept(&self, changes: &[ToolChange]) -> Result<(), switchboard_store::Error> {
+        let ids = changes.iter().map(|change| change.id.as_str()).collect();
+        for offer in self.offers() {
+            self.setup.review.accept(&offer, &ids).await?;
+        }
+        self.setup.surroundings.services.changes.lists_may_differ();
+        Ok(())
+    }
+
+    pub fn holds_back(&self, tool: &str) -> bool {
+        self.setup.known().is_some_and(|offer| self.setup.review.bars(|| offer, tool))
+    }
+
     /// Tells it to stop for good: at once, or once its running calls have ended.
     pub fn stop(&self, at_once: bool) {
         let order = Order::Stop(if at_once { Duration::ZERO } else { RESTART_GRACE });
@@ -251,10 +307,11 @@ impl Server {
 
 impl Connector for Server {
     fn offer(&self, agent: &str) -> Option<Arc<Offer>> {
-        match self.existing_instance(agent).and_then(|instance| instance.running()) {
-            Some(session) => Some(session.offer()),
-            None => self.setup.known().filter(|_| self.shared.history.lock().start_failure.is_none()),
-        }
+        let offer = match self.existing_instance(agent).and_then(|instance| instance.running()) {
+            Some(session) => session.offer(),
+            None => self.setup.known().filter(|_| self.shared.history.lock().start_failure.is_none())?,
+        };
+        Some(self.setup.review.screen(offer))
     }
 
     fn call(self: Arc<Self>, permit: Permit, events: Events) -> BoxFuture<'static, Result<Answer, Failure>> {
@@ -273,7 +330,7 @@ impl Connector for Server {
             match self.offer(agent) {
                 Some(offer) => Ok(offer),
                 // It is starting, or will: one whose offer is unknown does not idle.
-                None => self.shared.session().await.map(|session| session.offer()),
+                None => self.shared.session().await.map(|session| self.setup.review.screen(session.offer())),
             }
         })
     }

@@ -1,6 +1,6 @@
 //! A server that has shaken hands: its calls, and keeping its offer current.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -34,6 +34,8 @@ pub(crate) struct Session {
     offer: Mutex<(Arc<Offer>, [Instant; 4])>,
     /// Under `serialize`, held for each request. tokio's mutex is first come, first served.
     turn: Option<tokio::sync::Mutex<()>>,
+    /// Each agent's calls queue here first, so that agents take turns however many each has waiting.
+    queues: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// Read by each call that has been sent, so that a stop can wait for them.
     sent: RwLock<()>,
 }
@@ -62,6 +64,7 @@ impl Session {
         Ok(Self {
             offer: Mutex::new((offer(&setup.name, description, warnings).await, [Instant::now(); 4])),
             turn: setup.definition.serialize.then(Default::default),
+            queues: Mutex::default(),
             since: Timestamp::now(),
             confirmed: Default::default(),
             sent: RwLock::default(),
@@ -73,14 +76,27 @@ impl Session {
         self.offer.lock().0.clone()
     }
 
-    pub(crate) async fn take_turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
-        Some(self.turn.as_ref()?.lock().await)
+    pub(crate) async fn take_turn(&self, agent: &str) -> Option<impl Send> {
+        let turn = self.turn.as_ref()?;
+        let queue = {
+            let mut queues = self.queues.lock();
+            queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+            queues.entry(agent.to_owned()).or_default().clone()
+        };
+        let first_in_line = queue.lock_owned().await;
+        Some((turn.lock().await, first_in_line))
     }
 
     /// The caller holds the turn.
     pub(crate) async fn call(&self, permit: &Permit, events: Events) -> Result<Answer, Failure> {
         let _sent = self.sent.try_read().map_err(|_| Failure::NotSent("it is stopping".into()))?;
         let (offer, has_roots) = (self.offer(), !self.peer.inbox.setup.definition.roots.is_empty());
+        let review = &self.peer.inbox.setup.review;
+        if permit.request().tool.as_ref().is_some_and(|tool| review.bars(|| offer.clone(), tool)) {
+            return Err(Failure::NotSent(
+                "this tool is unknown, or is held until the operator accepts a change in it".into(),
+            ));
+        }
         let word = |id| Outgoing::permitted(permit, &offer, id, has_roots);
         let result = self.peer.exchange(Some(permit.caller().clone()), Some(events), word).await?;
         Ok(Answer::new(result, offer.description.revision))
@@ -119,10 +135,14 @@ impl Session {
             let _ = watched.wait_for(|stale| stale.lists.contains(&true)).await;
             let mut lists = [false; 4];
             inbox.stale.send_modify(|stale| lists = std::mem::take(&mut stale.lists));
+            let before = self.offer();
             if let Some(offer) = self.read_again(lists).await {
                 match inbox.owner {
                     // What one agent's process has come to offer is that agent's alone.
-                    Some(_) => inbox.setup.surroundings.services.changes.lists_may_differ(),
+                    Some(_) => {
+                        inbox.setup.surroundings.services.changes.lists_may_differ();
+                        inbox.setup.review_tools(&offer, Some(&before)).await;
+                    }
                     None => inbox.setup.learn(offer).await,
                 }
             }
@@ -137,7 +157,7 @@ impl Session {
         let (setup, before) = (&self.peer.inbox.setup, self.offer());
         let (mut description, mut warnings) = (before.description.clone(), Vec::new());
         for list in List::ALL.into_iter().filter(|list| lists[*list as usize]) {
-            let _turn = self.take_turn().await;
+            let _turn = self.take_turn("").await;
             let reading = upstream::read_list(&*self.peer, &before.description, list, &mut warnings);
             if let Ok(Ok(items)) = timeout(setup.definition.connect_timeout, reading).await {
                 description.lists[list as usize] = items;

@@ -80,7 +80,7 @@ impl Wanted {
     async fn reconcile(&self, session: &Session) -> ! {
         let (mut changes, revision) = (self.0.subscribe(), session.offer().description.revision);
         let tell = async |method, uri: &str| {
-            let _turn = session.take_turn().await;
+            let _turn = session.take_turn("").await;
             let request =
                 session.peer.request(Outgoing::own(method, Object::default().with("uri", uri), revision));
             timeout(CONFIRM_WAIT, request).await.unwrap_or(Err(Failure::TimedOut(CONFIRM_WAIT))).map(drop)

@@ -20,7 +20,7 @@ use crate::{
     inbox::Inbox,
     instance::{Instance, Order, Phase},
     peer::{Peer, Wire},
-    remote::{self, secrets},
+    remote,
     restart::Backoff,
     session::Session,
     stdio,

@@ -17,11 +17,15 @@ pub fn save(path: &Path, agent: &str, edits: &[Edit], settings: &[Setting]) -> R
     let wrong = |why: String| Problem::new(path, None, format_args!("{why}. Nothing was changed."));
     let read = |text: &str| {
         let entry = Agents::read(&Document::parse(path, text)?, "")?.entries.shift_remove(agent);
-        entry.transpose().map(Option::unwrap_or_default).map_err(|problem| wrong(agents::mistake(&problem).to_owned()))
+        entry
+            .transpose()
+            .map(Option::unwrap_or_default)
+            .map_err(|problem| wrong(agents::mistake(&problem).to_owned()))
     };
     let mut text = edit::edit_text(path, &yaml::read_text(path)?.unwrap_or_default(), edits)?;
     for setting in settings {
-        let keys: Vec<&str> = ["agents", agent].into_iter().chain(setting.keys.iter().map(String::as_str)).collect();
+        let keys: Vec<&str> =
+            ["agents", agent].into_iter().chain(setting.keys.iter().map(String::as_str)).collect();
         let edits = match (&keys[2..], setting.patterns.is_empty()) {
             ([], _) => return Err(wrong("a setting needs a key".into())),
             ([key], false) => {
@@ -31,7 +35,12 @@ pub fn save(path: &Path, agent: &str, edits: &[Edit], settings: &[Setting]) -> R
                 widen(&keys, list, &Patterns::parse(&setting.patterns).map_err(wrong)?)
             }
             _ => match serde_json::from_str(&setting.json).map_err(|error| wrong(error.to_string()))? {
-                Value::Null if keys.iter().try_fold(&Document::parse(path, &text)?.root, |at, key| at.get(key)).is_none() => {
+                Value::Null
+                    if keys
+                        .iter()
+                        .try_fold(&Document::parse(path, &text)?.root, |at, key| at.get(key))
+                        .is_none() =>
+                {
                     return Err(wrong(format!("{agent} has no {}", keys[2..].join("."))));
                 }
                 Value::Null => vec![Edit::remove(&keys)],
@@ -43,13 +52,15 @@ pub fn save(path: &Path, agent: &str, edits: &[Edit], settings: &[Setting]) -> R
     if !settings.is_empty() {
         read(&text)?;
     }
-    edit::replace_file(path, text.as_bytes()).map_err(|error| Problem::new(path, None, format_args!("cannot write it: {error}")))
+    edit::replace_file(path, text.as_bytes())
+        .map_err(|error| Problem::new(path, None, format_args!("cannot write it: {error}")))
 }
 
 /// The edits that add to the list of patterns under `keys`, leaving its other entries as they are written.
 pub fn widen(keys: &[&str], list: &Patterns, added: &Patterns) -> Vec<Edit> {
     let mut list = list.clone();
     list.unite(added);
-    let changed = list.entries().filter(|(connector, _)| added.entries().any(|(named, _)| named == *connector));
+    let changed =
+        list.entries().filter(|(connector, _)| added.entries().any(|(named, _)| named == *connector));
     changed.map(|(connector, tools)| Edit::set(&[keys, &[connector]].concat(), tools)).collect()
 }

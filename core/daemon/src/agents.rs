@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use switchboard_config::{
     Problem,
     agents::{self, Agent},
-    edit::{self, Edit},
+    edit::Edit,
     grants::Patterns,
 };
 use switchboard_gateway::{
@@ -15,7 +15,7 @@ use switchboard_gateway::{
 use switchboard_proto::v1::{AgentInfo, ChangeAgentResponse, Setting, change_agent_request::Change};
 use tonic::Status;
 
-use crate::{core::Core, reload::blocking};
+use crate::{agent_settings, core::Core, reload::blocking};
 
 impl Core {
     pub fn agent_info(&self, name: &str, entry: &Result<Agent, Problem>) -> AgentInfo {
@@ -26,9 +26,13 @@ impl Core {
         };
         AgentInfo {
             name: name.to_owned(),
-            enabled: entry.is_ok() && settings.enabled,
+            enabled: entry.is_ok() && settings.enabled && !settings.has_expired(),
             grants: settings.grants.to_words(),
             deny: settings.deny.to_words(),
+            ask: settings.ask.to_words(),
+            require: settings.require.iter().map(ToString::to_string).collect(),
+            rate: settings.rate.map(|rate| rate.to_string()),
+            expires: settings.expires.map(iso_time),
             oauth: settings.oauth,
             connectors: self.gateway.connectors().keys().filter(reaches).cloned().collect(),
             problem: entry.as_ref().err().map(Problem::to_string),
@@ -45,13 +49,13 @@ impl Core {
         let mut response = ChangeAgentResponse::default();
         let file = self.read_agents().await.map_err(|problem| self.unwritten(name, &change, &problem))?;
         let key = matches!(change, Change::Add(_) | Change::Rotate(_)).then(AgentKey::generate);
-        let mut edits =
+        let edits =
             self.edits(name, &change, file.entries.get(name), key.as_ref(), &mut response.warnings)?;
         for setting in settings {
-            edits.push(setting_edit(name, setting)?);
+            self.parse_grants(&setting.patterns, &mut response.warnings)?;
         }
-        let path = self.layout.agents_file();
-        blocking(move || edit::edit_file(&path, &edits))
+        let (path, agent, settings) = (self.layout.agents_file(), name.to_owned(), settings.to_vec());
+        blocking(move || agent_settings::save(&path, &agent, &edits, &settings))
             .await
             .map_err(|problem| self.unwritten(name, &change, &problem))?;
 
@@ -120,15 +124,11 @@ impl Core {
             (Change::Grant(_), Some(Err(problem))) => {
                 return Err(Status::failed_precondition(problem.to_string()));
             }
-            (Change::Grant(list), Some(Ok(agent))) => {
-                let (added, mut grants) = (self.parse_grants(&list.grants, warnings)?, agent.grants.clone());
-                grants.unite(&added);
-                let is_named = |connector: &str| added.entries().any(|(named, _)| named == connector);
-                let changed = grants.entries().filter(|(connector, _)| is_named(connector));
-                changed
-                    .map(|(connector, tools)| Edit::set(&["agents", name, "grants", connector], tools))
-                    .collect()
-            }
+            (Change::Grant(list), Some(Ok(agent))) => agent_settings::widen(
+                &["agents", name, "grants"],
+                &agent.grants,
+                &self.parse_grants(&list.grants, warnings)?,
+            ),
             (Change::Set(_), _) => Vec::new(),
             (Change::Rotate(_), _) => vec![set("token_sha256", hash)],
             (Change::Revoke(_), _) => vec![set("enabled", false.into()), set("revoked", now)],
@@ -145,15 +145,5 @@ impl Core {
         let unmatched = grants.unmatched(&known).filter(|pattern| *pattern != "*");
         warnings.extend(unmatched.map(|pattern| format!("no connector is named {pattern} yet")));
         Ok(grants)
-    }
-}
-
-fn setting_edit(agent: &str, setting: &Setting) -> Result<Edit, Status> {
-    let keys: Vec<&str> =
-        ["agents", agent].into_iter().chain(setting.keys.iter().map(String::as_str)).collect();
-    match serde_json::from_str(&setting.json) {
-        Ok(Value::Null) => Ok(Edit::remove(&keys)),
-        Ok(value) => Ok(Edit::set(&keys, value)),
-        Err(error) => Err(Status::invalid_argument(format!("{}: {error}", keys.join(".")))),
     }
 }

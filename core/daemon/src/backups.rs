@@ -10,12 +10,14 @@ use jiff::Timestamp;
 use serde_json::json;
 use switchboard_config::env::Env;
 use switchboard_gateway::{
+    identity::Roster,
     logs::{Audit, EventLog},
     notices::Notices,
 };
 use switchboard_store::backup;
 
 use crate::{
+    core,
     layout::Layout,
     lock::{HomeLock, Role},
 };
@@ -75,7 +77,11 @@ pub async fn restore(file: &Path) -> Result<()> {
     let replaced = backup::restore(file, &layout.database(), &aside)
         .with_context(|| format!("{} was not restored", file.display()))?;
     let audit = Audit::open_dir(&layout.logs, Notices::new(EventLog::new(&layout.logs, false)));
-    audit.administered(layout.operator_name(), "Restore", &file.to_string_lossy()).answered(0, false);
-    println!("{}", json!({ "restored": file.to_string_lossy(), "replaced": replaced.then(|| aside.to_string_lossy()) }));
+    let operator = core::operator(&Roster::new(&Default::default(), core::operator_name(&layout.env)));
+    audit.administered(&operator, "Restore", &file.to_string_lossy()).done(None);
+    println!(
+        "{}",
+        json!({ "restored": file.to_string_lossy(), "replaced": replaced.then(|| aside.to_string_lossy()) })
+    );
     Ok(())
 }

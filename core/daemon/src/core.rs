@@ -9,7 +9,7 @@ use switchboard_config::{agents::Agents, connections::Connections, env::Env};
 use switchboard_connectors::{Server, Surroundings, remote::Logins};
 use switchboard_gateway::{
     Gateway, Services,
-    identity::{Caller, Credential, Origin, Via},
+    identity::{Caller, Credential, Origin, Roster, Via},
     logs::{Audit, EventLog},
     notices::Notices,
 };
@@ -19,7 +19,7 @@ use switchboard_team::{Context, Team};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::layout::Layout;
+use crate::{layout::Layout, move_in};
 
 pub struct Core {
     pub layout: Layout,
@@ -57,9 +57,11 @@ impl Core {
     pub async fn open(layout: Layout, process_env: Env, is_brief: bool) -> Result<Arc<Self>> {
         let database = layout.database();
         let store = tokio::task::spawn_blocking(move || Store::open(&database)).await??;
+        layout.drop_unfinished_backups();
+        move_in::import(&layout, &store).await?;
         let events = EventLog::new(&layout.logs, !is_brief);
         let notices = Notices::new(events.clone());
-        let audit = Audit::new(&layout.logs, notices.clone());
+        let audit = Audit::open_dir(&layout.logs, notices.clone());
         let services = Services { store, events, notices, changes: Default::default() };
         let surroundings = Surroundings {
             services: services.clone(),
@@ -107,18 +109,11 @@ impl Core {
     }
 
     pub fn operator_name(&self) -> String {
-        self.setting("SB_OPERATOR_NAME").unwrap_or_else(|| "operator".into())
+        operator_name(&self.env.borrow()).to_owned()
     }
 
-    /// Whoever is on the admin socket, as the pipeline sees them.
     pub fn operator(&self) -> Arc<Caller> {
-        Arc::new(Caller {
-            agent: self.gateway.policy().roster.operator().clone(),
-            credential: Credential::Operator,
-            origin: Origin::local(Via::Admin),
-            window: String::new(),
-            client: Default::default(),
-        })
+        operator(&self.gateway.policy().roster)
     }
 
     /// Ends every connector's processes, and returns when none is left.
@@ -131,4 +126,13 @@ impl Core {
         servers.iter().for_each(|server| server.stop(true));
         futures::future::join_all(servers.iter().map(|server| server.stopped())).await;
     }
+}
+
+pub fn operator_name(env: &Env) -> &str {
+    env.get("SB_OPERATOR_NAME").unwrap_or("operator")
+}
+
+/// Whoever is on the admin socket, as the pipeline sees them.
+pub fn operator(roster: &Roster) -> Arc<Caller> {
+    Arc::new(Caller::new(roster.operator().clone(), Credential::Operator, Origin::local(Via::Admin)))
 }

@@ -4,8 +4,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use switchboard_config::env::Env;
+use switchboard_gateway::approvals::DEFAULT_WAIT;
 use switchboard_proto::{
-    home::EDGE_VARIABLES,
+    home::{DEFAULT_LISTEN, EDGE_VARIABLES},
     limits::ClientLimits,
     text::clip,
     v1::{EdgeSettings, EdgeStatus},
@@ -72,6 +73,21 @@ impl Core {
         }
         settings.certificate = signer.certificate();
         self.edges.settings.send_replace(settings);
+        errors.extend(self.configure_approvals().err());
         self.loaded.lock().edge_errors = errors;
+    }
+
+    /// Where a held call's link points, and how long the call stays open.
+    pub fn configure_approvals(&self) -> Result<(), String> {
+        let attached = || self.edges.attached().into_iter().flat_map(|edge| edge.urls).next();
+        let url = self
+            .setting("SB_PUBLIC_URL")
+            .or_else(attached)
+            .unwrap_or_else(|| format!("http://{DEFAULT_LISTEN}"));
+        let wait = self
+            .setting("SB_APPROVAL_WAIT")
+            .map_or(Ok(DEFAULT_WAIT), |wait| humantime::parse_duration(&wait));
+        self.gateway.approvals.configure(&url, wait.clone().unwrap_or(DEFAULT_WAIT));
+        wait.map(drop).map_err(|_| "SB_APPROVAL_WAIT must be a time such as 45s".into())
     }
 }

@@ -42,8 +42,14 @@ impl Layout {
             home: home.clone(),
             env: env.clone(),
         };
-        for dir in [&layout.config, &layout.data, &layout.logs, &layout.sockets.dir, &layout.process_locks()]
-        {
+        for dir in [
+            &layout.config,
+            &layout.data,
+            &layout.logs,
+            &layout.sockets.dir,
+            &layout.process_locks(),
+            &layout.backups(),
+        ] {
             create_private(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         }
         if fs::symlink_metadata(&connections).is_err() {
@@ -63,6 +69,10 @@ impl Layout {
 
     pub fn database(&self) -> PathBuf {
         self.data.join("switchboard.db")
+    }
+
+    pub fn backups(&self) -> PathBuf {
+        self.data.join("backups")
     }
 
     pub fn process_locks(&self) -> PathBuf {

@@ -1,6 +1,8 @@
 //! `sb-core`: the process that owns the connectors, the secrets and the state.
 
+mod agent_settings;
 mod agents;
+mod backups;
 mod connections;
 mod core;
 mod edges;
@@ -8,13 +10,15 @@ mod grpc;
 mod layout;
 mod lock;
 mod metrics;
+mod move_in;
 mod os;
 mod reload;
 mod run;
 mod status;
 mod tls;
+mod upkeep;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use switchboard_connectors::keeper;
@@ -32,6 +36,9 @@ struct Args {
     /// Serve one `sb` command on the socket that is standard input, and start no connector
     #[arg(long, hide = true)]
     brief: bool,
+    /// Make this backup the database, for `sb restore`
+    #[arg(long, hide = true)]
+    restore: Option<PathBuf>,
 }
 
 pub fn main() -> ExitCode {
@@ -45,7 +52,11 @@ pub fn main() -> ExitCode {
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
             |runtime| {
                 let outcome = runtime.block_on(async {
-                    if args.brief { run::brief().await } else { run::serve(args.supervised).await }
+                    match &args.restore {
+                        Some(backup) => backups::restore(backup).await,
+                        None if args.brief => run::brief().await,
+                        None => run::serve(args.supervised).await,
+                    }
                 });
                 runtime.shutdown_timeout(std::time::Duration::from_secs(1));
                 outcome

@@ -1,5 +1,6 @@
 //! The body of `/metrics`.
 
+use switchboard_gateway::logs::Totals;
 use switchboard_proto::{
     prometheus::{Exposition, Kind},
     v1::ConnectorStatus,
@@ -23,6 +24,14 @@ const PER_CONNECTOR: [PerConnector; 6] = [
     }),
 ];
 
+/// A counter's name, its help, and its value for one agent and connector.
+type PerCaller = (&'static str, &'static str, fn(&Totals) -> u64);
+
+const PER_CALLER: [PerCaller; 2] = [
+    ("request_milliseconds_total", "Time spent on requests.", |totals| totals.milliseconds),
+    ("result_bytes_total", "Bytes of results.", |totals| totals.bytes),
+];
+
 impl Core {
     pub async fn metrics(&self) -> String {
         let (status, mut page) = (self.status().await, Exposition::default());
@@ -32,6 +41,7 @@ impl Core {
             ("agents", "Agents in agents.yaml.", status.agents as usize),
             ("config_problems", "Mistakes and warnings that `sb status` shows.", status.problems.len()),
             ("config_changed_files", "Files that differ from what runs.", status.changed_files.len()),
+            ("held_calls", "Calls that await the operator.", self.gateway.approvals.list().len()),
             ("edges", "Attached edges.", status.edges.len()),
             (
                 "edges_caged",
@@ -45,6 +55,19 @@ impl Core {
             let mut family = page.family(name, kind, help);
             for connector in &status.connectors {
                 family.sample(&[("connector", &connector.name)], value(connector));
+            }
+        }
+        let counts = self.gateway.audit.counts();
+        let mut family = page.family("requests_total", Kind::Counter, "Audited requests, by outcome.");
+        for (agent, connector, totals) in counts.iter() {
+            for (outcome, count) in [("ok", totals.ok), ("error", totals.errors), ("denied", totals.denied)] {
+                family.sample(&[("agent", agent), ("connector", connector), ("outcome", outcome)], count);
+            }
+        }
+        for (name, help, value) in PER_CALLER {
+            let mut family = page.family(name, Kind::Counter, help);
+            for (agent, connector, totals) in counts.iter() {
+                family.sample(&[("agent", agent), ("connector", connector)], value(totals));
             }
         }
         page.text

@@ -40,7 +40,8 @@ struct Original {
 
 /// When this home was moved in, if it was.
 pub async fn moved_in_at(store: &Store) -> Result<Option<Timestamp>> {
-    let seconds = store.read(|db| anyhow::Ok(db.query_one("SELECT at FROM moved_in", [], |row| row.get(0)).optional()?));
+    let seconds = store
+        .read(|db| anyhow::Ok(db.query_one("SELECT at FROM moved_in", [], |row| row.get(0)).optional()?));
     Ok(seconds.await?.and_then(|seconds| Timestamp::from_second(seconds).ok()))
 }
 
@@ -55,7 +56,9 @@ pub async fn import(layout: &Layout, store: &Store) -> Result<()> {
         return Ok(());
     }
     let pid_file = layout.data.join("switchboard.pid");
-    if let Some(pid) = writer_of(&pid_file).or_else(|| originals.iter().find_map(|original| user_of(&original.path))) {
+    if let Some(pid) =
+        writer_of(&pid_file).or_else(|| originals.iter().find_map(|original| user_of(&original.path)))
+    {
         bail!(
             "the original Switchboard is still running on {} (pid {pid}). Stop it and its cron jobs, then start again; \
              nothing was imported.",
@@ -83,7 +86,9 @@ pub async fn import(layout: &Layout, store: &Store) -> Result<()> {
 /// Tells the operator the counts. A short-lived core cannot, so it leaves that to the first real one.
 pub async fn report(services: &Services) -> Result<()> {
     let query = "UPDATE moved_in SET is_reported = 1 WHERE NOT is_reported RETURNING counts";
-    let counts = services.store.write(|db| anyhow::Ok(db.query_one(query, [], |row| row.get::<_, Value>(0)).optional()?));
+    let counts = services
+        .store
+        .write(|db| anyhow::Ok(db.query_one(query, [], |row| row.get::<_, Value>(0)).optional()?));
     if let Some(counts) = counts.await? {
         services.events.emit("moved_in", json!({ "imported": counts }));
     }

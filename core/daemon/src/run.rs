@@ -31,6 +31,7 @@ use crate::{
     grpc::{self, Door},
     layout::Layout,
     lock::{HomeLock, Role},
+    move_in, upkeep,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
@@ -71,13 +72,17 @@ pub async fn serve(supervised: bool) -> Result<()> {
         servers.spawn(grpc::serve(core.clone(), door, connections(listener)));
         socket_files.push(file);
     }
+    move_in::report(core.services()).await?;
+    tokio::spawn(upkeep::run(core.clone()));
     manager.ready();
+    let mut expiries = std::pin::pin!(core.gateway.watch_expiries());
     let mut sweeps = interval(SWEEP_EVERY);
     let cause = loop {
         tokio::select! {
             cause = &mut stop_requested => break cause,
             _ = hangup.recv() => drop(tokio::spawn(reload(core.clone()))),
             _ = sweeps.tick() => core.gateway.sweep(),
+            never = &mut expiries => never,
         }
     };
 
@@ -88,12 +93,15 @@ pub async fn serve(supervised: bool) -> Result<()> {
     core.stopping.cancel();
     let _ = tokio::join!(core.gateway.drain(DRAIN), timeout(DRAIN + LAST_REPLIES, servers.join_all()));
     core.stop_connectors().await;
+    core.gateway.audit.sweep();
     core.services().events.flush();
     Ok(())
 }
 
 async fn reload(core: Arc<Core>) {
-    core.reload().await;
+    let record = core.gateway.audit.administered(&core.operator(), "SIGHUP", "");
+    let is_whole = core.reload().await.errors.is_empty();
+    record.done((!is_whole).then_some("part of the configuration was refused"));
 }
 
 /// Serves the one connection that is standard input, and says on standard output when it is ready.

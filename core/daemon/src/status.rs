@@ -62,7 +62,7 @@ impl Core {
                 .filter(|(_, same)| !same)
                 .map(|(name, _)| (*name).to_owned())
                 .collect(),
-            problems: errors.into_iter().chain(warnings).collect(),
+            problems: self.gateway.audit.failure().into_iter().chain(errors).chain(warnings).collect(),
         }
     }
 }

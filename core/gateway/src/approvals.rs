@@ -130,7 +130,12 @@ impl Approvals {
 
     /// Those that await a decision, oldest first.
     pub fn list(&self) -> Vec<HeldCall> {
-        self.current().held.iter().filter(|(_, held)| held.is_open()).map(|(id, held)| held.describe(id)).collect()
+        self.current()
+            .held
+            .iter()
+            .filter(|(_, held)| held.is_open())
+            .map(|(id, held)| held.describe(id))
+            .collect()
     }
 
     pub fn review(&self, named: Named) -> Option<HeldCall> {
@@ -144,7 +149,9 @@ impl Approvals {
         held.expires = now + LIFETIME;
         let (described, subject) = (held.describe(id), subject(&held.agent, &held.request));
         held.decision.send_replace(Some(decision.clone()));
-        if let Decision::Approve(span) = decision.clone() && !span.is_zero() {
+        if let Decision::Approve(span) = decision.clone()
+            && !span.is_zero()
+        {
             state.waived_until.insert(subject, now.saturating_add(span).unwrap_or(Timestamp::MAX));
         }
         Some(described)
@@ -167,7 +174,9 @@ impl Approvals {
         let mut state = self.current();
         let own = || state.held.iter().filter(|(_, held)| held.agent == agent);
         let is_same = |held: &Held| {
-            held.is_announced && held.request.connector == request.connector && held.request.params == request.params
+            held.is_announced
+                && held.request.connector == request.connector
+                && held.request.params == request.params
         };
         if let Some((id, _)) = own().find(|(_, held)| is_same(held)) {
             return Ok((id.clone(), None));
@@ -176,7 +185,8 @@ impl Approvals {
         if own().count() >= MAX_PER_AGENT || bytes > MAX_BYTES_PER_AGENT {
             return Err(CallError::TooManyHeld);
         }
-        let (id, secret) = (format!("ap_{}", hex::encode(crate::random_bytes::<5>())), crate::random_token::<32>());
+        let (id, secret) =
+            (format!("ap_{}", hex::encode(crate::random_bytes::<5>())), crate::random_token::<32>());
         let now = Timestamp::now();
         let held = Held {
             agent: agent.to_owned(),
@@ -235,7 +245,8 @@ impl Gateway {
         if request.resumes.is_none() && approvals.waived_until(agent, request).is_some() {
             return Ok(Approval(()));
         }
-        let mut place = self.running.enter(caller, request_id, Purpose::of(request)).ok_or(CallError::Busy)?;
+        let mut place =
+            self.running.enter(caller, request_id, Purpose::of(request)).ok_or(CallError::Busy)?;
         let (id, link) = match &request.resumes {
             Some(id) => (id.clone(), None),
             None => approvals.hold(agent, request)?,

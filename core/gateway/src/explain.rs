@@ -17,29 +17,50 @@ impl Gateway {
         let (policy, settings) = (self.policy(), &agent.settings);
         let (connector, tool) = (request.connector.clone(), request.tool.clone().unwrap_or_default());
         let caller = Arc::new(Caller::new(agent.clone(), Credential::Operator, Origin::local(Via::Admin)));
-        let explanation = |decision: &str, rule: String, why: String| Explanation { decision: decision.into(), rule, why };
+        let explanation =
+            |decision: &str, rule: String, why: String| Explanation { decision: decision.into(), rule, why };
         let waived_until = self.approvals.waived_until(&agent.name, &request);
-        let granted = match (settings.grants.matching(&connector, &tool), policy.lenders(agent, &connector, &tool).next()) {
+        let granted = match (
+            settings.grants.matching(&connector, &tool),
+            policy.lenders(agent, &connector, &tool).next(),
+        ) {
             (None, Some(lender)) => format!("borrowed from {}", lender.name),
             (pattern, _) => format!("grants: {}", pattern.unwrap_or_default()),
         };
         match policy.authorize(&caller, request) {
             Ok(Ruling::Allowed(_)) => {
-                let rules: Vec<_> = settings.require.covering(&connector, &tool).map(ToString::to_string).collect();
-                let met = if rules.is_empty() { String::new() } else { format!(", and meets {}", rules.join(" and ")) };
+                let rules: Vec<_> =
+                    settings.require.covering(&connector, &tool).map(ToString::to_string).collect();
+                let met = if rules.is_empty() {
+                    String::new()
+                } else {
+                    format!(", and meets {}", rules.join(" and "))
+                };
                 explanation("allow", granted, format!("it is granted{met}"))
             }
             Ok(Ruling::Held(held)) => match waived_until {
-                Some(until) => {
-                    explanation("allow", granted, format!("the operator has approved it until {}", iso_time(until)))
-                }
-                None => explanation("ask", format!("ask: {}", held.pattern), "it is granted, and held for the operator".into()),
+                Some(until) => explanation(
+                    "allow",
+                    granted,
+                    format!("the operator has approved it until {}", iso_time(until)),
+                ),
+                None => explanation(
+                    "ask",
+                    format!("ask: {}", held.pattern),
+                    "it is granted, and held for the operator".into(),
+                ),
             },
-            Err(Denial::Unmet { rule, detail, .. }) => explanation("deny", format!("require: {rule}"), detail),
+            Err(Denial::Unmet { rule, detail, .. }) => {
+                explanation("deny", format!("require: {rule}"), detail)
+            }
             Err(denial @ Denial::OutOfScope { .. }) => explanation("deny", granted, denial.to_string()),
             Err(_) => match settings.deny.matching(&connector, &tool) {
-                Some(pattern) => explanation("deny", format!("deny: {pattern}"), "a deny beats every grant".into()),
-                None => explanation("deny", "grants".into(), "it is not granted: no pattern covers it".into()),
+                Some(pattern) => {
+                    explanation("deny", format!("deny: {pattern}"), "a deny beats every grant".into())
+                }
+                None => {
+                    explanation("deny", "grants".into(), "it is not granted: no pattern covers it".into())
+                }
             },
         }
     }

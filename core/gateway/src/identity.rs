@@ -1,6 +1,6 @@
 //! Who is calling.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -13,6 +13,8 @@ use switchboard_config::{
 };
 
 use crate::{Gateway, mcp::Client};
+
+const EXPIRY_CHECK: Duration = Duration::from_secs(60);
 
 /// A new key, to be shown once.
 #[derive(Debug)]
@@ -128,15 +130,21 @@ impl Roster {
         admits: impl Fn(&AccessToken) -> bool,
     ) -> Option<&Arc<Agent>> {
         let Credential::Bearer(digest) = credential else { return Some(&self.operator) };
-        self.by_digest.get(digest).or_else(|| {
+        self.by_digest.get(digest).filter(|agent| !agent.settings.has_expired()).or_else(|| {
             let tokens = self.access_tokens.read();
             self.open_to_sign_in(&tokens.get(digest).filter(|token| admits(token))?.agent)
         })
     }
 
+    /// Whether a refused credential is a guess. None at all, or a token that is due for a refresh,
+    /// is how an OAuth client learns to sign in.
+    pub(crate) fn is_guess(&self, credential: &Credential) -> bool {
+        *credential != Credential::bearer("") && self.identify(credential, |_| true).is_none()
+    }
+
     /// The agent of this name, if it has `oauth: true`.
     pub fn open_to_sign_in(&self, name: &str) -> Option<&Arc<Agent>> {
-        self.agents.get(name).filter(|agent| agent.settings.oauth)
+        self.agents.get(name).filter(|agent| agent.settings.oauth && !agent.settings.has_expired())
     }
 
     /// An agent, or the operator, by name.
@@ -163,6 +171,24 @@ impl Gateway {
         drop(tokens);
         if gone > 0 {
             self.running.judge_again(&policy);
+        }
+    }
+
+    /// Ends each agent's open calls and streams when it expires.
+    pub async fn watch_expiries(&self) -> ! {
+        let mut changes = self.services.changes.watch_lists();
+        loop {
+            let now = Timestamp::now();
+            let expiries =
+                self.policy().roster.agents().filter_map(|agent| agent.settings.expires).collect::<Vec<_>>();
+            let next = expiries.into_iter().filter(|expires| *expires > now).min();
+            // A timer stands still while the machine sleeps, so none is set for long.
+            let wait =
+                next.map_or(Duration::MAX, |next| next.duration_since(now).unsigned_abs().min(EXPIRY_CHECK));
+            let _ = tokio::time::timeout(wait, changes.changed()).await;
+            if next.is_some_and(|next| next <= Timestamp::now()) {
+                self.change_policy(|_| {});
+            }
         }
     }
 
@@ -225,6 +251,11 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// One that has said nothing of its window or its client.
+    pub fn new(agent: Arc<Agent>, credential: Credential, origin: Origin) -> Self {
+        Self { agent, credential, origin, window: String::new(), client: Client::default() }
+    }
+
     /// This caller under another roster, if its credential still names the same agent.
     pub fn renewed<'a>(&self, roster: &'a Roster) -> Option<&'a Arc<Agent>> {
         roster.authenticate(&self.credential, &self.origin).filter(|agent| agent.name == self.agent.name)

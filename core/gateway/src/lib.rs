@@ -1,8 +1,10 @@
 //! The part of the core that decides: identity, policy, the catalog, MCP across revisions, the
 //! call pipeline, audit and operator notices.
 
+pub mod approvals;
 pub mod catalog;
 pub mod connector;
+mod explain;
 pub mod identity;
 pub mod logs;
 pub mod mcp;
@@ -10,16 +12,18 @@ pub mod notices;
 pub mod own;
 pub mod pipeline;
 pub mod policy;
+mod rates;
 pub mod redact;
 mod running;
-pub mod throttle;
 mod search;
 pub mod shape;
+pub mod throttle;
 pub mod usage;
 pub mod web;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use approvals::Approvals;
 use connector::{Changes, Connector};
 use identity::Roster;
 use indexmap::IndexMap;
@@ -27,8 +31,13 @@ use logs::{Audit, EventLog};
 use notices::Notices;
 use parking_lot::RwLock;
 use policy::{Loan, Policy};
+use rates::Rates;
 use running::Running;
 use switchboard_store::Store;
+use throttle::Throttle;
+
+/// Failed authentications that one source may have in a minute.
+const GUESSES_PER_MINUTE: u32 = 60;
 
 /// Every connector by name: the built-ins, then those of the file in its order.
 pub type Connectors = IndexMap<String, Arc<dyn Connector>>;
@@ -45,6 +54,9 @@ pub struct Services {
 pub struct Gateway {
     pub services: Services,
     pub audit: Audit,
+    pub approvals: Approvals,
+    rates: Rates,
+    guesses: Throttle,
     policy: RwLock<Arc<Policy>>,
     connectors: RwLock<Arc<Connectors>>,
     running: Running,
@@ -61,6 +73,9 @@ impl Gateway {
             shaping: shape::State::new(gateway.clone()),
             services,
             audit,
+            approvals: Approvals::default(),
+            rates: Rates::default(),
+            guesses: Throttle::new(GUESSES_PER_MINUTE, Duration::from_secs(60)),
             policy: RwLock::default(),
             connectors: RwLock::default(),
             running: Running::default(),
@@ -81,6 +96,8 @@ impl Gateway {
         let is_known = |agent: &str| policy.roster.get(agent).is_some();
         self.connectors().values().for_each(|connector| connector.retain_agents(&is_known));
         self.shaping.kept.retain_agents(&is_known);
+        self.approvals.retain_agents(&is_known);
+        self.rates.retain_agents(&is_known);
     }
 
     /// Replaces every borrowed grant.
@@ -101,7 +118,7 @@ impl Gateway {
     }
 
     /// Ends listening streams at once, and the calls that are still running after `grace`.
-    pub async fn drain(&self, grace: std::time::Duration) {
+    pub async fn drain(&self, grace: Duration) {
         self.running.drain(grace).await;
     }
 
@@ -113,6 +130,8 @@ impl Gateway {
     pub fn sweep(&self) {
         self.mcp.sweep();
         self.shaping.sweep();
+        self.approvals.sweep();
+        self.audit.sweep();
     }
 }
 

@@ -1,10 +1,14 @@
 //! The one path that every call takes, whichever way it came in:
-//! authenticate, authorize, limit, dispatch, scrub (in the connector), shape, audit, reply.
+//! authenticate, authorize, limit, ask, dispatch, scrub (in the connector), shape, audit, reply.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use switchboard_config::limits::Rate;
 use switchboard_proto::{
     json::{self, Object},
     jsonrpc,
@@ -14,26 +18,49 @@ use tokio::sync::mpsc;
 
 pub use crate::running::Stop;
 use crate::{
-    Gateway,
+    Gateway, approvals,
     connector::{Answer, Connector, Event, Failure, Subscription},
     identity::{Caller, Credential, Origin},
     logs::{Record, argument_shapes},
-    mcp::{Client, Revision},
-    policy::{Denial, Request},
+    mcp::Revision,
+    policy::{Denial, Permit, Request, Ruling},
     running::{MAX_OPEN_PER_AGENT, Place, Purpose},
     shape,
+    throttle::Source,
 };
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
     #[error("invalid or missing token")]
     Unauthenticated,
+    #[error("too many invalid tokens from this address; try again in a minute")]
+    TooManyGuesses,
     #[error("unknown connector {0}")]
     UnknownConnector(String),
     #[error(transparent)]
     Denied(#[from] Denial),
     #[error("this agent already has {MAX_OPEN_PER_AGENT} calls and streams open; the call did not run")]
     Busy,
+    #[error("this agent's rate is {rate}; the call did not run, try again in {} s", wait.as_secs() + 1)]
+    TooOften { rate: Rate, wait: Duration },
+    #[error("the audit log cannot be written; the call did not run")]
+    Unaudited,
+    #[error(
+        "pending: the call waits for the operator's approval and has not run. \
+         To wait on and get its result, call resume_call with id {0:?}"
+    )]
+    Pending(String),
+    #[error("the operator denied this call{colon}{0}", colon = if .0.is_empty() { "" } else { ": " })]
+    Declined(String),
+    #[error("no held call has this id: it has run, was denied or has expired")]
+    NotHeld,
+    #[error(
+        "this agent already has {} calls or 64 MiB held for the operator; the call did not run",
+        approvals::MAX_PER_AGENT
+    )]
+    TooManyHeld,
+    #[error("the call was withdrawn while it waited for the operator; it did not run")]
+    Withdrawn,
     #[error("connector {connector}: {}", describe(failure))]
     Failed { connector: String, failure: Failure },
     #[error(transparent)]
@@ -97,15 +124,17 @@ impl Gateway {
         origin: Origin,
         request: &str,
     ) -> Result<Caller, CallError> {
-        match self.policy().roster.authenticate(&credential, &origin).cloned() {
-            Some(agent) => {
-                Ok(Caller { agent, credential, origin, window: String::new(), client: Client::default() })
-            }
-            None => {
-                self.audit.stranger(&origin, request);
-                Err(CallError::Unauthenticated)
-            }
+        let policy = self.policy();
+        if let Some(agent) = policy.roster.authenticate(&credential, &origin) {
+            return Ok(Caller::new(agent.clone(), credential, origin));
         }
+        // Only failures are counted, so a valid credential is never locked out.
+        match self.guesses.take(Source::of(origin.address.as_deref())) {
+            Ok(()) => self.audit.stranger(&origin, request),
+            Err(_) if policy.roster.is_guess(&credential) => return Err(CallError::TooManyGuesses),
+            Err(_) => {}
+        }
+        Err(CallError::Unauthenticated)
     }
 
     /// Authorizes, limits and dispatches. `request_id` is the client's own, for cancellation.
@@ -123,7 +152,10 @@ impl Gateway {
                 json::off_thread_if_heavy(arguments.len(), move || argument_shapes(&arguments)).await;
         }
         let plan = self.plan_shaping(caller, &mut request).await;
-        match self.dispatch(caller, request_id, request, plan) {
+        let permit = self.permit(caller, request_id, request, &mut record).await;
+        // Nothing waits here, so no change of policy can fall between the check and the place in
+        // the table of running calls.
+        match permit.and_then(|permit| self.dispatch(permit, request_id, plan, &mut record)) {
             Ok((output, place, events)) => Ok(Call {
                 events,
                 progress: Progress { flight: Some(Flight { output, place, record }), outcome: None },
@@ -145,26 +177,69 @@ impl Gateway {
         }
     }
 
-    /// Nothing here waits, so no change of policy can fall between the check and the place in
-    /// the table of running calls.
-    fn dispatch(
+    /// Authorizes, limits and, if need be, asks the operator and authorizes again.
+    async fn permit(
         &self,
         caller: &Arc<Caller>,
         request_id: &str,
         request: Request,
-        plan: Option<shape::Plan>,
-    ) -> Result<Dispatched, CallError> {
-        let policy = self.policy();
-        let agent = caller.renewed(&policy.roster).ok_or(CallError::Unauthenticated)?;
-        let caller = match Arc::ptr_eq(agent, &caller.agent) {
-            true => caller.clone(),
-            false => Arc::new(Caller { agent: agent.clone(), ..Caller::clone(caller) }),
+        record: &mut Record,
+    ) -> Result<Permit, CallError> {
+        let is_resumed = request.resumes.is_some();
+        let (ruling, rate) = self.authorize(caller, request).await?;
+        if let Some(rate) = rate.filter(|_| !is_resumed) {
+            let taken = self.rates.take(&caller.agent.name, rate, Instant::now());
+            taken.map_err(|wait| CallError::TooOften { rate, wait })?;
+        }
+        let request = match ruling {
+            Ruling::Allowed(permit) => return Ok(permit),
+            Ruling::Held(held) => held.into_request(),
         };
-        let name = request.connector.clone();
-        let connector = self.connector(&name)?;
-        let purpose = Purpose::Call { connector: name.clone(), tool: request.tool.clone() };
-        let permit = policy.authorize(&caller, request)?;
-        let place = self.running.enter(&caller, request_id, purpose).ok_or(CallError::Busy)?;
+        let approval = Box::pin(self.ask_operator(caller, request_id, &request, record)).await?;
+        Ok(match self.authorize(caller, request).await?.0 {
+            Ruling::Allowed(permit) => permit,
+            Ruling::Held(held) => held.release(approval),
+        })
+    }
+
+    /// The ruling of the policy that is in force on return, and the agent's rate under it.
+    async fn authorize(
+        &self,
+        caller: &Arc<Caller>,
+        request: Request,
+    ) -> Result<(Ruling, Option<Rate>), CallError> {
+        loop {
+            let policy = self.policy();
+            let agent = caller.renewed(&policy.roster).ok_or(CallError::Unauthenticated)?;
+            let caller = match Arc::ptr_eq(agent, &caller.agent) {
+                true => caller.clone(),
+                false => Arc::new(Caller { agent: agent.clone(), ..Caller::clone(caller) }),
+            };
+            self.connector(&request.connector)?;
+            let rate = agent.settings.rate;
+            if !policy.reads_arguments(agent) {
+                return Ok((policy.authorize(&caller, request)?, rate));
+            }
+            // Arguments are parsed whole, which costs about ten times a scan.
+            let (cost, copy) = (10 * request.size(), (policy.clone(), caller.clone(), request.clone()));
+            let ruling = json::off_thread_if_heavy(cost, move || copy.0.authorize(&copy.1, copy.2)).await;
+            if Arc::ptr_eq(&policy, &self.policy()) && caller.renewed(&policy.roster).is_some() {
+                return Ok((ruling?, rate));
+            }
+        }
+    }
+
+    fn dispatch(
+        &self,
+        permit: Permit,
+        request_id: &str,
+        plan: Option<shape::Plan>,
+        record: &mut Record,
+    ) -> Result<Dispatched, CallError> {
+        let name = permit.request().connector.clone();
+        let (connector, purpose) = (self.connector(&name)?, Purpose::of(permit.request()));
+        let place = self.running.enter(permit.caller(), request_id, purpose).ok_or(CallError::Busy)?;
+        record.promise()?;
         let (sender, events) = mpsc::channel(MAX_QUEUED_NOTIFICATIONS);
         let answer = connector.call(permit, sender);
         let output = async move {

@@ -7,7 +7,13 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use switchboard_proto::json::Object;
 
-use crate::identity::{Agent, Caller, Roster};
+use crate::{
+    approvals::Approval,
+    identity::{Agent, Caller, Roster},
+};
+
+/// The families of methods that cannot run a tool. Any other might, past the rules on tools.
+const TOOLLESS: [&str; 4] = ["resources/", "prompts/", "completion/", "logging/"];
 
 /// One tool lent by one agent to another, until a time.
 #[derive(Clone, Debug)]
@@ -47,18 +53,32 @@ pub struct Request {
     /// What is left of `_meta` once the protocol's own keys are taken out.
     pub meta: Object,
     pub wants_progress: bool,
+    /// The id of the held call that this one takes up.
+    pub(crate) resumes: Option<String>,
 }
 
 impl Request {
     pub fn new(connector: &str, method: &str, params: Object) -> Self {
         let (connector, method) = (connector.to_owned(), method.to_owned());
-        Self { connector, method, tool: None, params, meta: Object::default(), wants_progress: false }
+        Self {
+            connector,
+            method,
+            tool: None,
+            params,
+            meta: Object::default(),
+            wants_progress: false,
+            resumes: None,
+        }
     }
 
     /// `arguments` is a JSON object.
     pub fn tool_call(connector: &str, tool: &str, arguments: Bytes) -> Self {
         let params = Object::default().with("name", tool).with_raw("arguments", arguments);
         Self { tool: Some(tool.to_owned()), ..Self::new(connector, "tools/call", params) }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.params.iter().chain(self.meta.iter()).map(|(key, value)| key.len() + value.len()).sum()
     }
 
     /// The arguments as they arrived; `{}` if there were none.
@@ -90,6 +110,30 @@ impl Permit {
     }
 }
 
+#[derive(Debug)]
+pub enum Ruling {
+    Allowed(Permit),
+    Held(Held),
+}
+
+/// A call that is granted, and becomes a permit only with the operator's approval.
+#[derive(Debug)]
+pub struct Held {
+    permit: Permit,
+    /// The entry of `ask:` that covers it.
+    pub pattern: String,
+}
+
+impl Held {
+    pub(crate) fn release(self, _: Approval) -> Permit {
+        self.permit
+    }
+
+    pub(crate) fn into_request(self) -> Request {
+        self.permit.request
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Denial {
     #[error("{agent} is not granted {connector}/{tool}")]
@@ -98,6 +142,9 @@ pub enum Denial {
         "{agent} is not granted {connector}/{tool} with these arguments: they are outside its borrowed scope"
     )]
     OutOfScope { agent: String, connector: String, tool: String },
+    /// `detail` may quote the arguments, so only `sb explain` shows it.
+    #[error("these arguments do not meet the operator's rule {rule}")]
+    Unmet { rule: String, detail: String },
     #[error("{method} needs an unrestricted grant on {connector}")]
     Restricted { connector: String, method: String },
 }
@@ -142,36 +189,89 @@ impl Policy {
             loan.connector == connector
                 && loan.expires > Timestamp::now()
                 && !agent.settings.deny.covers(connector, &loan.tool)
-                && self
-                    .roster
-                    .get(&loan.lender)
-                    .is_some_and(|lender| Self::holds(lender, connector, &loan.tool))
+                && self.roster.get(&loan.lender).is_some_and(|lender| {
+                    Self::holds(lender, connector, &loan.tool) && !lender.settings.has_expired()
+                })
         })
     }
 
-    pub fn authorize(&self, caller: &Arc<Caller>, mut request: Request) -> Result<Permit, Denial> {
-        let (agent, connector) = (&caller.agent, &request.connector);
-        match &request.tool {
-            None if Self::is_unrestricted(agent, connector) && request.method != "tools/call" => {}
-            None => return Err(Denial::Restricted { connector: request.connector, method: request.method }),
-            Some(tool) if Self::holds(agent, connector, tool) => {}
-            Some(tool) => {
-                let arguments = request.arguments();
-                let loans: Vec<_> = self.loans(agent, connector).filter(|loan| loan.tool == *tool).collect();
-                let (agent, connector, tool) = (agent.name.clone(), connector.clone(), tool.clone());
-                if loans.is_empty() {
-                    return Err(Denial::NotGranted { agent, connector, tool });
-                } else if !loans.iter().any(|loan| loan.admits(&arguments)) {
-                    return Err(Denial::OutOfScope { agent, connector, tool });
-                }
+    /// Those who have lent the agent this tool.
+    pub(crate) fn lenders<'a>(
+        &'a self,
+        agent: &'a Agent,
+        connector: &'a str,
+        tool: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Agent>> {
+        self.loans(agent, connector)
+            .filter(move |loan| loan.tool == tool)
+            .filter_map(|loan| self.roster.get(&loan.lender))
+    }
+
+    /// Whether [`Self::authorize`] may have to parse the arguments.
+    pub(crate) fn reads_arguments(&self, agent: &Agent) -> bool {
+        agent.settings.require.iter().next().is_some() || self.loans_by_borrower.contains_key(&agent.name)
+    }
+
+    pub fn authorize(&self, caller: &Arc<Caller>, mut request: Request) -> Result<Ruling, Denial> {
+        let (agent, connector) = (&*caller.agent, &request.connector);
+        let Some(tool) = &request.tool else {
+            let has_rules = || {
+                let settings = &agent.settings;
+                settings.ask.mentions(connector)
+                    || settings.require.iter().any(|rule| rule.covered.mentions(connector))
+            };
+            let is_toolless = TOOLLESS.iter().any(|family| request.method.starts_with(family));
+            return match Self::is_unrestricted(agent, connector)
+                && request.method != "tools/call"
+                && (is_toolless || !has_rules())
+            {
+                true => Ok(Ruling::Allowed(Permit { caller: caller.clone(), request })),
+                false => Err(Denial::Restricted { connector: request.connector, method: request.method }),
+            };
+        };
+        let lender = match Self::holds(agent, connector, tool) {
+            true => None,
+            false => Some(self.lender_for(agent, &request, tool)?),
+        };
+        meets_rules(agent, &request, tool)?;
+        let asking =
+            [agent].into_iter().chain(lender).find_map(|agent| agent.settings.ask.matching(connector, tool));
+        // A held call waits for its decision even if `ask:` has since changed.
+        let asking = asking.or_else(|| request.resumes.clone());
+        // The name that was checked is the name that is sent.
+        request.params.set("name", tool);
+        let permit = Permit { caller: caller.clone(), request };
+        Ok(match asking {
+            Some(pattern) => Ruling::Held(Held { permit, pattern }),
+            None => Ruling::Allowed(permit),
+        })
+    }
+
+    /// Nobody lends more than they have, so a lender's rules bind the borrower too.
+    fn lender_for(&self, agent: &Agent, request: &Request, tool: &str) -> Result<&Agent, Denial> {
+        let names = || (agent.name.clone(), request.connector.clone(), tool.to_owned());
+        let mut denial = None;
+        for loan in self.loans(agent, &request.connector).filter(|loan| loan.tool == tool) {
+            let Some(lender) = self.roster.get(&loan.lender).filter(|_| loan.admits(&request.arguments()))
+            else {
+                let (agent, connector, tool) = names();
+                denial.get_or_insert(Denial::OutOfScope { agent, connector, tool });
+                continue;
+            };
+            match meets_rules(lender, request, tool) {
+                Ok(()) => return Ok(lender),
+                Err(unmet) => denial = Some(unmet),
             }
         }
-        // The name that was checked is the name that is sent.
-        if let Some(tool) = &request.tool {
-            request.params.set("name", tool);
-        }
-        Ok(Permit { caller: caller.clone(), request })
+        let (agent, connector, tool) = names();
+        Err(denial.unwrap_or(Denial::NotGranted { agent, connector, tool }))
     }
+}
+
+fn meets_rules(agent: &Agent, request: &Request, tool: &str) -> Result<(), Denial> {
+    agent.settings.require.covering(&request.connector, tool).try_for_each(|rule| {
+        rule.check(&request.arguments()).map_err(|detail| Denial::Unmet { rule: rule.to_string(), detail })
+    })
 }
 
 #[cfg(test)]
@@ -195,14 +295,12 @@ mod tests {
         policy
     }
 
-    fn call(policy: &Policy, tool: &str, arguments: &'static str) -> Result<Permit, Denial> {
-        let caller = Caller {
-            agent: policy.roster.get("a").unwrap().clone(),
-            credential: Credential::bearer("k"),
-            origin: Origin::local(Via::Grpc),
-            window: String::new(),
-            client: Default::default(),
-        };
+    fn call(policy: &Policy, tool: &str, arguments: &'static str) -> Result<Ruling, Denial> {
+        let caller = Caller::new(
+            policy.roster.get("a").unwrap().clone(),
+            Credential::bearer("k"),
+            Origin::local(Via::Grpc),
+        );
         policy.authorize(&Arc::new(caller), Request::tool_call("c", tool, arguments.into()))
     }
 
@@ -220,14 +318,22 @@ mod tests {
         assert!(matches!(call(&lost, "x", r#"{"box":["in"]}"#), Err(Denial::NotGranted { .. })));
     }
 
+    #[test]
+    fn a_lenders_rules_bind_its_borrower() {
+        let lender = json!({"grants": {"c": "*"}, "require": {"c": "args.n == 1"}, "ask": {"c": "x"}});
+        let lent = policy(json!({"a": {}, "lender": lender}), json!({}));
+        assert!(matches!(call(&lent, "x", r#"{"n":1}"#), Ok(Ruling::Held(_))));
+        assert!(matches!(call(&lent, "x", r#"{"n":2}"#), Err(Denial::Unmet { .. })));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
         fn a_deny_beats_everything_and_lists_agree_with_calls(
-            grant in ("[cd*]", "[xy*]{1,2}"), deny in ("[cd*]", "[xy*]{1,2}"), tool in "[xy]{1,2}",
+            grant in ("[cd*]", "[xy*]{1,2}"), deny in ("[cd*]", "[xy*]{1,2}"), tool in "[xy]{1,2}", ask in "[xy*]",
         ) {
-            let agent = json!({"grants": {grant.0: grant.1}, "deny": {deny.0: deny.1}});
+            let agent = json!({"grants": {grant.0: grant.1}, "deny": {deny.0: deny.1}, "ask": {"*": ask}});
             let policy = policy(json!({"a": agent, "lender": {"grants": {"*": "*"}}}), json!({}));
             let agent = policy.roster.get("a").unwrap();
             let allowed = call(&policy, &tool, "{}").is_ok();

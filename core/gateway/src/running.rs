@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::{identity::Caller, policy::Policy};
+use crate::{
+    identity::Caller,
+    policy::{Policy, Request},
+};
 
 /// Calls and streams that one agent may have open.
 pub const MAX_OPEN_PER_AGENT: usize = 1024;
@@ -28,6 +31,12 @@ pub enum Purpose {
         tool: Option<String>,
     },
     Listening,
+}
+
+impl Purpose {
+    pub fn of(request: &Request) -> Self {
+        Self::Call { connector: request.connector.clone(), tool: request.tool.clone() }
+    }
 }
 
 struct Entry {

@@ -173,7 +173,7 @@ mod tests {
         assert_eq!(counts[..2], [("OAuth clients", 4), ("OAuth sign-ins", 2)]);
         let events = EventLog::new(dir.path(), false);
         let notices = Notices::new(events.clone());
-        let audit = Audit::new(dir.path(), notices.clone());
+        let audit = Audit::open_dir(dir.path(), notices.clone());
         let gateway = Gateway::new(Services { store, events, notices, changes: Default::default() }, audit)
             .await
             .unwrap();

@@ -5,3 +5,11 @@ CREATE TABLE connector_offers (
     fingerprint TEXT NOT NULL,
     offer       BLOB NOT NULL
 ) STRICT;
+
+-- Each tool's definition as first seen, or as the operator last accepted it.
+CREATE TABLE accepted_tools (
+    connector  TEXT NOT NULL,
+    tool       TEXT NOT NULL,
+    definition TEXT NOT NULL,
+    PRIMARY KEY (connector, tool)
+) STRICT;

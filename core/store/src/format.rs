@@ -19,6 +19,7 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
     include_str!("../schema/agents.sql"),
     include_str!("../schema/check_in.sql"),
     include_str!("../schema/oauth.sql"),
+    include_str!("../schema/moved_in.sql"),
 ]];
 
 /// The format that this build writes, kept in SQLite's `user_version`.

@@ -1,6 +1,7 @@
 //! The one SQLite database: a writer thread that commits in groups, and a few readers.
 //! No call into SQLite runs on an async thread.
 
+pub mod backup;
 mod format;
 mod writer;
 

@@ -6,7 +6,28 @@ use serde_json::{Map, Value, json};
 use switchboard_store::rusqlite::{Connection, types::ValueRef};
 
 /// What people and agents wrote. Search indexes, credentials and bookkeeping stay out.
-const TABLES: &[&str] = &[];
+const TABLES: &[&str] = &[
+    "task_boards",
+    "tasks",
+    "task_parents",
+    "task_comments",
+    "task_events",
+    "task_reservations",
+    "talk_messages",
+    "talk_deliveries",
+    "memory_entries",
+    "memory_history",
+    "memory_access",
+    "directory_entries",
+    "notes",
+    "arp_profiles",
+    "arp_pairs",
+    "arp_requests",
+    "arp_responses",
+    "arp_grants",
+    "arp_cards",
+    "arp_audit",
+];
 
 pub fn write(db: &Connection, out: &mut impl Write) -> Result<(), Box<dyn Error + Send + Sync>> {
     for table in TABLES {

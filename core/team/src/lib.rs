@@ -4,6 +4,7 @@
 pub mod agents;
 pub mod builtin;
 pub mod check_in;
+pub mod export;
 pub mod lookup;
 pub mod memory;
 pub mod notes;

@@ -12,7 +12,7 @@ use std::{
 };
 
 pub use board::{Board, Ran};
-pub use http::{Agent, Answer, Events, call_message, message, new_era};
+pub use http::{Agent, Answer, call_message, message, new_era};
 pub use processes::{children_named, descendants, is_alive, kill};
 use serde_json::Value;
 pub use stdio::Bridge;

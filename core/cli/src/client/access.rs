@@ -116,6 +116,7 @@ impl Access {
     /// Makes or changes the agent, and leaves a key that works in the record's folder.
     pub async fn save(&self, core: &Core, record: &mut Record) -> Result<()> {
         let setting = |keys: &[&str], value: Value| Setting {
+            patterns: Vec::new(),
             keys: keys.iter().map(|key| (*key).to_owned()).collect(),
             json: value.to_string(),
         };

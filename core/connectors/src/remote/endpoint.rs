@@ -171,6 +171,7 @@ impl Endpoint {
     /// A 401 says that nothing ran, so the request may go once more, with a renewed token.
     async fn send_signed(&self, request: Request, login: &Arc<Login>) -> Result<Response, Trouble> {
         let sign = |mut request: Request, grant: Option<&Arc<Grant>>| {
+            grant.iter().for_each(|grant| grant.hide_from(&self.inbox.setup.redactor));
             if let Some(authorization) = grant.and_then(|grant| grant.authorization()) {
                 request.headers_mut().insert(AUTHORIZATION, authorization);
             }

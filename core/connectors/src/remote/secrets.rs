@@ -1,22 +1,17 @@
-//! A remote connector's credentials, and keeping them out of what the operator and agents read.
+//! Whatever a remote connector sends that may be a credential. Results lose only what is known to
+//! be one; complaints that end up in `sb status` or a notice lose all of this.
 
 use switchboard_config::connections::Transport;
 use url::Url;
 
-use crate::{Server, server::Setup};
+use crate::server::Setup;
 
 /// Anything shorter is more likely a word than a secret.
 const MIN_SECRET_BYTES: usize = 8;
 /// Some services put the key in the path.
 const MIN_SECRET_SEGMENT_BYTES: usize = 24;
 
-impl Server {
-    /// The secrets of its sign-in as of now, and those from before the last refresh. Never waits.
-    pub fn upstream_tokens(&self) -> Vec<String> {
-        tokens(&self.setup)
-    }
-}
-
+/// The secrets of its sign-in as of now, and those from before the last refresh.
 fn tokens(setup: &Setup) -> Vec<String> {
     setup.surroundings.logins.find(&setup.name).map(|login| login.secrets()).unwrap_or_default()
 }

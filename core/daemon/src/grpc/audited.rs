@@ -17,13 +17,26 @@ use super::MAX_UNARY_BYTES;
 use crate::core::Core;
 
 /// The text fields that name what is acted on. Any other may hold a secret or somebody's words.
-const NAMING: [&str; 12] =
-    ["name", "agent", "connector", "tool", "id", "client_id", "grant_id", "reference", "key", "keys", "grants", "patterns"];
+const NAMING: [&str; 12] = [
+    "name",
+    "agent",
+    "connector",
+    "tool",
+    "id",
+    "client_id",
+    "grant_id",
+    "reference",
+    "key",
+    "keys",
+    "grants",
+    "patterns",
+];
 /// Its line is the pipeline's.
 const CALL_TOOL: &str = "/switchboard.v1.Admin/CallTool";
 const GRPC_HEADER_BYTES: usize = 5;
 
-static API: LazyLock<DescriptorPool> = LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());
+static API: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());
 
 pub(super) fn layer(core: &Arc<Core>, routes: Routes) -> Routes {
     routes.into_axum_router().layer(from_fn_with_state(core.clone(), audit)).into()
@@ -32,7 +45,8 @@ pub(super) fn layer(core: &Arc<Core>, routes: Routes) -> Routes {
 fn action(path: &str) -> Option<MethodDescriptor> {
     let (service, name) = path.strip_prefix('/').filter(|_| path != CALL_TOOL)?.split_once('/')?;
     let method = API.get_service_by_name(service)?.methods().find(|method| method.name() == name)?;
-    let level = method.method_descriptor_proto().options.as_ref().and_then(|options| options.idempotency_level);
+    let level =
+        method.method_descriptor_proto().options.as_ref().and_then(|options| options.idempotency_level);
     level.is_none().then_some(method)
 }
 
@@ -44,7 +58,8 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
         let Ok(frame) = axum::body::to_bytes(body, MAX_UNARY_BYTES).await else {
             return Status::invalid_argument("the request is over the limit of 20 MiB").into_http();
         };
-        let message = DynamicMessage::decode(method.input(), frame.get(GRPC_HEADER_BYTES..).unwrap_or_default());
+        let message =
+            DynamicMessage::decode(method.input(), frame.get(GRPC_HEADER_BYTES..).unwrap_or_default());
         message.iter().for_each(|message| name_subject(message, &mut subject));
         body = Body::from(frame);
     }
@@ -56,7 +71,9 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
     let record = core.gateway.audit.administered(&core.operator(), &name, &subject.join(" "));
     let response = next.run(Request::from_parts(head, body)).await;
     // Only the code: the text may quote what was sent.
-    let code = Status::from_header_map(response.headers()).map(|status| status.code()).filter(|code| *code != Code::Ok);
+    let code = Status::from_header_map(response.headers())
+        .map(|status| status.code())
+        .filter(|code| *code != Code::Ok);
     record.done(code.map(|code| format!("{code:?}")).as_deref());
     response
 }

@@ -37,7 +37,9 @@ struct Parts(mpsc::Sender<Result<FilePart, Status>>);
 impl Write for Parts {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         let data = &data[..data.len().min(PART_BYTES)];
-        self.0.blocking_send(Ok(FilePart { data: Bytes::copy_from_slice(data) })).map_err(io::Error::other)?;
+        self.0
+            .blocking_send(Ok(FilePart { data: Bytes::copy_from_slice(data) }))
+            .map_err(io::Error::other)?;
         Ok(data.len())
     }
 
@@ -83,7 +85,8 @@ impl Backups for Service {
 
     async fn export(&self, _: Request<Empty>) -> Result<Response<Self::ExportStream>, Status> {
         Ok(self.send(|snapshot, out| {
-            switchboard_team::export::write(&Connection::open(snapshot)?, out).map_err(anyhow::Error::from_boxed)
+            switchboard_team::export::write(&Connection::open(snapshot)?, out)
+                .map_err(anyhow::Error::from_boxed)
         }))
     }
 }

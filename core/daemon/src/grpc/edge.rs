@@ -38,6 +38,8 @@ impl Edge for Service {
         let attach =
             |edge| self.0.edges.attach(edge).ok_or_else(|| Status::resource_exhausted("too many edges"));
         let attached = request.get_ref().edge.as_ref().map(attach).transpose()?;
+        // A mistake in the settings has been reported at their reading.
+        let _ = self.0.configure_approvals();
         for url in attached.iter().flat_map(|edge| &edge.urls) {
             self.0.services().events.record("listening", json!({ "addr": url.rsplit('/').next() }));
         }

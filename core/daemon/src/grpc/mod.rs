@@ -1,12 +1,15 @@
 //! What each socket serves.
 
 mod admin;
+mod audited;
+mod backups;
 mod edge;
 mod exchange;
 mod gateway;
 mod knowledge;
 mod logins;
 mod oauth;
+mod oversight;
 mod requests;
 mod setup;
 mod talk;
@@ -47,10 +50,11 @@ pub enum Door {
 fn services(core: &Arc<Core>, door: Door) -> Routes {
     match door {
         Door::Agents => gateway::routes(core, false),
-        Door::Edge => oauth::for_edge(
-            core,
-            gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone()))),
-        ),
+        Door::Edge => {
+            let routes =
+                gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone())));
+            oversight::for_edge(core, oauth::for_edge(core, routes))
+        }
         Door::Admin => {
             let admin =
                 AdminServer::new(admin::Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES);
@@ -63,8 +67,10 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 oauth::for_operator,
                 setup::for_operator,
                 usage::for_operator,
+                oversight::for_operator,
+                backups::for_operator,
             ];
-            others.iter().fold(Routes::new(admin), |routes, add| add(core, routes))
+            audited::layer(core, others.iter().fold(Routes::new(admin), |routes, add| add(core, routes)))
         }
     }
 }

@@ -41,7 +41,10 @@ impl Service {
         let (mut servers, policy) = (self.0.loaded.lock().servers.clone(), self.0.gateway.policy());
         servers.retain(|name, _| admits(&filter.connector, name));
         if servers.is_empty() && !filter.connector.is_empty() {
-            return Err(Status::not_found(format!("no connector is named {}. See `sb connect list`.", filter.connector)));
+            return Err(Status::not_found(format!(
+                "no connector is named {}. See `sb connect list`.",
+                filter.connector
+            )));
         }
         let mut found = Vec::new();
         for server in servers.into_values() {
@@ -69,7 +72,11 @@ impl Oversight for Service {
 
     async fn decide_call(&self, request: Request<DecideCallRequest>) -> Reply<HeldCall> {
         let DecideCallRequest { id, approve, for_seconds, reason } = request.into_inner();
-        let decision = if approve { Decision::Approve(Duration::from_secs(for_seconds)) } else { Decision::Deny(reason) };
+        let decision = if approve {
+            Decision::Approve(Duration::from_secs(for_seconds))
+        } else {
+            Decision::Deny(reason)
+        };
         let decided = self.0.gateway.approvals.decide(Named::Id(&id), decision);
         decided.map(Response::new).ok_or_else(|| {
             Status::not_found(format!("no call awaits a decision as {id}. See `sb approvals`."))
@@ -88,15 +95,23 @@ impl Oversight for Service {
         let agent = match (entry, gateway.policy().roster.get(&name)) {
             (Some(Err(problem)), _) => return refused("agents.yaml", problem.to_string()),
             (Some(Ok(settings)), _) if settings.has_expired() => {
-                return refused(&format!("expires: {}", iso_time(settings.expires.unwrap_or_default())), "the agent has expired");
+                return refused(
+                    &format!("expires: {}", iso_time(settings.expires.unwrap_or_default())),
+                    "the agent has expired",
+                );
             }
             (Some(_), None) => return refused("enabled: false", "the agent is revoked"),
-            (None, None) => return Err(Status::not_found(format!("unknown agent {name}. See `sb agent list`."))),
+            (None, None) => {
+                return Err(Status::not_found(format!("unknown agent {name}. See `sb agent list`.")));
+            }
             (_, Some(agent)) => agent.clone(),
         };
         let explanation = gateway.explain(&agent, Call::tool_call(&connector, &tool, arguments));
         if explanation.decision != "deny" && server.is_some_and(|server| server.holds_back(&tool)) {
-            return refused("on_change: hold", "the tool is new or changed, or not offered. See `sb changes`.");
+            return refused(
+                "on_change: hold",
+                "the tool is new or changed, or not offered. See `sb changes`.",
+            );
         }
         Ok(Response::new(explanation))
     }
@@ -126,7 +141,8 @@ impl ApprovalLinks for Service {
         };
         let call = call.ok_or_else(|| Status::not_found("no call awaits a decision by this link"))?;
         if let Some(approve) = approve {
-            let origin = Origin { address: (!address.is_empty()).then_some(address), ..Origin::local(Via::Admin) };
+            let origin =
+                Origin { address: (!address.is_empty()).then_some(address), ..Origin::local(Via::Admin) };
             let operator = Arc::new(Caller { origin, ..Caller::clone(&self.0.operator()) });
             let subject = format!("id={} approve={approve}", call.id);
             gateway.audit.administered(&operator, "ApprovalLinks.Follow", &subject).done(None);

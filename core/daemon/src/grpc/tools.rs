@@ -10,6 +10,7 @@ use switchboard_gateway::{
     own::{self, Handled},
     pipeline::CallError,
     policy::Request,
+    shape::text_result,
 };
 use switchboard_proto::{
     json::{self, Object},
@@ -70,14 +71,7 @@ pub(super) async fn call(
     if core.stopping.is_cancelled() {
         return Err(Status::unavailable("the core is stopping; the call did not run"));
     }
-    let arguments = Bytes::from(arguments_json);
-    let arguments = json::off_thread_if_heavy(arguments.len(), move || {
-        Object::parse_optional(&arguments).map(|object| object.to_bytes())
-    });
-    let arguments = arguments
-        .await
-        .map_err(|error| Status::invalid_argument(format!("the arguments must be a JSON object: {error}")))?;
-    let mut request = Request::tool_call(&connector, &tool, arguments);
+    let mut request = Request::tool_call(&connector, &tool, arguments(arguments_json).await?);
     let addressed = Some(connector.as_str()).filter(|name| !name.is_empty());
     if let Some(own) = core.gateway.own_tool(&caller.agent, addressed, &tool) {
         let scope = addressed.filter(|name| *name != own::CONNECTOR);
@@ -86,11 +80,28 @@ pub(super) async fn call(
             Handled::Forward(request) => request,
         };
     }
-    let output = core.gateway.call(caller, request).await.map_err(status)?;
+    let output = match core.gateway.call(caller, request).await {
+        // As on every other way in, this is a result, which tells how to go on.
+        Err(pending @ CallError::Pending(_)) => {
+            let result = text_result(&format!("Switchboard: {pending}")).with("isError", true);
+            return Ok(response(result.to_bytes()).await);
+        }
+        outcome => outcome.map_err(status)?,
+    };
     if output.needs_input() {
         return Err(Status::aborted("the tool asks for input, which only an MCP client can give"));
     }
     Ok(response(output.raw).await)
+}
+
+pub(super) async fn arguments(json: String) -> Result<Bytes, Status> {
+    let json = Bytes::from(json);
+    let object = json::off_thread_if_heavy(json.len(), move || {
+        Object::parse_optional(&json).map(|object| object.to_bytes())
+    });
+    object
+        .await
+        .map_err(|error| Status::invalid_argument(format!("the arguments must be a JSON object: {error}")))
 }
 
 async fn response(raw: Bytes) -> CallToolResponse {
@@ -108,9 +119,12 @@ async fn response(raw: Bytes) -> CallToolResponse {
 pub(super) fn status(error: CallError) -> Status {
     let code = match &error {
         CallError::Unauthenticated => Code::Unauthenticated,
-        CallError::UnknownConnector(_) => Code::NotFound,
-        CallError::Denied(_) => Code::PermissionDenied,
-        CallError::Busy => Code::ResourceExhausted,
+        CallError::UnknownConnector(_) | CallError::NotHeld => Code::NotFound,
+        CallError::Denied(_) | CallError::Declined(_) => Code::PermissionDenied,
+        CallError::Busy | CallError::TooManyGuesses | CallError::TooOften { .. } | CallError::TooManyHeld => {
+            Code::ResourceExhausted
+        }
+        CallError::Unaudited | CallError::Pending(_) | CallError::Withdrawn => Code::FailedPrecondition,
         CallError::Failed { failure: Failure::NotSent(_), .. } => Code::FailedPrecondition,
         CallError::Failed { failure: Failure::TimedOut(_), .. } => Code::DeadlineExceeded,
         CallError::Failed { failure: Failure::Rejected(_), .. } => Code::Unknown,

@@ -200,6 +200,15 @@ impl Offer {
         }
     }
 
+    /// The same offer without these tools. The others keep their listed names.
+    pub fn without_tools(&self, names: &HashSet<String>) -> Self {
+        let mut offer = Self::new(&self.connector, self.description.clone());
+        offer.tools.retain(|tool| !names.contains(&tool.name));
+        offer.tool_index =
+            offer.tools.iter().enumerate().map(|(index, tool)| (tool.name.clone(), index)).collect();
+        offer
+    }
+
     pub fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools.get(*self.tool_index.get(name)?)
     }

@@ -35,6 +35,8 @@ impl Counts {
 
     /// Each agent and connector, with their totals.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, &Totals)> {
-        self.0.iter().flat_map(|(agent, own)| own.iter().map(|(connector, totals)| (agent.as_str(), connector.as_str(), totals)))
+        self.0.iter().flat_map(|(agent, own)| {
+            own.iter().map(|(connector, totals)| (agent.as_str(), connector.as_str(), totals))
+        })
     }
 }

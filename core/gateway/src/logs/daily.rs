@@ -1,19 +1,30 @@
+//! Files that are named for their day.
+
 use std::{
-    fs::{File, OpenOptions},
+    fs::{self, File, OpenOptions},
     io::{self, Write},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp, civil::Date, tz::TimeZone};
+use rustix::{
+    fs::{FallocateFlags, fallocate},
+    io::Errno,
+};
 
 const SECONDS_PER_DAY: i64 = 24 * 3600;
+/// Disk space set aside past the end, for the lines of the calls that are running.
+const ROOM_BYTES: u64 = 64 << 10;
+/// Calls that follow one another this closely share one check.
+const ROOM_TRUSTED_FOR: SignedDuration = SignedDuration::from_millis(2);
 
 /// `<prefix>-YYYY-MM-DD.jsonl`, a new file for each UTC day.
 pub(super) struct DailyFile {
     dir: PathBuf,
     prefix: &'static str,
     open: Option<(i64, File)>,
+    room_made: Timestamp,
 }
 
 pub(super) fn file_name(prefix: &str, time: Timestamp) -> String {
@@ -22,20 +33,42 @@ pub(super) fn file_name(prefix: &str, time: Timestamp) -> String {
 
 impl DailyFile {
     pub(super) fn new(dir: &Path, prefix: &'static str) -> Self {
-        Self { dir: dir.to_owned(), prefix, open: None }
+        Self { dir: dir.to_owned(), prefix, open: None, room_made: Timestamp::UNIX_EPOCH }
     }
 
     /// Appends one line with one write.
     pub(super) fn append(&mut self, now: Timestamp, line: &[u8]) -> io::Result<()> {
-        let today = now.as_second().div_euclid(SECONDS_PER_DAY);
-        // After a failure the file is opened again, which mends a torn line.
-        let mut file = match self.open.take() {
-            Some((day, file)) if day == today => file,
-            _ => self.reopen(now)?,
-        };
+        let (today, mut file) = self.take(now)?;
         file.write_all(line)?;
         self.open = Some((today, file));
         Ok(())
+    }
+
+    /// Fails unless today's file is still where it belongs, and the disk has room for more of it.
+    pub(super) fn make_room(&mut self, now: Timestamp) -> io::Result<()> {
+        if self.open.is_some() && now.duration_since(self.room_made).abs() < ROOM_TRUSTED_FOR {
+            return Ok(());
+        }
+        let (today, mut file) = self.take(now)?;
+        let named = fs::metadata(self.dir.join(file_name(self.prefix, now)));
+        if named.ok().map(|named| named.ino()) != Some(file.metadata()?.ino()) {
+            file = self.reopen(now)?;
+        }
+        match fallocate(&file, FallocateFlags::KEEP_SIZE, file.metadata()?.len(), ROOM_BYTES) {
+            Ok(()) | Err(Errno::OPNOTSUPP) => {}
+            Err(error) => return Err(error.into()),
+        }
+        (self.open, self.room_made) = (Some((today, file)), now);
+        Ok(())
+    }
+
+    /// After a failure the file is opened again, which mends a torn line.
+    fn take(&mut self, now: Timestamp) -> io::Result<(i64, File)> {
+        let today = now.as_second().div_euclid(SECONDS_PER_DAY);
+        match self.open.take() {
+            Some((day, file)) if day == today => Ok((day, file)),
+            _ => Ok((today, self.reopen(now)?)),
+        }
     }
 
     fn reopen(&self, now: Timestamp) -> io::Result<File> {
@@ -50,4 +83,21 @@ impl DailyFile {
         }
         Ok(file)
     }
+}
+
+/// Deletes the audit and event logs of the days before that of `before`. Blocks.
+pub fn prune(dir: &Path, before: Timestamp) -> io::Result<()> {
+    let day_of = |name: &str| {
+        let day = name.strip_prefix("audit-").or(name.strip_prefix("events-"))?.strip_suffix(".jsonl")?;
+        Date::strptime("%F", day).ok()
+    };
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if day_of(&entry.file_name().to_string_lossy())
+            .is_some_and(|day| day < TimeZone::UTC.to_datetime(before).date())
+        {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }

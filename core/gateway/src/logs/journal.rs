@@ -56,7 +56,8 @@ impl Journal {
         let line = Line { id: Some(self.last_id), ..line };
         let mut text = line.encode(now);
         if text.len() > SLOT_BYTES {
-            let [agent, server, method] = [line.agent, line.server, line.method].map(|name| clip(name, SHORT_NAME_CHARS));
+            let [agent, server, method] =
+                [line.agent, line.server, line.method].map(|name| clip(name, SHORT_NAME_CHARS));
             let tool = line.tool.map(|tool| clip(tool, SHORT_NAME_CHARS));
             text = Line { agent, server, method, tool, args: None, ..line }.encode(now);
         }
@@ -85,7 +86,9 @@ impl Journal {
     fn put(&mut self, slot: usize, text: &[u8]) -> io::Result<()> {
         let file = match self.file.take() {
             Some(file) => file,
-            None => OpenOptions::new().create(true).write(true).truncate(false).mode(0o600).open(&self.path)?,
+            None => {
+                OpenOptions::new().create(true).write(true).truncate(false).mode(0o600).open(&self.path)?
+            }
         };
         self.file.insert(file).write_all_at(text, (slot * SLOT_BYTES) as u64)
     }

@@ -97,7 +97,10 @@ impl Record {
         let text = match error {
             // A server's own words may quote the arguments, and so may the operator's.
             CallError::Failed { failure: Failure::Rejected(error), .. } => {
-                format!("the connector answered with error {}", jsonrpc::error_code(error).unwrap_or_default())
+                format!(
+                    "the connector answered with error {}",
+                    jsonrpc::error_code(error).unwrap_or_default()
+                )
             }
             CallError::Declined(_) => "the operator denied it".to_owned(),
             CallError::Pending(_) => "held for the operator".to_owned(),
@@ -106,7 +109,10 @@ impl Record {
         self.write(Line {
             denied: matches!(
                 error,
-                CallError::Denied(_) | CallError::Unauthenticated | CallError::Declined(_) | CallError::TooOften { .. }
+                CallError::Denied(_)
+                    | CallError::Unauthenticated
+                    | CallError::Declined(_)
+                    | CallError::TooOften { .. }
             ),
             cancelled: matches!(error, CallError::Stopped(Stop::Cancelled | Stop::Revoked)),
             error: Some(&text),
@@ -139,7 +145,11 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let error = if self.entry.is_some() { "the caller went away; it may have run" } else { "the caller went away" };
+        let error = if self.entry.is_some() {
+            "the caller went away; it may have run"
+        } else {
+            "the caller went away"
+        };
         self.write(Line { cancelled: true, error: Some(error), ..Line::default() });
     }
 }

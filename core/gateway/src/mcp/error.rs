@@ -74,7 +74,14 @@ impl RpcError {
         let text = format!("Switchboard: {error}");
         match error {
             CallError::Unauthenticated => Self::Refused(Refusal::new(Reason::Unauthenticated, error)),
-            CallError::Busy => Self::Refused(Refusal::new(Reason::Busy, error)),
+            CallError::Busy | CallError::TooManyGuesses => Self::Refused(Refusal::new(Reason::Busy, error)),
+            CallError::TooOften { .. }
+            | CallError::Unaudited
+            | CallError::Pending(_)
+            | CallError::Declined(_)
+            | CallError::NotHeld
+            | CallError::TooManyHeld
+            | CallError::Withdrawn => Self::new(code::INTERNAL_ERROR, text),
             CallError::UnknownConnector(_) if caller.origin.via == Via::Rest => {
                 Self::Refused(Refusal::new(Reason::UnknownConnector, error))
             }

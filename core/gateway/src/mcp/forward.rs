@@ -60,6 +60,8 @@ pub(super) async fn forward(context: &Context<'_>, mut request: Request) -> Resu
         if !output.needs_input() {
             return Ok(translate::result(context, output).await);
         }
+        // The approval has been spent.
+        request.resumes = None;
         if let Some(result) = Box::pin(rounds::gather(context, &mut request, output.members)).await? {
             return Ok(result);
         }

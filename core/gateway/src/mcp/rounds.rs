@@ -166,7 +166,7 @@ async fn ask_old_client(context: &Context<'_>, request: &Request, entry: &Bytes)
         params.set("elicitationId", crate::random_token::<12>());
     }
     let stopped = |error: CallError| RpcError::of_call(error, &context.caller, context.method);
-    let purpose = Purpose::Call { connector: request.connector.clone(), tool: request.tool.clone() };
+    let purpose = Purpose::of(request);
     let mut place = context
         .gateway
         .running

@@ -86,12 +86,21 @@ async fn call_own(context: &Context<'_>, tool: &'static OwnTool) -> Result<Bytes
 
 /// How a call that failed is told. A denied tool is a result, so that the model reads why.
 pub(super) fn failure(context: &Context, error: CallError) -> Result<Bytes, RpcError> {
+    let is_rest = context.caller.origin.via == Via::Rest;
     match error {
-        CallError::Denied(denial @ Denial::NotGranted { .. }) if context.caller.origin.via == Via::Rest => {
-            Err(RpcError::Refused(Refusal::new(Reason::Forbidden, denial)))
+        CallError::Denied(Denial::NotGranted { .. } | Denial::Unmet { .. }) if is_rest => {
+            Err(RpcError::Refused(Refusal::new(Reason::Forbidden, error)))
         }
-        CallError::Denied(denial) if context.method == "tools/call" => {
-            Ok(refused_tool(context, &denial.to_string()))
+        CallError::TooOften { .. } if is_rest => Err(RpcError::Refused(Refusal::new(Reason::Busy, error))),
+        CallError::Denied(_)
+        | CallError::TooOften { .. }
+        | CallError::Pending(_)
+        | CallError::Declined(_)
+        | CallError::NotHeld
+        | CallError::TooManyHeld
+            if context.method == "tools/call" =>
+        {
+            Ok(refused_tool(context, &error.to_string()))
         }
         error => Err(RpcError::of_call(error, &context.caller, context.method)),
     }

@@ -21,6 +21,7 @@ use crate::{
     Gateway,
     catalog::List,
     identity::{Caller, Credential, Origin, Via},
+    pipeline::CallError,
 };
 
 /// The members of `params` that decide what a request does.
@@ -88,9 +89,13 @@ impl Gateway {
             address: given(std::mem::take(&mut http.address)),
         };
         let request = if http.request.is_empty() { "Exchange" } else { &http.request };
-        let mut caller = self
-            .authenticate(Credential::bearer(&claims.credential), origin, request)
-            .map_err(|error| Refusal::new(Reason::Unauthenticated, error))?;
+        let mut caller =
+            self.authenticate(Credential::bearer(&claims.credential), origin, request).map_err(|error| {
+                match error {
+                    CallError::TooManyGuesses => Refusal::new(Reason::Busy, error),
+                    _ => Refusal::new(Reason::Unauthenticated, error),
+                }
+            })?;
         let is_ours = |name: &&String| via == Via::Rest && *name == crate::own::CONNECTOR;
         if let Some(name) = caller.origin.endpoint.as_ref().filter(|name| !is_ours(name)) {
             self.connector(name).map_err(|error| Refusal::new(Reason::UnknownConnector, error))?;

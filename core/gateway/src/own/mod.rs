@@ -6,6 +6,7 @@
 mod call_tool;
 mod find_tools;
 mod read_result;
+mod resume_call;
 #[cfg(test)]
 mod tests;
 
@@ -30,7 +31,7 @@ use crate::{
     shape::text_result,
 };
 
-static TOOLS: &[&OwnTool] = &[&find_tools::TOOL, &call_tool::TOOL, &read_result::TOOL];
+static TOOLS: &[&OwnTool] = &[&find_tools::TOOL, &call_tool::TOOL, &read_result::TOOL, &resume_call::TOOL];
 
 /// Stands where REST, gRPC and the audit log want a connector's name.
 pub const CONNECTOR: &str = "switchboard";

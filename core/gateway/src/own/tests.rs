@@ -17,6 +17,7 @@ use switchboard_store::Store;
 use super::*;
 use crate::{
     Services,
+    approvals::{Decision, Named},
     catalog::{Description, Offer},
     connector::{Answer, Connector, Events, Failure},
     identity::{Credential, Origin, Roster, Via},
@@ -59,7 +60,7 @@ fn offer(connector: &str) -> Arc<Offer> {
 async fn gateway(dir: &Path, reached: &Reached) -> Arc<Gateway> {
     let (store, events) = (Store::open(&dir.join("db")).unwrap(), EventLog::new(dir, false));
     let notices = Notices::new(events.clone());
-    let audit = Audit::new(dir, notices.clone());
+    let audit = Audit::open_dir(dir, notices.clone());
     let services = Services { store, events, notices, changes: Default::default() };
     let gateway = Gateway::new(services, audit).await.unwrap();
     let recorder = |name: &str| Arc::new(Recorder(offer(name), reached.clone())) as Arc<dyn Connector>;
@@ -97,21 +98,28 @@ async fn send(
             Request::tool_call(&connector, &tool, arguments)
         }
     };
-    gateway.call(caller, request).await.map(|output| output.members).unwrap_or_default()
+    // The operator approves whatever is held, and the agent resumes it.
+    let outcome = gateway.call(caller, request).await;
+    if let Err(CallError::Pending(id)) = outcome {
+        gateway.approvals.decide(Named::Id(&id), Decision::Approve(Default::default())).unwrap();
+        return Box::pin(send(gateway, caller, None, "resume_call", json!({ "id": id }))).await;
+    }
+    outcome.map(|output| output.members).unwrap_or_default()
 }
 
 #[test]
-fn no_grant_loan_alias_or_call_tool_gets_past_a_deny() {
+fn no_grant_loan_approval_alias_or_call_tool_gets_past_a_deny() {
     let (dir, reached) = (tempfile::tempdir().unwrap(), Reached::default());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let gateway = runtime.block_on(gateway(dir.path(), &reached));
     let pattern = || ("c|c_|c\\*|\\*|switchboard", "x|x\\*|\\*y|_x|\\*|call_tool|x_y|\\*spaces");
     let target = (prop::sample::select(&CONNECTORS[..]), 0..NAMES.len());
-    let inputs = (pattern(), pattern(), target, any::<[bool; 4]>());
+    let inputs = (pattern(), pattern(), target, any::<[bool; 5]>());
     let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() };
     let outcome = TestRunner::new(config).run(&inputs, |(grant, deny, (connector, index), choices)| {
-        let [is_lent, is_wrapped, is_alone, by_alias] = choices;
-        let settings = json!({"tools": "search", "pin": {"*": "*"}, "grants": {grant.0: grant.1}, "deny": {deny.0: deny.1}});
+        let [is_lent, is_wrapped, is_alone, by_alias, is_held] = choices;
+        let ask = if is_held { json!({"*": "*"}) } else { json!({}) };
+        let settings = json!({"tools": "search", "pin": {"*": "*"}, "grants": {grant.0: grant.1}, "deny": {deny.0: deny.1}, "ask": ask});
         let (caller, offer) = (caller(&gateway, settings), offer(connector));
         let (tool, at) = (&offer.tools[index], is_alone.then_some(connector));
         let [borrower, lender, of, lent] = ["a", "lender", connector, &tool.name].map(str::to_owned);

@@ -166,6 +166,6 @@ fn text_block(text: &str) -> Bytes {
     Object::default().with("type", "text").with("text", text).to_bytes()
 }
 
-pub(crate) fn text_result(text: &str) -> Object {
+pub fn text_result(text: &str) -> Object {
     Object::default().with_raw("content", json::array([text_block(text)]))
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use reqwest::{Method, RequestBuilder, header::HeaderValue};
 use serde::{Deserialize, Serialize};
 use switchboard_config::connections::OAuthClient;
+use switchboard_gateway::redact::Redactor;
 use switchboard_proto::text::clip;
 use switchboard_store::{Error, Store};
 use url::form_urlencoded::byte_serialize;
@@ -56,6 +57,11 @@ impl Grant {
         let mut value = HeaderValue::try_from(format!("Bearer {}", self.access_token)).ok()?;
         value.set_sensitive(true);
         Some(value)
+    }
+
+    pub(crate) fn hide_from(&self, redactor: &Redactor) {
+        redactor.learn("access_token", &self.access_token);
+        self.refresh_token.iter().for_each(|token| redactor.learn("refresh_token", token));
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = String> {

@@ -40,7 +40,10 @@ impl Users {
 
     /// Empty for an agent that is not granted the list.
     pub(super) async fn names(&self, gateway: &Gateway, source: &Source) -> Names {
-        if !gateway.policy().may_use(&source.caller.agent, &source.connector, TOOL) {
+        let agent = &source.caller.agent;
+        if !gateway.policy().may_use(agent, &source.connector, TOOL)
+            || agent.settings.ask.covers(&source.connector, TOOL)
+        {
             return Names::default();
         }
         let key = (source.caller.agent.name.clone(), source.connector.clone());
