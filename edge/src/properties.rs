@@ -65,8 +65,9 @@ fn pieced(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value =
 }
 
 fn headers() -> impl Strategy<Value = HeaderMap> {
-    let header =
-        |(name, value): (_, String)| (HeaderName::from_static(name), HeaderValue::try_from(value).unwrap());
+    let header = |(name, value): (_, String)| {
+        (HeaderName::from_static(name), HeaderValue::from_bytes(value.as_bytes()).unwrap())
+    };
     vec((select(&HEADER_NAMES[..]), pieced(&HEADER_PIECES, 6)).prop_map(header), 0..6)
         .prop_map(HeaderMap::from_iter)
 }
@@ -107,7 +108,7 @@ proptest! {
 
     #[test]
     fn what_a_caller_puts_before_a_proxys_word_is_ignored(mut headers in headers(), forged in pieced(&HEADER_PIECES, 6)) {
-        headers.append("x-forwarded-for", format!("{forged}, 203.0.113.5").try_into().unwrap());
+        headers.append("x-forwarded-for", HeaderValue::from_bytes(format!("{forged}, 203.0.113.5").as_bytes()).unwrap());
         let peer = Peer::new([127, 0, 0, 1].into(), Scheme::Http, &headers, &[]);
         prop_assert_eq!((peer.is_local, peer.address), (false, IpAddr::from([203, 0, 113, 5])));
     }

@@ -15,10 +15,12 @@ fn member<'a>(line: &'a str, key: &str) -> Option<&'a str> {
 }
 
 fn tools(extra: usize) -> String {
-    let names = ["echo".to_owned(), "blob".to_owned()].into_iter().chain((0..extra).map(|n| format!("tool_{n}")));
+    let names =
+        ["echo".to_owned(), "blob".to_owned()].into_iter().chain((0..extra).map(|n| format!("tool_{n}")));
     let schema = r#"{"type":"object","properties":{"text":{"type":"string"},"bytes":{"type":"integer"}}}"#;
-    let tools: Vec<_> =
-        names.map(|name| format!(r#"{{"name":"{name}","description":"Runs {name}.","inputSchema":{schema}}}"#)).collect();
+    let tools: Vec<_> = names
+        .map(|name| format!(r#"{{"name":"{name}","description":"Runs {name}.","inputSchema":{schema}}}"#))
+        .collect();
     format!(r#""result":{{"tools":[{}]}}"#, tools.join(","))
 }
 
@@ -34,9 +36,11 @@ fn main() -> io::Result<()> {
             write!(output, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
             match method.trim_matches('"') {
                 "tools/call" => {
-                    let bytes = member(&line, r#""bytes""#).and_then(|bytes| bytes.parse().ok()).unwrap_or(0_usize);
+                    let bytes =
+                        member(&line, r#""bytes""#).and_then(|bytes| bytes.parse().ok()).unwrap_or(0_usize);
                     filler.push_str(&"x".repeat(bytes.saturating_sub(filler.len())));
-                    let text = member(&line, r#""text""#).map_or(&filler[..bytes], |text| text.trim_matches('"'));
+                    let text =
+                        member(&line, r#""text""#).map_or(&filler[..bytes], |text| text.trim_matches('"'));
                     write!(output, r#""result":{{"content":[{{"type":"text","text":"{text}"}}]}}"#)?;
                 }
                 "initialize" => write!(

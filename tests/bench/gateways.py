@@ -65,7 +65,11 @@ def switchboard(connectors: Json, agents: int = 2) -> Iterator[Endpoint]:
         with listening([SB, "up"], home, port, env) as pid:
             wait_until("the edge is caged and every connector is up", is_ready)
             ours = [member for member in family(pid) if name_of(member).startswith("sb")]
-            yield as_agent(Endpoint(port, ours, prefix="s__"), 0)
+            yield as_agent(Endpoint(port, ours, prefix="s__", env=env), 0)
+
+
+def sb(board: Endpoint, *args: object) -> None:
+    subprocess.run([SB, *map(str, args)], env=board.env, stdout=subprocess.DEVNULL, check=True)
 
 
 @contextmanager

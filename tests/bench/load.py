@@ -36,6 +36,12 @@ class Endpoint:
     prefix: str = ""
     headers: dict[str, str] = field(default_factory=dict)
     is_new: bool = False
+    # Switchboard's variables.
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def home(self) -> Path:
+        return Path(self.env["SB_HOME"])
 
     def all_headers(self) -> dict[str, str]:
         types = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}

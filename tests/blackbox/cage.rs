@@ -191,6 +191,7 @@ async fn the_edges_memory_holds_none_of_the_secrets_that_the_cores_does() {
     agent.call("mock__echo", json!({})).await;
     assert_eq!(agent.rest("mock/echo", json!({})).await.status, 200);
     assert_eq!(agent.get("/healthz").await.status, 200);
+    crate::oauth::sign_in(&board, "a").await.agent.call("mock__echo", json!({})).await;
     tls::call(&identity.client().build().unwrap(), &board, &agent).await.unwrap();
 
     let (hash, key) = (Sha256::digest(&agent.key), identity.key.serialize_der());

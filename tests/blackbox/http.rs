@@ -43,7 +43,8 @@ async fn a_stranger_gets_401_whatever_it_asks_and_before_its_body_is_read() {
             } else {
                 assert_eq!(answer.json(), json!({"error": "invalid or missing token"}));
                 let metadata = format!(
-                    "http://127.0.0.1:3930/.well-known/oauth-protected-resource{}",
+                    "{}/.well-known/oauth-protected-resource{}",
+                    board.url,
                     path.trim_end_matches('/')
                 );
                 assert_eq!(

@@ -115,10 +115,15 @@ async fn secrets_move_to_a_private_file_and_reach_their_own_server_unchanged() {
     assert_has!(saved, "LOG_LEVEL: info");
     assert_eq!(fs::metadata(board.path("config/secrets.env")).unwrap().permissions().mode() & 0o777, 0o600);
     let board = board.env("LITERAL", "expanded").start().await;
-    let seen = environment(&board, "tool").await;
-    assert_eq!(seen["env"]["API_TOKEN"], awkward);
-    assert_eq!(seen["args"].as_array().unwrap()[2..], ["in-args", "${LITERAL}"]);
-    assert_eq!(environment(&board, "tool-claude-desktop").await["env"]["API_TOKEN"], "second-account");
+    // A tool's answer would have them redacted, so the kernel is asked.
+    let given = async |connector, what| {
+        environment(&board, connector).await;
+        let pid = board.connector_status(connector).await["pid"].clone();
+        fs::read_to_string(format!("/proc/{pid}/{what}")).unwrap()
+    };
+    assert_has!(given("tool", "environ").await, &format!("API_TOKEN={awkward}\0"));
+    assert_has!(given("tool", "cmdline").await, "\0in-args\0${LITERAL}\0");
+    assert_has!(given("tool-claude-desktop", "environ").await, "API_TOKEN=second-account\0");
 }
 
 #[tokio::test]

@@ -289,7 +289,9 @@ async fn a_secret_is_refused_in_every_field_and_one_that_got_in_can_be_purged() 
             arguments[field] = "password: swordfish".into();
             let text = refused(&agent, tool, arguments).await;
             assert!(
-                text.starts_with("Refused:") && text.contains("password manager") && !text.contains("sword"),
+                text.starts_with("Refused:")
+                    && text.contains("password manager")
+                    && !text.contains("swordfish"),
                 "{text}"
             );
         }

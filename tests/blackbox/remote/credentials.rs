@@ -74,7 +74,7 @@ async fn credentials_stay_at_their_origin_and_out_of_what_is_shown() {
         ("away", "put its final address in `url`"),
         ("sse", "another origin"),
         ("refusing", "Check its `headers`"),
-        ("quoting", "bad [redacted] at"),
+        ("quoting", "bad [redacted:X-Key] at"),
     ] {
         assert_has!(board.connector_status(name).await["error"], why);
         shown += &agent.try_call(&format!("{name}__work"), json!({})).await.to_string();
@@ -108,7 +108,11 @@ async fn https_trusts_the_systems_roots_and_no_others() {
     let mut board = board.env("SSL_CERT_FILE", roots.display());
     for (name, identity) in [("trusted", trusted), ("stranger", certify())] {
         let key = identity.signing_key.serialize_der().try_into().unwrap();
-        let config = rustls::ServerConfig::builder().with_no_client_auth();
+        let config =
+            rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth();
         let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
         let (tls, router) = (tokio_rustls::TlsAcceptor::from(Arc::new(config)), web.router.clone());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

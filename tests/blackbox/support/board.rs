@@ -126,7 +126,7 @@ impl Board {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// `sb`, `sb-core` or `sb-edge`, with this home's variables and no others.
+    /// `sb`, `sb-core`, `sb-edge` or an absolute path, with this home's variables and no others.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_sb")).with_file_name(program));
         command
@@ -159,9 +159,13 @@ impl Board {
 
     /// Runs `sb up`, and waits only until it serves.
     pub async fn up(&mut self) {
+        self.up_by(self.command("sb").arg("up")).await;
+    }
+
+    /// The same, for a command that becomes `sb up`.
+    pub async fn up_by(&mut self, command: &mut Command) {
         let log = File::create(self.scratch("up.log")).unwrap();
-        self.up =
-            Some(self.command("sb").arg("up").stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        self.up = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         let url = eventually("the edge is attached", async || {
             assert!(self.up.as_mut().unwrap().try_wait().unwrap().is_none(), "sb up ended");
             Some(self.status().await?["urls"][0].as_str()?.to_owned())

@@ -1,7 +1,7 @@
 //! Many agents at once, while the core is killed again and again.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
     time::Duration,
 };
@@ -28,6 +28,9 @@ struct Ledger {
     created: Mutex<HashMap<String, String>>,
     /// Task ids to agents.
     claimed: Mutex<HashMap<String, String>>,
+    /// The titles of notes, and the bodies of messages.
+    remembered: Mutex<Vec<String>>,
+    sent: Mutex<Vec<String>>,
     completed: AtomicUsize,
     begun: AtomicUsize,
     kills: AtomicUsize,
@@ -69,6 +72,7 @@ impl Worker<'_> {
                 None,
                 "{id} was held twice"
             );
+            self.tell_of(number).await;
             self.complete(&id).await;
         }
     }
@@ -79,6 +83,23 @@ impl Worker<'_> {
             json!({ "board": "default", "title": title, "assignee": "codex", "idempotency_key": title });
         let id = id_of(&json_of(&self.insist("tasks__create", task).await));
         assert_eq!(self.ledger.created.lock().insert(id, title), None);
+    }
+
+    /// Neither write is repeated: what counts is that an acknowledged one is kept.
+    async fn tell_of(&self, number: usize) {
+        let text = format!("about task {number}");
+        let (tool, arguments, acknowledged) = match number % 2 {
+            0 => ("talk__send", json!({ "to": "agent-0", "message": text }), &self.ledger.sent),
+            _ => (
+                "memory__remember",
+                json!({ "kind": "tip", "title": text, "body": "b", "force": true }),
+                &self.ledger.remembered,
+            ),
+        };
+        if let Some(result) = self.attempt(tool, &arguments).await {
+            assert_ne!(result["isError"], true, "{result}");
+            acknowledged.lock().push(text);
+        }
     }
 
     async fn claim(&self) -> Option<String> {
@@ -151,4 +172,16 @@ async fn nothing_is_lost_or_done_twice_while_the_core_is_killed() {
     let db = database(&board);
     assert_eq!(db.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(), "ok");
     ledger.check_tasks(&db);
+    for (sql, acknowledged) in [
+        ("SELECT body FROM talk_messages", &ledger.sent),
+        ("SELECT title FROM memory_entries", &ledger.remembered),
+    ] {
+        let stored: HashSet<String> =
+            db.prepare(sql).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+        let acknowledged = acknowledged.lock();
+        assert!(
+            acknowledged.len() > TASKS / 8 && acknowledged.iter().all(|text| stored.contains(text)),
+            "{sql}"
+        );
+    }
 }

@@ -82,7 +82,10 @@ pub fn dependence(server: &Server, folder: &Path) -> Option<String> {
 
 fn is_absolute(word: &str) -> bool {
     word.starts_with(['/', '~', '$', '\\'])
-        || word.get(1..3).is_some_and(|drive| drive == ":\\" || drive == ":/")
+        || word
+            .strip_prefix(|c: char| c.is_ascii_alphabetic())
+            .and_then(|rest| rest.get(..2))
+            .is_some_and(|drive| drive == ":\\" || drive == ":/")
 }
 
 fn is_relative_path(word: &str, folder: &Path) -> bool {

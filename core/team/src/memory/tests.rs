@@ -55,8 +55,10 @@ fn every_field_of_the_original_arrives() {
 #[test]
 fn house_rules_are_those_that_the_agent_may_read_and_change_version_when_corrected() {
     let (db, _, _dir) = databases("memory.sqlite");
-    let (operator, codex) =
-        (Author::trusted(&agent("op", Clearance::Secret)), agent("codex", Clearance::Restricted));
+    let (operator, codex) = (
+        Author::trusted(&Agent { is_operator: true, ..agent("op", Clearance::Secret) }),
+        agent("codex", Clearance::Restricted),
+    );
     let add = |ledger: &mut Ledger, who: &Author, id: &str, kind: &str, applies_to: &str, level: &str| {
         let (kind, title, body) = (kind.to_owned(), id.to_owned(), "Do\nso.".to_owned());
         let (applies_to, sensitivity) = (Some(applies_to.to_owned()), Some(level.to_owned()));

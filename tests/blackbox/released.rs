@@ -1,0 +1,135 @@
+//! What a release promises, so that a later break shows: its database, its gRPC API, its built-in
+//! tools and its flags. Each listing has one fact to a line. Facts may be added, and never taken away.
+
+use std::{collections::BTreeSet, fs};
+
+use prost_reflect::{DescriptorPool, Kind};
+use serde_json::{Value, json};
+
+use crate::{assert_has, support::*};
+
+type Facts = BTreeSet<String>;
+
+fn compare(name: &str, current: &Facts) {
+    let path = repository().join("tests/fixtures/released").join(name);
+    let released: Facts = fs::read_to_string(&path).unwrap_or_default().lines().map(str::to_owned).collect();
+    let broken: Vec<_> = released.difference(current).collect();
+    assert!(broken.is_empty(), "{name} promises what is no longer so: {broken:#?}");
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        return fs::write(path, current.iter().map(|fact| format!("{fact}\n")).collect::<String>()).unwrap();
+    }
+    let added: Vec<_> = current.difference(&released).collect();
+    assert!(added.is_empty(), "{name} lacks these; set UPDATE_SNAPSHOTS=1 to add them: {added:#?}");
+}
+
+#[test]
+fn the_grpc_api_keeps_its_methods_fields_and_numbers() {
+    let (api, mut facts) = (DescriptorPool::decode(switchboard_proto::DESCRIPTORS).unwrap(), Facts::new());
+    for method in api.services().flat_map(|service| service.methods().collect::<Vec<_>>()) {
+        let stream = |is_stream| if is_stream { "stream " } else { "" };
+        let (sends, gets) = (stream(method.is_client_streaming()), stream(method.is_server_streaming()));
+        facts.insert(format!(
+            "rpc {}({sends}{}) {gets}{}",
+            method.full_name(),
+            method.input().name(),
+            method.output().name()
+        ));
+    }
+    for field in api.all_messages().flat_map(|message| message.fields().collect::<Vec<_>>()) {
+        let kind = match field.kind() {
+            Kind::Message(message) => message.name().to_owned(),
+            Kind::Enum(choices) => choices.name().to_owned(),
+            scalar => format!("{scalar:?}"),
+        };
+        facts.insert(format!(
+            "field {} = {} {:?} {kind}",
+            field.full_name(),
+            field.number(),
+            field.cardinality()
+        ));
+    }
+    for value in api.all_enums().flat_map(|choices| choices.values().collect::<Vec<_>>()) {
+        facts.insert(format!("value {} = {}", value.full_name(), value.number()));
+    }
+    compare("grpc.txt", &facts);
+}
+
+#[tokio::test]
+async fn the_built_in_tools_keep_their_arguments() {
+    let board = Board::new().start().await;
+    let agent = board.agent("a", "*").await;
+    board
+        .sb(&[
+            "agent",
+            "set",
+            "a",
+            "--tools",
+            "both",
+            "--max-result-kb",
+            "9",
+            "--ask",
+            "tasks:park",
+            "--memory-admin",
+        ])
+        .await;
+    let mut facts = Facts::new();
+    for tool in agent.rpc("tools/list", json!({})).await["result"]["tools"].as_array().unwrap() {
+        let (name, schema) = (tool["name"].as_str().unwrap(), &tool["inputSchema"]);
+        facts.insert(format!("{name} requires {}", schema.get("required").unwrap_or(&json!([]))));
+        for (argument, shape) in schema["properties"].as_object().into_iter().flatten() {
+            facts.insert(format!("{name} takes {argument}: {}", shape["type"]));
+            let choices = shape["enum"].as_array().into_iter().flatten();
+            facts.extend(choices.map(|choice| format!("{name} takes {argument} = {choice}")));
+        }
+    }
+    compare("tools.txt", &facts);
+}
+
+#[tokio::test]
+async fn the_command_line_keeps_its_commands_and_flags() {
+    // Fish's completions have a line for each command and flag.
+    let script = Board::new().sb(&["completions", "fish"]).await;
+    let mut facts = Facts::new();
+    for line in script.lines().filter(|line| line.starts_with("complete ")) {
+        let [_, condition, offer] = line.splitn(3, '"').collect::<Vec<_>>()[..] else { continue };
+        let parents = condition
+            .split("; and ")
+            .filter(|part| !part.starts_with("not "))
+            .filter_map(|part| part.split_once(' '));
+        let command: Vec<&str> = ["sb"].into_iter().chain(parents.map(|(_, name)| name)).collect();
+        let words: Vec<&str> = offer.split(" -d ").next().unwrap().split_whitespace().collect();
+        for pair in words.windows(2) {
+            let word = match pair[0] {
+                "-l" => format!("--{}", pair[1]),
+                "-s" => format!("-{}", pair[1]),
+                "-a" if !words.contains(&"-l") => pair[1].trim_matches('"').to_owned(),
+                _ => continue,
+            };
+            if !command.contains(&"help") && !["help", "--help", "-h"].contains(&&*word) {
+                facts.insert(format!("{} {word}", command.join(" ")));
+            }
+        }
+    }
+    assert!(facts.contains("sb agent add --grant"));
+    compare("cli.txt", &facts);
+}
+
+#[tokio::test]
+async fn a_database_of_the_first_format_opens_whole() {
+    let board = Board::new();
+    copy_fixture("released/format-1", &board.path(""));
+    let exported = board.sb(&["export"]).await;
+    let rows: Vec<Value> = exported.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+
+    for line in board.read("export.jsonl").lines() {
+        let then: Value = serde_json::from_str(line).unwrap();
+        let is_same = |now: &Value| {
+            now["table"] == then["table"]
+                && then["row"].as_object().unwrap().iter().all(|(column, value)| now["row"][column] == *value)
+        };
+        assert!(rows.iter().any(is_same), "{line}");
+    }
+    assert_has!(board.sb(&["call", "memory", "recall", r#"{"q":"phone"}"#]).await, "shop.phone");
+    assert_has!(board.sb(&["talk", "list"]).await, "amounts in cents");
+    assert_has!(board.sb(&["tasks", "list"]).await, "Export invoices");
+}
