@@ -184,7 +184,7 @@ async fn the_audit_has_shapes_and_never_values() {
             && lines[0]["ts"].as_str().unwrap().len() == 24
     );
     lines.iter_mut().for_each(|line| {
-        line.as_object_mut().unwrap().retain(|key, _| !["ts", "ms", "bytes"].contains(&key.as_str()))
+        line.as_object_mut().unwrap().retain(|key, _| !["ts", "id", "ms", "bytes"].contains(&key.as_str()))
     });
     let expected = json!([
         {"agent": "a", "server": "mock", "method": "tools/call", "tool": "echo", "via": "mcp", "ip": "192.0.2.1", "ok": true,

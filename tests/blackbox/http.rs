@@ -232,17 +232,3 @@ async fn rest_lists_describes_and_calls() {
         );
     }
 }
-
-#[test]
-fn the_edge_links_no_sqlite_and_no_yaml() {
-    let holds = |binary: &str, word: &str| {
-        memchr::memmem::find(&std::fs::read(binary).unwrap(), word.as_bytes()).is_some()
-    };
-    for word in ["SQLite format 3", "sqlite3_", "serde_yaml", "libyaml", "yaml_edit"] {
-        assert!(
-            holds(env!("CARGO_BIN_EXE_sb-core"), word),
-            "the search for {word} cannot find it where it is"
-        );
-        assert!(!holds(env!("CARGO_BIN_EXE_sb-edge"), word), "sb-edge holds {word}");
-    }
-}

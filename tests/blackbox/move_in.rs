@@ -29,7 +29,16 @@ async fn every_row_arrives_once_the_old_files_stay_and_old_keys_work() {
     let before = original_files(&board);
     let mut board = board.start().await;
 
-    assert_eq!(board.events("moved_in")[0]["imported"], json!(null));
+    let counts = json!({
+        "tasks": {"boards": 4, "tasks": 35, "task parents": 5, "task comments": 49, "task events": 111},
+        "memory": {"facts": 25, "memory notes": 24, "memory changes": 66, "logged reads": 24},
+        "directory": {"directory entries": 30},
+        "notes": {"indexed notes": 24},
+        "arp": {"profiles": 7, "pairs": 7, "requests": 30, "responses": 20, "grants": 7, "approvals": 37, "audit entries": 77},
+        // The other 14 tokens are revoked, or belong to sign-ins that have ended.
+        "oauth": {"OAuth clients": 4, "OAuth sign-ins": 2, "OAuth tokens": 10},
+    });
+    assert_eq!(board.events("moved_in")[0]["imported"], counts);
     let agent = |key: &str| Agent::new(&board.url, key);
     let shown =
         agent("sb_fixture-codex-000000000000000000").call("tasks__show", json!({ "id": "t_3c6f5da2" })).await;

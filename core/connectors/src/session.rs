@@ -94,7 +94,7 @@ impl Session {
         let review = &self.peer.inbox.setup.review;
         if permit.request().tool.as_ref().is_some_and(|tool| review.bars(|| offer.clone(), tool)) {
             return Err(Failure::NotSent(
-                "this tool is unknown, or is held until the operator accepts a change in it".into(),
+                "this tool is unknown, or is held until the operator accepts it in `sb changes`".into(),
             ));
         }
         let word = |id| Outgoing::permitted(permit, &offer, id, has_roots);
