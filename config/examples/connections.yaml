@@ -2,9 +2,13 @@ env_files:
   - secrets.env
 
 connections:
+  # Confined: it can change this one folder, and has no network.
   files:
     command: npx
-    args: [-y, "@modelcontextprotocol/server-filesystem", "${userHome}/projects"]
+    args: [-y, "@modelcontextprotocol/server-filesystem@2026.8.31", "${userHome}/projects"]
+    sandbox:
+      write: ["${userHome}/projects"]
+      network: false
 
   # Seldom used: it runs only from a call until half an hour after the last one.
   git:

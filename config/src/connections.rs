@@ -1,5 +1,7 @@
 //! `connections.yaml`: the servers to run or reach, and the env files that hold their secrets.
 
+mod runner;
+mod sandbox;
 mod written;
 
 use std::{
@@ -9,6 +11,8 @@ use std::{
 };
 
 use indexmap::IndexMap;
+pub use runner::{PackageRun, Runner};
+pub use sandbox::{Fence, Sandbox};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -45,6 +49,8 @@ pub(crate) struct FileShape {
 pub struct Connections {
     /// The process's variables over those of the env files.
     pub env: Env,
+    /// Those that are missing too.
+    pub env_files: Vec<PathBuf>,
     /// The enabled connectors, in the file's order.
     pub connectors: IndexMap<String, Connector>,
     /// Every entry, with its variables unexpanded.
@@ -82,6 +88,7 @@ pub struct Connector {
     pub slack_shaping: bool,
     /// Its credentials, which are redacted from what it says.
     pub secrets: Vec<crate::secrets::Secret>,
+    pub sandbox: Option<Sandbox>,
 }
 
 impl Connector {
@@ -159,18 +166,23 @@ impl Connections {
 
     /// Only the variables, for when the rest of the file may be wrong.
     pub fn load_env(path: &Path, process: &Env) -> Result<Env, Problem> {
-        read_env_files(&Document::read(path)?, path, process, &mut Vec::new())
+        read_env_files(&env_files(&Document::read(path)?, path, process)?, process, &mut Vec::new())
     }
 
     pub fn read(document: &Document, path: &Path, process: &Env) -> Result<Self, Problem> {
         let top = entry::map_at(document, &[])?;
         let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileShape>());
-        let env = read_env_files(document, path, process, &mut warnings)?;
+        let env_files = env_files(document, path, process)?;
+        let env = read_env_files(&env_files, process, &mut warnings)?;
         let known = entry::keys_of::<Written>();
         let (mut connectors, mut declared) = (IndexMap::new(), Vec::new());
         for name in entry::map_at(document, &["connections"])?.keys() {
             let at = ["connections", name];
-            let entry = entry::map_at(document, &at)?;
+            let mut entry = entry::map_at(document, &at)?;
+            sandbox::default_if_empty(&mut entry);
+            if let Some(key) = sandbox::misspelling(&entry) {
+                return Err(document.problem(&["connections", name, key], "unknown key; write `sandbox`"));
+            }
             let unknown = entry::unknown_keys(document, &at, &entry, &known);
             let written: Written = entry::read(document, &at, entry)?;
             declared.push(written.declared(name));
@@ -193,8 +205,13 @@ impl Connections {
             }
             warnings.extend(unknown);
         }
-        Ok(Self { env, connectors, declared, warnings })
+        Ok(Self { env, env_files, connectors, declared, warnings })
     }
+}
+
+/// Whether a warning is that a definition names a variable that is not set.
+pub fn is_about_unset_variable(warning: &Problem) -> bool {
+    warning.text.contains(written::IS_NOT_SET)
 }
 
 pub fn check_name(name: &str) -> Result<(), &'static str> {
@@ -208,26 +225,25 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     Ok(())
 }
 
-fn read_env_files(
-    document: &Document,
-    path: &Path,
-    process: &Env,
-    warnings: &mut Vec<Problem>,
-) -> Result<Env, Problem> {
+fn env_files(document: &Document, path: &Path, process: &Env) -> Result<Vec<PathBuf>, Problem> {
     let shape: FileShape = entry::read(document, &[], entry::map_at(document, &[])?)?;
+    let locate = |Scalar(file): &Scalar| path.with_file_name(process.expand(file, &mut Vec::new()));
+    Ok(shape.env_files.iter().map(locate).collect())
+}
+
+fn read_env_files(files: &[PathBuf], process: &Env, warnings: &mut Vec<Problem>) -> Result<Env, Problem> {
     let mut env = Env::default();
-    for Scalar(file) in &shape.env_files {
-        let file = path.with_file_name(process.expand(file, &mut Vec::new()));
-        let Some(text) = yaml::read_text(&file)? else { continue };
+    for file in files {
+        let Some(text) = yaml::read_text(file)? else { continue };
         let (variables, skipped) = Env::parse(&text);
         warnings.extend(
-            skipped.first().map(|line| Problem::new(&file, Some(*line), "skipped: expected KEY=value")),
+            skipped.first().map(|line| Problem::new(file, Some(*line), "skipped: expected KEY=value")),
         );
         for name in
             NOT_FROM_FILES.iter().filter(|name| variables.get(name).is_some() && process.get(name).is_none())
         {
             warnings.push(Problem::new(
-                &file,
+                file,
                 None,
                 format_args!("{name} has no effect here; set it in the environment"),
             ));
@@ -276,12 +292,27 @@ mod tests {
             ("x:\n    args: []", ":2: connections.x: needs either `command` or `url`"),
             ("x:\n    url: ftp://a", ":3: connections.x.url: expected an http"),
             ("x:\n    command: a\n    protocol: 2020-01-01", ":4: connections.x.protocol: expected one of"),
+            ("x:\n    command: a\n    sandobx: {}", ":4: connections.x.sandobx: unknown key; write `sandbox`"),
+            ("x:\n    command: a\n    sandbox: {netwrok: false}", ":4: connections.x.sandbox.netwrok: unknown"),
+            ("x:\n    command: a\n    sandbox: true", ":4: connections.x.sandbox: invalid type"),
+            ("x:\n    command: a\n    sandbox: {read: [a]}", ":4: connections.x.sandbox.read.0: expected a full"),
+            ("x:\n    url: http://a\n    sandbox: {}", ":4: connections.x.sandbox: only a `command`"),
             ("tasks:\n    command: a", ":2: connections.tasks: this is the name of a built-in"),
             ("a__b:\n    command: a", ":2: connections.a__b: a connector's name"),
         ] {
             let problem = load(&[(FILE_NAME, &format!("connections:\n  {entry}\n"))]).unwrap_err();
             assert!(problem.contains(expected), "{problem}");
         }
+    }
+
+    #[test]
+    fn a_sandbox_with_no_value_is_still_one() {
+        let yaml = "connections:\n  x:\n    command: a\n    sandbox:\n  y:\n    command: a\n    \
+                    sandbox: {write: ['~/a', '~'], network: false}\n";
+        let loaded = load(&[(FILE_NAME, yaml)]).unwrap();
+        let [x, y] = ["x", "y"].map(|name| loaded.connectors[name].sandbox.clone().unwrap());
+        assert!(x.network && !y.network);
+        assert_eq!(y.write, ["/home/u/a", "/home/u"].map(PathBuf::from));
     }
 
     #[test]

@@ -91,6 +91,13 @@ impl Patterns {
         self.0.iter().filter(move |(pattern, _)| !matched(pattern)).map(|(pattern, _)| pattern.text.as_str())
     }
 
+    /// Each pair of a connector pattern and a tool pattern, by itself.
+    pub fn pairs(&self) -> impl Iterator<Item = Self> {
+        self.0.iter().flat_map(|(connector, tools)| {
+            tools.iter().map(|tool| Self(vec![(connector.clone(), vec![tool.clone()])]))
+        })
+    }
+
     /// Each entry as the file has it: `"*"`, or a list.
     pub fn entries(&self) -> impl Iterator<Item = (&str, Value)> {
         self.0.iter().map(|(connector, tools)| {

@@ -1,13 +1,16 @@
 //! One connector as the file has it, and the way from there to a [`Connector`].
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Connector, Declared, Isolate, OAuthClient, Program, Remote, Start, Transport};
+use super::{Connector, Declared, Isolate, OAuthClient, Program, Remote, Sandbox, Start, Transport, sandbox};
 use crate::{
     Problem,
     entry::{Scalar, Span},
@@ -21,6 +24,7 @@ const MAX_MESSAGE_MB: u16 = 64;
 const SQL_LIMIT: u64 = 100;
 const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
 pub(super) const NEEDS_A_SERVER: &str = "needs either `command` or `url`";
+pub(super) const IS_NOT_SET: &str = "is not set, so it stays as written";
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -66,6 +70,8 @@ pub(crate) struct Written {
     slack_shaping: bool,
     /// More to redact: names of its variables or headers, or values such as ${NAME}.
     secrets: Vec<Scalar>,
+    /// Confine the command to the files named here, and keep Switchboard's own from it.
+    sandbox: Option<sandbox::Written>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -124,6 +130,7 @@ impl Written {
                 .map_or(root, String::from)
         };
         Ok(Connector {
+            sandbox: self.sandbox(&mut expander)?,
             secrets: expander.secrets(&transport, &self.secrets),
             transport,
             serialize: self.serialize,
@@ -147,6 +154,20 @@ impl Written {
             },
             slack_shaping: self.slack_shaping || name.starts_with("slack-"),
         })
+    }
+
+    fn sandbox(&self, expander: &mut Expander) -> Result<Option<Sandbox>, Problem> {
+        let Some(written) = &self.sandbox else { return Ok(None) };
+        if self.url.is_some() {
+            return Err(expander.problem(&[sandbox::KEY], "only a `command` can be confined; take this out"));
+        }
+        Ok(Some(Sandbox {
+            read: expander.sandbox_paths("read", written.read.as_deref().unwrap_or_default())?,
+            write: expander.sandbox_paths("write", written.write.as_deref().unwrap_or_default())?,
+            network: written.network.unwrap_or(true),
+            has_cwd: self.cwd.as_ref().is_some_and(|cwd| !cwd.0.is_empty()),
+            fence: None,
+        }))
     }
 
     fn remote(&self, written_url: &str, expander: &mut Expander) -> Result<Remote, Problem> {
@@ -187,7 +208,7 @@ impl Expander<'_> {
         let expanded = self.env.expand(text, &mut unset);
         for name in unset {
             let text = format!(
-                "{name} is not set, so it stays as written. Add it to an env file, then run `sb reload`."
+                "{name} {IS_NOT_SET}. Add it to an env file, then run `sb reload`."
             );
             self.warnings.push(self.problem(keys, &text));
             self.unset.push(name);
@@ -202,6 +223,24 @@ impl Expander<'_> {
             self.warnings.push(self.problem(&["secrets", &index.to_string()], text));
         }
         secrets
+    }
+
+    fn sandbox_paths(&mut self, key: &str, items: &[Scalar]) -> Result<Vec<PathBuf>, Problem> {
+        if items.len() > sandbox::MAX_PATHS {
+            let text = format!("more than {} paths; name a folder that holds several", sandbox::MAX_PATHS);
+            return Err(self.problem(&[sandbox::KEY, key], &text));
+        }
+        let path = |(index, Scalar(item)): (usize, &Scalar)| {
+            let keys = [sandbox::KEY, key, &index.to_string()];
+            let below_home = item.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+            let path = self.text(&keys, &below_home.map_or_else(|| item.clone(), |rest| format!("${{HOME}}{rest}")));
+            // An unset variable has its warning, and fails this connector only.
+            match path.starts_with('/') || path.starts_with("${") {
+                true => Ok(path.into()),
+                false => Err(self.problem(&keys, "expected a full path, such as /srv/data or \"~/projects\"")),
+            }
+        };
+        items.iter().enumerate().map(path).collect()
     }
 
     fn list(&mut self, key: &str, items: &[Scalar]) -> Vec<String> {

@@ -10,6 +10,7 @@ mod client;
 mod connect;
 mod core;
 mod directory;
+mod doctor;
 mod import;
 mod lanes;
 mod log;
@@ -51,6 +52,8 @@ enum Command {
     Up,
     /// Show each connector's state, and whether the files differ from what runs
     Status,
+    /// Look for mistakes and risks in the set-up, and say how to fix each
+    Doctor,
     /// Apply the files in config/, restarting only the connectors that changed
     Reload,
     /// Restart one connector, after its running calls
@@ -159,6 +162,7 @@ async fn run(cli: Cli) -> Result<()> {
     match command {
         Command::Up => up::run().await,
         Command::Status => status::show(output).await,
+        Command::Doctor => doctor::run(output).await,
         Command::Reload => connect::reload(output).await,
         Command::Restart { connector } => connect::restart(connector, output).await,
         Command::Agent(command) => agent::run(command, output).await,

@@ -11,6 +11,7 @@ mod os;
 mod peer;
 pub mod remote;
 mod restart;
+pub mod sandbox;
 mod server;
 mod session;
 mod stdio;

@@ -59,6 +59,12 @@ impl Layout {
         Ok(copies.iter().rev().skip(DAILY_KEPT).try_for_each(fs::remove_file)?)
     }
 
+    /// When the newest daily or requested copy was written. Blocks.
+    pub fn last_backup(&self) -> Option<Timestamp> {
+        let copies = [DAILY, "manual-"].into_iter().flat_map(|kind| self.backups_named(kind)).flatten();
+        copies.filter_map(|copy| copy.metadata().ok()?.modified().ok()?.try_into().ok()).max()
+    }
+
     /// Removes what a killed core left half written. Only while no copy is being made.
     pub fn drop_unfinished_backups(&self) {
         for path in self.backups_named(backup::UNFINISHED).unwrap_or_default() {

@@ -3,7 +3,9 @@
 mod agents;
 mod connections;
 mod core;
+mod doctor;
 mod edges;
+mod fence;
 mod grpc;
 mod layout;
 mod lock;

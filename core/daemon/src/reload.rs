@@ -15,9 +15,10 @@ use crate::core::{Core, Loaded};
 impl Core {
     pub async fn read_connections(&self) -> Result<Connections, Problem> {
         let (path, process) = (self.layout.connections_file(), self.process_env.clone());
+        let layout = self.layout.clone();
         // Taken for empty, a file that is being moved would stop every connector.
         blocking(move || match path.exists() {
-            true => Connections::load(&path, &process),
+            true => Connections::load(&path, &process).map(|read| layout.fence_all(read)),
             false => Err(Problem::new(&path, None, "it is missing. An empty file means no connectors.")),
         })
         .await

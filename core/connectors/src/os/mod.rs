@@ -1,6 +1,9 @@
 //! The calls that are particular to Linux, and the project's only `unsafe`.
 #![allow(unsafe_code)]
 
+mod confinement;
+mod syscalls;
+
 use std::{
     collections::HashMap,
     ffi::CStr,
@@ -13,6 +16,8 @@ use std::{
     process::Command,
 };
 
+pub use confinement::check_confinement;
+pub(crate) use confinement::{Access, Confinement, KERNEL_FOLDERS, SYSTEM_READ, SYSTEM_WRITE};
 use rustix::process::{Pid, Signal};
 
 /// This program, even after an upgrade has replaced its file.

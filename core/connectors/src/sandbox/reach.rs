@@ -44,7 +44,9 @@ impl Reach {
             writable: sandbox.write.iter().chain([&fence.own_folder]).map(|path| real_path(path)).collect(),
         };
         let system = SYSTEM_READ.iter().map(PathBuf::from);
-        let read = system.chain(reach.installations(program)).map(|path| (path, Access::Read));
+        let mut installed = reach.installations(program);
+        installed.retain(|folder| fence.user_home.as_ref().is_none_or(|home| !home.starts_with(folder)));
+        let read = system.chain(installed).map(|path| (path, Access::Read));
         let usual: Vec<_> = read.chain(SYSTEM_WRITE.map(|path| (path.into(), Access::Write))).collect();
         for (path, access) in usual {
             if let Some(path) = reach.follow(&path).filter(|path| !is_within(path, &reach.private)) {

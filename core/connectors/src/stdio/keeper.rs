@@ -11,13 +11,13 @@ use std::{
         unix::{fs::OpenOptionsExt, process::CommandExt},
     },
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
+    process::{Command, ExitCode, Stdio},
     time::Duration,
 };
 
 use rustix::process::{Signal, WaitOptions, WaitStatus};
 use serde::{Deserialize, Serialize};
-use switchboard_config::connections::Program;
+use switchboard_config::connections::{Program, Sandbox};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{UnixStream, unix::OwnedWriteHalf},
@@ -25,7 +25,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::os;
+use crate::{
+    os,
+    sandbox::{Confined, Site},
+};
 
 /// The `argv[0]` under which `sb-core` is a keeper.
 pub const NAME: &str = "sb-keeper";
@@ -40,6 +43,7 @@ const RETRY: Duration = Duration::from_millis(20);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
     pub program: Program,
+    pub sandbox: Option<Sandbox>,
     /// Held while the server lives, so that its successor waits for it even across a core's death.
     pub lock: PathBuf,
 }
@@ -76,29 +80,31 @@ async fn keep(control: std::os::unix::net::UnixStream) -> io::Result<()> {
         lock = lock(&orders.lock) => lock?,
         _ = from_core.next_line() => return Ok(()),
     };
-    match spawn(&orders.program) {
+    let started = tokio::select! {
+        started = family.start(&orders) => started,
+        _ = from_core.next_line() => Err("it was stopped".into()),
+        _ = terminate.recv() => Err("it was stopped".into()),
+    };
+    match started {
         Ok(pid) => family.server = pid,
-        Err(how) => return Ok(family.report(Report::Ended { how }).await),
+        Err(how) => {
+            family.end_all(SHORT_GRACE).await;
+            return Ok(family.report(Report::Ended { how }).await);
+        }
     }
+    release_pipes();
     family.report(Report::Started { pid: family.server }).await;
 
+    let server = family.server;
     let is_courteous = tokio::select! {
         line = from_core.next_line() => matches!(line, Ok(Some(_))),
         _ = terminate.recv() => false,
-        () = family.reap(Until::ServerEnds) => false,
+        _ = family.reap(Until::Ends(server)) => false,
     };
     if is_courteous {
-        let _ = timeout(GRACE, family.reap(Until::ServerEnds)).await;
+        let _ = timeout(GRACE, family.reap(Until::Ends(server))).await;
     }
-    let signal_all =
-        |signal| os::descendants(std::process::id()).into_iter().for_each(|pid| os::signal(pid, signal));
-    signal_all(Signal::TERM);
-    let mut wait = if is_courteous { GRACE } else { SHORT_GRACE };
-    // A process may fork between the listing and the signal, so this repeats until none is left.
-    while timeout(wait, family.reap(Until::NoneIsLeft)).await.is_err() {
-        signal_all(Signal::KILL);
-        wait = RETRY;
-    }
+    family.end_all(if is_courteous { GRACE } else { SHORT_GRACE }).await;
     Ok(())
 }
 
@@ -114,16 +120,21 @@ async fn lock(path: &Path) -> io::Result<File> {
 }
 
 /// The error names no expanded value, since agents may read it.
-fn spawn(program: &Program) -> Result<u32, String> {
+fn spawn(program: &Program, adjust: impl FnOnce(&mut Command)) -> Result<u32, String> {
     if !program.cwd.is_dir() {
         return Err("its `cwd` is not a folder".into());
     }
     let mut command = Command::new(&program.command);
     command.args(&program.args).env_clear().envs(&program.env).current_dir(&program.cwd).process_group(0);
     os::die_with_parent(&mut command);
+    adjust(&mut command);
     let name = Path::new(&program.command).file_name().unwrap_or_default().display();
     let child = command.spawn().map_err(|error| format!("cannot run {name}: {error}"))?;
-    // With our copies of the pipes gone, the core sees their end when the server closes its own.
+    Ok(child.id())
+}
+
+/// With our copies of the pipes gone, the core sees their end when the server closes its own.
+fn release_pipes() {
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
         let _ = (
             rustix::stdio::dup2_stdin(&null),
@@ -131,12 +142,11 @@ fn spawn(program: &Program) -> Result<u32, String> {
             rustix::stdio::dup2_stderr(&null),
         );
     }
-    Ok(child.id())
 }
 
 #[derive(PartialEq)]
 enum Until {
-    ServerEnds,
+    Ends(u32),
     NoneIsLeft,
 }
 
@@ -147,24 +157,56 @@ struct Family {
 }
 
 impl Family {
+    async fn start(&mut self, orders: &Orders) -> Result<u32, String> {
+        let Some(sandbox) = &orders.sandbox else { return spawn(&orders.program, |_| {}) };
+        let site = Site::open(&orders.program, sandbox, &orders.lock.file_stem().unwrap_or_default().to_string_lossy())?;
+        self.fetch(&site).await?;
+        let Confined { program, confinement } = site.server()?;
+        spawn(&program, |command| confinement.impose_on(command))
+    }
+
+    /// If this fails, the server is started all the same: its package may be a local one.
+    async fn fetch(&mut self, site: &Site<'_>) -> Result<(), String> {
+        let _turn = lock(&site.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
+        let Some(Confined { program, confinement }) = site.fetcher()? else { return Ok(()) };
+        let fetcher = spawn(&program, |command| confinement.impose_on(command.stdin(Stdio::null()).stdout(Stdio::null())))?;
+        let status = self.reap(Until::Ends(fetcher)).await;
+        // Whatever an install script left running would still have the network.
+        self.end_all(Duration::ZERO).await;
+        if status.and_then(WaitStatus::exit_status) == Some(0) { site.note_fetched() } else { Ok(()) }
+    }
+
+    async fn end_all(&mut self, mut wait: Duration) {
+        let signal_all =
+            |signal| os::descendants(std::process::id()).into_iter().for_each(|pid| os::signal(pid, signal));
+        signal_all(Signal::TERM);
+        // A process may fork between the listing and the signal, so this repeats until none is left.
+        while timeout(wait, self.reap(Until::NoneIsLeft)).await.is_err() {
+            signal_all(Signal::KILL);
+            wait = RETRY;
+        }
+    }
+
     async fn report(&mut self, report: Report) {
         let line = format!("{}\n", serde_json::to_string(&report).unwrap_or_default());
         // An error means that the core has died.
         let _ = self.to_core.write_all(line.as_bytes()).await;
     }
 
-    async fn reap(&mut self, until: Until) {
+    async fn reap(&mut self, until: Until) -> Option<WaitStatus> {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid.as_raw_pid().cast_unsigned() == self.server => {
-                    self.report(Report::Ended { how: describe(status) }).await;
-                    if until == Until::ServerEnds {
-                        return;
+                Ok(Some((pid, status))) => {
+                    let pid = pid.as_raw_pid().cast_unsigned();
+                    if pid == self.server {
+                        self.report(Report::Ended { how: describe(status) }).await;
+                    }
+                    if until == Until::Ends(pid) {
+                        return Some(status);
                     }
                 }
-                Ok(Some(_)) => {}
                 Ok(None) => drop(self.exits.recv().await),
-                Err(_) => return,
+                Err(_) => return None,
             }
         }
     }

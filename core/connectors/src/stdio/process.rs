@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::keeper::{self, Orders, Report};
-use crate::{os, server::Setup};
+use crate::{os, sandbox, server::Setup};
 
 /// A running server. Dropping this ends it too, without the courtesy of [`Self::stop`].
 pub(super) struct Process {
@@ -42,14 +42,17 @@ impl Process {
         owner: Option<&str>,
     ) -> Result<(Self, ChildStdin, ChildStdout), String> {
         let mut program = program.clone();
-        let inherited =
-            setup.surroundings.inherited.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let sandbox = setup.definition.sandbox.clone();
+        let inherited = setup.surroundings.inherited.iter();
+        let inherited = inherited
+            .filter(|(name, _)| sandbox.is_none() || !sandbox::names_a_shared_folder(name))
+            .map(|(name, value)| (name.to_owned(), value.to_owned()));
         program.env = inherited.chain(program.env).collect();
         // An agent's name may hold anything, so it is hashed.
         let lock =
             format!("{}@{}.lock", setup.name, &hex::encode(Sha256::digest(owner.unwrap_or_default()))[..16]);
         let lock = setup.surroundings.lock_dir.join(lock);
-        let launched = launch(Orders { program, lock }, setup).await;
+        let launched = launch(Orders { program, sandbox, lock }, setup).await;
         let (mut keeper, control, mut reports) =
             launched.map_err(|error| format!("its keeper did not start: {error}"))?;
         let pid = match next_report(&mut reports).await {

@@ -73,7 +73,8 @@ impl Core {
                 .map(|connector| (placement.name.clone(), connector))
                 .ok_or_else(|| Status::invalid_argument(placement.problem()))
         });
-        let (name, definition) = placed.await?;
+        let (name, mut definition) = placed.await?;
+        self.layout.fence(&name, &mut definition, &self.loaded.lock().connections);
         let surroundings = Surroundings { starts: true, ..self.surroundings.clone() };
         let server = OnTrial(Server::start(&name, definition, surroundings, None).await);
         // Unlike a look at its offer, a restart is never answered from an earlier run's stored list.

@@ -1,6 +1,7 @@
 //! What each socket serves.
 
 mod admin;
+mod doctor;
 mod edge;
 mod exchange;
 mod gateway;
@@ -62,6 +63,7 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 requests::for_operator,
                 oauth::for_operator,
                 setup::for_operator,
+                doctor::for_operator,
                 usage::for_operator,
             ];
             others.iter().fold(Routes::new(admin), |routes, add| add(core, routes))

@@ -1,0 +1,61 @@
+//! `sb doctor`. The core runs the checks, since its `PATH`, files and user are the ones that count.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use switchboard_proto::v1::{Check, Empty, Finding, doctor_client::DoctorClient};
+use tonic::Status;
+
+use crate::{
+    client::spinner,
+    core::{self, Core},
+    output::Output,
+};
+
+const ANSWER_WAIT: Duration = Duration::from_secs(60);
+
+pub async fn run(output: Output) -> Result<()> {
+    let working = spinner("Checking, and waiting for connectors that are starting");
+    let answer = tokio::time::timeout(ANSWER_WAIT, examine()).await.context("the core does not answer");
+    let checks = answer.flatten().unwrap_or_else(|error| vec![without_a_core(&error)]);
+    drop(working);
+
+    let count = |level| checks.iter().flat_map(|check| &check.findings).filter(|finding| finding.level == level).count();
+    let (problems, warnings) = (count("problem"), count("warning"));
+    let report = json!({ "ok": problems == 0, "problems": problems, "warnings": warnings, "checks": checks });
+    output.report(&report, |_| {
+        checks.iter().for_each(show);
+        if problems == 0 {
+            say!("");
+            say!("No problems, {warnings} warning(s).");
+        }
+    })?;
+    ensure!(problems == 0, "{problems} problem(s), {warnings} warning(s).");
+    Ok(())
+}
+
+async fn examine() -> Result<Vec<Check>> {
+    let mut doctor = DoctorClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    Ok(doctor.examine(Empty {}).await?.into_inner().checks)
+}
+
+fn without_a_core(error: &anyhow::Error) -> Check {
+    let text = error.downcast_ref::<Status>().map_or_else(|| format!("{error:#}"), core::explain);
+    let fix = "Correct that, or restart Switchboard, then run `sb doctor` again for the other checks. \
+               `sb restore` replaces a damaged database.";
+    let finding = Finding { level: "problem".into(), text, fix: fix.into() };
+    Check { name: "core".into(), result: "problem".into(), summary: String::new(), findings: vec![finding] }
+}
+
+fn show(Check { name, result, summary, findings }: &Check) {
+    match result.as_str() {
+        "ok" => say!("✓ {name:<11} {summary}"),
+        "skipped" => say!("- {name:<11} not checked: {summary}"),
+        _ => {}
+    }
+    for Finding { level, text, fix } in findings {
+        say!("{} {name:<11} {text}", if level == "problem" { '✗' } else { '!' });
+        say!("  {:<11} → {fix}", "");
+    }
+}

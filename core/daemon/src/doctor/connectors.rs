@@ -1,0 +1,59 @@
+//! Checks of what the connectors report of themselves.
+
+use switchboard_proto::v1::ConnectorStatus;
+
+use super::{Facts, Outcome, problem, report, warning};
+
+fn is_about_sign_in(text: &str) -> bool {
+    text.contains("`sb login ")
+}
+
+fn is_about_withholding(text: &str) -> bool {
+    text.contains(" is withheld")
+}
+
+pub(super) fn states(facts: &Facts) -> Outcome {
+    facts.require_running()?;
+    let mut findings = Vec::new();
+    for ConnectorStatus { name, state, error, stderr, warnings, builtin, .. } in &facts.status.connectors {
+        let said = stderr.last().map(|line| format!(" (its last words: {line})")).unwrap_or_default();
+        let fix = match builtin {
+            true => "Correct what it names. `sb status` has more.".to_owned(),
+            false => format!("Correct that, then run `sb restart {name}`. `sb status` has more of its output."),
+        };
+        findings.extend(match error.as_ref().filter(|error| !is_about_sign_in(error)) {
+            Some(error) if state == "starting" => {
+                Some(warning(format!("{name} is still starting: {error}{said}"), "Wait, or see `sb status`."))
+            }
+            Some(error) => Some(problem(format!("{name}: {error}{said}"), &fix)),
+            None => None,
+        });
+        let remarks = warnings.iter().filter(|text| !is_about_sign_in(text) && !is_about_withholding(text));
+        let fix = if *builtin { &fix } else { "Update the server, or tell its makers." };
+        findings.extend(remarks.map(|text| warning(format!("{name}: {text}"), fix)));
+    }
+    report(findings, "each is up, or starts at its next call")
+}
+
+pub(super) fn sign_ins(facts: &Facts) -> Outcome {
+    facts.require_connectors()?;
+    let needed = facts.status.connectors.iter().filter_map(|ConnectorStatus { name, error, warnings, .. }| {
+        let advice = error.iter().chain(warnings).find(|text| is_about_sign_in(text))?;
+        let (fact, fix) = advice.rsplit_once(". ").unwrap_or(("it needs a sign-in", advice));
+        Some(problem(format!("{name}: {fact}"), format!("{fix}.")))
+    });
+    report(needed, "none is known to be missing or ended")
+}
+
+pub(super) fn withheld_tools(facts: &Facts) -> Outcome {
+    facts.require_connectors()?;
+    let faulty = facts.status.connectors.iter().flat_map(|ConnectorStatus { name, warnings, .. }| {
+        let withheld = warnings.iter().filter(|text| is_about_withholding(text));
+        withheld.map(move |text| warning(format!("{name}: {text}"), "Update the server, or tell its makers."))
+    });
+    let held = facts.held.iter().map(|change| {
+        let text = format!("{}: the {} tool {:?} is held", change.connector, change.kind, change.tool);
+        warning(text, "Read `sb changes`, then run `sb changes accept`.")
+    });
+    report(faulty.chain(held), "none is withheld")
+}

@@ -1,0 +1,42 @@
+//! The check that each pattern in `agents.yaml` matches something.
+
+use switchboard_config::grants::Patterns;
+
+use super::{Facts, Outcome, problem, report, warning};
+
+pub(super) fn unmatched(facts: &Facts) -> Outcome {
+    facts.connections()?;
+    let agents = facts.agents.as_ref().map_err(|_| "agents.yaml has a mistake")?;
+    let mut findings = Vec::new();
+    for (name, agent) in &agents.entries {
+        let Some(agent) = agent.as_ref().ok().filter(|agent| agent.enabled) else { continue };
+        let lists = [("grants", &agent.grants), ("deny", &agent.deny), ("ask", &agent.ask), ("pin", &agent.pin)];
+        for (key, patterns) in lists.into_iter().chain(agent.require.iter().map(|rule| ("require", &rule.covered))) {
+            for pair in patterns.pairs() {
+                let Some((kind, list)) = lacking(facts, name, &pair) else { continue };
+                let text = format!("{name}: {} under `{key}` matches no {kind}", pair.to_words().concat());
+                let fix = format!("Correct or remove it in agents.yaml, then run `sb reload`. `{list}` has the names.");
+                // The others may be meant for a tool that is yet to come.
+                findings.push(if key == "grants" { problem(text, fix) } else { warning(text, fix) });
+            }
+        }
+    }
+    report(findings, "each matches a tool, as far as the connectors' tools are known")
+}
+
+/// What nothing matches, and the command that lists such things. `None` if it matches, or may.
+fn lacking(facts: &Facts, agent: &str, pair: &Patterns) -> Option<(&'static str, &'static str)> {
+    let (connectors, declared) = (facts.core.gateway.connectors(), &facts.connections().ok()?.declared);
+    let names = declared.iter().map(|entry| &entry.name).chain(connectors.keys());
+    let named: Vec<_> = names.filter(|name| pair.mentions(name)).collect();
+    if named.is_empty() {
+        return Some(("connector", "sb connect list"));
+    }
+    let may_match = |name: &&String| {
+        let offer = connectors.get(*name).and_then(|connector| connector.offer(agent));
+        pair.covers_all_of(name)
+            || facts.held.iter().any(|change| pair.covers(&change.connector, &change.tool))
+            || offer.is_none_or(|offer| offer.tools.iter().any(|tool| pair.covers(name, &tool.name)))
+    };
+    (!named.iter().any(may_match)).then_some(("tool", "sb tools"))
+}

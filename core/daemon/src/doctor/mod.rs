@@ -1,0 +1,120 @@
+//! `sb doctor`: the facts are gathered once, and each check is a function of them.
+
+mod config;
+mod connectors;
+mod grants;
+mod home;
+mod programs;
+
+use std::{sync::Arc, time::Duration};
+
+use switchboard_config::{Problem, agents::Agents, connections::Connections};
+use switchboard_proto::{
+    text::clip,
+    v1::{Check, Finding, StatusResponse, ToolChange},
+};
+use tokio::time::{Instant, sleep};
+
+use crate::{core::Core, reload::blocking};
+
+/// How long connectors that are starting are waited for.
+const START_WAIT: Duration = Duration::from_secs(10);
+const START_POLL: Duration = Duration::from_millis(100);
+const MAX_FINDINGS: usize = 200;
+const MAX_TEXT_CHARS: usize = 1000;
+
+type Examine = fn(&Facts) -> Outcome;
+
+const CHECKS: [(&str, Examine); 14] = [
+    ("config", config::files),
+    ("variables", config::variables),
+    ("file modes", home::modes),
+    ("sockets", home::sockets),
+    ("commands", programs::commands),
+    ("packages", programs::packages),
+    ("exposure", programs::exposure),
+    ("sandboxes", programs::sandboxes),
+    ("connectors", connectors::states),
+    ("sign-ins", connectors::sign_ins),
+    ("tools", connectors::withheld_tools),
+    ("grants", grants::unmatched),
+    ("cage", home::cage),
+    ("backup", home::backup),
+];
+
+struct Facts {
+    core: Arc<Core>,
+    /// The files as they are now, which need not be what runs.
+    connections: Result<Connections, Problem>,
+    agents: Result<Agents, Problem>,
+    status: StatusResponse,
+    held: Vec<ToolChange>,
+}
+
+/// What one check found, or why it could not look.
+type Outcome = Result<Report, &'static str>;
+
+struct Report {
+    findings: Vec<Finding>,
+    /// What to say if there are none.
+    all_well: String,
+}
+
+fn report(findings: impl IntoIterator<Item = Finding>, all_well: impl Into<String>) -> Outcome {
+    Ok(Report { findings: findings.into_iter().collect(), all_well: all_well.into() })
+}
+
+/// Something does not work, or a secret is exposed.
+fn problem(text: impl AsRef<str>, fix: impl Into<String>) -> Finding {
+    Finding { level: "problem".into(), text: clip(text.as_ref(), MAX_TEXT_CHARS).into(), fix: fix.into() }
+}
+
+fn warning(text: impl AsRef<str>, fix: impl Into<String>) -> Finding {
+    Finding { level: "warning".into(), ..problem(text, fix) }
+}
+
+impl Facts {
+    fn connections(&self) -> Result<&Connections, &'static str> {
+        self.connections.as_ref().map_err(|_| "connections.yaml has a mistake")
+    }
+
+    /// A short-lived core has no last good version to speak of.
+    fn require_connectors(&self) -> Result<(), &'static str> {
+        if self.core.is_brief() { self.connections().map(drop) } else { Ok(()) }
+    }
+
+    fn require_running(&self) -> Result<(), &'static str> {
+        if self.core.is_brief() { Err("Switchboard is not running") } else { Ok(()) }
+    }
+}
+
+pub async fn examine(core: Arc<Core>) -> Vec<Check> {
+    let (began, is_starting) =
+        (Instant::now(), || core.gateway.connectors().values().any(|connector| connector.status().state == "starting"));
+    while is_starting() && began.elapsed() < START_WAIT {
+        sleep(START_POLL).await;
+    }
+    let (servers, mut held) = (core.loaded.lock().servers.clone(), Vec::new());
+    for server in servers.values() {
+        held.extend(server.changes().await.into_iter().flatten().filter(|change| change.held));
+    }
+    let (connections, agents) = (core.read_connections().await, core.read_agents().await);
+    let facts = Facts { status: core.status().await, core, connections, agents, held };
+    blocking(move || CHECKS.iter().map(|(name, examine)| check(name, examine(&facts))).collect()).await
+}
+
+fn check(name: &str, outcome: Outcome) -> Check {
+    let (result, summary, findings) = match outcome {
+        Err(why) => ("skipped".into(), why.into(), Vec::new()),
+        Ok(Report { findings, all_well }) if findings.is_empty() => ("ok".into(), all_well, findings),
+        Ok(Report { mut findings, .. }) => {
+            findings.sort_by_key(|finding| finding.level != "problem");
+            if let Some(more) = findings.len().checked_sub(MAX_FINDINGS).filter(|more| *more > 0) {
+                findings.truncate(MAX_FINDINGS);
+                findings.push(warning(format!("and {more} more"), "Fix these, then run `sb doctor` again."));
+            }
+            (findings[0].level.clone(), String::new(), findings)
+        }
+    };
+    Check { name: name.into(), result, summary, findings }
+}
