@@ -79,6 +79,9 @@ pub struct Connector {
     pub idle_stop: Option<Duration>,
     pub isolate: Isolate,
     pub interactive: bool,
+    /// Not in the fingerprint: it changes nothing that the server offers.
+    #[serde(skip)]
+    pub on_change: OnChange,
     /// The revision to speak, instead of finding out.
     pub protocol: Option<String>,
     /// As `file://` URIs.
@@ -96,6 +99,14 @@ impl Connector {
     pub fn fingerprint(&self) -> String {
         hex::encode(Sha256::digest(serde_json::to_vec(self).unwrap_or_default()))
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnChange {
+    #[default]
+    Report,
+    Hold,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -292,10 +303,19 @@ mod tests {
             ("x:\n    args: []", ":2: connections.x: needs either `command` or `url`"),
             ("x:\n    url: ftp://a", ":3: connections.x.url: expected an http"),
             ("x:\n    command: a\n    protocol: 2020-01-01", ":4: connections.x.protocol: expected one of"),
-            ("x:\n    command: a\n    sandobx: {}", ":4: connections.x.sandobx: unknown key; write `sandbox`"),
-            ("x:\n    command: a\n    sandbox: {netwrok: false}", ":4: connections.x.sandbox.netwrok: unknown"),
+            (
+                "x:\n    command: a\n    sandobx: {}",
+                ":4: connections.x.sandobx: unknown key; write `sandbox`",
+            ),
+            (
+                "x:\n    command: a\n    sandbox: {netwrok: false}",
+                ":4: connections.x.sandbox.netwrok: unknown",
+            ),
             ("x:\n    command: a\n    sandbox: true", ":4: connections.x.sandbox: invalid type"),
-            ("x:\n    command: a\n    sandbox: {read: [a]}", ":4: connections.x.sandbox.read.0: expected a full"),
+            (
+                "x:\n    command: a\n    sandbox: {read: [a]}",
+                ":4: connections.x.sandbox.read.0: expected a full",
+            ),
             ("x:\n    url: http://a\n    sandbox: {}", ":4: connections.x.sandbox: only a `command`"),
             ("tasks:\n    command: a", ":2: connections.tasks: this is the name of a built-in"),
             ("a__b:\n    command: a", ":2: connections.a__b: a connector's name"),

@@ -41,7 +41,9 @@ impl Examination {
         assert_eq!(levels.len(), expected.len(), "{findings:#}");
         for (index, parts) in expected.iter().enumerate() {
             assert_ne!(fixes[index], "");
-            parts.iter().for_each(|part| assert_has!(format!("{}: {} → {}", levels[index], texts[index], fixes[index]), part));
+            parts.iter().for_each(|part| {
+                assert_has!(format!("{}: {} → {}", levels[index], texts[index], fixes[index]), part)
+            });
         }
     }
 }
@@ -87,7 +89,10 @@ async fn with_the_core_down_it_checks_the_files_and_starts_no_connector() {
 
     let examination = Examination::of(&board).await;
     examination.finds("config", &[&["warning: ", "connections.yaml:", "nearest known one is `serialize`"]]);
-    examination.finds("variables", &[&["problem: ", "mock.env.TOKEN: NOT_THERE is not set → ", "config/secrets.env"]]);
+    examination.finds(
+        "variables",
+        &[&["problem: ", "mock.env.TOKEN: NOT_THERE is not set → ", "config/secrets.env"]],
+    );
     examination.finds("sockets", &[&["warning: Switchboard is not running", "`sb up`"]]);
     let commands: [&[&str]; 4] = [
         &["problem: absent: no-such-", "this shell's PATH"],
@@ -116,7 +121,10 @@ async fn broken_files_are_named_and_the_other_checks_still_run() {
     chmod(&board.path(""), 0o755);
     for is_running in [true, false] {
         let examination = Examination::of(&board).await;
-        examination.finds("config", &[&["problem: ", "connections.yaml:"], &["problem: ", "agents.yaml:3", "`deny`"]]);
+        examination.finds(
+            "config",
+            &[&["problem: ", "connections.yaml:"], &["problem: ", "agents.yaml:3", "`deny`"]],
+        );
         assert_eq!(examination.check("commands")["summary"], "connections.yaml has a mistake");
         assert_eq!(examination.check("file modes")["result"], "problem");
         assert_eq!(examination.check("connectors")["result"], if is_running { "ok" } else { "skipped" });
@@ -129,7 +137,10 @@ async fn broken_files_are_named_and_the_other_checks_still_run() {
 #[tokio::test]
 async fn a_home_that_no_core_can_open_is_a_finding_too() {
     let board = private();
-    board.write("data/switchboard.db", "not a database, but long enough to be taken for one's header".repeat(9));
+    board.write(
+        "data/switchboard.db",
+        "not a database, but long enough to be taken for one's header".repeat(9),
+    );
 
     Examination::of(&board).await.finds("core", &[&["problem: ", "switchboard.db", "`sb restore`"]]);
 }
@@ -233,7 +244,8 @@ async fn dead_connectors_missing_sign_ins_and_withheld_tools_are_told_apart() {
     let examination = Examination::of(&board).await;
     examination.finds("connectors", &[&["problem: dead: it exited with status 3", "`sb restart dead`"]]);
     examination.finds("sign-ins", &[&["problem: web: it needs a sign-in → Run `sb login web`."]]);
-    let withheld: [&[&str]; 2] = [&["odd: tool \"hopeless\" is withheld"], &["\"fresh\" is held", "`sb changes accept`"]];
+    let withheld: [&[&str]; 2] =
+        [&["odd: tool \"hopeless\" is withheld"], &["\"fresh\" is held", "`sb changes accept`"]];
     examination.finds("tools", &withheld);
     examination.finds("grants", &[]);
 }
@@ -243,12 +255,16 @@ async fn an_uncaged_edge_and_a_lost_socket_are_problems() {
     let board = private().start().await;
     let mut edge = board.command("sb-edge");
     let edge = edge.arg("--no-seccomp").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    until("it is attached", async || board.status().await.is_some_and(|status| status["edges"][1].is_object())).await;
+    until("it is attached", async || {
+        board.status().await.is_some_and(|status| status["edges"][1].is_object())
+    })
+    .await;
     fs::remove_file(board.path("run/core.sock")).unwrap();
     chmod(&board.path("run"), 0o777);
 
     let examination = Examination::of(&board).await;
-    examination.finds("cage", &[&[&format!("problem: the edge with pid {} is not caged", edge.id().unwrap())]]);
+    examination
+        .finds("cage", &[&[&format!("problem: the edge with pid {} is not caged", edge.id().unwrap())]]);
     examination.finds("sockets", &[&["any user can replace the sockets"], &["core.sock does not answer"]]);
 }
 
@@ -269,13 +285,21 @@ async fn a_missing_or_old_backup_is_found() {
 
 #[tokio::test]
 async fn it_shows_progress_on_a_terminal_while_a_connector_is_starting() {
-    let mut board = private().env("TERM", "xterm").mock("slow", &["--hang"], json!({ "connect_timeout": "1h" }));
+    let mut board =
+        private().env("TERM", "xterm").mock("slow", &["--hang"], json!({ "connect_timeout": "1h" }));
     board.up().await;
 
     let mut on_a_terminal = Command::new("python3");
-    on_a_terminal.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])", env!("CARGO_BIN_EXE_sb"), "doctor"]);
+    on_a_terminal.args([
+        "-c",
+        "import pty, sys; pty.spawn(sys.argv[1:])",
+        env!("CARGO_BIN_EXE_sb"),
+        "doctor",
+    ]);
     let sb = board.command("sb");
-    on_a_terminal.envs(sb.as_std().get_envs().filter_map(|(name, value)| Some((name, value?)))).stdin(Stdio::null());
+    on_a_terminal
+        .envs(sb.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .stdin(Stdio::null());
     let shown = Ran::of(&mut on_a_terminal).await.ok();
 
     assert_has!(shown, "Checking, and waiting for connectors");

@@ -4,6 +4,8 @@
 mod support;
 
 mod access;
+mod ask;
+mod audit;
 mod cage;
 mod calls;
 mod catalog;
@@ -31,6 +33,7 @@ mod pressure;
 mod remote;
 mod requests;
 mod revisions;
+mod rules;
 mod sandbox;
 mod schemas;
 mod search;
@@ -40,4 +43,5 @@ mod stdio;
 mod talk;
 mod tasks;
 mod tls;
+mod tool_changes;
 mod usage;

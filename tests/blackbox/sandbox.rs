@@ -51,7 +51,8 @@ struct Twins {
 impl Twins {
     async fn of(board: Board, sandbox: Value) -> Option<Self> {
         let free = probe(json!({ "env": { "TMPDIR": board.scratch("") } }));
-        Self::start(board.connector("confined", probe(json!({ "sandbox": sandbox }))).connector("free", free)).await
+        Self::start(board.connector("confined", probe(json!({ "sandbox": sandbox }))).connector("free", free))
+            .await
     }
 
     async fn start(board: Board) -> Option<Self> {
@@ -111,7 +112,8 @@ async fn it_reaches_what_is_named_and_its_own_folders_and_nothing_else() {
     twins.forbids("create", twins.at("docs/new")).await;
     twins.forbids("symlink", twins.at("other/c")).await;
     twins.forbids("shell", format!("cat {}", twins.at("other/c").display())).await;
-    let own = twins.allows("shell", "echo 1 > here; echo 2 > $TMPDIR/t; cat ~/here $TMPDIR/t 2>/dev/null").await;
+    let own =
+        twins.allows("shell", "echo 1 > here; echo 2 > $TMPDIR/t; cat ~/here $TMPDIR/t 2>/dev/null").await;
     assert_eq!(own, "1\n2\n");
 }
 
@@ -120,7 +122,8 @@ async fn a_grant_of_everything_leaves_out_the_home_and_each_part_that_was_moved(
     let files = ["work/a", "keys/base.env", "keys/beside", "notes/n.md", ".ssh/key", "dotfiles/agents.yaml"];
     let board = with_files(&files);
     fs::write(board.scratch("dotfiles/agents.yaml"), "agents: {}\n").unwrap();
-    let [run, data, logs, notes] = ["run", "data", "logs", "notes"].map(|name| board.scratch(name).display().to_string());
+    let [run, data, logs, notes] =
+        ["run", "data", "logs", "notes"].map(|name| board.scratch(name).display().to_string());
     let board = board.env("SB_RUN_DIR", run).env("SB_DATA_DIR", data).env("SB_LOG_DIR", logs);
     board.write("config/secrets.env", format!("SB_NOTES_DIR={notes}\n"));
     symlink(board.scratch("dotfiles/agents.yaml"), board.path("config/agents.yaml")).unwrap();
@@ -136,7 +139,8 @@ async fn a_grant_of_everything_leaves_out_the_home_and_each_part_that_was_moved(
 
     twins.allows("create", twins.at("work/new")).await;
     twins.allows("append", twins.at("keys/beside")).await;
-    for file in ["home/config/secrets.env", "keys/base.env", "notes/n.md", "dotfiles/agents.yaml", ".ssh/key"] {
+    for file in ["home/config/secrets.env", "keys/base.env", "notes/n.md", "dotfiles/agents.yaml", ".ssh/key"]
+    {
         for act in ["read", "append", "truncate", "rename", "link", "symlink"] {
             twins.forbids(act, twins.at(file)).await;
         }
@@ -166,7 +170,9 @@ async fn a_home_behind_a_link_can_be_neither_read_nor_swapped() {
 
 #[tokio::test]
 async fn a_reload_that_adds_an_env_file_takes_it_from_a_running_server() {
-    let Some(twins) = Twins::of(with_files(&["work/new.env"]), json!({ "read": ["~/work"] })).await else { return };
+    let Some(twins) = Twins::of(with_files(&["work/new.env"]), json!({ "read": ["~/work"] })).await else {
+        return;
+    };
     twins.allows("read", twins.at("work/new.env")).await;
 
     let connections = twins.board.read("config/connections.yaml");
@@ -217,14 +223,19 @@ async fn the_network_is_there_unless_it_is_switched_off() {
 async fn another_connectors_secrets_are_out_of_reach() {
     let board = with_files(&[".npm/_npx/server.js", ".cache/uv/server.py", ".cache/other/a", "bin/tool"]);
     board.write("config/secrets.env", "SHOP_TOKEN=in-the-env-file\n");
-    let (path, cache) = (format!("{}:{}", std::env::var("PATH").unwrap(), board.scratch("bin").display()), board.scratch(".cache"));
+    let (path, cache) = (
+        format!("{}:{}", std::env::var("PATH").unwrap(), board.scratch("bin").display()),
+        board.scratch(".cache"),
+    );
     let board = board
         .env("PATH", path)
         .env("XDG_CACHE_HOME", cache.display())
         .env("CORE_TOKEN", "in-the-cores-environment")
         .connector("victim", probe(json!({ "env": { "TOKEN": "${SHOP_TOKEN}" } })))
         .connector("neighbour", probe(json!({ "sandbox": {} })));
-    let Some(twins) = Twins::of(board, json!({ "read": ["/"], "write": ["~", "~/.cache"] })).await else { return };
+    let Some(twins) = Twins::of(board, json!({ "read": ["/"], "write": ["~", "~/.cache"] })).await else {
+        return;
+    };
     let victim = twins.board.connector_status("victim").await["pid"].to_string();
 
     assert_has!(twins.attempt("free", "read", format!("/proc/{victim}/environ")).await, "in-the-env-file");
@@ -255,7 +266,8 @@ async fn a_grant_that_cannot_be_honoured_stops_that_connector_alone() {
         ("cache", json!({ "write": ["~/.npm"] }), "holds programs that run outside the sandbox"),
         ("planted", json!({ "read": ["~/work/planted"], "write": ["~/work"] }), "leads through a link"),
     ];
-    let board = cases.iter().fold(board, |board, case| board.connector(case.0, probe(json!({ "sandbox": case.1 }))));
+    let board =
+        cases.iter().fold(board, |board, case| board.connector(case.0, probe(json!({ "sandbox": case.1 }))));
     let Some(twins) = Twins::of(board, json!({ "read": ["~/work/planted"] })).await else { return };
 
     for (name, _, expected) in cases {
@@ -269,7 +281,8 @@ async fn a_cwd_is_readable_and_a_program_outside_the_system_runs() {
     let board = with_files(&["project/a"]);
     let keys = json!({ "sandbox": {}, "cwd": board.scratch("project") });
     let board = board.connector("confined", probe(keys)).connector("free", probe(json!({})));
-    let Some(twins) = Twins::start(board.connector("mock", json!({ "command": mock_server(), "sandbox": {} }))).await
+    let Some(twins) =
+        Twins::start(board.connector("mock", json!({ "command": mock_server(), "sandbox": {} }))).await
     else {
         return;
     };
@@ -281,7 +294,8 @@ async fn a_cwd_is_readable_and_a_program_outside_the_system_runs() {
 
 /// What this thread starts from now on sees a kernel without this call.
 fn take_away(call: libc::c_long) {
-    let (absent, architecture) = (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH.try_into().unwrap());
+    let (absent, architecture) =
+        (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH.try_into().unwrap());
     let filter = SeccompFilter::new([(call, vec![])].into(), SeccompAction::Allow, absent, architecture);
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }
@@ -298,10 +312,19 @@ fn without_landlock_or_seccomp_a_sandboxed_connector_never_runs() {
         assert_has!(board.connector_status("confined").await["error"], UNENFORCEABLE);
         assert_eq!(board.connector_status("free").await["up"], true);
         assert_eq!(board.seen_by("confined", "started").len(), 0);
-        assert_has!(board.try_sb(&["doctor"]).await.stdout, format!("✗ sandboxes   confined: {UNENFORCEABLE}"));
+        assert_has!(
+            board.try_sb(&["doctor"]).await.stdout,
+            format!("✗ sandboxes   confined: {UNENFORCEABLE}")
+        );
     };
     for call in [libc::SYS_landlock_create_ruleset, libc::SYS_landlock_restrict_self, libc::SYS_seccomp] {
-        let run = move || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(without(call));
+        let run = move || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+                .block_on(without(call))
+        };
         std::thread::spawn(run).join().unwrap();
     }
 }
@@ -310,7 +333,10 @@ fn without_landlock_or_seccomp_a_sandboxed_connector_never_runs() {
 async fn npx_and_uvx_fetch_and_run_a_server_with_or_without_the_network() {
     let Some(tools) = third_party("npx and uvx in a sandbox") else { return };
     let mut registry = Command::new("python3");
-    registry.arg(repository().join("tests/blackbox/sandbox/registry.py")).stdout(Stdio::piped()).stderr(Stdio::null());
+    registry
+        .arg(repository().join("tests/blackbox/sandbox/registry.py"))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut registry = registry.kill_on_drop(true).spawn().unwrap();
     let origin = BufReader::new(registry.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     let port = origin.rsplit(':').next().unwrap();

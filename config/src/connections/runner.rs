@@ -41,11 +41,14 @@ impl Program {
                 packages.extend(packages.is_empty().then_some(word));
                 break;
             }
-            let (flag, joined) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
+            let (flag, joined) =
+                word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
             let takes_next = joined.is_none() && with_values.split(' ').any(|known| known == flag);
             let next = if takes_next { words.next() } else { None };
             match (runner, flag) {
-                (Runner::Npx, "--package" | "-p") | (Runner::Uvx, "--from") => packages.extend(joined.or(next)),
+                (Runner::Npx, "--package" | "-p") | (Runner::Uvx, "--from") => {
+                    packages.extend(joined.or(next))
+                }
                 (Runner::Npx, "--call" | "-c") => {}
                 _ => options.extend([word].into_iter().chain(next)),
             }

@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Connector, Declared, Isolate, OAuthClient, Program, Remote, Sandbox, Start, Transport, sandbox};
+use super::{
+    Connector, Declared, Isolate, OAuthClient, OnChange, Program, Remote, Sandbox, Start, Transport, sandbox,
+};
 use crate::{
     Problem,
     entry::{Scalar, Span},
@@ -58,6 +60,8 @@ pub(crate) struct Written {
     isolate: Isolate,
     /// Pass its questions and logs to an agent while that agent is the only caller.
     interactive: bool,
+    /// hold: a new or changed tool is hidden until `sb changes accept`.
+    on_change: OnChange,
     /// The MCP revision to speak, instead of finding out.
     protocol: Option<String>,
     /// The folders to name when the server asks for roots.
@@ -106,7 +110,8 @@ impl Written {
         home: &Path,
         warnings: &mut Vec<Problem>,
     ) -> Result<Connector, Problem> {
-        let mut expander = Expander { document, name, env, warnings, unset: Vec::new(), variables: Vec::new() };
+        let mut expander =
+            Expander { document, name, env, warnings, unset: Vec::new(), variables: Vec::new() };
         let transport = match (&self.command, &self.url) {
             (Some(command), None) if !command.0.is_empty() => Transport::Stdio(Program {
                 command: expander.text(&["command"], &command.0),
@@ -140,6 +145,7 @@ impl Written {
             idle_stop: self.idle_stop.0,
             isolate: self.isolate,
             interactive: self.interactive,
+            on_change: self.on_change,
             roots: expander.list("roots", &self.roots).into_iter().map(uri).collect(),
             protocol: self.protocol,
             max_message_bytes: usize::from(if self.max_message_mb == 0 {
@@ -207,9 +213,7 @@ impl Expander<'_> {
         let mut unset = Vec::new();
         let expanded = self.env.expand(text, &mut unset);
         for name in unset {
-            let text = format!(
-                "{name} {IS_NOT_SET}. Add it to an env file, then run `sb reload`."
-            );
+            let text = format!("{name} {IS_NOT_SET}. Add it to an env file, then run `sb reload`.");
             self.warnings.push(self.problem(keys, &text));
             self.unset.push(name);
         }
@@ -233,11 +237,14 @@ impl Expander<'_> {
         let path = |(index, Scalar(item)): (usize, &Scalar)| {
             let keys = [sandbox::KEY, key, &index.to_string()];
             let below_home = item.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
-            let path = self.text(&keys, &below_home.map_or_else(|| item.clone(), |rest| format!("${{HOME}}{rest}")));
+            let path =
+                self.text(&keys, &below_home.map_or_else(|| item.clone(), |rest| format!("${{HOME}}{rest}")));
             // An unset variable has its warning, and fails this connector only.
             match path.starts_with('/') || path.starts_with("${") {
                 true => Ok(path.into()),
-                false => Err(self.problem(&keys, "expected a full path, such as /srv/data or \"~/projects\"")),
+                false => {
+                    Err(self.problem(&keys, "expected a full path, such as /srv/data or \"~/projects\""))
+                }
             }
         };
         items.iter().enumerate().map(path).collect()

@@ -21,7 +21,9 @@ pub async fn run(output: Output) -> Result<()> {
     let checks = answer.flatten().unwrap_or_else(|error| vec![without_a_core(&error)]);
     drop(working);
 
-    let count = |level| checks.iter().flat_map(|check| &check.findings).filter(|finding| finding.level == level).count();
+    let count = |level| {
+        checks.iter().flat_map(|check| &check.findings).filter(|finding| finding.level == level).count()
+    };
     let (problems, warnings) = (count("problem"), count("warning"));
     let report = json!({ "ok": problems == 0, "problems": problems, "warnings": warnings, "checks": checks });
     output.report(&report, |_| {

@@ -35,13 +35,21 @@ impl Layout {
     /// Every place where Switchboard keeps something. A file in the home is named too, in case it is a link.
     pub fn private_paths(&self, connections: &Connections) -> Vec<PathBuf> {
         let env = &connections.env;
-        let folders = [&self.home, &self.config, &self.data, &self.logs, &self.sockets.dir].map(PathBuf::clone);
+        let folders =
+            [&self.home, &self.config, &self.data, &self.logs, &self.sockets.dir].map(PathBuf::clone);
         let files = [self.connections_file(), self.agents_file(), self.config.join(directory::FILE_NAME)];
         let data = [self.database(), self.backups(), self.sandboxes(), self.data.join("notes")];
         let moved = |name| path_variable(name).or_else(|| Some(self.home.join(env.get(name)?)));
-        let client_keys = user_folder(env, "XDG_STATE_HOME", ".local/state").map(|state| state.join("switchboard"));
+        let client_keys =
+            user_folder(env, "XDG_STATE_HOME", ".local/state").map(|state| state.join("switchboard"));
         let others = MOVED_PARTS.into_iter().filter_map(moved).chain(self.tls_key(env)).chain(client_keys);
-        folders.into_iter().chain(files).chain(data).chain(connections.env_files.clone()).chain(others).collect()
+        folders
+            .into_iter()
+            .chain(files)
+            .chain(data)
+            .chain(connections.env_files.clone())
+            .chain(others)
+            .collect()
     }
 
     pub fn tls_key(&self, env: &Env) -> Option<PathBuf> {
@@ -58,7 +66,9 @@ impl Layout {
     pub fn fence(&self, name: &str, connector: &mut Connector, connections: &Connections) {
         let Some(sandbox) = &mut connector.sandbox else { return };
         let env = &connections.env;
-        let caches = SHARED_CODE.iter().filter_map(|(base, usual, rest)| Some(user_folder(env, base, usual)?.join(rest)));
+        let caches = SHARED_CODE
+            .iter()
+            .filter_map(|(base, usual, rest)| Some(user_folder(env, base, usual)?.join(rest)));
         let on_path = env.get("PATH").into_iter().flat_map(std::env::split_paths);
         let ours = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
         sandbox.fence = Some(Fence {

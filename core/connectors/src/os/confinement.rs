@@ -68,7 +68,8 @@ impl Confinement {
         let mut files = landlock()?;
         for (path, access) in rules {
             let flags = OFlags::PATH | OFlags::CLOEXEC;
-            let Ok(file) = rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) else {
+            let Ok(file) = rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+            else {
                 continue;
             };
             let mut rights = match access {
@@ -108,7 +109,9 @@ impl Confinement {
 
 /// Whether this system can enforce a sandbox, as found by confining a thread that then ends.
 pub fn check_confinement() -> Result<(), String> {
-    let refusal = |why: String| format!("this system cannot enforce `sandbox`: {why}. Upgrade it, or take that key out");
+    let refusal = |why: String| {
+        format!("this system cannot enforce `sandbox`: {why}. Upgrade it, or take that key out")
+    };
     landlock().map_err(|_| refusal("that needs Linux 6.12 or later, with Landlock switched on".into()))?;
     let trial = std::thread::Builder::new().spawn(|| Confinement::new([], false)?.enter());
     match trial.map(std::thread::JoinHandle::join) {

@@ -48,15 +48,24 @@ pub(super) fn filter(network: bool) -> Result<BpfProgram, BackendError> {
     let is_of_type = |kind| compare(1, Op::MaskedEq(SOCKET_TYPE_MASK), kind);
     let conditional = [
         // Above all, no Unix socket: before Linux 7.1, Landlock lets one connect to any path.
-        (libc::SYS_socket, families.into_iter().map(|family| compare(0, Op::Ne, family)).collect::<Result<_, _>>()?),
+        (
+            libc::SYS_socket,
+            families.into_iter().map(|family| compare(0, Op::Ne, family)).collect::<Result<_, _>>()?,
+        ),
         // Resolvers and runtimes ask for the machine's addresses.
-        (libc::SYS_socket, vec![compare(0, Op::Eq, libc::AF_NETLINK)?, compare(2, Op::Ne, libc::NETLINK_ROUTE)?]),
+        (
+            libc::SYS_socket,
+            vec![compare(0, Op::Eq, libc::AF_NETLINK)?, compare(2, Op::Ne, libc::NETLINK_ROUTE)?],
+        ),
         // Node and Python need stream pairs. One of a datagram pair could be aimed at any path.
         (libc::SYS_socketpair, vec![compare(0, Op::Ne, libc::AF_UNIX)?]),
         (libc::SYS_socketpair, vec![is_of_type(libc::SOCK_DGRAM)?]),
         (libc::SYS_socketpair, vec![is_of_type(libc::SOCK_RAW)?]),
         // Lowering another process's limits would end it as surely as a signal.
-        (libc::SYS_prlimit64, vec![compare(0, Op::Ne, 0)?, SeccompCondition::new(2, Width::Qword, Op::Ne, 0)?]),
+        (
+            libc::SYS_prlimit64,
+            vec![compare(0, Op::Ne, 0)?, SeccompCondition::new(2, Width::Qword, Op::Ne, 0)?],
+        ),
     ];
     let mut rules: BTreeMap<_, _> = WITH_ANY_ARGUMENTS.iter().map(|call| (*call, Vec::new())).collect();
     for (call, conditions) in conditional {

@@ -18,8 +18,16 @@ pub use crate::os::check_confinement as check_kernel;
 use crate::os::{Access, Confinement};
 
 /// How the names of the variables start that say where packages come from, in lower case.
-const FETCH_SETTINGS: [&str; 8] =
-    ["npm_config_", "uv_", "ssl_cert_", "node_extra_ca_certs", "http_proxy", "https_proxy", "all_proxy", "no_proxy"];
+const FETCH_SETTINGS: [&str; 8] = [
+    "npm_config_",
+    "uv_",
+    "ssl_cert_",
+    "node_extra_ca_certs",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+];
 
 /// Whether an inherited variable would point a confined server at folders that it shares with others.
 pub(crate) fn names_a_shared_folder(variable: &str) -> bool {
@@ -135,8 +143,8 @@ impl<'a> Site<'a> {
 
 fn confine(program: Program, reach: Reach, own: &[&PathBuf], network: bool) -> Result<Confined, String> {
     let rules = reach.rules.into_iter().chain(own.iter().map(|&folder| (folder.clone(), Access::Write)));
-    let confinement =
-        Confinement::new(rules, network).map_err(|error| format!("its sandbox could not be built: {error}"))?;
+    let confinement = Confinement::new(rules, network)
+        .map_err(|error| format!("its sandbox could not be built: {error}"))?;
     Ok(Confined { program, confinement })
 }
 

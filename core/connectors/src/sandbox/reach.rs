@@ -33,7 +33,12 @@ impl Reach {
     /// The system and the program alone.
     pub(super) fn of_program(program: &Program, sandbox: &Sandbox, fence: &Fence) -> Result<Self, String> {
         let with_links = |paths: &[PathBuf]| {
-            paths.iter().map(|path| Route::of(path)).flat_map(|route| [route.links, vec![route.end]]).flatten().collect()
+            paths
+                .iter()
+                .map(|path| Route::of(path))
+                .flat_map(|route| [route.links, vec![route.end]])
+                .flatten()
+                .collect()
         };
         let mut reach = Self {
             rules: Vec::new(),
@@ -61,7 +66,9 @@ impl Reach {
         if sandbox.has_cwd {
             reach.grant("its `cwd`", &program.cwd, Access::Read)?;
         }
-        for (key, paths, access) in [("read", &sandbox.read, Access::Read), ("write", &sandbox.write, Access::Write)] {
+        for (key, paths, access) in
+            [("read", &sandbox.read, Access::Read), ("write", &sandbox.write, Access::Write)]
+        {
             for (number, path) in (1..).zip(paths) {
                 reach.grant(&format!("item {number} of `sandbox.{key}`"), path, access)?;
             }
@@ -74,7 +81,9 @@ impl Reach {
             return Err(format!("{name} does not exist. Create it, or take it out"));
         }
         let path = self.follow(path).ok_or_else(|| {
-            format!("{name} leads through a link that the server could change. Name the link's target instead")
+            format!(
+                "{name} leads through a link that the server could change. Name the link's target instead"
+            )
         })?;
         if is_within(&path, &self.private) {
             return Err(format!("{name} is among Switchboard's own files. Move it out of the home"));
@@ -96,9 +105,16 @@ impl Reach {
     fn allow(&mut self, path: &Path, access: Access) -> Result<bool, String> {
         let unwritable = self.shared_code.iter().filter(|_| access == Access::Write);
         let unnamed = self.only_if_named.iter().filter(|hole| *hole != path);
-        let holes: Vec<_> = self.private.iter().chain(unwritable).chain(unnamed).filter(|hole| hole.starts_with(path)).collect();
+        let holes: Vec<_> = self
+            .private
+            .iter()
+            .chain(unwritable)
+            .chain(unnamed)
+            .filter(|hole| hole.starts_with(path))
+            .collect();
         let too_many = || format!("would take over {MAX_PIECES} rules. Name smaller folders");
-        self.rules.extend(pieces(path, &holes).ok_or_else(too_many)?.into_iter().map(|piece| (piece, access)));
+        self.rules
+            .extend(pieces(path, &holes).ok_or_else(too_many)?.into_iter().map(|piece| (piece, access)));
         Ok(holes.is_empty())
     }
 
@@ -114,7 +130,8 @@ impl Reach {
     fn installations(&self, program: &Program) -> Vec<PathBuf> {
         let search = program.env.get("PATH");
         let find = |name: &str| which::which_in(name, search, &program.cwd).ok();
-        let mut programs: Vec<_> = [program.command.as_str()].into_iter().chain(INTERPRETERS).filter_map(find).collect();
+        let mut programs: Vec<_> =
+            [program.command.as_str()].into_iter().chain(INTERPRETERS).filter_map(find).collect();
         programs = programs.iter().filter_map(|program| self.follow(program)).collect();
         // A virtual environment's interpreter is a link to the one that it was made from.
         let is_virtual = |folder: &&Path| folder.with_file_name("pyvenv.cfg").exists();
@@ -122,9 +139,12 @@ impl Reach {
         let bases: Vec<_> = environments.filter_map(|folder| self.follow(&folder.join("python"))).collect();
         programs.extend(bases);
 
-        let on_path = search.into_iter().flat_map(std::env::split_paths).filter(|folder| folder.is_absolute());
+        let on_path =
+            search.into_iter().flat_map(std::env::split_paths).filter(|folder| folder.is_absolute());
         let beside = programs.iter().filter_map(|program| program.parent()).map(Path::to_owned);
-        let folders = on_path.chain(find(&program.command).and_then(|found| Some(found.parent()?.to_owned()))).chain(beside);
+        let folders = on_path
+            .chain(find(&program.command).and_then(|found| Some(found.parent()?.to_owned())))
+            .chain(beside);
         let is_packages = |folder: &&Path| folder.ends_with("node_modules");
         let packages = programs.iter().filter_map(|program| program.ancestors().filter(is_packages).last());
         folders.flat_map(installed_with).chain(packages.map(Path::to_owned)).chain(programs.clone()).collect()

@@ -159,7 +159,11 @@ struct Family {
 impl Family {
     async fn start(&mut self, orders: &Orders) -> Result<u32, String> {
         let Some(sandbox) = &orders.sandbox else { return spawn(&orders.program, |_| {}) };
-        let site = Site::open(&orders.program, sandbox, &orders.lock.file_stem().unwrap_or_default().to_string_lossy())?;
+        let site = Site::open(
+            &orders.program,
+            sandbox,
+            &orders.lock.file_stem().unwrap_or_default().to_string_lossy(),
+        )?;
         self.fetch(&site).await?;
         let Confined { program, confinement } = site.server()?;
         spawn(&program, |command| confinement.impose_on(command))
@@ -167,9 +171,12 @@ impl Family {
 
     /// If this fails, the server is started all the same: its package may be a local one.
     async fn fetch(&mut self, site: &Site<'_>) -> Result<(), String> {
-        let _turn = lock(&site.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
+        let _turn =
+            lock(&site.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
         let Some(Confined { program, confinement }) = site.fetcher()? else { return Ok(()) };
-        let fetcher = spawn(&program, |command| confinement.impose_on(command.stdin(Stdio::null()).stdout(Stdio::null())))?;
+        let fetcher = spawn(&program, |command| {
+            confinement.impose_on(command.stdin(Stdio::null()).stdout(Stdio::null()))
+        })?;
         let status = self.reap(Until::Ends(fetcher)).await;
         // Whatever an install script left running would still have the network.
         self.end_all(Duration::ZERO).await;

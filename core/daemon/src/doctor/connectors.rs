@@ -19,7 +19,9 @@ pub(super) fn states(facts: &Facts) -> Outcome {
         let said = stderr.last().map(|line| format!(" (its last words: {line})")).unwrap_or_default();
         let fix = match builtin {
             true => "Correct what it names. `sb status` has more.".to_owned(),
-            false => format!("Correct that, then run `sb restart {name}`. `sb status` has more of its output."),
+            false => {
+                format!("Correct that, then run `sb restart {name}`. `sb status` has more of its output.")
+            }
         };
         findings.extend(match error.as_ref().filter(|error| !is_about_sign_in(error)) {
             Some(error) if state == "starting" => {
@@ -37,11 +39,12 @@ pub(super) fn states(facts: &Facts) -> Outcome {
 
 pub(super) fn sign_ins(facts: &Facts) -> Outcome {
     facts.require_connectors()?;
-    let needed = facts.status.connectors.iter().filter_map(|ConnectorStatus { name, error, warnings, .. }| {
-        let advice = error.iter().chain(warnings).find(|text| is_about_sign_in(text))?;
-        let (fact, fix) = advice.rsplit_once(". ").unwrap_or(("it needs a sign-in", advice));
-        Some(problem(format!("{name}: {fact}"), format!("{fix}.")))
-    });
+    let needed =
+        facts.status.connectors.iter().filter_map(|ConnectorStatus { name, error, warnings, .. }| {
+            let advice = error.iter().chain(warnings).find(|text| is_about_sign_in(text))?;
+            let (fact, fix) = advice.rsplit_once(". ").unwrap_or(("it needs a sign-in", advice));
+            Some(problem(format!("{name}: {fact}"), format!("{fix}.")))
+        });
     report(needed, "none is known to be missing or ended")
 }
 

@@ -10,12 +10,17 @@ pub(super) fn unmatched(facts: &Facts) -> Outcome {
     let mut findings = Vec::new();
     for (name, agent) in &agents.entries {
         let Some(agent) = agent.as_ref().ok().filter(|agent| agent.enabled) else { continue };
-        let lists = [("grants", &agent.grants), ("deny", &agent.deny), ("ask", &agent.ask), ("pin", &agent.pin)];
-        for (key, patterns) in lists.into_iter().chain(agent.require.iter().map(|rule| ("require", &rule.covered))) {
+        let lists =
+            [("grants", &agent.grants), ("deny", &agent.deny), ("ask", &agent.ask), ("pin", &agent.pin)];
+        for (key, patterns) in
+            lists.into_iter().chain(agent.require.iter().map(|rule| ("require", &rule.covered)))
+        {
             for pair in patterns.pairs() {
                 let Some((kind, list)) = lacking(facts, name, &pair) else { continue };
                 let text = format!("{name}: {} under `{key}` matches no {kind}", pair.to_words().concat());
-                let fix = format!("Correct or remove it in agents.yaml, then run `sb reload`. `{list}` has the names.");
+                let fix = format!(
+                    "Correct or remove it in agents.yaml, then run `sb reload`. `{list}` has the names."
+                );
                 // The others may be meant for a tool that is yet to come.
                 findings.push(if key == "grants" { problem(text, fix) } else { warning(text, fix) });
             }

@@ -36,7 +36,10 @@ pub(super) fn modes(facts: &Facts) -> Outcome {
     // Closing a folder closes those in it.
     for folder in folders.iter().filter(|folder| around(folder).is_empty()) {
         findings.extend(open_bits(folder, 0o077).map(|mode| {
-            problem(format!("{} is open to other users (mode {mode:o})", folder.display()), chmod("700", folder))
+            problem(
+                format!("{} is open to other users (mode {mode:o})", folder.display()),
+                chmod("700", folder),
+            )
         }));
     }
     findings.dedup();
@@ -46,8 +49,13 @@ pub(super) fn modes(facts: &Facts) -> Outcome {
         Err(_) => facts.core.loaded.lock().connections.env_files.clone(),
     };
     let tls_key = layout.tls_key(&facts.core.env.borrow());
-    let secrets = env_files.into_iter().chain(tls_key).chain([layout.database()]).map(|file| (file, 0o066, "read", "600"));
-    let rules = [layout.connections_file(), layout.agents_file()].map(|file| (file, 0o022, "changed", "go-w"));
+    let secrets = env_files
+        .into_iter()
+        .chain(tls_key)
+        .chain([layout.database()])
+        .map(|file| (file, 0o066, "read", "600"));
+    let rules =
+        [layout.connections_file(), layout.agents_file()].map(|file| (file, 0o022, "changed", "go-w"));
     for (file, bits, verb, wanted) in secrets.chain(rules) {
         let file = real_path(&file);
         let Some(mode) = open_bits(&file, bits) else { continue };
@@ -55,7 +63,8 @@ pub(super) fn modes(facts: &Facts) -> Outcome {
         if around(&file).iter().all(|folder| open_bits(folder, 0o011).is_some()) {
             findings.push(problem(format!("{shown} can be {verb} by other users (mode {mode:o})"), fix));
         } else if verb == "read" {
-            findings.push(warning(format!("{shown} has mode {mode:o}; only its folder keeps it private"), fix));
+            findings
+                .push(warning(format!("{shown} has mode {mode:o}; only its folder keeps it private"), fix));
         }
     }
     report(findings, "the home and its secrets are private")
@@ -67,7 +76,10 @@ pub(super) fn sockets(facts: &Facts) -> Outcome {
     let mut findings = Vec::new();
     // In a sticky folder, only a socket's owner can replace it.
     if sockets.dir.metadata().is_ok_and(|folder| folder.mode() & 0o1002 == 0o002) {
-        findings.push(problem(format!("any user can replace the sockets in {folder}"), chmod("go-w", &sockets.dir)));
+        findings.push(problem(
+            format!("any user can replace the sockets in {folder}"),
+            chmod("go-w", &sockets.dir),
+        ));
     }
     if let Err(why) = facts.require_running() {
         findings.push(warning(why, "Run `sb up`, or `sb service install`."));
@@ -75,12 +87,20 @@ pub(super) fn sockets(facts: &Facts) -> Outcome {
     }
     for socket in [&sockets.core, &sockets.edge, &sockets.admin] {
         // systemd's sockets are for other users, and may be closed to this one.
-        if let Some(error) = UnixStream::connect(socket).err().filter(|error| error.kind() != ErrorKind::PermissionDenied) {
-            findings.push(problem(format!("{} does not answer: {error}", socket.display()), "Restart Switchboard."));
+        if let Some(error) =
+            UnixStream::connect(socket).err().filter(|error| error.kind() != ErrorKind::PermissionDenied)
+        {
+            findings.push(problem(
+                format!("{} does not answer: {error}", socket.display()),
+                "Restart Switchboard.",
+            ));
         }
     }
     if open_bits(&sockets.edge, 0o002).is_some() {
-        findings.push(problem(format!("any user can act as the edge on {}", sockets.edge.display()), chmod("660", &sockets.edge)));
+        findings.push(problem(
+            format!("any user can act as the edge on {}", sockets.edge.display()),
+            chmod("660", &sockets.edge),
+        ));
     }
     report(findings, format!("core.sock, edge.sock and admin.sock answer in {folder}"))
 }
@@ -101,12 +121,21 @@ pub(super) fn cage(facts: &Facts) -> Outcome {
 pub(super) fn backup(facts: &Facts) -> Outcome {
     let layout = &facts.core.layout;
     let Some(last) = layout.last_backup() else {
-        return report([warning("there is no backup yet", "Run `sb backup`. A running core makes one each day.")], "");
+        return report(
+            [warning("there is no backup yet", "Run `sb backup`. A running core makes one each day.")],
+            "",
+        );
     };
     let text = format!("the last backup was made {}", last.strftime("%F %R UTC"));
     let stale = (Timestamp::now().duration_since(last) > STALE_BACKUP).then(|| match facts.core.is_brief() {
         true => warning(&text, "Run `sb backup`."),
-        false => problem(&text, format!("Run `sb backup`, and see that {} can be written and has room.", layout.backups().display())),
+        false => problem(
+            &text,
+            format!(
+                "Run `sb backup`, and see that {} can be written and has room.",
+                layout.backups().display()
+            ),
+        ),
     });
     report(stale, text)
 }

@@ -89,8 +89,9 @@ impl Facts {
 }
 
 pub async fn examine(core: Arc<Core>) -> Vec<Check> {
-    let (began, is_starting) =
-        (Instant::now(), || core.gateway.connectors().values().any(|connector| connector.status().state == "starting"));
+    let (began, is_starting) = (Instant::now(), || {
+        core.gateway.connectors().values().any(|connector| connector.status().state == "starting")
+    });
     while is_starting() && began.elapsed() < START_WAIT {
         sleep(START_POLL).await;
     }

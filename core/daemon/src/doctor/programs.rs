@@ -31,12 +31,18 @@ pub(super) fn commands(facts: &Facts) -> Outcome {
     let path = if facts.core.is_brief() { "this shell's PATH" } else { "the core's PATH" };
     let missing = locals.iter().filter_map(|Local { name, program, .. }| {
         if !program.cwd.is_dir() {
-            return Some(problem(format!("{name}: its `cwd` is not a folder"), "Create it, or correct `cwd:`."));
+            return Some(problem(
+                format!("{name}: its `cwd` is not a folder"),
+                "Create it, or correct `cwd:`.",
+            ));
         }
         which::which_in(&program.command, program.env.get("PATH"), &program.cwd).err()?;
         let command = declared.iter().find(|entry| entry.name == *name)?.command.as_ref()?;
         Some(match program.command.contains('/') {
-            true => problem(format!("{name}: {command} is missing, or not executable"), "Install it, or correct `command:`."),
+            true => problem(
+                format!("{name}: {command} is missing, or not executable"),
+                "Install it, or correct `command:`.",
+            ),
             false => problem(
                 format!("{name}: {command} is not on {path}"),
                 "Install it, or give `command:` its full path. Arguments go under `args:`.",
@@ -72,8 +78,15 @@ pub(super) fn exposure(facts: &Facts) -> Outcome {
             Some((place, private.iter().find(|path| folder.is_dir() && path.starts_with(&folder))?))
         };
         let (place, held) = folders_named(local, user_home).into_iter().find_map(holds)?;
-        let text = format!("{}: {place} is a folder that holds {}, so its agents may reach Switchboard's secrets", local.name, held.display());
-        Some(problem(text, "Point it at a smaller folder, or add `sandbox: {write: [FOLDER]}`, which leaves the home out."))
+        let text = format!(
+            "{}: {place} is a folder that holds {}, so its agents may reach Switchboard's secrets",
+            local.name,
+            held.display()
+        );
+        Some(problem(
+            text,
+            "Point it at a smaller folder, or add `sandbox: {write: [FOLDER]}`, which leaves the home out.",
+        ))
     });
     report(exposed, "no unsandboxed server is pointed at a folder that holds the home")
 }
@@ -93,7 +106,9 @@ fn folders_named(Local { connector, program, .. }: &Local, user_home: &Path) -> 
     for (place, text) in arguments.chain(variables).chain(roots) {
         // Also `--root=FOLDER`, a list, and a container's `FOLDER:/inside`; but not a URL's `://`.
         let parts = text.split(['=', ',', ':']).filter(|part| !part.starts_with("//"));
-        found.extend([text.as_str()].into_iter().chain(parts).filter_map(path).map(|folder| (place.clone(), folder)));
+        found.extend(
+            [text.as_str()].into_iter().chain(parts).filter_map(path).map(|folder| (place.clone(), folder)),
+        );
     }
     // Every server starts in the user's home unless it is told otherwise, which points it at nothing.
     found.extend((program.cwd != user_home).then(|| ("its `cwd`".to_owned(), program.cwd.clone())));
@@ -111,7 +126,10 @@ pub(super) fn sandboxes(facts: &Facts) -> Outcome {
                 findings.push(problem(format!("{name}: {fact}"), format!("{fix}.")));
             }
             Ok(surprises) => findings.extend(surprises.iter().map(|surprise| {
-                warning(format!("{name}: {surprise}"), "Name the folders in it that the server needs instead.")
+                warning(
+                    format!("{name}: {surprise}"),
+                    "Name the folders in it that the server needs instead.",
+                )
             })),
         }
     }

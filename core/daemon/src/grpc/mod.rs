@@ -1,6 +1,8 @@
 //! What each socket serves.
 
 mod admin;
+mod audited;
+mod backups;
 mod doctor;
 mod edge;
 mod exchange;
@@ -8,6 +10,7 @@ mod gateway;
 mod knowledge;
 mod logins;
 mod oauth;
+mod oversight;
 mod requests;
 mod setup;
 mod talk;
@@ -48,10 +51,11 @@ pub enum Door {
 fn services(core: &Arc<Core>, door: Door) -> Routes {
     match door {
         Door::Agents => gateway::routes(core, false),
-        Door::Edge => oauth::for_edge(
-            core,
-            gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone()))),
-        ),
+        Door::Edge => {
+            let routes =
+                gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone())));
+            oversight::for_edge(core, oauth::for_edge(core, routes))
+        }
         Door::Admin => {
             let admin =
                 AdminServer::new(admin::Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES);
@@ -65,8 +69,10 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 setup::for_operator,
                 doctor::for_operator,
                 usage::for_operator,
+                oversight::for_operator,
+                backups::for_operator,
             ];
-            others.iter().fold(Routes::new(admin), |routes, add| add(core, routes))
+            audited::layer(core, others.iter().fold(Routes::new(admin), |routes, add| add(core, routes)))
         }
     }
 }
