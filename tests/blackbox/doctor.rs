@@ -201,7 +201,7 @@ async fn a_server_pointed_at_the_home_is_a_problem_unless_it_is_sandboxed() {
     ];
     examination.finds("exposure", &expected);
     if examination.check("sandboxes").to_string().contains("cannot enforce") {
-        return drop(skip::<()>("the doctor's review of sandboxes", "this system cannot enforce one"));
+        return skip("the doctor's review of sandboxes", "this system cannot enforce one").unwrap_or(());
     }
     let expected: [&[&str]; 2] = [
         &["problem: mistaken: item 1 of `sandbox.read` does not exist → Create it"],

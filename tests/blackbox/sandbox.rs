@@ -6,7 +6,7 @@ use std::{
     os::{
         linux::net::SocketAddrExt,
         unix::{
-            fs::symlink,
+            fs::{MetadataExt, symlink},
             net::{SocketAddr, UnixDatagram, UnixListener},
         },
     },
@@ -153,6 +153,28 @@ async fn a_grant_of_everything_leaves_out_the_home_and_each_part_that_was_moved(
     twins.forbids("create", twins.at("keys/absent.env")).await;
     twins.forbids("read", format!("/proc/{}/cmdline", twins.board.pid())).await;
     assert_eq!(twins.attempt("confined", "read", twins.at("data/switchboard.db")).await, "EACCES");
+}
+
+#[tokio::test]
+async fn it_changes_modes_only_where_it_may_write() {
+    let board = with_files(&["docs/a", "work/b"]);
+    symlink(board.path(""), board.scratch("work/link")).unwrap();
+    let Some(twins) = Twins::of(board, json!({ "read": ["~/docs"], "write": ["~/work"] })).await else {
+        return;
+    };
+
+    for act in ["chmod", "fchmod", "lchmod"] {
+        twins.allows(act, twins.at("work/b")).await;
+        twins.forbids(act, twins.at("docs/a")).await;
+        twins.forbids(act, twins.at("home")).await;
+    }
+    twins.forbids("chmod", twins.at("work/link")).await;
+    twins.allows("shell", format!("cd {}; chmod 741 b", twins.at("work").display())).await;
+    assert_eq!(twins.at("work/b").metadata().unwrap().mode() & 0o777, 0o741);
+    match twins.attempt("free", "acl", twins.at("docs/a")).await.starts_with("ok ") {
+        true => assert_eq!(twins.attempt("confined", "acl", twins.at("docs/a")).await, "ENOTSUP"),
+        false => drop(skip::<()>("access lists in a sandbox", "this file system has none")),
+    }
 }
 
 #[tokio::test]
@@ -342,7 +364,9 @@ async fn npx_and_uvx_fetch_and_run_a_server_with_or_without_the_network() {
     let port = origin.rsplit(':').next().unwrap();
     let env = json!({ "npm_config_registry": origin, "UV_DEFAULT_INDEX": format!("{origin}/simple") });
     let runners = [("npx", "npx".into(), "probe@1.0.0"), ("uvx", tools.join("uv/bin/uvx"), "probe==1.0.0")];
-    let mut board = Board::new();
+    // Both runners look for a project in the folders above, which are closed to them.
+    let mut board =
+        with_files(&["node_modules/a", "package.json", ".npmrc", "pyproject.toml", ".python-version"]);
     for (name, command, package) in &runners {
         for (suffix, network) in [("online", true), ("offline", false)] {
             let definition = json!({ "command": command, "args": [package], "env": env, "sandbox": { "network": network } });

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from collections.abc import Callable
@@ -16,6 +17,7 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_PTRACER = 0x59616D61
 PTRACE_SEIZE = 0x4206
 SYS_IO_URING_SETUP = 425
+OWNER_ONLY = struct.pack("<I" + "HHi" * 3, 2, 1, 6, -1, 4, 0, -1, 32, 0, -1)
 
 
 def checked(result: int) -> int:
@@ -70,6 +72,9 @@ ACTS: dict[str, Callable[[str], object]] = {
     "create": lambda at: Path(at).write_text("made"),
     "truncate": lambda at: os.truncate(at, os.stat(at).st_size),
     "chmod": lambda at: os.chmod(at, os.stat(at).st_mode),
+    "fchmod": lambda at: os.fchmod(os.open(at, os.O_RDONLY), os.stat(at).st_mode),
+    "lchmod": lambda at: checked(LIBC.lchmod(at.encode(), os.stat(at).st_mode)),
+    "acl": lambda at: os.setxattr(at, "system.posix_acl_access", OWNER_ONLY),
     "rename": rename,
     "link": link,
     "symlink": symlink,

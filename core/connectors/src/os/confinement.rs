@@ -1,7 +1,16 @@
 //! A connector's sandbox, as the kernel enforces it. Landlock decides on files, signals and tracing;
 //! seccomp on sockets, and on what else a user's processes share.
 
-use std::{error::Error, io, os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{
+    error::Error,
+    io,
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::PathBuf,
+    process::{Child, Command},
+};
 
 use landlock::{
     ABI, Access as _, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -13,7 +22,7 @@ use rustix::{
 };
 use seccompiler::BpfProgram;
 
-use super::syscalls;
+use super::{modes, syscalls};
 
 /// The first that keeps signals in. One to an unconfined Node server would open its debugger.
 const NEEDED_ABI: ABI = ABI::V6;
@@ -60,12 +69,13 @@ type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 pub(crate) struct Confinement {
     files: RulesetCreated,
     calls: BpfProgram,
+    writable: Vec<PathBuf>,
 }
 
 impl Confinement {
     /// A path that has gone, or has become a link since it was judged, is left out.
     pub(crate) fn new(rules: impl IntoIterator<Item = (PathBuf, Access)>, network: bool) -> Outcome<Self> {
-        let mut files = landlock()?;
+        let (mut files, mut writable) = (landlock()?, Vec::new());
         for (path, access) in rules {
             let flags = OFlags::PATH | OFlags::CLOEXEC;
             let Ok(file) = rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
@@ -80,30 +90,35 @@ impl Confinement {
                 rights &= AccessFs::from_file(NEEDED_ABI);
             }
             files = files.add_rule(PathBeneath::new(file, rights))?;
+            writable.extend((access == Access::Write).then_some(path));
         }
-        Ok(Self { files, calls: syscalls::filter(network)? })
+        Ok(Self { files, calls: syscalls::filter(network)?, writable })
     }
 
-    /// Confines the child, which does not start if that fails. This process must have one thread.
-    pub(crate) fn impose_on(self, command: &mut Command) {
-        let mut once = Some(self);
+    /// Starts a confined child, or none. This process must have one thread, and a runtime.
+    pub(crate) fn spawn(mut self, command: &mut Command) -> io::Result<Child> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let (writable, mut once) = (std::mem::take(&mut self.writable), Some(self));
         let enter = move || {
             close_others_on_exec()?;
-            once.take().and_then(|confinement| confinement.enter().ok()).ok_or_else(io::Error::last_os_error)
+            let listener = once.take().and_then(|confinement| confinement.enter().ok());
+            modes::hand_over(&listener.ok_or_else(io::Error::last_os_error)?, &theirs)
         };
         // SAFETY: with no other thread at the fork, no lock is held, so even allocating is sound.
-        unsafe { command.pre_exec(enter) };
+        let child = unsafe { command.pre_exec(enter) }.spawn()?;
+        tokio::spawn(modes::serve(modes::take_over(&ours)?, writable));
+        Ok(child)
     }
 
-    /// Confines the calling thread, and whatever it starts.
-    fn enter(self) -> Outcome<()> {
+    /// Confines the calling thread, and whatever it starts. Gives the listener for its mode changes.
+    fn enter(self) -> Outcome<OwnedFd> {
         let none = CapabilitySet::empty();
         if capabilities(None)?.permitted != none {
             set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
         }
         // This also sets no_new_privs, so root does not get its capabilities back at the next exec.
         self.files.restrict_self()?;
-        Ok(seccompiler::apply_filter(&self.calls)?)
+        Ok(modes::listen(&self.calls).map_err(|error| format!("seccomp failed: {error}"))?)
     }
 }
 
@@ -115,7 +130,7 @@ pub fn check_confinement() -> Result<(), String> {
     landlock().map_err(|_| refusal("that needs Linux 6.12 or later, with Landlock switched on".into()))?;
     let trial = std::thread::Builder::new().spawn(|| Confinement::new([], false)?.enter());
     match trial.map(std::thread::JoinHandle::join) {
-        Ok(Ok(outcome)) => outcome.map_err(|error| refusal(error.to_string())),
+        Ok(Ok(outcome)) => outcome.map(drop).map_err(|error| refusal(error.to_string())),
         _ => Err("its sandbox could not be tried".into()),
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod confinement;
+mod modes;
 mod syscalls;
 
 use std::{

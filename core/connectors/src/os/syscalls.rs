@@ -37,8 +37,26 @@ const WITH_ANY_ARGUMENTS: &[c_long] = &[
     libc::SYS_semtimedop,
     libc::SYS_semctl,
 ];
+/// The keeper decides on these.
+const MODE_CHANGES: &[c_long] = &[
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+];
+/// An access list is a mode by another name. Programs do without, as on a file system that has none.
+const ATTRIBUTE_CHANGES: &[c_long] = &[
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
+];
+/// `fchmodat2`, on every architecture. Above it are new ways to do the same things, which libc can
+/// do without, and the second number that each call has on x86-64.
+const FIRST_UNREVIEWED: c_long = 452;
 const SOCKET_TYPE_MASK: u64 = 0xf;
-const X32_SYSCALL_BIT: u32 = 0x4000_0000;
 const DENIED: u32 = libc::EPERM.cast_unsigned();
 
 pub(super) fn filter(network: bool) -> Result<BpfProgram, BackendError> {
@@ -73,15 +91,25 @@ pub(super) fn filter(network: bool) -> Result<BpfProgram, BackendError> {
     }
     let architecture = std::env::consts::ARCH.try_into()?;
     let listed = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(DENIED), architecture)?;
-    Ok(deny_x32().into_iter().chain(BpfProgram::try_from(listed)?).collect())
+    Ok(special_cases().into_iter().chain(BpfProgram::try_from(listed)?).collect())
 }
 
-/// On x86-64 each call has a second number, which the list above would miss.
-fn deny_x32() -> [sock_filter; 3] {
+/// The calls that get another answer than the list's, which can give only one.
+fn special_cases() -> Vec<sock_filter> {
     let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-    [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_SYSCALL_BIT, 1),
-        step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | DENIED, 0),
-    ]
+    let when = |test, call: c_long, action| {
+        [
+            step(libc::BPF_JMP | test | libc::BPF_K, call as u32, 1),
+            step(libc::BPF_RET | libc::BPF_K, action, 0),
+        ]
+    };
+    let fail = |errno: c_int| libc::SECCOMP_RET_ERRNO | errno.cast_unsigned();
+    let mut program = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    program.extend(when(libc::BPF_JGE, FIRST_UNREVIEWED, fail(libc::ENOSYS)));
+    program.extend(
+        MODE_CHANGES.iter().flat_map(|call| when(libc::BPF_JEQ, *call, libc::SECCOMP_RET_USER_NOTIF)),
+    );
+    program
+        .extend(ATTRIBUTE_CHANGES.iter().flat_map(|call| when(libc::BPF_JEQ, *call, fail(libc::EOPNOTSUPP))));
+    program
 }

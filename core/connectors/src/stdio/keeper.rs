@@ -11,7 +11,7 @@ use std::{
         unix::{fs::OpenOptionsExt, process::CommandExt},
     },
     path::{Path, PathBuf},
-    process::{Command, ExitCode, Stdio},
+    process::{Child, Command, ExitCode, Stdio},
     time::Duration,
 };
 
@@ -120,16 +120,15 @@ async fn lock(path: &Path) -> io::Result<File> {
 }
 
 /// The error names no expanded value, since agents may read it.
-fn spawn(program: &Program, adjust: impl FnOnce(&mut Command)) -> Result<u32, String> {
+fn spawn(program: &Program, start: impl FnOnce(&mut Command) -> io::Result<Child>) -> Result<u32, String> {
     if !program.cwd.is_dir() {
         return Err("its `cwd` is not a folder".into());
     }
     let mut command = Command::new(&program.command);
     command.args(&program.args).env_clear().envs(&program.env).current_dir(&program.cwd).process_group(0);
     os::die_with_parent(&mut command);
-    adjust(&mut command);
     let name = Path::new(&program.command).file_name().unwrap_or_default().display();
-    let child = command.spawn().map_err(|error| format!("cannot run {name}: {error}"))?;
+    let child = start(&mut command).map_err(|error| format!("cannot run {name}: {error}"))?;
     Ok(child.id())
 }
 
@@ -158,7 +157,7 @@ struct Family {
 
 impl Family {
     async fn start(&mut self, orders: &Orders) -> Result<u32, String> {
-        let Some(sandbox) = &orders.sandbox else { return spawn(&orders.program, |_| {}) };
+        let Some(sandbox) = &orders.sandbox else { return spawn(&orders.program, Command::spawn) };
         let site = Site::open(
             &orders.program,
             sandbox,
@@ -166,7 +165,7 @@ impl Family {
         )?;
         self.fetch(&site).await?;
         let Confined { program, confinement } = site.server()?;
-        spawn(&program, |command| confinement.impose_on(command))
+        spawn(&program, |command| confinement.spawn(command))
     }
 
     /// If this fails, the server is started all the same: its package may be a local one.
@@ -174,9 +173,8 @@ impl Family {
         let _turn =
             lock(&site.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
         let Some(Confined { program, confinement }) = site.fetcher()? else { return Ok(()) };
-        let fetcher = spawn(&program, |command| {
-            confinement.impose_on(command.stdin(Stdio::null()).stdout(Stdio::null()))
-        })?;
+        let fetcher =
+            spawn(&program, |command| confinement.spawn(command.stdin(Stdio::null()).stdout(Stdio::null())))?;
         let status = self.reap(Until::Ends(fetcher)).await;
         // Whatever an install script left running would still have the network.
         self.end_all(Duration::ZERO).await;
