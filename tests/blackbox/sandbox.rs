@@ -373,8 +373,13 @@ async fn npx_and_uvx_fetch_and_run_a_server_with_or_without_the_network() {
             board.declare(&format!("{name}-{suffix}"), definition);
         }
     }
+    board.declare(
+        "unknown",
+        json!({ "command": "npx", "args": ["absent"], "env": env, "sandbox": { "network": false } }),
+    );
     let Some(twins) = Twins::start(board).await else { return };
 
+    assert_has!(twins.error("unknown").await, "its package could not be fetched");
     for (name, ..) in &runners {
         assert_has!(twins.attempt(&format!("{name}-online"), "tcp", port).await, "ok ");
         assert_eq!(twins.attempt(&format!("{name}-online"), "list", twins.at("home")).await, "EACCES");

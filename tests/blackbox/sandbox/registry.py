@@ -18,7 +18,11 @@ MANIFEST = {"name": "probe", "version": "1.0.0", "bin": {"probe": "launch.js"}}
 def tarball() -> bytes:
     out = io.BytesIO()
     with tarfile.open(fileobj=out, mode="w:gz") as archive:
-        for name, text in {"package.json": json.dumps(MANIFEST), "launch.js": LAUNCHER, "probe.py": PROBE}.items():
+        for name, text in {
+            "package.json": json.dumps(MANIFEST),
+            "launch.js": LAUNCHER,
+            "probe.py": PROBE,
+        }.items():
             member = tarfile.TarInfo(f"package/{name}")
             member.size = len(text.encode())
             archive.addfile(member, io.BytesIO(text.encode()))

@@ -59,7 +59,9 @@ pub(super) fn take_over(from: &UnixStream) -> io::Result<AsyncFd<OwnedFd>> {
         RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
         _ => None,
     });
-    AsyncFd::with_interest(listener.ok_or(io::ErrorKind::UnexpectedEof)?, Interest::READABLE)
+    let listener = listener.ok_or(io::ErrorKind::UnexpectedEof)?;
+    // SAFETY: an `OwnedFd` stays open and the same for as long as it is held.
+    Ok(unsafe { AsyncFd::register_with_interest(listener, Interest::READABLE) }?)
 }
 
 /// Answers calls until no confined process is left.

@@ -118,7 +118,7 @@ impl<'a> Site<'a> {
     }
 
     fn fetch_args(&self) -> Option<Vec<String>> {
-        let run = self.program.package_run()?;
+        let run = self.program.package_run().filter(|run| !run.options.contains(&"--offline"))?;
         let (flag, nothing) = match run.runner {
             Runner::Npx => ("--package", ["--yes", "--call", "true"]),
             Runner::Uvx => ("--from", ["python", "-c", "pass"]),

@@ -168,7 +168,6 @@ impl Family {
         spawn(&program, |command| confinement.spawn(command))
     }
 
-    /// If this fails, the server is started all the same: its package may be a local one.
     async fn fetch(&mut self, site: &Site<'_>) -> Result<(), String> {
         let _turn =
             lock(&site.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
@@ -178,7 +177,10 @@ impl Family {
         let status = self.reap(Until::Ends(fetcher)).await;
         // Whatever an install script left running would still have the network.
         self.end_all(Duration::ZERO).await;
-        if status.and_then(WaitStatus::exit_status) == Some(0) { site.note_fetched() } else { Ok(()) }
+        match status.and_then(WaitStatus::exit_status) {
+            Some(0) => site.note_fetched(),
+            _ => Err("its package could not be fetched. If it needs no fetching, put --offline first in its `args`".into()),
+        }
     }
 
     async fn end_all(&mut self, mut wait: Duration) {
