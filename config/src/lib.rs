@@ -49,7 +49,8 @@ mod tests {
     fn the_examples_load_without_a_mistake() {
         let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
         for name in ["starter.yaml", "connections.yaml"] {
-            let process = env::Env::from_iter(["HOME", "GITHUB_TOKEN"].map(|name| (name.into(), "x".into())));
+            let process =
+                env::Env::from_iter(["HOME", "GITHUB_TOKEN"].map(|name| (name.into(), "/x".into())));
             assert_eq!(connections::Connections::load(&examples.join(name), &process).unwrap().warnings, []);
         }
         let agents = agents::Agents::load(&examples.join("agents.yaml"), "operator").unwrap();
