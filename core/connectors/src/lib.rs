@@ -12,6 +12,7 @@ mod peer;
 pub mod remote;
 mod restart;
 mod review;
+pub mod sandbox;
 mod server;
 mod session;
 mod stdio;

@@ -3,6 +3,7 @@
 mod admin;
 mod audited;
 mod backups;
+mod doctor;
 mod edge;
 mod exchange;
 mod gateway;
@@ -66,6 +67,7 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 requests::for_operator,
                 oauth::for_operator,
                 setup::for_operator,
+                doctor::for_operator,
                 usage::for_operator,
                 oversight::for_operator,
                 backups::for_operator,

@@ -1,6 +1,10 @@
 //! The calls that are particular to Linux, and the project's only `unsafe`.
 #![allow(unsafe_code)]
 
+mod confinement;
+mod modes;
+mod syscalls;
+
 use std::{
     collections::HashMap,
     ffi::CStr,
@@ -15,6 +19,8 @@ use std::{
     time::Duration,
 };
 
+pub use confinement::check_confinement;
+pub(crate) use confinement::{Access, Confinement, KERNEL_FOLDERS, SYSTEM_READ, SYSTEM_WRITE};
 use rustix::process::{Pid, Signal};
 
 /// This program, even after an upgrade has replaced its file.
