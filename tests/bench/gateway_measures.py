@@ -31,7 +31,9 @@ def peers() -> None:
     with ExitStack() as stack:
         ours = stack.enter_context(switchboard({"s": echo_connector()}))
         small = dict(zip(OURS, [ours.with_session(), replace(ours, is_new=True)], strict=True))
-        small |= {name: stack.enter_context(peer(name)) for name in [*RUST_PEERS, "mcp-proxy (npm)", "supergateway"]}
+        small |= {
+            name: stack.enter_context(peer(name)) for name in [*RUST_PEERS, "mcp-proxy (npm)", "supergateway"]
+        }
         large = dict(small)
         small["two nginx hops"], large["two nginx hops"] = stack.enter_context(nginx_hops())
         for endpoint in small.values():
@@ -101,7 +103,10 @@ def scale() -> None:
         boards = {"20 agents, 500 tools": sized(20, 5), "200 agents, 5,000 tools": sized(200, 50)}
         calls = interleaved({name: partial(board.small, 32, SECONDS) for name, board in boards.items()})
         lists = interleaved(
-            {name: partial(board.load, "tools/list", {}, "s__tool_97", 0, 1, 1) for name, board in boards.items()}
+            {
+                name: partial(board.load, "tools/list", {}, "s__tool_97", 0, 1, 1)
+                for name, board in boards.items()
+            }
         )
     few, many = ([calls[name].per_second, lists[name].p50_us] for name in boards)
     rows = [[name, *row] for name, row in zip(boards, (few, many), strict=True)]

@@ -109,12 +109,14 @@ def nginx_hops() -> Iterator[tuple[Endpoint, Endpoint]]:
         for hop in range(3):
             port = free_port()
             canned = f'location = /small {{ return 200 "{TEXT}"; }} root .; error_page 405 =200 $uri;'
-            relay = 'location / { proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection "";'
+            relay = (
+                'location / { proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection "";'
+            )
             relay += " proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 8 64k; }"
             (cwd / f"{hop}.conf").write_text(
                 f"daemon off; master_process off; pid {hop}.pid; events {{}}\n"
-                "http { access_log off; keepalive_requests 100000000;\n"
-                f"upstream next {{ server unix:{hop - 1}.sock; keepalive 64; keepalive_requests 100000000; }}\n"
+                "http { access_log off; keepalive_requests 9999999;\n"
+                f"upstream next {{ server unix:{hop - 1}.sock; keepalive 64; keepalive_requests 9999999; }}\n"
                 f"server {{ listen unix:{hop}.sock; listen 127.0.0.1:{port}; {relay if hop else canned} }} }}"
             )
             argv = ["nginx", "-p", cwd, "-e", "stderr", "-c", f"{hop}.conf"]

@@ -70,8 +70,14 @@ class Endpoint:
         headers = self.all_headers()
         if self.is_new:
             own = "io.modelcontextprotocol/"
-            params = params | {"_meta": {f"{own}protocolVersion": NEW_REVISION, f"{own}clientCapabilities": {}}}
-            headers |= {"MCP-Protocol-Version": NEW_REVISION, "Mcp-Method": method, "Mcp-Name": params["name"]}
+            params = params | {
+                "_meta": {f"{own}protocolVersion": NEW_REVISION, f"{own}clientCapabilities": {}}
+            }
+            headers |= {
+                "MCP-Protocol-Version": NEW_REVISION,
+                "Mcp-Method": method,
+                "Mcp-Name": params["name"],
+            }
         body = json.dumps({"jsonrpc": "2.0", "id": "ID", "method": method, "params": params})
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout=10"]
         command += [f"--header={name}: {value}" for name, value in headers.items()]

@@ -29,7 +29,9 @@ async def main() -> None:
     )
     async with (
         transport as streams,
-        ClientSession(streams[0], streams[1], elicitation_callback=elicit, sampling_callback=sample) as client,
+        ClientSession(
+            streams[0], streams[1], elicitation_callback=elicit, sampling_callback=sample
+        ) as client,
     ):
         await client.initialize()
         tools = [tool.name for tool in (await client.list_tools()).tools]

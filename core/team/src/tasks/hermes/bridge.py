@@ -111,7 +111,9 @@ class Card:
         return view | without_blanks(extra)
 
     def editors(self) -> list[str]:
-        authors = [comment.author for comment in self.call("list_comments") if EDIT_COMMENT.match(comment.body)]
+        authors = [
+            comment.author for comment in self.call("list_comments") if EDIT_COMMENT.match(comment.body)
+        ]
         authors += ["(unknown)" for event in self.call("list_events") if event.kind in EDIT_EVENTS]
         return list(dict.fromkeys(authors))
 
@@ -170,8 +172,12 @@ class Request:
                 kanban.reclaim_task(db, task.id, reason=LAPSED)
         for task in kanban.list_tasks(db, status="scheduled"):
             card = Card(board, db, task)
-            parkings = [event.payload or {} for event in card.call("list_events") if event.kind == "scheduled"]
-            until = re.match(r"until (\d{4}-\d\d-\d\d): ", parkings[-1].get("reason") or "") if parkings else None
+            parkings = [
+                event.payload or {} for event in card.call("list_events") if event.kind == "scheduled"
+            ]
+            until = (
+                re.match(r"until (\d{4}-\d\d-\d\d): ", parkings[-1].get("reason") or "") if parkings else None
+            )
             zone = ZoneInfo(os.environ["SB_TZ"]) if until and "SB_TZ" in os.environ else None
             if until and until[1] <= datetime.now(zone).date().isoformat():
                 with contextlib.suppress(Refused):
@@ -201,7 +207,9 @@ class Request:
 
     def op_boards(self) -> Json:
         names = ("slug", "name", "description")
-        return {"boards": [without_blanks({name: board.get(name) for name in names}) for board in self.boards]}
+        return {
+            "boards": [without_blanks({name: board.get(name) for name in names}) for board in self.boards]
+        }
 
     def op_active(self) -> Json:
         cards = self.cards()
@@ -286,7 +294,11 @@ class Request:
     def op_heartbeat(self) -> Json:
         card = self.card("heartbeat")
         card.change("heartbeat", "heartbeat_claim", **self.lease | {"claimer": card.task.claim_lock})
-        return self.note(card, f"[progress] {self.args['note']}") if "note" in self.args else {"task": card.short()}
+        return (
+            self.note(card, f"[progress] {self.args['note']}")
+            if "note" in self.args
+            else {"task": card.short()}
+        )
 
     def op_comment(self) -> Json:
         self.note(self.card("comment"), self.args["body"])
