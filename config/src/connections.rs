@@ -29,7 +29,7 @@ pub const FILE_NAME: &str = "connections.yaml";
 /// Names that no connector may take.
 pub const BUILT_IN: [&str; 5] = ["agents", "tasks", "lookup", "memory", "notes"];
 /// A built-in that came after users could choose the name, so theirs wins.
-const YIELDING_BUILT_IN: &str = "talk";
+pub const YIELDING_BUILT_IN: &str = "talk";
 /// These say where the files and sockets are, so they are read before any file is.
 const NOT_FROM_FILES: [&str; 3] = ["SB_HOME", "SB_CONFIG_DIR", "SB_RUN_DIR"];
 

@@ -6,6 +6,7 @@ use std::{fmt, path::Path};
 
 use indexmap::IndexMap;
 use names::is_secret_name;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::Value;
 use url::form_urlencoded;
@@ -16,6 +17,15 @@ use crate::{connections::Transport, env::Env};
 const MIN_CHARS: usize = 8;
 /// A line of a longer credential, such as a private key, may be printed by itself.
 const MIN_LINE_CHARS: usize = 20;
+/// A user name this long, with no password, is a token.
+const MIN_TOKEN_USER_CHARS: usize = 20;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// RFC 3986's, Python's `quote` and JavaScript's `encodeURIComponent`.
+const URL_ENCODINGS: [&AsciiSet; 3] = [
+    RESERVED,
+    &RESERVED.remove(b'/'),
+    &RESERVED.remove(b'!').remove(b'*').remove(b'\'').remove(b'(').remove(b')'),
+];
 const SCHEMES: [&str; 5] = ["bearer", "basic", "token", "bot", "apikey"];
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -97,9 +107,13 @@ impl Found {
         if value.chars().count() < MIN_CHARS || is_unset {
             return false;
         }
-        let in_a_url: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
+        let in_a_form: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
+        let in_urls = URL_ENCODINGS.map(|set| utf8_percent_encode(value, set).to_string());
         let is_key_material = |line: &&str| line.len() >= MIN_LINE_CHARS && !line.contains([' ', '"']);
-        for form in [value, &in_a_url].into_iter().chain(value.lines().map(str::trim).filter(is_key_material))
+        for form in [value, &in_a_form]
+            .into_iter()
+            .chain(in_urls.iter().map(String::as_str))
+            .chain(value.lines().map(str::trim).filter(is_key_material))
         {
             self.0.entry(form.to_owned()).or_insert_with(|| name.to_owned());
         }
@@ -177,7 +191,9 @@ fn url_password(after_scheme: &str) -> Option<&str> {
     let is_cut_short =
         !authority.contains(['@', '[']) && authority.split_once(':')?.1.parse::<u16>().is_err();
     let (user, _) = if is_cut_short { url } else { authority }.rsplit_once('@')?;
-    Some(user.split_once(':')?.1)
+    user.split_once(':')
+        .map(|(_, password)| password)
+        .or((user.len() >= MIN_TOKEN_USER_CHARS).then_some(user))
 }
 
 fn is_in_name(c: char) -> bool {

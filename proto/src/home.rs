@@ -56,6 +56,10 @@ pub fn home() -> Result<PathBuf, HomeError> {
     Ok(if configured(&original) && !configured(&ours) { original } else { ours })
 }
 
+pub fn config_dir() -> Result<PathBuf, HomeError> {
+    path_variable("SB_CONFIG_DIR").map_or_else(|| Ok(home()?.join("config")), Ok)
+}
+
 /// The addresses in `list`, the value of the variable `name`, each split at its last colon.
 pub fn listen_addresses(name: &str, list: &str) -> Result<Vec<(String, u16)>, String> {
     let parse = |address: &str| {

@@ -188,15 +188,20 @@ pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("our own types encode as JSON");
 }
 
-/// JSON laid out for reading, with every value as it was written. It may be cut short.
+/// JSON laid out for reading: numbers as they were written, and strings with no needless escape,
+/// which could hide what they say. It may be cut short.
 pub fn indented(json: &str) -> String {
     const MAX_INDENT: usize = 16;
     let (mut out, mut depth, mut in_string, mut is_escaped) = (String::new(), 0_usize, false, false);
     let line = |out: &mut String, depth: usize| *out += &format!("\n{}", "  ".repeat(depth.min(MAX_INDENT)));
+    let mut start = 0;
     for c in json.chars() {
         if in_string {
             out.push(c);
             (in_string, is_escaped) = (is_escaped || c != '"', !is_escaped && c == '\\');
+            if !in_string && let Ok(text) = serde_json::from_str::<String>(&out[start..]) {
+                out.replace_range(start.., &to_text(&encode(&text)));
+            }
             continue;
         } else if c.is_ascii_whitespace() {
             continue;
@@ -212,7 +217,8 @@ pub fn indented(json: &str) -> String {
         match c {
             '{' | '[' => depth += 1,
             ':' => out.push(' '),
-            _ => in_string = c == '"',
+            '"' => (in_string, start) = (true, out.len() - 1),
+            _ => {}
         }
     }
     out
@@ -249,6 +255,7 @@ mod tests {
 
     #[test]
     fn indenting_changes_no_value() {
+        assert_eq!(indented(r#""\u0065\u00e9\n""#), r#""eé\n""#);
         let laid_out = indented(r#"{"a":[1e400, {}],"b\"{":"x,\\"}"#);
         assert_eq!(laid_out, "{\n  \"a\": [\n    1e400,\n    {}\n  ],\n  \"b\\\"{\": \"x,\\\\\"\n}");
     }

@@ -51,7 +51,8 @@ pub enum Broken {
 impl Broken {
     /// The JSON-RPC error for the request of this id.
     pub fn reply(&self, id: &str) -> Message {
-        Message::error(id, code::INTERNAL_ERROR, &self.to_string())
+        let code = if matches!(self, Self::Lost) { code::SERVER_ERROR } else { code::INTERNAL_ERROR };
+        Message::error(id, code, &self.to_string())
     }
 }
 

@@ -34,6 +34,13 @@ pub fn bearer(authorization: &str) -> &str {
     }
 }
 
+/// The one of `known` that `key` is all but equal to.
+pub fn misspelt<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
+    let plain = key.trim().to_lowercase();
+    let is_close = |known: &&str| strsim::damerau_levenshtein(&plain, known) <= known.len() / 5;
+    known.iter().copied().find(is_close).filter(|_| !known.contains(&key))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -148,3 +148,40 @@ async fn the_notices_link_shows_the_call_as_text_and_decides_it_once() {
     assert!(board.audit().iter().any(|line| line["subject"] == format!("id={id} approve=true")));
     assert!(!board.output().contains(secret));
 }
+
+#[tokio::test]
+async fn a_repeat_in_any_form_is_the_same_call_and_costs_no_rate() {
+    let (board, agent) = asking("1ms").await;
+    board.sb(&["agent", "set", "scout", "--rate", "1/h", "--compact"]).await;
+    let id = pending(&agent, json!({ "x": 1, "limit": 500 })).await;
+    assert_has!(agent.rest("mock/delete_all", json!({ "limit": 500, "x": 1 })).await.json()["text"], id);
+
+    board.sb(&["approve", &id, "--for", "1h"]).await;
+    assert_has!(agent.call("mock__delete_all", json!({ "limit": 500, "x": 1 })).await, "[Switchboard: ");
+    assert_has!(text_of(&agent.call("resume_call", json!({ "id": id })).await), "no held call");
+    assert_eq!(calls(&board), 1);
+}
+
+#[tokio::test]
+async fn a_resumed_call_can_answer_its_servers_question() {
+    let board = Board::new()
+        .env("SB_APPROVAL_WAIT", "1ms")
+        .mock("mock", &[], json!({ "serialize": true }))
+        .start()
+        .await;
+    let agent = board.agent("scout", "mock").await;
+    board.sb(&["agent", "set", "scout", "--ask", "mock:ask"]).await;
+    let send = async |message| {
+        agent.post(&new_era(message, json!({ "elicitation": {} }))).await.json()["result"].clone()
+    };
+    let question = json!({"message": "Name?", "requestedSchema": {"type": "object", "properties": {}}});
+    send(call_message(1, "mock__ask", json!({"method": "elicitation/create", "params": question}))).await;
+    let id = held(&board).await["id"].clone();
+    board.sb(&["approve", id.as_str().unwrap()]).await;
+
+    let mut resume = call_message(2, "resume_call", json!({ "id": id }));
+    resume["params"]["requestState"] = send(resume.clone()).await["requestState"].clone();
+    resume["params"]["inputResponses"] = json!({ "input": { "action": "accept" } });
+    assert_eq!(json_of(&send(resume.clone()).await)["result"]["action"], "accept");
+    assert_eq!((send(resume).await, calls(&board)), (Value::Null, 1));
+}

@@ -23,7 +23,9 @@ async fn calls_cut_off_by_a_kill_get_their_lines_at_the_next_start_and_no_other_
         assert_eq!(each(&json!(lines), "outcome"), ["", "unknown", "unknown"]);
     }
     for call in slow {
-        assert_has!(call.await.unwrap(), "may have run");
+        let error = call.await.unwrap()["error"].clone();
+        assert_has!(error["message"], "may have run");
+        assert_eq!(error["code"], -32000);
     }
 }
 

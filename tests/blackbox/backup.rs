@@ -129,3 +129,15 @@ async fn a_full_disk_gives_an_error_and_loses_nothing() {
     board.replace("sb-core", rustix::process::Signal::KILL).await;
     assert_eq!(titles(&board).await, acknowledged);
 }
+
+#[tokio::test]
+async fn a_restore_on_a_new_machine_keeps_its_loans_until_the_config_arrives() {
+    let (old, new) = (Board::new(), Board::new());
+    copy_fixture("original-home", &old.path(""));
+    let backup = old.sb(&["backup"]).await;
+    new.sb(&["restore", backup.trim()]).await;
+    new.sb(&["tasks", "boards"]).await;
+
+    copy_fixture("original-home/config", &new.path("config"));
+    assert_eq!(new.sb(&["arp", "grants"]).await, old.sb(&["arp", "grants"]).await);
+}

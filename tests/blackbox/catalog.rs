@@ -183,3 +183,29 @@ async fn a_subscription_outlives_a_reload_that_changes_its_connector() {
     agent.call("mock__echo", updating("mock://note")).await;
     while stream.expect().await["method"] != "notifications/resources/updated" {}
 }
+
+#[tokio::test]
+async fn a_tool_list_that_fails_is_asked_for_again() {
+    let board = Board::new().mock("mock", &["--fail-lists", "2"], json!({})).start().await;
+    let agent = board.agent("a", "mock:echo").await;
+    until("its tools are listed", async || agent.tool_names().await == ["mock__echo"]).await;
+    assert_eq!(board.seen_by("mock", "started").len(), 1);
+}
+
+#[tokio::test]
+async fn a_failing_connector_keeps_its_uris_from_the_next_that_has_them() {
+    let board = Board::new();
+    let gate = board.scratch("broken");
+    let script = format!("test ! -e {} && exec {}", gate.display(), mock_server().display());
+    let board = board
+        .connector("first", json!({"command": "sh", "args": ["-c", script]}))
+        .mock("second", &[], json!({}))
+        .start()
+        .await;
+    let agent = board.agent("a", "first second").await;
+    board.open_gate("broken");
+    board.try_sb(&["restart", "first"]).await.failed();
+
+    assert_has!(agent.rpc("resources/read", json!({"uri": "mock://note"})).await["error"], "connector first");
+    assert_has!(agent.rpc("resources/list", json!({})).await, "switchboard://second/mock://note");
+}

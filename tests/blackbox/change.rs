@@ -142,3 +142,18 @@ async fn the_core_and_the_edge_run_alone_in_either_order() {
 
     assert!(held.await.unwrap()["result"].is_object());
 }
+
+#[tokio::test]
+async fn a_changed_connector_stays_listed_while_its_last_call_ends() {
+    let mut board = Board::with_mock().await;
+    let agent = board.agent("a", "mock:echo").await;
+    let call = agent.start_call("mock__echo", json!({ "until": board.scratch("gate") }));
+    board.until_seen("mock", "tools/call", 1).await;
+    board.declare("mock", board.mock_definition("mock", &[], json!({ "timeout": "5m" })));
+    kill(board.part("sb-core").await, Signal::HUP);
+    until("it has reloaded", async || !board.events("reloaded").is_empty()).await;
+
+    assert_eq!(agent.tool_names().await, ["mock__echo"]);
+    board.open_gate("gate");
+    assert!(call.await.unwrap()["result"].is_object());
+}

@@ -342,3 +342,19 @@ async fn an_export_imports_elsewhere_unchanged_with_no_core_running() {
     assert_eq!(counts(import(&other, &exported).await), [2, 0, 0, 2, 0, 0]);
     assert_eq!(other.sb(&["memory", "list"]).await, board.sb(&["memory", "list"]).await);
 }
+
+#[tokio::test]
+async fn an_import_keeps_a_number_as_written_and_refuses_a_misspelt_key() {
+    let board = Board::new();
+    let import = async |json: &str| {
+        std::fs::write(board.scratch("in.json"), json).unwrap();
+        board.try_sb(&["memory", "import", "in.json"]).await
+    };
+    assert_has!(
+        import(r#"{"facts": [{"key": "a.b", "value": 1, "Sensitivity": "secret"}]}"#).await.failed(),
+        "Did you mean"
+    );
+    assert_has!(import(r#"{"facts": [], "Notes": []}"#).await.failed(), "Did you mean");
+    import(r#"{"facts": [{"key": "a.b", "value": 1.10}]}"#).await.ok();
+    assert_eq!(board.sb_json(&["memory", "get", "a.b"]).await["value"], "1.10");
+}

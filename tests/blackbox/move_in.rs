@@ -52,7 +52,13 @@ async fn every_row_arrives_once_the_old_files_stay_and_old_keys_work() {
     let counts =
         ["tasks", "task_comments", "memory_entries", "arp_requests"].map(|table| count(&board, table));
     assert_eq!((counts, board.events("moved_in").len()), ([35, 49, 25 + 24, 30], 1));
-    assert!(original_files(&board) == before);
+    assert!(original_files(&board) == before && !board.output().contains("has changed since"));
+
+    board.stop().await;
+    let later = std::time::SystemTime::now() + PATIENCE;
+    fs::File::open(board.path("data/tasks.sqlite")).unwrap().set_modified(later).unwrap();
+    board.up().await;
+    until("the operator is told", async || board.output().contains("tasks.sqlite has changed since")).await;
 }
 
 #[tokio::test]

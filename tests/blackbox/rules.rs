@@ -112,3 +112,13 @@ async fn every_setting_has_a_flag_and_a_wrong_value_changes_nothing() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_guard_on_a_connector_that_does_not_exist_is_pointed_out() {
+    let board = Board::with_mock().await;
+    board.agent("a", "mock").await;
+    let ran = board.try_sb(&["agent", "set", "a", "--require", "mock__echo=false"]).await;
+    assert_has!(ran.stderr, "no connector is named mock__echo");
+    board.set("a", &["ask: {mok: '*'}"]).await;
+    assert_has!(board.status().await.unwrap()["problems"], "agents.a.ask: no connector is named mok");
+}

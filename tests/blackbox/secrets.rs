@@ -23,6 +23,20 @@ fn keys() -> Value {
 }
 
 #[tokio::test]
+async fn a_credential_is_found_in_each_usual_url_encoding() {
+    let env =
+        json!({ "DBPASS": "p@ss!w0rd~x z", "REMOTE": "https://0123456789abcdefghij@example.com/a.git" });
+    let board = Board::new().mock("mock", &[], json!({ "env": env })).start().await;
+    let agent = board.agent("a", "mock").await;
+    for form in ["p%40ss!w0rd~x%20z", "p%40ss%21w0rd~x%20z", "p%40ss%21w0rd%7Ex+z", "0123456789abcdefghij"] {
+        assert_has!(
+            json_of(&agent.call("mock__echo", json!({ "text": form })).await)["args"]["text"],
+            "[redacted:"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_result_loses_the_credential_and_nothing_else_on_every_way_in() {
     let board = Board::new().mock("mock", &[], keys()).mock("other", &[], json!({})).start().await;
     let agent = board.agent("a", "*").await;

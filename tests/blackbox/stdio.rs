@@ -48,6 +48,7 @@ async fn it_outlives_a_core_restart_and_goes_on_listening() {
     board.replace("sb-core", Signal::KILL).await;
 
     assert_has!(bridge.next().await.unwrap()["error"], "may have run");
+    assert_eq!(bridge.next().await.unwrap()["method"], "notifications/tools/list_changed");
     board.until_seen("mock", "resources/subscribe", 2).await;
     let updated = json!({"method": "notifications/resources/updated", "params": {"uri": "mock://note"}});
     bridge.send(call_message(3, "mock__echo", json!({"notify": updated}))).await;
@@ -96,4 +97,17 @@ async fn a_missing_wrong_or_revoked_key_is_said_plainly() {
         bridge.ask(call_message(2, "mock__echo", json!({}))).await["error"],
         "invalid or missing token"
     );
+}
+
+#[tokio::test]
+async fn a_question_that_is_open_when_the_input_ends_is_refused() {
+    let board = Board::new().mock("mock", &[], json!({"serialize": true})).start().await;
+    let mut bridge = Bridge::start(&board, &board.agent("a", "mock").await.key, &["mock"]);
+    bridge.ask(message(0, "initialize", json!({"capabilities": {"elicitation": {}}}))).await;
+    let question = json!({"method": "elicitation/create", "params": {"message": "Name?"}});
+    assert_eq!(bridge.ask(call_message(1, "ask", question)).await["method"], "elicitation/create");
+
+    drop(bridge.process.stdin.take());
+    assert_has!(bridge.next().await.unwrap(), "The client has gone");
+    assert!(bridge.process.wait().await.unwrap().success());
 }

@@ -2,7 +2,8 @@
 //! to show. Its flags shape its start; the arguments of its tools shape each call.
 //!
 //! `--banner`, `--exit`, `--hang`, `--die-on-probe`, `--ignore-probe`, `--stubborn` (outlives
-//! SIGTERM and its input), `--revision R`, `--tools FILE`, `--page N`, `--loop-cursor`, and
+//! SIGTERM and its input), `--revision R`, `--tools FILE`, `--page N`, `--loop-cursor`,
+//! `--fail-lists N` (its first N tool lists), and
 //! `--journal FILE`, to which it appends its start and every message that it receives.
 
 mod tools;
@@ -11,7 +12,11 @@ use std::{
     collections::HashMap,
     fs::OpenOptions,
     io::{BufRead, Write},
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+        mpsc,
+    },
     thread,
 };
 
@@ -23,6 +28,7 @@ struct Server {
     args: Vec<String>,
     added_tools: Mutex<Vec<Value>>,
     page: Mutex<Value>,
+    lists: AtomicUsize,
     /// Our own requests, by id.
     asked: Mutex<HashMap<String, mpsc::SyncSender<Value>>>,
 }
@@ -115,6 +121,14 @@ impl Server {
             Some(_) if id.is_null() => {}
             Some("server/discover") if self.has("--die-on-probe") => std::process::exit(1),
             Some("server/discover") if self.has("--ignore-probe") => {}
+            Some("tools/list")
+                if Some(self.lists.fetch_add(1, SeqCst))
+                    < self.value("--fail-lists").and_then(|count| count.parse().ok()) =>
+            {
+                send(
+                    &json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32603, "message": "not yet" } }),
+                );
+            }
             Some("tools/call") => {
                 let server = self.clone();
                 thread::spawn(move || tools::call(&server, &id, &params, &line));

@@ -25,7 +25,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_MESSAGE_MB: u16 = 64;
 const SQL_LIMIT: u64 = 100;
 const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
-pub(super) const NEEDS_A_SERVER: &str = "needs either `command` or `url`";
+pub(super) const NEEDS_A_SERVER: &str = "needs either `command` or `url`, and not both";
 pub(super) const IS_NOT_SET: &str = "is not set, so it stays as written";
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -209,6 +209,11 @@ impl Expander<'_> {
     }
 
     fn text(&mut self, keys: &[&str], text: &str) -> String {
+        let entry = &self.document.root["connections"][self.name];
+        if entry.pointer(&format!("/{}", keys.join("/"))).is_some_and(serde_json::Value::is_f64) {
+            let text = "YAML reads this as a number, so 3.10 becomes 3.1. Put it in quotes.";
+            self.warnings.push(self.problem(keys, text));
+        }
         Env::default().expand(text, &mut self.variables);
         let mut unset = Vec::new();
         let expanded = self.env.expand(text, &mut unset);

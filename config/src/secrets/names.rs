@@ -16,9 +16,11 @@ const WORDS: [&str; 13] = [
     "secrets",
 ];
 /// These also count at the end of a word, as in `PGPASSWORD`.
-const ENDINGS: [&str; 11] = [
+const ENDINGS: [&str; 13] = [
     "accesskey",
     "apikey",
+    "authkey",
+    "dbpass",
     "credential",
     "credentials",
     "passphrase",
@@ -47,6 +49,8 @@ pub(super) fn is_secret_name(name: &str) -> bool {
     match words[..] {
         // Whoever knows such an address can use it.
         [.., "webhook" | "secret", "url"] | [.., "webhook"] => true,
+        // Other tokens are a model's, and are counted.
+        [.., "access" | "api", "tokens"] => true,
         // A switch, so the next argument is not its value.
         ["no", ..] => false,
         [.., last] if ABOUT.contains(&last) => false,
@@ -64,7 +68,7 @@ mod tests {
     #[test]
     fn whole_words_decide() {
         for name in
-            "GITHUB_TOKEN PGPASSWORD apiKey X-API-KEY --auth DB_PASS KEY2 SLACK_WEBHOOK_URL GH_PAT".split(' ')
+            "GITHUB_TOKEN PGPASSWORD apiKey X-API-KEY --auth DB_PASS KEY2 SLACK_WEBHOOK_URL GH_PAT DBPASS TS_AUTHKEY API_TOKENS".split(' ')
         {
             assert!(is_secret_name(name), "{name}");
         }

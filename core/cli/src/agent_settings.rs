@@ -97,7 +97,11 @@ impl Flags {
         });
         let values = values.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         unset
-            .chain(lists.map(|(key, patterns)| Setting { patterns, ..set(&[key], Value::Null) }))
+            .chain(lists.map(|(key, patterns)| Setting {
+                patterns,
+                json: String::new(),
+                ..set(&[key], Value::Null)
+            }))
             .chain(
                 self.require
                     .iter()

@@ -15,7 +15,7 @@ use switchboard_proto::{
 };
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    sync::mpsc,
+    sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
     time::sleep,
 };
@@ -27,6 +27,8 @@ const MAX_OPEN_CALLS: usize = 4096;
 const QUEUED_LINES: usize = 256;
 const LISTEN_RETRY: Duration = Duration::from_millis(50);
 const REFUSED_RETRY: Duration = Duration::from_secs(60);
+const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
+const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 const LISTEN: &str = "subscriptions/listen";
 
 #[derive(clap::Args)]
@@ -56,6 +58,7 @@ struct Bridge {
     /// Its session is filled in by `initialize`.
     caller: Arc<Mutex<Caller>>,
     lines: mpsc::Sender<Vec<u8>>,
+    input_has_ended: watch::Sender<bool>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -70,8 +73,12 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let (lines, queued) = mpsc::channel(QUEUED_LINES);
     let socket = Sockets::locate()?.core;
-    let bridge =
-        Bridge { link: Link::to_socket(socket.clone()), caller: Arc::new(Mutex::new(caller)), lines };
+    let bridge = Bridge {
+        link: Link::to_socket(socket.clone()),
+        caller: Arc::new(Mutex::new(caller)),
+        lines,
+        input_has_ended: Default::default(),
+    };
     match bridge.link.channel().await {
         Ok(_) => {
             if let Reply::Refused(refusal) = bridge.open(Ask::Check(Empty {})).await.next().await {
@@ -163,6 +170,7 @@ impl Bridge {
                 }
             }
         }
+        self.input_has_ended.send_replace(true);
         while calls.join_next().await.is_some() {}
         listening.shutdown().await;
         Ok(())
@@ -190,9 +198,25 @@ impl Bridge {
     async fn answer(&self, message: Message) -> Option<Message> {
         let id = (message.kind() == Kind::Request).then(|| message.id.clone());
         let mut exchange = self.open(Ask::Message(message)).await;
+        let (mut questions, mut has_ended) = (Vec::<String>::new(), self.input_has_ended.subscribe());
         loop {
-            match exchange.next().await {
-                Reply::Interim(message) => self.print(&message).await,
+            let reply = tokio::select! {
+                reply = exchange.next() => Some(reply),
+                _ = has_ended.wait_for(|has_ended| *has_ended), if !questions.is_empty() => None,
+            };
+            let Some(reply) = reply else {
+                // The core ignores this for a question that has had its answer.
+                for id in std::mem::take(&mut questions) {
+                    let refusal = Message::error(&id, code::INTERNAL_ERROR, "The client has gone");
+                    self.open(Ask::Message(refusal)).await.next().await;
+                }
+                continue;
+            };
+            match reply {
+                Reply::Interim(message) => {
+                    questions.extend((message.kind() == Kind::Request).then(|| message.id.clone()));
+                    self.print(&message).await;
+                }
                 Reply::Final { message, session, .. } if !session.is_empty() => {
                     self.caller.lock().session = session;
                     return Some(message);
@@ -210,14 +234,24 @@ impl Bridge {
             let mut exchange = self.open(request.clone().map_or(Ask::Listen(Empty {}), Ask::Message)).await;
             loop {
                 match (exchange.next().await, &request) {
+                    // The next core may have read other grants.
+                    (Reply::Accepted, None) if std::mem::replace(&mut has_begun, true) => {
+                        self.print(&Message::notification(TOOLS_CHANGED, Bytes::new())).await;
+                    }
                     (Reply::Accepted, _) => {}
-                    (Reply::Interim(message), _) => {
-                        let repeats = message.method == "notifications/subscriptions/acknowledged"
-                            && std::mem::replace(&mut has_begun, true);
-                        if !repeats {
-                            self.print(&message).await;
+                    (Reply::Interim(message), _)
+                        if message.method == ACKNOWLEDGED && std::mem::replace(&mut has_begun, true) =>
+                    {
+                        let mut params = Object::parse(&message.body).unwrap_or_default();
+                        if params
+                            .object("notifications")
+                            .is_some_and(|asked| asked.read("toolsListChanged") == Some(true))
+                        {
+                            params.retain(|key| key == "_meta");
+                            self.print(&Message::notification(TOOLS_CHANGED, params.to_bytes())).await;
                         }
                     }
+                    (Reply::Interim(message), _) => self.print(&message).await,
                     (Reply::Final { message, .. }, _) if message.kind() == Kind::Result => break,
                     (Reply::Broken(_), _) => break,
                     // The key may be enabled again. Each refusal is audited, so it is tried seldom.

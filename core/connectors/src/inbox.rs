@@ -283,7 +283,7 @@ impl Inbox {
     fn report_refusal(&self, method: &str) {
         let text = match self.setup.has_sole_callers() {
             true => format!(
-                "refused its {method}: no one client was its only caller. `isolate: agent` gives each its own process."
+                "refused its {method}: no one client was its only caller. `isolate: agent` keeps agents apart, and `serialize: true` their windows."
             ),
             false => {
                 format!("refused its {method}: on a shared server it cannot be tied to one agent. {REMEDY}")

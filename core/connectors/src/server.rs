@@ -309,7 +309,7 @@ impl Connector for Server {
     fn offer(&self, agent: &str) -> Option<Arc<Offer>> {
         let offer = match self.existing_instance(agent).and_then(|instance| instance.running()) {
             Some(session) => session.offer(),
-            None => self.setup.known().filter(|_| self.shared.history.lock().start_failure.is_none())?,
+            None => self.last_offer().filter(|_| self.shared.history.lock().start_failure.is_none())?,
         };
         Some(self.setup.review.screen(offer))
     }
@@ -317,6 +317,11 @@ impl Connector for Server {
     fn call(self: Arc<Self>, permit: Permit, events: Events) -> BoxFuture<'static, Result<Answer, Failure>> {
         let instance = self.instance(&permit.agent().name);
         Box::pin(async move { instance.call(permit, events).await })
+    }
+
+    /// While a changed connector waits for its predecessor's calls, it is listed as that one was.
+    fn last_offer(&self) -> Option<Arc<Offer>> {
+        self.setup.known().or_else(|| self.predecessor.lock().as_ref()?.last_offer())
     }
 
     fn learning_for(&self) -> Option<Duration> {

@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use crate::{inbox::Stale, peer::Peer, subscriptions::Confirmed};
+use crate::{inbox::Stale, peer::Peer, restart::Backoff, subscriptions::Confirmed};
 
 /// How long after a list is found stale a client's listing waits for it to be read again.
 const FRESHEN_WAIT: Duration = Duration::from_secs(1);
@@ -57,7 +57,14 @@ impl Session {
         for list in List::ALL {
             let wait = if list == List::Tools { Duration::MAX } else { SIDE_LIST_WAIT };
             match timeout(wait, upstream::read_list(&*peer, &description, list, &mut warnings)).await {
-                Ok(items) => description.lists[list as usize] = items?,
+                Ok(Ok(items)) => description.lists[list as usize] = items,
+                Ok(Err(failure)) if list == List::Tools && !matches!(failure, Failure::Rejected(_)) => {
+                    return Err(failure);
+                }
+                Ok(Err(failure)) => {
+                    warnings.push(format!("{} failed: {}", list.method(), failure.cause()));
+                    peer.inbox.mark_stale(list);
+                }
                 Err(_) => peer.inbox.mark_stale(list),
             }
         }
@@ -130,13 +137,15 @@ impl Session {
     /// Reads stale lists again, and makes each new offer known.
     pub(crate) async fn keep_current(&self) -> ! {
         let inbox = &self.peer.inbox;
-        let mut watched = inbox.stale.subscribe();
+        let (mut watched, mut backoff, mut retry_in) =
+            (inbox.stale.subscribe(), Backoff::default(), Duration::MAX);
         loop {
-            let _ = watched.wait_for(|stale| stale.lists.contains(&true)).await;
+            let _ = timeout(retry_in, watched.wait_for(|stale| stale.lists.contains(&true))).await;
             let mut lists = [false; 4];
             inbox.stale.send_modify(|stale| lists = std::mem::take(&mut stale.lists));
+            lists[List::Tools as usize] |= retry_in != Duration::MAX;
             let before = self.offer();
-            if let Some(offer) = self.read_again(lists).await {
+            if let Some(offer) = self.read_again(&mut lists).await {
                 match inbox.owner {
                     // What one agent's process has come to offer is that agent's alone.
                     Some(_) => {
@@ -149,18 +158,31 @@ impl Session {
             inbox.stale.send_if_modified(|stale| {
                 !stale.lists.contains(&true) && std::mem::replace(stale, Stale::default()).since.is_some()
             });
+            // A server that has announced a change will not do so again, so its tools are tried until they come.
+            retry_in = if lists[List::Tools as usize] {
+                backoff.after_failure(Duration::ZERO)
+            } else {
+                Duration::MAX
+            };
             sleep(REREAD_PAUSE).await;
         }
     }
 
-    async fn read_again(&self, lists: [bool; 4]) -> Option<Arc<Offer>> {
+    /// Leaves in `lists` those that could not be read, which stay as they were.
+    async fn read_again(&self, lists: &mut [bool; 4]) -> Option<Arc<Offer>> {
         let (setup, before) = (&self.peer.inbox.setup, self.offer());
         let (mut description, mut warnings) = (before.description.clone(), Vec::new());
-        for list in List::ALL.into_iter().filter(|list| lists[*list as usize]) {
-            let _turn = self.take_turn("").await;
+        for (list, is_stale) in List::ALL.into_iter().zip(lists).filter(|(_, is_stale)| **is_stale) {
+            let turn = self.take_turn("").await;
             let reading = upstream::read_list(&*self.peer, &before.description, list, &mut warnings);
-            if let Ok(Ok(items)) = timeout(setup.definition.connect_timeout, reading).await {
-                description.lists[list as usize] = items;
+            // Every call waits behind the turn.
+            let limit = if turn.is_some() && list != List::Tools {
+                SIDE_LIST_WAIT
+            } else {
+                setup.definition.connect_timeout
+            };
+            if let Ok(Ok(items)) = timeout(limit, reading).await {
+                (description.lists[list as usize], *is_stale) = (items, false);
             }
             self.offer.lock().1[list as usize] = Instant::now();
         }

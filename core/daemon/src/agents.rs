@@ -52,7 +52,8 @@ impl Core {
         let edits =
             self.edits(name, &change, file.entries.get(name), key.as_ref(), &mut response.warnings)?;
         for setting in settings {
-            self.parse_grants(&setting.patterns, &mut response.warnings)?;
+            let rule = setting.keys.strip_prefix(&["require".to_owned()]).filter(|_| setting.json != "null");
+            self.parse_grants(rule.unwrap_or(&setting.patterns), &mut response.warnings)?;
         }
         let (path, agent, settings) = (self.layout.agents_file(), name.to_owned(), settings.to_vec());
         blocking(move || agent_settings::save(&path, &agent, &edits, &settings))

@@ -27,7 +27,7 @@ impl Layout {
     /// Finds the folders, and creates those that are missing, private to this user.
     pub fn prepare(process: &Env) -> Result<Self> {
         let (home, sockets) = (home::home()?, Sockets::locate()?);
-        let config = home::path_variable("SB_CONFIG_DIR").unwrap_or_else(|| home.join("config"));
+        let config = home::config_dir()?;
         let connections = config.join(connections::FILE_NAME);
         let env = Connections::load_env(&connections, process).unwrap_or_else(|_| process.clone());
         // A relative path is from the working directory in the environment, and from the home in a file.

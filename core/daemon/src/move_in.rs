@@ -45,13 +45,17 @@ pub async fn moved_in_at(store: &Store) -> Result<Option<Timestamp>> {
     Ok(seconds.await?.and_then(|seconds| Timestamp::from_second(seconds).ok()))
 }
 
-pub async fn import(layout: &Layout, store: &Store) -> Result<()> {
+fn originals(layout: &Layout) -> Vec<Original> {
     let locate = |(name, variable, import): (&'static str, &str, Importer)| {
         let usual = || layout.data.join(format!("{name}.sqlite"));
         let path = layout.env.get(variable).map_or_else(usual, |path| layout.home.join(path));
         path.exists().then_some(Original { name, path, import })
     };
-    let originals: Vec<Original> = ORIGINALS.into_iter().filter_map(locate).collect();
+    ORIGINALS.into_iter().filter_map(locate).collect()
+}
+
+pub async fn import(layout: &Layout, store: &Store) -> Result<()> {
+    let originals = originals(layout);
     if originals.is_empty() || moved_in_at(store).await?.is_some() {
         return Ok(());
     }
@@ -84,13 +88,31 @@ pub async fn import(layout: &Layout, store: &Store) -> Result<()> {
 }
 
 /// Tells the operator the counts. A short-lived core cannot, so it leaves that to the first real one.
-pub async fn report(services: &Services) -> Result<()> {
+pub async fn report(layout: &Layout, services: &Services) -> Result<()> {
     let query = "UPDATE moved_in SET is_reported = 1 WHERE NOT is_reported RETURNING counts";
     let counts = services
         .store
         .write(|db| anyhow::Ok(db.query_one(query, [], |row| row.get::<_, Value>(0)).optional()?));
     if let Some(counts) = counts.await? {
         services.events.emit("moved_in", json!({ "imported": counts }));
+    }
+    let Some(at) = moved_in_at(&services.store).await? else { return Ok(()) };
+    let is_newer = |file: &PathBuf| {
+        let written =
+            file.metadata().ok().filter(|about| about.len() > 0).and_then(|about| about.modified().ok());
+        written
+            .and_then(|time| Timestamp::try_from(time).ok())
+            .is_some_and(|time| time.as_second() > at.as_second())
+    };
+    let files = |original: Original| [backup::side_file(&original.path, "-wal"), original.path];
+    if let Some(file) = originals(layout).into_iter().flat_map(files).find(is_newer) {
+        let text = format!(
+            "{} has changed since it was imported at {at}, and what is new in it is not here. To import afresh, stop \
+             Switchboard and move {} away. Otherwise, move the old databases away.",
+            file.display(),
+            layout.database().display()
+        );
+        services.notices.send(text, None);
     }
     Ok(())
 }

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::json;
-use switchboard_config::{Problem, agents::Agents, connections::Connections};
+use switchboard_config::{
+    Problem,
+    agents::Agents,
+    connections::{BUILT_IN, Connections, YIELDING_BUILT_IN},
+};
 use switchboard_connectors::Server;
 use switchboard_gateway::{connector::Connector, identity::Roster};
 use switchboard_proto::v1::ReloadResponse;
@@ -166,8 +170,29 @@ impl Loaded {
         let warnings = self.connections.warnings.iter().chain(&self.agents.warnings).map(Problem::to_string);
         (
             files.chain(agents).chain(self.edge_errors.clone()).collect(),
-            warnings.chain(self.settings_warnings.clone()).collect(),
+            warnings.chain(self.idle_guards()).chain(self.settings_warnings.clone()).collect(),
         )
+    }
+
+    /// A misspelt connector in a grant shows soon enough. In `deny`, `ask` or `require` it never would.
+    fn idle_guards(&self) -> Vec<String> {
+        let declared = self.connections.declared.iter().map(|entry| entry.name.as_str());
+        let names: Vec<&str> = declared.chain(BUILT_IN).chain([YIELDING_BUILT_IN]).collect();
+        let mut warnings = Vec::new();
+        for (name, agent) in
+            self.agents.entries.iter().filter_map(|(name, entry)| Some((name, entry.as_ref().ok()?)))
+        {
+            let rules = agent.require.iter().map(|rule| ("require", &rule.covered));
+            for (key, patterns) in [("deny", &agent.deny), ("ask", &agent.ask)].into_iter().chain(rules) {
+                let idle = |pattern| {
+                    format!(
+                        "agents.yaml: agents.{name}.{key}: no connector is named {pattern}, so this does nothing"
+                    )
+                };
+                warnings.extend(patterns.unmatched(&names).map(idle));
+            }
+        }
+        warnings
     }
 }
 

@@ -72,7 +72,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
         servers.spawn(grpc::serve(core.clone(), door, connections(listener)));
         socket_files.push(file);
     }
-    move_in::report(core.services()).await?;
+    move_in::report(&core.layout, core.services()).await?;
     tokio::spawn(upkeep::run(core.clone()));
     manager.ready();
     let mut expiries = std::pin::pin!(core.gateway.watch_expiries());

@@ -1,11 +1,17 @@
 //! Calls that `ask:` holds for the operator. They live in memory only, arguments and all.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
+use sha2::{Digest, Sha256};
+use switchboard_config::limits::Rate;
 use switchboard_proto::{json, text::clip, v1::HeldCall};
 use tokio::sync::watch;
 
@@ -16,6 +22,7 @@ use crate::{
     logs::Record,
     pipeline::CallError,
     policy::Request,
+    rates::Rates,
     running::Purpose,
 };
 
@@ -26,6 +33,10 @@ pub const DEFAULT_WAIT: Duration = Duration::from_secs(45);
 pub(crate) const MAX_PER_AGENT: usize = 32;
 const MAX_BYTES_PER_AGENT: usize = 64 << 20;
 const MAX_REASON_CHARS: usize = 1000;
+/// For each agent. Past this, its calls are still held and listed.
+const NOTICES: Rate = Rate { calls: 60, period: Duration::from_secs(3600) };
+/// What a client adds to a call when it answers the server's question.
+pub(crate) const ROUND_KEYS: [&str; 2] = ["requestState", "inputResponses"];
 
 /// Proof that the operator let one call through. Only this module makes one.
 pub(crate) struct Approval(());
@@ -55,6 +66,20 @@ struct Held {
     decision: watch::Sender<Option<Decision>>,
     /// Until its agent has been told the id, the call ends with its connection.
     is_announced: bool,
+    /// It has run. It is kept while there is room, in case its server has a question for the client.
+    is_spent: bool,
+    likeness: [u8; 32],
+}
+
+/// Equal for a call and its repetition, however that is written and whichever way it comes in.
+async fn likeness(request: &Request) -> [u8; 32] {
+    let request = request.clone();
+    json::off_thread_if_heavy(10 * request.size(), move || {
+        let round = ROUND_KEYS.map(|key| request.params.get(key).map(|json| json::to_text(json)));
+        let names = json::encode(&(&request.connector, &request.tool, round));
+        Sha256::new().chain_update(names).chain_update(request.sorted_arguments()).finalize().into()
+    })
+    .await
 }
 
 /// An agent, a connector and a tool.
@@ -68,6 +93,7 @@ fn subject(agent: &str, request: &Request) -> Subject {
 struct State {
     held: IndexMap<String, Held>,
     waived_until: HashMap<Subject, Timestamp>,
+    notices: Rates,
     public_url: String,
     wait: Duration,
 }
@@ -125,6 +151,7 @@ impl Approvals {
     pub(crate) fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
         let mut state = self.0.lock();
         state.held.retain(|_, held| is_known(&held.agent));
+        state.notices.retain_agents(is_known);
         state.waived_until.retain(|(agent, ..), _| is_known(agent));
     }
 
@@ -161,29 +188,47 @@ impl Approvals {
         self.current().waived_until.get(&subject(agent, request)).copied()
     }
 
-    /// The call that this agent was told is pending, to be authorized again.
-    pub(crate) fn stored(&self, agent: &str, id: &str) -> Option<Request> {
+    /// The call that this agent was told is pending, to be authorized again; or, if the client is
+    /// answering a question, the one that has run.
+    pub(crate) fn stored(&self, agent: &str, id: &str, is_answering: bool) -> Option<Request> {
         let state = self.current();
-        let held = state.held.get(id).filter(|held| held.agent == agent && held.is_announced)?;
-        Some(Request { resumes: Some(id.to_owned()), ..held.request.clone() })
+        let held = state
+            .held
+            .get(id)
+            .filter(|held| held.agent == agent && held.is_announced && held.is_spent == is_answering)?;
+        Some(Request { resumes: (!is_answering).then(|| id.to_owned()), ..held.request.clone() })
     }
 
-    /// Returns the call's id and, if it is new, its link. A model that repeats a pending call,
-    /// instead of resuming it, gets the same one.
-    fn hold(&self, agent: &str, request: &Request) -> Result<(String, Option<String>), CallError> {
-        let mut state = self.current();
-        let own = || state.held.iter().filter(|(_, held)| held.agent == agent);
-        let is_same = |held: &Held| {
-            held.is_announced
-                && held.request.connector == request.connector
-                && held.request.params == request.params
-        };
-        if let Some((id, _)) = own().find(|(_, held)| is_same(held)) {
-            return Ok((id.clone(), None));
+    /// A model may repeat a pending call instead of resuming it. That becomes the call as it was shown.
+    pub(crate) async fn recognize(&self, agent: &str, request: &mut Request) {
+        let is_pending = |held: &Held| held.agent == agent && held.is_announced && !held.is_spent;
+        if request.resumes.is_some() || !self.0.lock().held.values().any(is_pending) {
+            return;
         }
-        let bytes: usize = own().map(|(_, held)| &held.request).chain([request]).map(Request::size).sum();
-        if own().count() >= MAX_PER_AGENT || bytes > MAX_BYTES_PER_AGENT {
-            return Err(CallError::TooManyHeld);
+        let likeness = Box::pin(likeness(request)).await;
+        if let Some((id, held)) =
+            self.current().held.iter().find(|(_, held)| is_pending(held) && held.likeness == likeness)
+        {
+            (request.params, request.resumes) = (held.request.params.clone(), Some(id.clone()));
+        }
+    }
+
+    /// Returns the call's id and, unless the operator has had enough of this agent, its link.
+    fn hold(
+        &self,
+        agent: &str,
+        request: &Request,
+        likeness: [u8; 32],
+    ) -> Result<(String, Option<String>), CallError> {
+        let mut state = self.current();
+        let is_full = |state: &State| {
+            let own = || state.held.values().filter(|held| held.agent == agent);
+            let bytes: usize = own().map(|held| &held.request).chain([request]).map(Request::size).sum();
+            own().count() >= MAX_PER_AGENT || bytes > MAX_BYTES_PER_AGENT
+        };
+        while is_full(&state) {
+            let spent = state.held.values().position(|held| held.agent == agent && held.is_spent);
+            state.held.shift_remove_index(spent.ok_or(CallError::TooManyHeld)?);
         }
         let (id, secret) =
             (format!("ap_{}", hex::encode(crate::random_bytes::<5>())), crate::random_token::<32>());
@@ -196,9 +241,12 @@ impl Approvals {
             link: Credential::digest(&secret),
             decision: watch::Sender::new(None),
             is_announced: false,
+            is_spent: false,
+            likeness,
         };
         state.held.insert(id.clone(), held);
-        Ok((id, Some(format!("{}/approve?t={secret}", state.public_url))))
+        let may_tell = state.notices.take(agent, NOTICES, Instant::now()).is_ok();
+        Ok((id, may_tell.then(|| format!("{}/approve?t={secret}", state.public_url))))
     }
 
     /// Waits for the decision, which only one waiter gets.
@@ -210,16 +258,15 @@ impl Approvals {
         let mut decision = decision.ok_or(CallError::NotHeld)?;
         let _ = tokio::time::timeout(wait, decision.wait_for(Option::is_some)).await;
         let mut state = self.0.lock();
-        let held = state.held.get_mut(id).ok_or(CallError::NotHeld)?;
+        let held = state.held.get_mut(id).filter(|held| !held.is_spent).ok_or(CallError::NotHeld)?;
         let Some(decision) = held.decision.borrow().clone() else {
             held.is_announced = true;
             return Err(CallError::Pending(id.to_owned()));
         };
+        held.is_spent = true;
+        let Decision::Deny(reason) = decision else { return Ok(Approval(())) };
         state.held.shift_remove(id);
-        match decision {
-            Decision::Approve(_) => Ok(Approval(())),
-            Decision::Deny(reason) => Err(CallError::Declined(clip(&reason, MAX_REASON_CHARS).to_owned())),
-        }
+        Err(CallError::Declined(clip(&reason, MAX_REASON_CHARS).to_owned()))
     }
 }
 
@@ -245,11 +292,12 @@ impl Gateway {
         if request.resumes.is_none() && approvals.waived_until(agent, request).is_some() {
             return Ok(Approval(()));
         }
+        let likeness = likeness(request).await;
         let mut place =
             self.running.enter(caller, request_id, Purpose::of(request)).ok_or(CallError::Busy)?;
         let (id, link) = match &request.resumes {
             Some(id) => (id.clone(), None),
-            None => approvals.hold(agent, request)?,
+            None => approvals.hold(agent, request, likeness)?,
         };
         let _unannounced = Unannounced(approvals, &id);
         record.approval = Some(id.clone());

@@ -26,6 +26,11 @@ pub trait Connector: Send + Sync + 'static {
     /// Everything but the memory, which the caller measures.
     fn status(&self) -> ConnectorStatus;
 
+    /// What it last offered, even if it is failing now.
+    fn last_offer(&self) -> Option<Arc<Offer>> {
+        None
+    }
+
     /// How long its first start has been going on, while [`Self::offer`] is waiting for it.
     fn learning_for(&self) -> Option<Duration> {
         None
@@ -82,6 +87,16 @@ pub enum Failure {
     Lost(String),
     /// It may have run, and was cancelled after this long.
     TimedOut(Duration),
+}
+
+impl Failure {
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Rejected(error) => switchboard_proto::jsonrpc::error_text(error),
+            Self::NotSent(why) | Self::Lost(why) => why.clone(),
+            Self::TimedOut(limit) => format!("timed out after {limit:?}"),
+        }
+    }
 }
 
 /// What a server says during a call. Each holds the message's `params`.

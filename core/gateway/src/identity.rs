@@ -1,6 +1,10 @@
 //! Who is calling.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -73,6 +77,8 @@ pub struct AccessToken {
 #[derive(Debug)]
 pub struct Roster {
     agents: IndexMap<String, Arc<Agent>>,
+    /// Every name in the file, of agents that are refused too.
+    declared: HashSet<String>,
     /// The lookup's timing can only tell of the digest, which tells nothing of a key.
     by_digest: HashMap<[u8; 32], Arc<Agent>>,
     /// By digest, as the database has them. Handed on from each roster to the next.
@@ -107,6 +113,7 @@ impl Roster {
         };
         Self {
             agents,
+            declared: file.entries.keys().cloned().collect(),
             by_digest,
             access_tokens: Arc::default(),
             operator: Arc::new(Agent { name: operator.to_owned(), settings, is_operator: true }),
@@ -152,6 +159,11 @@ impl Roster {
         self.agents.get(name).or((name == self.operator.name).then_some(&self.operator))
     }
 
+    /// Whether the name is the operator's or an agent's, even one that is refused for now.
+    pub fn is_taken(&self, name: &str) -> bool {
+        self.declared.contains(name) || name == self.operator.name
+    }
+
     pub fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
         self.agents.values()
     }
@@ -162,6 +174,14 @@ impl Roster {
 }
 
 impl Gateway {
+    /// Audits a decision that the operator has made by a notice's link, from `address`.
+    pub fn audit_link(&self, action: &str, id: &str, approve: bool, address: Option<String>) {
+        let origin = Origin { address, ..Origin::local(Via::Admin) };
+        let operator =
+            Arc::new(Caller::new(self.policy().roster.operator().clone(), Credential::Operator, origin));
+        self.audit.administered(&operator, action, &format!("id={id} approve={approve}")).done(None);
+    }
+
     /// In force on return, also for calls and streams that are already open.
     pub fn change_access_tokens(&self, added: Vec<([u8; 32], AccessToken)>, removed: &[[u8; 32]]) {
         let policy = self.policy();

@@ -11,7 +11,6 @@ use futures::future::BoxFuture;
 use switchboard_config::limits::Rate;
 use switchboard_proto::{
     json::{self, Object},
-    jsonrpc,
     limits::MAX_QUEUED_NOTIFICATIONS,
 };
 use tokio::sync::mpsc;
@@ -68,12 +67,12 @@ pub enum CallError {
 }
 
 fn describe(failure: &Failure) -> String {
-    match failure {
-        Failure::Rejected(error) => jsonrpc::error_text(error),
-        Failure::NotSent(why) => format!("{why}; the call did not run"),
-        Failure::Lost(why) => format!("{why}; the call may have run"),
-        Failure::TimedOut(limit) => format!("timed out after {limit:?}; the call may have run"),
-    }
+    let outcome = match failure {
+        Failure::Rejected(_) => "",
+        Failure::NotSent(_) => "; the call did not run",
+        Failure::Lost(_) | Failure::TimedOut(_) => "; the call may have run",
+    };
+    failure.cause() + outcome
 }
 
 /// A connector's result, with its top level opened.
@@ -151,8 +150,10 @@ impl Gateway {
             record.args =
                 json::off_thread_if_heavy(arguments.len(), move || argument_shapes(&arguments)).await;
         }
+        self.approvals.recognize(&caller.agent.name, &mut request).await;
+        let as_sent = request.arguments();
         let plan = self.plan_shaping(caller, &mut request).await;
-        let permit = self.permit(caller, request_id, request, &mut record).await;
+        let permit = self.permit(caller, request_id, request, as_sent, &mut record).await;
         // Nothing waits here, so no change of policy can fall between the check and the place in
         // the table of running calls.
         match permit.and_then(|permit| self.dispatch(permit, request_id, plan, &mut record)) {
@@ -183,6 +184,7 @@ impl Gateway {
         caller: &Arc<Caller>,
         request_id: &str,
         request: Request,
+        as_sent: Bytes,
         record: &mut Record,
     ) -> Result<Permit, CallError> {
         let is_resumed = request.resumes.is_some();
@@ -195,7 +197,10 @@ impl Gateway {
             Ruling::Allowed(permit) => return Ok(permit),
             Ruling::Held(held) => held.into_request(),
         };
-        let approval = Box::pin(self.ask_operator(caller, request_id, &request, record)).await?;
+        // It is held as it was sent, and shaped afresh when it is resumed.
+        let mut held = Box::new(request.clone());
+        held.params.set_raw("arguments", as_sent);
+        let approval = Box::pin(self.ask_operator(caller, request_id, &held, record)).await?;
         Ok(match self.authorize(caller, request).await?.0 {
             Ruling::Allowed(permit) => permit,
             Ruling::Held(held) => held.release(approval),

@@ -77,6 +77,14 @@ impl Request {
         Self { tool: Some(tool.to_owned()), ..Self::new(connector, "tools/call", params) }
     }
 
+    /// The same however a client orders their keys. For comparing only: a huge number may be rounded.
+    pub(crate) fn sorted_arguments(&self) -> Bytes {
+        serde_json::from_slice::<Value>(&self.arguments()).map_or(self.arguments(), |mut value| {
+            value.sort_all_objects();
+            switchboard_proto::json::encode(&value)
+        })
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.params.iter().chain(self.meta.iter()).map(|(key, value)| key.len() + value.len()).sum()
     }

@@ -127,7 +127,13 @@ impl Authority {
 
     fn open_agents(&self) -> Vec<String> {
         let policy = self.gateway.policy();
-        policy.roster.agents().filter(|agent| agent.settings.oauth).map(|agent| agent.name.clone()).collect()
+        policy
+            .roster
+            .agents()
+            .map(|agent| &agent.name)
+            .filter(|name| policy.roster.open_to_sign_in(name).is_some())
+            .cloned()
+            .collect()
     }
 
     /// While no agent is open to sign-in, there is nothing here for a stranger to find.

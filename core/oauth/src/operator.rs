@@ -67,6 +67,7 @@ impl Authority {
         let (request, approve) =
             (self.linked_request(call).await?, call.optional("decision")? == Some("approve"));
         let request = self.settle(request.id, approve, "link").await?.ok_or(Fault::UnknownLink)?;
+        self.gateway.audit_link("Oauth.Decide", &request.id, approve, call.address.clone());
         Ok(Reply::Review(self.describe(&request)))
     }
 

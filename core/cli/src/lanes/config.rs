@@ -5,11 +5,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use switchboard_proto::home::{self, DEFAULT_LISTEN, path_variable, variable};
+use switchboard_proto::{
+    home::{self, DEFAULT_LISTEN, path_variable, variable},
+    text::misspelt,
+};
+
+/// The keys that keep tasks from running.
+const GUARDS: [&str; 7] =
+    ["enabled", "lanes", "trusted_creators", "manual_markers", "skip_boards", "skip_cards", "daily_cap"];
 
 #[derive(Deserialize)]
 #[serde(default)]
@@ -86,10 +93,13 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The file in the home, if there is one.
+    pub fn usual_file() -> Option<PathBuf> {
+        Some(home::config_dir().ok()?.join("lane_runner.json")).filter(|path| path.exists())
+    }
+
     pub fn load(file: Option<&Path>) -> Result<Self> {
-        let usual =
-            home::home().ok().map(|home| home.join("config/lane_runner.json")).filter(|path| path.exists());
-        let Some(path) = file.or(usual.as_deref()) else { return Self::parse("{}") };
+        let Some(path) = file else { return Self::parse("{}") };
         let text = fs::read_to_string(path).map_err(Into::into);
         text.and_then(|text| Self::parse(&text)).with_context(|| path.display().to_string())
     }
@@ -98,6 +108,16 @@ impl Config {
         let json: Value =
             jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default())?;
         let mut config: Self = serde_path_to_error::deserialize(json)?;
+        // A misspelt `enabled` or `skip_boards` would start what was meant to stay.
+        let in_lanes = config.lanes.values().flat_map(|lane| lane.unknown.keys());
+        for key in config.unknown.keys().chain(in_lanes).filter(|key| !key.starts_with(['_', '$'])) {
+            if let Some(known) = misspelt(key, &GUARDS) {
+                bail!("{key} is not a key. Did you mean {known}?");
+            }
+        }
+        for name in config.skip_boards.iter_mut().chain(&mut config.skip_cards) {
+            *name = name.trim().to_lowercase();
+        }
         config.lanes = config.lanes.into_iter().map(|(name, lane)| (name.to_lowercase(), lane)).collect();
         for (name, command) in STANDARD_LANES {
             let lane = config.lanes.entry(name.into()).or_default();
@@ -181,7 +201,7 @@ mod tests {
 
     #[test]
     fn lanes_are_merged_into_the_standard_ones() {
-        let text = "\u{feff}{\r\n// mine\r\n\"_note\": 1, \"skip_board\": [], \"trusted_creators\": null, \"lanes\": {
+        let text = "\u{feff}{\r\n// mine\r\n\"_note\": 1, \"colour\": [], \"skip_boards\": [\" Shop\"], \"trusted_creators\": null, \"lanes\": {
             \"Codex\": {\"daily_cap\": 2}, \"claude\": {\"enabled\": false}, \"new\": {\"command\": [\"x\"]},}}";
         let config = Config::parse(text).unwrap();
         let codex = Lane {
@@ -192,11 +212,9 @@ mod tests {
             concurrency: 1,
         };
         assert_eq!(config.enabled_lanes(), [codex]);
+        assert_eq!(config.skip_boards, ["shop"]);
         assert!(config.trusts(None) && !Config::default().trusts(None));
-        assert_eq!(
-            config.warnings(),
-            ["the runner's config has the unknown key skip_board, which does nothing"]
-        );
+        assert_eq!(config.warnings(), ["the runner's config has the unknown key colour, which does nothing"]);
     }
 
     #[test]
@@ -204,6 +222,8 @@ mod tests {
         for (text, expected) in [
             (r#"{"lanes": {"codex": {"command": "codex exec"}}}"#, "lanes.codex.command: invalid type"),
             (r#"{"lanes": {"new": {"enabled": true}}}"#, "lanes.new.command is required"),
+            (r#"{"skip_board": ["a"]}"#, "Did you mean skip_boards"),
+            (r#"{"lanes": {"claude": {"Enabled": false}}}"#, "Did you mean enabled"),
             (r#"{"max_runtime_minutes": 0}"#, "max_runtime_minutes"),
             ("{\n\"enabled\": }", "line 2"),
         ] {

@@ -67,6 +67,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Run { source, dry_run } => (source.config, dry_run, false),
         Command::Watch(source) => (source.config, false, true),
     };
+    let file = file.or_else(Config::usual_file);
     let config = Config::load(file.as_deref())?;
     config.warnings().iter().for_each(|warning| output::warn(warning));
     let _lock = match (!is_dry).then(|| state::lock(&config.state_path)).transpose()? {
@@ -78,7 +79,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
     let mut runner =
         Runner { api: Api::new(&config)?, state: State::load(&config.state_path)?, journal, config, is_dry };
     if is_watching {
-        return runner.watch(file.as_deref()).await;
+        return runner.watch(file).await;
     }
     let outcome = runner.pass().await;
     let problems = runner.journal.finish()?;
@@ -120,7 +121,7 @@ impl Runner {
         if self.is_dry { Ok(()) } else { self.state.save(&self.config.state_path) }
     }
 
-    async fn watch(mut self, file: Option<&Path>) -> Result<()> {
+    async fn watch(mut self, mut file: Option<PathBuf>) -> Result<()> {
         // Taken before each pass, so that nothing that becomes ready during one is missed.
         let mut cursor = None;
         loop {
@@ -131,7 +132,9 @@ impl Runner {
                 () = self.a_worker_ends() => Ok(cursor),
             };
             cursor = self.survive(woken.map_err(Into::into))?.flatten();
-            self.reload(file);
+            // A file that goes missing is a mistake, and not a return to the defaults.
+            file = file.or_else(Config::usual_file);
+            self.reload(file.as_deref());
             while self.pass().await? {}
             if self.journal.end_pass() || cursor.is_none() {
                 cursor = None;

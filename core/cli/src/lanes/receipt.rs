@@ -24,8 +24,9 @@ fn pattern(pattern: &str) -> Regex {
 
 /// Models decorate it with Markdown. The prompt's own `PASS|BLOCKED|FAIL` is not one.
 static RECEIPT: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?im)^[^\w\n]*RECEIPT[ *_`]*:[^\w\n]*(PASS|BLOCKED|FAIL)(?:ED)?(?:$|[^\w|\n].*)")
+    pattern(r"(?m)(?:^[^\w\n]*(?i:RECEIPT)|\bRECEIPT)[ *_`]*:[^\w\n]*([A-Za-z]+)(?:$|[^\w|\n].*)")
 });
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*m"));
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)token|secret|passw|credential|key($|_)"));
 /// The core's scanner judges single lines, so a key that spans many is taken out here.
 static KEY: LazyLock<Regex> = LazyLock::new(|| {
@@ -55,16 +56,16 @@ impl Report {
     }
 
     fn read(log: &str, prompt: &str, secrets: impl IntoIterator<Item = String>) -> Self {
+        let log = COLOUR.replace_all(log, "");
+        // Claude Code prints its answer inside a JSON object, or the last of a list of them.
+        let values = log.lines().rev().chain([&*log]).filter_map(|line| line.parse::<Value>().ok());
+        let mut objects = values.flat_map(|value| value.as_array().cloned().unwrap_or_else(|| vec![value]));
+        let wrapped = objects.find(|object| object["type"] == "result").unwrap_or_default();
+        let mut answer = wrapped["result"].as_str().map_or_else(|| unwrapped(&log), str::to_owned);
         // Codex prints its prompt, where a task or an earlier run's comment may hold a receipt.
-        let log = if prompt.trim().is_empty() {
-            log.to_owned()
-        } else {
-            log.replace(prompt.trim(), "(the prompt)")
-        };
-        // Claude Code prints its answer inside a JSON object.
-        let objects = log.lines().rev().chain([log.as_str()]).filter_map(|line| line.parse::<Value>().ok());
-        let wrapped = objects.into_iter().find(|object| object["type"] == "result").unwrap_or_default();
-        let answer = wrapped["result"].as_str().map_or(log, str::to_owned);
+        if !prompt.trim().is_empty() {
+            answer = answer.replace(prompt.trim(), "(the prompt)");
+        }
 
         let secrets = secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_CHARS);
         let answer = secrets.fold(answer, |answer, secret| answer.replace(&secret, "[redacted]"));
@@ -72,11 +73,29 @@ impl Report {
         let receipt = RECEIPT.captures_iter(&answer).last();
         Self {
             is_failure: wrapped["is_error"] == true
-                || receipt.as_ref().is_some_and(|found| !found[1].eq_ignore_ascii_case("PASS")),
+                || receipt
+                    .as_ref()
+                    .is_some_and(|found| !matches!(&*found[1].to_uppercase(), "PASS" | "PASSED")),
             receipt: receipt.map(|found| clip(found[0].trim(), SUMMARY_CHARS).to_owned()),
             tail: tail(answer.trim()).to_owned(),
         }
     }
+}
+
+/// The log, with any JSON that holds a receipt replaced by its strings, as Gemini's and Codex's does.
+fn unwrapped(log: &str) -> String {
+    fn strings(value: &Value) -> Vec<&str> {
+        match value {
+            Value::Array(items) => items.iter().flat_map(strings).collect(),
+            Value::Object(members) => members.values().flat_map(strings).collect(),
+            other => other.as_str().into_iter().collect(),
+        }
+    }
+    let opened =
+        |text: &str| Some(strings(&text.parse().ok().filter(|_| text.contains("RECEIPT"))?).join("\n"));
+    let by_line =
+        || log.lines().map(|line| opened(line).unwrap_or_else(|| line.to_owned())).collect::<Vec<_>>();
+    opened(log).unwrap_or_else(|| by_line().join("\n"))
 }
 
 /// Begins at a line if it can, since half of a secret is not recognized as one.
@@ -105,6 +124,19 @@ mod tests {
                 Some("RECEIPT: PASS - yes"),
             ),
             ("**RECEIPT:** BLOCKED — why\r\n".into(), true, Some("**RECEIPT:** BLOCKED — why")),
+            ("1. RECEIPT: PARTIAL - half".into(), true, Some("RECEIPT: PARTIAL - half")),
+            ("\x1b[1mRECEIPT: FAILURE\x1b[0m".into(), true, Some("RECEIPT: FAILURE")),
+            (
+                format!("{:#}", json!({ "response": "So.\nRECEIPT: FAIL - x" })),
+                true,
+                Some("RECEIPT: FAIL - x"),
+            ),
+            (
+                format!("{{}}\n{}", json!({ "item": { "text": "So.\nRECEIPT: BLOCKED" } })),
+                true,
+                Some("RECEIPT: BLOCKED"),
+            ),
+            (json!([{ "type": "system" }, claude("No.", true)]).to_string(), true, None),
             ("- Receipt: failed".into(), true, Some("- Receipt: failed")),
             ("RECEIPT: FAIL\nRECEIPT: PASS|BLOCKED|FAIL - <summary>".into(), true, Some("RECEIPT: FAIL")),
             (format!("user\n{prompt}\ndone"), false, None),

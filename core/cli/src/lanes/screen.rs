@@ -11,9 +11,9 @@ pub fn objection(config: &Config, task: &Task) -> Option<String> {
         && task.id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if !is_plain {
         Some("its id has unusual characters".into())
-    } else if config.skip_boards.contains(&task.board) {
+    } else if config.skip_boards.contains(&task.board.to_lowercase()) {
         Some(format!("board {} is in skip_boards", task.board))
-    } else if config.skip_cards.contains(&task.id) {
+    } else if config.skip_cards.contains(&task.id.to_lowercase()) {
         Some("it is in skip_cards".into())
     } else if !config.trusts(task.created_by.as_deref()) {
         let creator = task.created_by.as_deref().unwrap_or("(unknown)");

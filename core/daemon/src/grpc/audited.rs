@@ -17,9 +17,10 @@ use super::MAX_UNARY_BYTES;
 use crate::core::Core;
 
 /// The text fields that name what is acted on. Any other may hold a secret or somebody's words.
-const NAMING: [&str; 12] = [
+const NAMING: [&str; 13] = [
     "name",
     "agent",
+    "agent_or_client",
     "connector",
     "tool",
     "id",
@@ -79,15 +80,20 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
 }
 
 fn name_subject(message: &DynamicMessage, words: &mut Vec<String>) {
-    for (field, value) in message.fields() {
-        let name = field.name();
-        for item in value.as_list().unwrap_or(std::slice::from_ref(value)) {
+    for field in message.descriptor().fields() {
+        let (name, value) = (field.name(), message.get_field(&field));
+        // A denial is an `approve` that was left false.
+        if !message.has_field(&field) && name != "approve" {
+            continue;
+        }
+        for item in value.as_list().unwrap_or(std::slice::from_ref(&value)) {
             match item {
                 Value::Message(inner) => {
                     words.extend(field.containing_oneof().map(|_| name.to_owned()));
                     name_subject(inner, words);
                 }
                 Value::String(text) if NAMING.contains(&name) => words.push(format!("{name}={text}")),
+                Value::String(text) if name == "json" && text == "null" => words.push("unset".into()),
                 Value::String(_) | Value::Bytes(_) | Value::Map(_) => {}
                 plain => words.push(format!("{name}={plain}")),
             }

@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use switchboard_connectors::Server;
 use switchboard_gateway::{
     approvals::{Decision, Named},
-    identity::{Caller, Origin, Via},
     iso_time,
     policy::Request as Call,
 };
@@ -141,11 +140,12 @@ impl ApprovalLinks for Service {
         };
         let call = call.ok_or_else(|| Status::not_found("no call awaits a decision by this link"))?;
         if let Some(approve) = approve {
-            let origin =
-                Origin { address: (!address.is_empty()).then_some(address), ..Origin::local(Via::Admin) };
-            let operator = Arc::new(Caller { origin, ..Caller::clone(&self.0.operator()) });
-            let subject = format!("id={} approve={approve}", call.id);
-            gateway.audit.administered(&operator, "ApprovalLinks.Follow", &subject).done(None);
+            gateway.audit_link(
+                "ApprovalLinks.Follow",
+                &call.id,
+                approve,
+                (!address.is_empty()).then_some(address),
+            );
         }
         Ok(Response::new(call))
     }

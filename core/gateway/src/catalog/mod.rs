@@ -30,6 +30,8 @@ pub struct View {
     pub policy: Arc<Policy>,
     pub agent: Arc<Agent>,
     pub offers: Vec<Arc<Offer>>,
+    /// In order, these and the last offers of failing connectors, which keep their URIs.
+    claimants: Vec<Arc<Offer>>,
     /// The one connector that was asked for; `None` where all are combined.
     pub only: Option<String>,
 }
@@ -58,8 +60,13 @@ impl Gateway {
         let reached = connectors
             .iter()
             .filter(|(name, _)| only.is_none_or(|only| only == *name) && policy.reaches(agent, name));
-        let offers = reached.filter_map(|(_, connector)| connector.offer(&agent.name)).collect();
-        View { policy, agent: agent.clone(), offers, only: only.map(str::to_owned) }
+        let (mut offers, mut claimants) = (Vec::new(), Vec::new());
+        for (_, connector) in reached {
+            let offer = connector.offer(&agent.name);
+            claimants.extend(offer.clone().or_else(|| connector.last_offer()));
+            offers.extend(offer);
+        }
+        View { policy, agent: agent.clone(), offers, claimants, only: only.map(str::to_owned) }
     }
 
     /// As [`Self::view`], after a short wait for connectors that have only just been started for

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use wildmatch::WildMatchPattern;
 
 use super::{List, Offer, View};
+use crate::policy::Policy;
 
 const EXPLICIT: &str = "switchboard://";
 
@@ -15,17 +16,25 @@ fn explicit_uri(connector: &str, uri: &str) -> String {
     format!("{EXPLICIT}{connector}/{uri}")
 }
 
+fn unrestricted(view: &View) -> impl Iterator<Item = &Offer> + Clone {
+    let all = view.claimants.iter().map(|offer| &**offer);
+    all.filter(|offer| Policy::is_unrestricted(&view.agent, &offer.connector))
+}
+
 /// The entries of the resource or template list.
 pub(crate) fn listed_resources(view: &View, list: List) -> Vec<Bytes> {
     let mut taken = HashSet::new();
-    let items = view.unrestricted().flat_map(|offer| offer.items(list).iter().map(move |item| (offer, item)));
-    let listed =
-        items.map(|(offer, item)| match taken.insert(&item.key) && !item.key.starts_with(EXPLICIT) {
+    let live: HashSet<&str> = view.offers.iter().map(|offer| offer.connector.as_str()).collect();
+    let items = unrestricted(view).flat_map(|offer| offer.items(list).iter().map(move |item| (offer, item)));
+    let listed = items.filter_map(|(offer, item)| {
+        let definition = match taken.insert(&item.key) && !item.key.starts_with(EXPLICIT) {
             true => item.definition.to_bytes(),
             false => {
                 item.definition.clone().with(list.key(), explicit_uri(&offer.connector, &item.key)).to_bytes()
             }
-        });
+        };
+        live.contains(offer.connector.as_str()).then_some(definition)
+    });
     listed.collect()
 }
 
@@ -35,8 +44,8 @@ pub(crate) fn route_resource(view: &View, uri: &str) -> Option<(String, String)>
         return explicit.split_once('/').map(|(connector, uri)| (connector.to_owned(), uri.to_owned()));
     }
     // Restricted connectors come last, so that the caller learns why it is refused.
-    let all = view.offers.iter().map(|offer| &**offer);
-    let owner = owner(view.unrestricted(), uri).or_else(|| owner(all, uri))?;
+    let all = view.claimants.iter().map(|offer| &**offer);
+    let owner = owner(unrestricted(view), uri).or_else(|| owner(all, uri))?;
     Some((owner.connector.clone(), uri.to_owned()))
 }
 

@@ -32,7 +32,9 @@ enum Relayed {
 
 pub(super) async fn forward(context: &Context<'_>, mut request: Request) -> Result<Bytes, RpcError> {
     let mut resumed = None;
-    if let Some(state) = request.params.remove("requestState").filter(|state| state != "null") {
+    // In a held call it is the server's own by now.
+    let sealed = request.resumes.is_none().then(|| request.params.remove("requestState")).flatten();
+    if let Some(state) = sealed.filter(|state| state != "null") {
         match Box::pin(rounds::take_up(context, &mut request, state)).await? {
             Resumed::Answered(result) => return Ok(result),
             Resumed::Parked(call) => resumed = Some(call),

@@ -5,7 +5,6 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 use sha2::Sha256;
 use switchboard_proto::json;
 use switchboard_store::{Error, Store};
@@ -53,12 +52,7 @@ impl Seal {
     }
 
     fn mac(&self, agent: &str, request: &Request, payload: &[u8]) -> Hmac<Sha256> {
-        // A client may write the same arguments in another order when it retries.
-        let arguments =
-            serde_json::from_slice::<Value>(&request.arguments()).map_or(request.arguments(), |mut value| {
-                value.sort_all_objects();
-                json::encode(&value)
-            });
+        let arguments = request.sorted_arguments();
         let subject = request
             .tool
             .clone()

@@ -181,7 +181,7 @@ pub async fn initialize(peer: &impl Peer, greeting: &Greeting) -> Result<Descrip
     Ok(description)
 }
 
-/// Every page of one list. What cut it short, short of a lost connection, goes to `warnings`.
+/// Every page of one list. What cuts it short after its first page goes to `warnings`.
 pub async fn read_list(
     peer: &impl Peer,
     description: &Description,
@@ -204,7 +204,9 @@ pub async fn read_list(
             Err(Failure::Rejected(error)) if jsonrpc::error_code(&error) == Some(code::METHOD_NOT_FOUND) => {
                 return Ok(items);
             }
-            Err(Failure::Rejected(error)) => break format!("failed: {}", jsonrpc::error_text(&error)),
+            Err(Failure::Rejected(error)) if !is_declared || !items.is_empty() => {
+                break format!("failed: {}", jsonrpc::error_text(&error));
+            }
             Err(failure) => return Err(failure),
         };
         size += page.len();

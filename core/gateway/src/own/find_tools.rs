@@ -35,7 +35,7 @@ fn describe(view: &View) -> Value {
         "inputSchema": {
             "type": "object",
             "properties": {
-                "query": { "type": "string", "description": "What the tool should do, in a few words, or its name." },
+                "query": { "type": "string", "description": "The action in a few words (exchange rate, not 100 dollars), or the tool's name." },
                 "limit": { "type": "integer", "minimum": 1, "maximum": MAX_RESULTS, "default": USUAL_RESULTS },
             },
             "required": ["query"],

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Invocation, Outcome, OwnTool};
-use crate::{pipeline::CallError, policy::Request};
+use crate::{approvals::ROUND_KEYS, pipeline::CallError, policy::Request};
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "resume_call",
@@ -26,14 +26,16 @@ pub(super) static TOOL: OwnTool = OwnTool {
 };
 
 async fn run(call: Invocation) -> Result<Outcome, String> {
-    let stored = call.gateway.approvals.stored(&call.caller.agent.name, &call.text("id")?);
+    let is_answering = call.request.params.string("requestState").is_some();
+    let stored = call.gateway.approvals.stored(&call.caller.agent.name, &call.text("id")?, is_answering);
     let stored = stored.filter(|stored| call.scope.as_ref().is_none_or(|scope| *scope == stored.connector));
     let stored = stored.ok_or_else(|| CallError::NotHeld.to_string())?;
     let Request { params, meta, wants_progress, .. } = call.request;
     let mut request = Request { meta, wants_progress, ..stored };
-    // These are the client's answers to a server's question, if the call has come to that.
-    for key in ["requestState", "inputResponses"] {
-        params.get(key).into_iter().for_each(|value| request.params.set_raw(key, value.clone()));
+    if is_answering {
+        request.params.retain(|key| !ROUND_KEYS.contains(&key));
+        let answers = params.iter().filter(|(key, _)| ROUND_KEYS.contains(key));
+        answers.for_each(|(key, value)| request.params.set_raw(key, value.clone()));
     }
     Ok(Outcome::Forward(request))
 }

@@ -84,8 +84,12 @@ impl Requests {
         let is_new_agent =
             |name: &str| created(before, name).zip(created(after, name)).is_some_and(|(old, new)| old != new);
         let kept: Vec<String> = after.entries.keys().filter(|name| !is_new_agent(name)).cloned().collect();
+        // As after a restore on a new machine, the file may only be late in coming.
+        let is_missing = before.entries.is_empty() && after.entries.is_empty();
         let changing = self.transact(session::SYSTEM, move |session| {
-            upkeep::forget_all_but(session, &kept)?;
+            if !is_missing {
+                upkeep::forget_all_but(session, &kept)?;
+            }
             session.loans_changed();
             upkeep::sweep(session)
         });

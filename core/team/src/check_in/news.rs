@@ -176,12 +176,14 @@ fn mail_part(unread: u64, newest: &[(u64, MailMessage)], told: &mut u64) -> Opti
         let (id, from, text) = (name(&mail.id), name(&mail.from), quoted(&mail.message, MESSAGE_CHARS));
         format!("{id}{} from {from}{to_all}: {text}", printable(&place))
     };
-    let lines: Vec<String> = newest.iter().take_while(|(number, _)| *number > *told).map(line).collect();
+    // Oldest first, so that what does not fit is still new the next time.
+    let new: Vec<_> = newest.iter().rev().filter(|(number, _)| *number > *told).collect();
+    let lines: Vec<String> = new.iter().copied().map(line).collect();
     let shown = &lines[..fitting(lines.iter(), MAIL_ROOM)];
-    *told = newest.first()?.0.max(*told);
+    *told = new[..shown.len()].last()?.0;
     let head =
         format!("Unread mail, {} of {unread} (talk's check reads it whole; then reply or ack):", shown.len());
-    (!shown.is_empty()).then(|| list(&head, shown.iter().rev()))
+    Some(list(&head, shown.iter()))
 }
 
 fn request_item(agent: &str, request: &ArpRequest, changed: String) -> Item {

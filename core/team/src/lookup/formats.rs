@@ -97,7 +97,8 @@ fn csv(text: &str, columns: &Columns, harvest: &mut Harvest) -> Result<(), Strin
         let blank_lines = written.len() - written.trim_start_matches('\n').len();
         let place = format!("line {}", line_of(&row) + blank_lines as u64);
         // The reader lets a quote that is never closed swallow the rows below it.
-        if written.trim().contains('\n') && written.matches('"').count() % 2 == 1 {
+        let is_closed = |cell: &str| written.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
+        if row.iter().any(|cell| cell.trim().contains('\n') && !is_closed(cell)) {
             return Err(format!("{place}: a quote is opened and not closed"));
         } else if row.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
             let why =

@@ -1,8 +1,10 @@
 //! `sb memory import`.
 
 use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 use switchboard_proto::{
     json::off_thread_if_heavy,
+    text::misspelt,
     v1::{AddNoteRequest, EditNoteRequest, ImportMemoryResponse, SetFactRequest},
 };
 use switchboard_store::{Store, rusqlite::params};
@@ -33,7 +35,8 @@ struct File {
 #[derive(Deserialize)]
 struct Fact {
     key: Text,
-    value: Text,
+    /// As it is written, since 1.10 is not 1.1 to a reader.
+    value: Box<RawValue>,
     label: Option<Text>,
     sensitivity: Option<Text>,
     note: Option<Text>,
@@ -87,18 +90,29 @@ pub async fn import(store: &Store, who: Author, json: String) -> Result<ImportMe
 }
 
 fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
-    let mut reader = serde_json::Deserializer::from_str(json.trim_start_matches('\u{feff}'));
+    let json = json.trim_start_matches('\u{feff}');
+    check_spelling(&json.parse().unwrap_or_default())?;
+    let mut reader = serde_json::Deserializer::from_str(json);
     let file: File = serde_path_to_error::deserialize(&mut reader).map_err(|error| refusal!("{error}"))?;
     reader.end().map_err(|error| refusal!("{error}"))?;
     if file.facts.is_none() && file.notes.is_none() {
         return Err(refusal!(r#"expected an object with "facts" or "notes""#));
     }
-    let is_verified = |written| !matches!(filled(written).as_deref(), Some("0" | "false"));
+    let is_verified =
+        |written| filled(written).is_none_or(|text| !matches!(&*text.to_lowercase(), "0" | "false" | "no"));
     let mut items = Vec::new();
     for (index, fact) in file.facts.into_iter().flatten().enumerate() {
+        let value = match fact.value.get() {
+            number if number.starts_with(|c: char| c.is_ascii_digit() || c == '-') => number.to_owned(),
+            other => {
+                serde_json::from_str::<Text>(other)
+                    .map_err(|_| refusal!("facts[{index}].value: expected text"))?
+                    .0
+            }
+        };
         let request = SetFactRequest {
             key: fact.key.0,
-            value: fact.value.0,
+            value,
             label: filled(fact.label),
             sensitivity: filled(fact.sensitivity),
             note: filled(fact.note),
@@ -132,10 +146,30 @@ fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
                 note: request,
             },
             is_verified: is_verified(note.verified),
-            is_retired: filled(note.status).is_some_and(|status| status == "retired"),
+            is_retired: filled(note.status).is_some_and(|status| status.eq_ignore_ascii_case("retired")),
         });
     }
     Ok(items)
+}
+
+/// An export has many more keys than are read. But a misspelt `sensitivity` would expose its value.
+fn check_spelling(file: &Value) -> Result<(), Refusal> {
+    let check = |place: &str, object: &Value, known: &[&str]| {
+        let mut keys = object.as_object().into_iter().flat_map(|members| members.keys());
+        let mistake = keys.find_map(|key| Some((key, misspelt(key, known)?)));
+        mistake.map_or(Ok(()), |(key, known)| {
+            Err(refusal!("{place}{key:?} is not a key. Did you mean {known:?}?"))
+        })
+    };
+    check("", file, &["facts", "notes"])?;
+    let optional =
+        ["id", "label", "note", "source", "topics", "sensitivity", "applies_to", "status", "verified"];
+    for list in ["facts", "notes"] {
+        for (index, entry) in file[list].as_array().into_iter().flatten().enumerate() {
+            check(&format!("{list}[{index}]: "), entry, &optional)?;
+        }
+    }
+    Ok(())
 }
 
 impl Item {
@@ -152,7 +186,7 @@ impl Item {
                 [&mut counts.facts_added, &mut counts.facts_updated, &mut counts.facts_unchanged],
             ),
             Content::Note { id, note } => (
-                store_note(ledger, who, id, note, last_old_id)?,
+                store_note(ledger, who, id, note, self.is_retired, last_old_id)?,
                 [&mut counts.notes_added, &mut counts.notes_updated, &mut counts.notes_unchanged],
             ),
         };
@@ -193,6 +227,7 @@ fn store_note(
     who: &Author,
     id: Option<String>,
     note: AddNoteRequest,
+    retires: bool,
     last_old_id: i64,
 ) -> Result<Option<Entry>, Refusal> {
     let by_id = id.as_ref().map(|id| Entry::find(ledger.db, id)).transpose()?.flatten();
@@ -201,13 +236,14 @@ fn store_note(
     let clauses = "WHERE kind != 'fact' AND norm_title = ? AND id <= ? ORDER BY retired LIMIT 1";
     let by_title = Entry::select(ledger.db, clauses, params![normal_title(&note.title), newest])?.pop();
     let given = [
+        ("title", by_id.as_ref().map(|_| &note.title)),
         ("body", Some(&note.body)),
         ("topics", note.topics.as_ref()),
         ("applies_to", note.applies_to.as_ref()),
         ("sensitivity", note.sensitivity.as_ref()),
     ];
     match by_id.or(by_title) {
-        Some(old) if old.is_retired || is_as_stored(&old, &given) => Ok(None),
+        Some(old) if old.is_retired || !retires && is_as_stored(&old, &given) => Ok(None),
         Some(old) => {
             let AddNoteRequest { title, body, topics, applies_to, sensitivity, .. } = note;
             let (id, title, body, why) = (old.reference, Some(title), Some(body), Some(WHY.to_owned()));

@@ -22,7 +22,7 @@ pub(super) const PURGE_BATCH: usize = 500;
 pub(super) fn forward_to_aliases(db: &Connection, policy: &Policy) -> Result<()> {
     let mut query = db.prepare_cached("SELECT DISTINCT reader FROM talk_mailboxes")?;
     let names: Vec<String> = query.query_map([], |row| row.get(0))?.collect::<Result<_>>()?;
-    for name in names.iter().filter(|name| policy.roster.get(name).is_none()) {
+    for name in names.iter().filter(|name| !policy.roster.is_taken(name)) {
         let heirs = address::readers(policy, name);
         for heir in &heirs {
             db.prepare_cached(
