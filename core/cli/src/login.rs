@@ -164,7 +164,7 @@ async fn read_pasted(arrive: mpsc::Sender<Arrival>) {
 }
 
 /// Only on a desktop: elsewhere `xdg-open` would start a text browser in this terminal.
-fn open_browser(url: &str) {
+pub fn open_browser(url: &str) {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let desktop = variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());
     if let Some(program) = variable("BROWSER").or(desktop) {

@@ -106,12 +106,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Unpark { id, reason } => {
             call(&core, "unpark", json!({ "id": id, "reason": reason })).await?
         }
-        Command::Complete { id, result } => {
-            if call(&core, "show", json!({ "id": id })).await?["task"]["status"] == "ready" {
-                call(&core, "claim", json!({ "id": id })).await?;
-            }
-            call(&core, "complete", json!({ "id": id, "result": result })).await?
-        }
+        Command::Complete { id, result } => complete(&core, &id, &result).await?,
     };
     changed["warning"].as_str().into_iter().for_each(output::warn);
     output.report(&changed["task"], print_task)
@@ -137,7 +132,15 @@ async fn list(core: &Core, args: ListArgs, output: Output) -> Result<()> {
     output.report(&tasks, |tasks| tasks.iter().for_each(print_task))
 }
 
-async fn call(core: &Core, tool: &str, arguments: Value) -> Result<Value> {
+/// Only a claimed task can be completed, so a ready one is claimed first.
+pub async fn complete(core: &Core, id: &str, result: &str) -> Result<Value> {
+    if call(core, "show", json!({ "id": id })).await?["task"]["status"] == "ready" {
+        call(core, "claim", json!({ "id": id })).await?;
+    }
+    call(core, "complete", json!({ "id": id, "result": result })).await
+}
+
+pub async fn call(core: &Core, tool: &str, arguments: Value) -> Result<Value> {
     let request = CallToolRequest {
         connector: "tasks".into(),
         tool: tool.into(),

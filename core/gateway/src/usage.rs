@@ -1,5 +1,7 @@
 //! What agents have used, summed from the audit log, and what their tool lists weigh.
 
+pub mod timeline;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;

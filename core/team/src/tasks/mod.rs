@@ -2,6 +2,7 @@
 //! the rules are kept here, so both engines behave alike.
 
 mod arguments;
+mod board;
 mod engine;
 mod globs;
 mod hermes;

@@ -1,0 +1,118 @@
+//! What the page may change. It is less than the admin socket allows: no key is made, no command
+//! is configured, and no tool is called but those of `tasks`.
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use switchboard_proto::v1::{
+    arp_client::ArpClient, change_agent_request::Change, console_client::ConsoleClient,
+    knowledge_client::KnowledgeClient, mail_client::MailClient, oauth_admin_client::OauthAdminClient,
+    oversight_client::OversightClient, send_mail_request::Address, *,
+};
+
+use crate::{core::Core, tasks};
+
+/// For the history of memory, where the operator gives no reason.
+const WHY: &str = "sb console";
+
+#[derive(Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Action {
+    ApproveCall { id: String, for_seconds: u64 },
+    DenyCall { id: String, reason: String },
+    DecideSignIn { id: String, approve: bool },
+    DecideCard { card: u64, approve: bool },
+    AcceptChange { connector: String, id: String },
+    Restart { name: String },
+    SetAccess { agent: String, connector: String, tool: Option<String>, allow: bool },
+    SetEnabled { name: String, enabled: bool },
+    EndSignIns { client_id: String },
+    Task { tool: TaskTool, arguments: Value },
+    CompleteTask { id: String, result: String },
+    Send { to: String, message: String, namespace: String },
+    Reply { id: String, message: String },
+    MarkRead { seq: u64 },
+    SetFact { key: String, value: String, sensitivity: String, why: String, version: Option<i64> },
+    EditNote { id: String, title: String, body: String, why: String, version: i64 },
+    Verify { reference: String },
+    Unflag { reference: String },
+    RetireNote { reference: String, why: String },
+}
+
+#[derive(Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskTool {
+    Create,
+    Edit,
+    Comment,
+    Release,
+    Park,
+    Unpark,
+}
+
+impl Action {
+    /// Returns an object, which has a `warning` if text was cut.
+    pub async fn perform(self, core: &Core) -> Result<Value> {
+        let channel = core.channel.clone();
+        let mut oversight = OversightClient::new(channel.clone()).max_decoding_message_size(usize::MAX);
+        let mut oauth = OauthAdminClient::new(channel.clone());
+        let mut mail = MailClient::new(channel.clone());
+        let mut knowledge = KnowledgeClient::new(channel.clone());
+        let reason = |why: String| Some(if why.is_empty() { WHY.to_owned() } else { why });
+        let entry = |reference, why| MemoryRef { reference, why: reason(why) };
+        match self {
+            Self::ApproveCall { id, for_seconds } => {
+                let decision = DecideCallRequest { id, approve: true, for_seconds, reason: String::new() };
+                oversight.decide_call(decision).await?;
+            }
+            Self::DenyCall { id, reason } => {
+                oversight.decide_call(DecideCallRequest { id, approve: false, for_seconds: 0, reason }).await?;
+            }
+            Self::DecideSignIn { id, approve } => drop(oauth.decide(OauthDecision { id, approve }).await?),
+            Self::DecideCard { card, approve } => {
+                ArpClient::new(channel).decide_card(ArpDecision { card, approve }).await?;
+            }
+            Self::AcceptChange { connector, id } => {
+                // An empty id would accept every change.
+                ensure!(!id.is_empty(), "the change's id is required");
+                let accepted = oversight.accept_changes(ChangeFilter { connector, tool: String::new(), id }).await?;
+                ensure!(!accepted.get_ref().changes.is_empty(), "that change is no longer the tool's definition");
+            }
+            Self::Restart { name } => drop(core.admin().restart_connector(ConnectorName { name }).await?),
+            Self::SetAccess { agent, connector, tool, allow } => {
+                ConsoleClient::new(channel).set_access(SetAccessRequest { agent, connector, tool, allow }).await?;
+            }
+            Self::SetEnabled { name, enabled } => {
+                let change = Some(if enabled { Change::Enable(Empty {}) } else { Change::Revoke(Empty {}) });
+                core.admin().change_agent(ChangeAgentRequest { name, change, settings: Vec::new() }).await?;
+            }
+            Self::EndSignIns { client_id } => {
+                oauth.revoke(OauthRevocation { agent_or_client: client_id }).await?;
+            }
+            Self::Task { tool, arguments } => {
+                return tasks::call(core, json!(tool).as_str().unwrap_or_default(), arguments).await;
+            }
+            Self::CompleteTask { id, result } => return tasks::complete(core, &id, &result).await,
+            Self::Send { to, message, namespace } => {
+                mail.send_mail(SendMailRequest { address: Some(Address::To(to)), message, namespace }).await?;
+            }
+            Self::Reply { id, message } => {
+                let address = Some(Address::ReplyTo(id));
+                mail.send_mail(SendMailRequest { address, message, namespace: String::new() }).await?;
+            }
+            Self::MarkRead { seq } => drop(mail.ack_mail(AckMailRequest { seqs: vec![seq] }).await?),
+            Self::SetFact { key, value, sensitivity, why, version } => {
+                let (sensitivity, why) = (Some(sensitivity), reason(why));
+                knowledge.set_fact(SetFactRequest { key, value, sensitivity, why, version, ..Default::default() }).await?;
+            }
+            Self::EditNote { id, title, body, why, version } => {
+                let (title, body, why, version) = (Some(title), Some(body), reason(why), Some(version));
+                knowledge.edit_note(EditNoteRequest { id, title, body, why, version, ..Default::default() }).await?;
+            }
+            Self::Verify { reference } => drop(knowledge.verify_memory(entry(reference, String::new())).await?),
+            Self::Unflag { reference } => drop(knowledge.unflag_memory(entry(reference, String::new())).await?),
+            Self::RetireNote { reference, why } => drop(knowledge.retire_note(entry(reference, why)).await?),
+        }
+        Ok(json!({}))
+    }
+}

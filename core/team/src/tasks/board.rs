@@ -1,0 +1,55 @@
+//! The boards as the operator watches them.
+
+use serde_json::{Map, Value, json};
+use switchboard_gateway::identity::Caller;
+use switchboard_store::rusqlite::{self, Connection};
+
+use super::{
+    Tasks,
+    arguments::{List, Query, Target},
+    engine::Engine,
+};
+use crate::builtin::Refusal;
+
+const STATUSES: [&str; 8] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled", "done"];
+const TASKS_PER_STATUS: i64 = 50;
+const LATEST_DONE: u32 = 10;
+
+impl Tasks {
+    /// The boards, the lanes, and for each status its first tasks and their total.
+    pub async fn board(&self, operator: &Caller, board: Option<String>) -> Result<Value, Refusal> {
+        let actor = self.actor(operator, "");
+        let mut statuses = Map::new();
+        for status in STATUSES {
+            let (board, limit) = (board.clone(), TASKS_PER_STATUS);
+            let list = List { board: board.clone(), status: Some(status.into()), limit, ..List::default() };
+            let mut listed = self.engine.query(actor.clone(), Query::List(list)).await?;
+            if let ("done", Engine::Sqlite(sqlite)) = (status, &self.engine) {
+                let latest = sqlite.store.read(move |db| Ok::<_, Refusal>(latest_done(db, board)?));
+                listed["tasks"] = latest.await?.into();
+            }
+            statuses.insert(status.into(), listed);
+        }
+        let boards = self.engine.query(actor.clone(), Query::Boards).await?;
+        Ok(json!({ "boards": boards["boards"], "lanes": actor.lanes, "statuses": statuses }))
+    }
+
+    pub async fn task(&self, operator: &Caller, id: String) -> Result<Value, Refusal> {
+        self.engine.query(self.actor(operator, ""), Query::Show(Target { id, board: None })).await
+    }
+}
+
+/// `list` would give the oldest.
+fn latest_done(db: &Connection, board: Option<String>) -> rusqlite::Result<Vec<Value>> {
+    let mut query = db.prepare_cached(
+        "SELECT id, board, title, assignee FROM tasks
+         WHERE status = 'done' AND (?1 IS NULL OR board = ?1)
+           AND NOT (SELECT archived FROM task_boards WHERE slug = board)
+         ORDER BY completed_at DESC, number DESC LIMIT ?2",
+    )?;
+    let tasks = query.query_map((board, LATEST_DONE), |row| {
+        let (id, board, title, assignee): (String, String, String, Option<String>) = row.try_into()?;
+        Ok(json!({ "id": id, "board": board, "title": title, "status": "done", "assignee": assignee }))
+    })?;
+    tasks.collect()
+}
