@@ -1,0 +1,188 @@
+// Everything that waits for the operator's decision.
+/** @import { Action } from "../api.js" */
+/** @import { Child } from "../dom.js" */
+/** @import { Page } from "../live.js" */
+/** @import { Card, Excerpt, HeldCall, Inbox, SignInRequest, ToolChange } from "../shapes" */
+import { openForm } from "../dialogs.js";
+import { h } from "../dom.js";
+import { act, isUnderWay } from "../live.js";
+import { button, details, empty, heading, notice, tag, when } from "../parts.js";
+
+/** @typedef {{ key: string, kind: Child, title: Child, time?: string, body: Child, buttons: Child }} Item */
+
+const HOUR_SECONDS = 3600;
+
+/**
+ * The keys of the items in the order in which they were first shown. A new one goes last, so that
+ * it never pushes another from under the pointer.
+ * @type {string[]}
+ */
+let order = [];
+
+/** @param {Inbox} inbox */
+export function waitingCount({ calls, sign_ins, cards, changes }) {
+  return calls.length + sign_ins.length + cards.length + changes.length;
+}
+
+/**
+ * @param {string} label
+ * @param {Action} action
+ * @param {string} done
+ * @param {boolean} [isPrimary]
+ */
+function choice(label, action, done, isPrimary) {
+  const props = { class: isPrimary && "primary", "aria-busy": String(isUnderWay(action)) };
+  return button(label, () => act(action, done), props);
+}
+
+/**
+ * @param {(approve: boolean) => Action} decision
+ * @param {string} what
+ */
+function yesOrNo(decision, what) {
+  return [choice("Approve", decision(true), `Approved ${what}.`, true), choice("Deny", decision(false), `Denied ${what}.`)];
+}
+
+/**
+ * @param {Excerpt} excerpt
+ * @param {string} command
+ */
+function cutNotice({ is_cut }, command) {
+  return is_cut && notice("warn", `This is only the beginning. Read all of it with \`${command}\` before you decide.`);
+}
+
+/**
+ * @param {HeldCall} call
+ * @returns {Item}
+ */
+function heldCall({ id, agent, connector, tool, arguments: given, since, expires }) {
+  const name = `${connector}/${tool}`;
+  const deny = () =>
+    openForm({
+      title: `Deny ${name}?`,
+      fields: [{ name: "reason", label: `What to tell ${agent} (optional)` }],
+      verb: "Deny",
+      isDangerous: true,
+      action: ({ reason }) => ({ action: "deny_call", id, reason }),
+      done: `Denied ${name}.`,
+    });
+  const approval = { action: "approve_call", id, for_seconds: 0 };
+  return {
+    key: `call ${id}`,
+    kind: tag("Held call", "warn"),
+    title: [agent, " wants to call ", h("code", {}, name)],
+    time: since,
+    body: [h("pre", {}, given.text), cutNotice(given, "sb approvals")],
+    buttons: [
+      choice("Approve", approval, `Approved ${name}.`, true),
+      choice("Allow for an hour", { ...approval, for_seconds: HOUR_SECONDS }, `${agent} may call ${name} for an hour.`),
+      button("Deny", deny),
+      h("small", {}, "Expires ", when(expires)),
+    ],
+  };
+}
+
+/**
+ * @param {SignInRequest} request
+ * @returns {Item}
+ */
+function signIn(request) {
+  const { id, agent, client_name, publisher, redirect_host, redirect_is_local, connectors, address } = request;
+  return {
+    key: `sign-in ${id}`,
+    kind: tag("Sign-in", "accent"),
+    title: ["An app wants to sign in as ", agent],
+    time: request.requested,
+    body: [
+      details({
+        Code: h("code", {}, id),
+        "Calls itself": h("q", {}, client_name),
+        "Published by": publisher,
+        "Returns to": redirect_is_local ? `${redirect_host}, which may be any program there` : redirect_host,
+        From: address ?? "this machine",
+        "Would reach": connectors.join(", ") || "nothing yet",
+      }),
+      h("p.soft", {}, "Approve only if you began this sign-in, and its page shows the same code."),
+    ],
+    buttons: [
+      yesOrNo((approve) => ({ action: "decide_sign_in", id, approve }), "the sign-in"),
+      h("small", {}, "Expires ", when(request.expires)),
+    ],
+  };
+}
+
+/**
+ * @param {Card} card
+ * @param {Inbox["requests"]} requests
+ * @returns {Item}
+ */
+function agentRequest({ id, kind, ref_id, summary, created_at }, requests) {
+  /** @type {Record<string, string>} */
+  const titles = {
+    pair: "Two agents want to work together",
+    tool_access: "An agent wants to lend a tool",
+    renewal: "A borrowed tool is about to expire",
+  };
+  const body = requests.find((request) => request.request_id === ref_id)?.body;
+  return {
+    key: `card ${id}`,
+    kind: tag("Agent request", "good"),
+    title: titles[kind] ?? "A request waits for delivery",
+    time: created_at,
+    body: [h("p.text", {}, summary), body && h("blockquote.text", {}, body)],
+    buttons: yesOrNo((approve) => ({ action: "decide_card", card: id, approve }), "the request"),
+  };
+}
+
+/**
+ * @param {ToolChange} change
+ * @returns {Item}
+ */
+function toolChange({ id, connector, tool, kind, held, diff, agents }) {
+  const name = `${connector}/${tool}`;
+  const lines = diff.text.trimEnd().split("\n");
+  const marked = lines.map((line) => h({ "+": "ins", "-": "del" }[line[0]] ?? "span", {}, line));
+  const reach = agents.length ? `Granted to ${agents.join(", ")}.` : "No agent is granted it.";
+  return {
+    key: `change ${connector} ${id}`,
+    kind: tag(kind === "new" ? "New tool" : "Changed tool", "bad"),
+    title: [h("code", {}, name), kind === "new" ? " has appeared" : " has a new definition"],
+    body: [
+      h("pre.diff", {}, marked),
+      cutNotice(diff, "sb changes"),
+      h("p.soft", {}, reach, held ? " It is hidden until you accept it." : " It can be called already."),
+    ],
+    buttons: [
+      choice("Accept", { action: "accept_change", connector, id }, `Accepted ${name}.`, true),
+      h("a", { href: "#access" }, "Change who has it"),
+    ],
+  };
+}
+
+/** @param {Inbox} inbox */
+export function waitingItems({ calls, sign_ins, cards, requests, changes }) {
+  const asked = cards.map((card) => agentRequest(card, requests));
+  const all = [...calls.map(heldCall), ...sign_ins.map(signIn), ...asked, ...changes.map(toolChange)];
+  const items = new Map(all.map((item) => [item.key, item]));
+  order = [...new Set([...order, ...items.keys()])].filter((key) => items.has(key));
+  return order.flatMap((key) => items.get(key) ?? []).map(({ key, kind, title, time, body, buttons }) => {
+    const head = h("header", {}, kind, h("h3", {}, title), h("small", {}, when(time)));
+    return h("article.waiting", { key }, head, body, h("div.buttons", {}, buttons));
+  });
+}
+
+export function nothingWaits() {
+  const nextStep =
+    "Held calls, sign-ins, requests between agents and changed tools arrive here. " +
+    "To be asked before a tool runs: `sb agent set AGENT --ask CONNECTOR:TOOL`";
+  return empty("inbox", "Nothing waits for you", nextStep);
+}
+
+/** @type {Page} */
+export const inbox = {
+  title: "Inbox",
+  load: async () => (waiting) => [
+    heading("Inbox", "Everything that waits for your decision."),
+    h("div.panel.reading", {}, waitingCount(waiting) ? waitingItems(waiting) : nothingWaits()),
+  ],
+};
