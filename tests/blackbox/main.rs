@@ -16,6 +16,7 @@ mod client;
 mod conformance;
 mod connect;
 mod connectors;
+mod console;
 mod deploy;
 mod grpc;
 mod http;

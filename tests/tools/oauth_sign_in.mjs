@@ -5,11 +5,12 @@ import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { createRequire } from "node:module";
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { launchChromium } from "./chromium.mjs";
+
 const require = createRequire(join(process.env.SB_TEST_TOOLS, "node/"));
-const { chromium } = require("playwright-core");
 const sdks = {
   v1: {
     ...require("@modelcontextprotocol/sdk/client/index.js"),
@@ -24,10 +25,7 @@ const complaints = [];
 const app = createServer((_, response) => response.end("Signed in.")).listen(0, "127.0.0.1");
 await once(app, "listening");
 const callback = `http://127.0.0.1:${app.address().port}/callback`;
-const browser = await chromium.launch({
-  executablePath: process.env.PATH.split(delimiter).map((dir) => join(dir, "chromium")).find(existsSync),
-  args: ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"],
-});
+const browser = await launchChromium();
 
 async function openPage(width) {
   const page = await browser.newPage({ viewport: { width, height: 800 } });

@@ -12,6 +12,7 @@ mod changes;
 mod check_in;
 mod client;
 mod connect;
+mod console;
 mod core;
 mod directory;
 mod import;
@@ -55,6 +56,8 @@ enum Command {
     Up,
     /// Show each connector's state, and whether the files differ from what runs
     Status,
+    /// Watch and steer everything in your browser
+    Console(console::Args),
     /// Apply the files in config/, restarting only the connectors that changed
     Reload,
     /// Restart one connector, after its running calls
@@ -179,6 +182,7 @@ async fn run(cli: Cli) -> Result<()> {
     match command {
         Command::Up => up::run().await,
         Command::Status => status::show(output).await,
+        Command::Console(args) => console::run(args, output).await,
         Command::Reload => connect::reload(output).await,
         Command::Restart { connector } => connect::restart(connector, output).await,
         Command::Agent(command) => agent::run(command, output).await,

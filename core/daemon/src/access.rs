@@ -45,7 +45,10 @@ impl Core {
                 ToolRow {
                     name: tool.name.clone(),
                     description: clip(&description, DESCRIPTION_CHARS).into(),
-                    access: entries.keys().map(|agent| access(&policy, agent, name, &tool.name).into()).collect(),
+                    access: entries
+                        .keys()
+                        .map(|agent| access(&policy, agent, name, &tool.name).into())
+                        .collect(),
                 }
             });
             let builtin = offers.iter().any(|offer| offer.is_built_in);
@@ -166,7 +169,8 @@ fn edits(agent: &Agent, request: &SetAccessRequest) -> Result<Vec<Edit>, String>
     } else {
         grants.tools.retain(|listed| tool != EVERY_TOOL && listed != tool);
         let left = grants.edited()?;
-        let is_left = if tool == EVERY_TOOL { left.covers_some_of(connector) } else { left.covers(connector, tool) };
+        let is_left =
+            if tool == EVERY_TOOL { left.covers_some_of(connector) } else { left.covers(connector, tool) };
         if is_left && !agent.deny.covers(connector, tool) {
             // Beside the denies that are there, which must outlive this one.
             deny.tools.push(tool.to_owned());

@@ -1,5 +1,6 @@
 //! `sb-core`: the process that owns the connectors, the secrets and the state.
 
+mod access;
 mod agent_settings;
 mod agents;
 mod backups;
@@ -9,6 +10,7 @@ mod edges;
 mod grpc;
 mod layout;
 mod lock;
+mod memory_view;
 mod metrics;
 mod move_in;
 mod os;

@@ -1,4 +1,4 @@
-const finish = document.getElementById("finish");
+const finish = /** @type {HTMLAnchorElement} */ (document.getElementById("finish"));
 const poll = finish.href.replace("/finish?", "/poll?");
 
 async function check() {
@@ -11,5 +11,5 @@ async function check() {
   setTimeout(check, 2000);
 }
 
-finish.parentElement.hidden = true;
+if (finish.parentElement) finish.parentElement.hidden = true;
 check();

@@ -18,25 +18,90 @@ const WHY: &str = "sb console";
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Action {
-    ApproveCall { id: String, for_seconds: u64 },
-    DenyCall { id: String, reason: String },
-    DecideSignIn { id: String, approve: bool },
-    DecideCard { card: u64, approve: bool },
-    AcceptChange { connector: String, id: String },
-    Restart { name: String },
-    SetAccess { agent: String, connector: String, tool: Option<String>, allow: bool },
-    SetEnabled { name: String, enabled: bool },
-    EndSignIns { client_id: String },
-    Task { tool: TaskTool, arguments: Value },
-    CompleteTask { id: String, result: String },
-    Send { to: String, message: String, namespace: String },
-    Reply { id: String, message: String },
-    MarkRead { seq: u64 },
-    SetFact { key: String, value: String, sensitivity: String, why: String, version: Option<i64> },
-    EditNote { id: String, title: String, body: String, why: String, version: i64 },
-    Verify { reference: String },
-    Unflag { reference: String },
-    RetireNote { reference: String, why: String },
+    ApproveCall {
+        id: String,
+        for_seconds: u64,
+    },
+    DenyCall {
+        id: String,
+        reason: String,
+    },
+    DecideSignIn {
+        id: String,
+        approve: bool,
+    },
+    DecideCard {
+        card: u64,
+        approve: bool,
+    },
+    AcceptChange {
+        connector: String,
+        id: String,
+    },
+    Restart {
+        name: String,
+    },
+    SetAccess {
+        agent: String,
+        connector: String,
+        tool: Option<String>,
+        allow: bool,
+    },
+    SetEnabled {
+        name: String,
+        enabled: bool,
+    },
+    EndSignIns {
+        client_id: String,
+    },
+    Task {
+        tool: TaskTool,
+        arguments: Value,
+    },
+    CompleteTask {
+        id: String,
+        result: String,
+    },
+    Send {
+        to: String,
+        message: String,
+        namespace: String,
+    },
+    Reply {
+        id: String,
+        message: String,
+    },
+    MarkRead {
+        seq: u64,
+    },
+    SetFact {
+        key: String,
+        value: String,
+        sensitivity: String,
+        why: String,
+        version: Option<i64>,
+    },
+    EditNote {
+        id: String,
+        title: String,
+        body: String,
+        why: String,
+        version: i64,
+    },
+    /// An action, since the core audits it.
+    Reveal {
+        reference: String,
+    },
+    Verify {
+        reference: String,
+    },
+    Unflag {
+        reference: String,
+    },
+    RetireNote {
+        reference: String,
+        why: String,
+    },
 }
 
 #[derive(Deserialize, serde::Serialize)]
@@ -51,13 +116,13 @@ pub enum TaskTool {
 }
 
 impl Action {
-    /// Returns an object, which has a `warning` if text was cut.
+    /// Returns an object: empty, a task with perhaps a `warning`, or the revealed entry.
     pub async fn perform(self, core: &Core) -> Result<Value> {
         let channel = core.channel.clone();
         let mut oversight = OversightClient::new(channel.clone()).max_decoding_message_size(usize::MAX);
         let mut oauth = OauthAdminClient::new(channel.clone());
         let mut mail = MailClient::new(channel.clone());
-        let mut knowledge = KnowledgeClient::new(channel.clone());
+        let mut knowledge = KnowledgeClient::new(channel.clone()).max_decoding_message_size(usize::MAX);
         let reason = |why: String| Some(if why.is_empty() { WHY.to_owned() } else { why });
         let entry = |reference, why| MemoryRef { reference, why: reason(why) };
         match self {
@@ -66,7 +131,9 @@ impl Action {
                 oversight.decide_call(decision).await?;
             }
             Self::DenyCall { id, reason } => {
-                oversight.decide_call(DecideCallRequest { id, approve: false, for_seconds: 0, reason }).await?;
+                oversight
+                    .decide_call(DecideCallRequest { id, approve: false, for_seconds: 0, reason })
+                    .await?;
             }
             Self::DecideSignIn { id, approve } => drop(oauth.decide(OauthDecision { id, approve }).await?),
             Self::DecideCard { card, approve } => {
@@ -75,12 +142,18 @@ impl Action {
             Self::AcceptChange { connector, id } => {
                 // An empty id would accept every change.
                 ensure!(!id.is_empty(), "the change's id is required");
-                let accepted = oversight.accept_changes(ChangeFilter { connector, tool: String::new(), id }).await?;
-                ensure!(!accepted.get_ref().changes.is_empty(), "that change is no longer the tool's definition");
+                let accepted =
+                    oversight.accept_changes(ChangeFilter { connector, tool: String::new(), id }).await?;
+                ensure!(
+                    !accepted.get_ref().changes.is_empty(),
+                    "that change is no longer the tool's definition"
+                );
             }
             Self::Restart { name } => drop(core.admin().restart_connector(ConnectorName { name }).await?),
             Self::SetAccess { agent, connector, tool, allow } => {
-                ConsoleClient::new(channel).set_access(SetAccessRequest { agent, connector, tool, allow }).await?;
+                ConsoleClient::new(channel)
+                    .set_access(SetAccessRequest { agent, connector, tool, allow })
+                    .await?;
             }
             Self::SetEnabled { name, enabled } => {
                 let change = Some(if enabled { Change::Enable(Empty {}) } else { Change::Revoke(Empty {}) });
@@ -94,7 +167,8 @@ impl Action {
             }
             Self::CompleteTask { id, result } => return tasks::complete(core, &id, &result).await,
             Self::Send { to, message, namespace } => {
-                mail.send_mail(SendMailRequest { address: Some(Address::To(to)), message, namespace }).await?;
+                mail.send_mail(SendMailRequest { address: Some(Address::To(to)), message, namespace })
+                    .await?;
             }
             Self::Reply { id, message } => {
                 let address = Some(Address::ReplyTo(id));
@@ -103,14 +177,28 @@ impl Action {
             Self::MarkRead { seq } => drop(mail.ack_mail(AckMailRequest { seqs: vec![seq] }).await?),
             Self::SetFact { key, value, sensitivity, why, version } => {
                 let (sensitivity, why) = (Some(sensitivity), reason(why));
-                knowledge.set_fact(SetFactRequest { key, value, sensitivity, why, version, ..Default::default() }).await?;
+                knowledge
+                    .set_fact(SetFactRequest { key, value, sensitivity, why, version, ..Default::default() })
+                    .await?;
             }
             Self::EditNote { id, title, body, why, version } => {
                 let (title, body, why, version) = (Some(title), Some(body), reason(why), Some(version));
-                knowledge.edit_note(EditNoteRequest { id, title, body, why, version, ..Default::default() }).await?;
+                knowledge
+                    .edit_note(EditNoteRequest { id, title, body, why, version, ..Default::default() })
+                    .await?;
             }
-            Self::Verify { reference } => drop(knowledge.verify_memory(entry(reference, String::new())).await?),
-            Self::Unflag { reference } => drop(knowledge.unflag_memory(entry(reference, String::new())).await?),
+            Self::Reveal { reference } => {
+                let entry = MemoryRef { reference, why: None };
+                let MemoryEntry { fact, note } = knowledge.get_memory(entry.clone()).await?.into_inner();
+                let changes = knowledge.read_memory_history(entry).await?.into_inner().changes;
+                return Ok(json!(EntryReport { fact, note, changes, is_covered: false }));
+            }
+            Self::Verify { reference } => {
+                drop(knowledge.verify_memory(entry(reference, String::new())).await?)
+            }
+            Self::Unflag { reference } => {
+                drop(knowledge.unflag_memory(entry(reference, String::new())).await?)
+            }
             Self::RetireNote { reference, why } => drop(knowledge.retire_note(entry(reference, why)).await?),
         }
         Ok(json!({}))

@@ -54,7 +54,11 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 }
 
 /// Host keeps out a site whose name resolves to loopback; Origin, any other page in the browser.
-async fn require_own_page(State(port): State<u16>, request: Request, next: Next) -> Result<Response, Refusal> {
+async fn require_own_page(
+    State(port): State<u16>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     let host = text(request.headers(), header::HOST).unwrap_or_default();
     let (name, given_port) = host.split_once(':').unwrap_or((host, "80"));
     if !matches!(name, "127.0.0.1" | "localhost") || given_port != port.to_string() {
@@ -75,7 +79,11 @@ fn token(headers: &HeaderMap) -> &str {
     bearer(text(headers, header::AUTHORIZATION).unwrap_or_default())
 }
 
-async fn require_session(State(keys): State<SharedKeys>, request: Request, next: Next) -> Result<Response, Refusal> {
+async fn require_session(
+    State(keys): State<SharedKeys>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     if !keys.lock().admits(token(request.headers())) {
         return Err((StatusCode::UNAUTHORIZED, "This browser has no session.".into()));
     }
@@ -89,7 +97,8 @@ async fn open_session(State(keys): State<SharedKeys>, headers: HeaderMap) -> Res
 }
 
 async fn with_headers(mut response: Response) -> Response {
-    let headers = HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
+    let headers =
+        HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
     response.headers_mut().extend(headers);
     response
 }

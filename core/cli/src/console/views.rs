@@ -7,8 +7,8 @@ use switchboard_proto::{
     json,
     text::clip,
     v1::{
-        arp_client::ArpClient, console_client::ConsoleClient, knowledge_client::KnowledgeClient,
-        mail_client::MailClient, oauth_admin_client::OauthAdminClient, oversight_client::OversightClient, *,
+        arp_client::ArpClient, console_client::ConsoleClient, mail_client::MailClient,
+        oauth_admin_client::OauthAdminClient, oversight_client::OversightClient, *,
     },
 };
 
@@ -17,9 +17,6 @@ use crate::core::Core;
 /// Of a held call's arguments, and of a changed tool's diff.
 const MAX_SHOWN_CHARS: usize = 50_000;
 const MAIL_PAGE: u32 = 100;
-/// Facts, and as many notes.
-const SEARCHED_ENTRIES: u32 = 5000;
-const SHOWN_ENTRIES: usize = 200;
 
 #[derive(Deserialize)]
 #[serde(tag = "view", rename_all = "snake_case")]
@@ -32,7 +29,7 @@ pub enum View {
     Board { board: Option<String> },
     Task { id: String },
     Mail { before: u64 },
-    Memory { search: String, flagged: bool },
+    Memory { words: String, flagged: bool },
     Entry { reference: String },
 }
 
@@ -51,24 +48,31 @@ impl View {
             Self::Status => json!(core.admin().status(Empty {}).await?.into_inner()),
             Self::Access => {
                 let AccessGrid { agents, connectors } = console.read_access(Empty {}).await?.into_inner();
-                let sign_ins = client!(OauthAdminClient, core).list_sign_ins(Empty {}).await?.into_inner().sign_ins;
+                let sign_ins =
+                    client!(OauthAdminClient, core).list_sign_ins(Empty {}).await?.into_inner().sign_ins;
                 json!({ "agents": agents, "connectors": connectors, "sign_ins": sign_ins })
             }
             Self::Calls { span_seconds, agent, connector } => {
-                json!(console.read_timeline(TimelineRequest { span_seconds, agent, connector }).await?.into_inner())
+                json!(
+                    console
+                        .read_timeline(TimelineRequest { span_seconds, agent, connector })
+                        .await?
+                        .into_inner()
+                )
             }
-            Self::Board { board } => console.read_board(BoardRequest { board }).await?.get_ref().json.parse()?,
+            Self::Board { board } => {
+                console.read_board(BoardRequest { board }).await?.get_ref().json.parse()?
+            }
             Self::Task { id } => console.read_task(TaskRequest { id }).await?.get_ref().json.parse()?,
             Self::Mail { before } => {
                 let request = ListMailRequest { everyone: true, cursor: before, limit: MAIL_PAGE };
                 json!(client!(MailClient, core).list_mail(request).await?.into_inner())
             }
-            Self::Memory { search, flagged } => memory(core, &search, flagged).await?,
+            Self::Memory { words, flagged } => {
+                json!(console.search_memory(MemorySearch { words, flagged }).await?.into_inner())
+            }
             Self::Entry { reference } => {
-                let (mut knowledge, entry) = (client!(KnowledgeClient, core), MemoryRef { reference, why: None });
-                let MemoryEntry { fact, note } = knowledge.get_memory(entry.clone()).await?.into_inner();
-                let changes = knowledge.read_memory_history(entry).await?.into_inner().changes;
-                json!({ "fact": fact, "note": note, "changes": changes })
+                json!(console.read_entry(MemoryRef { reference, why: None }).await?.into_inner())
             }
         })
     }
@@ -99,32 +103,13 @@ async fn inbox(core: &Core) -> Result<Value> {
         })
     });
     let sign_ins = client!(OauthAdminClient, core).list_pending(Empty {}).await?.into_inner().requests;
-    let ArpOpen { approvals, mut requests } = client!(ArpClient, core).list_open(Empty {}).await?.into_inner();
+    let ArpOpen { approvals, mut requests } =
+        client!(ArpClient, core).list_open(Empty {}).await?.into_inner();
     requests.retain(|request| approvals.iter().any(|card| card.ref_id == request.request_id));
     let unread = ListMailRequest { everyone: false, cursor: 0, limit: MAIL_PAGE };
     let unread = client!(MailClient, core).list_mail(unread).await?.into_inner().messages.len();
     Ok(json!({
         "calls": Value::from_iter(calls), "changes": Value::from_iter(changes), "sign_ins": sign_ins,
         "cards": approvals, "requests": requests, "unread_mail": unread,
-    }))
-}
-
-async fn memory(core: &Core, search: &str, flagged: bool) -> Result<Value> {
-    let request = ListMemoryRequest { flagged, limit: SEARCHED_ENTRIES, ..ListMemoryRequest::default() };
-    let MemoryEntries { mut facts, mut notes } = client!(KnowledgeClient, core).list_memory(request).await?.into_inner();
-    let is_all_searched = facts.len().max(notes.len()) < SEARCHED_ENTRIES as usize;
-    let search = search.to_lowercase();
-    let matches = |texts: [&str; 3]| {
-        let text = texts.join(" ").to_lowercase();
-        search.split_whitespace().all(|word| text.contains(word))
-    };
-    facts.retain(|fact| matches([&fact.key, fact.label(), &fact.value]));
-    notes.retain(|note| matches([&note.title, &note.topics, &note.body]));
-    let (total_facts, total_notes) = (facts.len(), notes.len());
-    facts.truncate(SHOWN_ENTRIES);
-    notes.truncate(SHOWN_ENTRIES);
-    Ok(json!({
-        "facts": facts, "notes": notes, "total_facts": total_facts, "total_notes": total_notes,
-        "is_all_searched": is_all_searched,
     }))
 }

@@ -43,11 +43,14 @@ struct Service {
 
 type Reply<T> = Result<Response<T>, Status>;
 
+fn reply<T>(outcome: Result<T, Refusal>) -> Reply<T> {
+    let refused =
+        |why: &str| Status::failed_precondition(clip(why.trim_start_matches("Switchboard: "), 1000));
+    outcome.map(Response::new).map_err(|Refusal(why)| refused(&why))
+}
+
 fn task_report(outcome: Result<Value, Refusal>) -> Reply<TaskReport> {
-    match outcome {
-        Ok(report) => Ok(Response::new(TaskReport { json: report.to_string() })),
-        Err(Refusal(why)) => Err(Status::failed_precondition(clip(why.trim_start_matches("Switchboard: "), 1000))),
-    }
+    reply(outcome.map(|report| TaskReport { json: report.to_string() }))
 }
 
 /// Blocks.
@@ -94,7 +97,9 @@ impl Console for Service {
             return Err(Status::invalid_argument("span_seconds must be from 60 to 86,400"));
         }
         let report = blocking(move || catch_up(&core, &mut kept.lock(), request)).await;
-        report.map(Response::new).map_err(|error| Status::internal(format!("cannot read the audit log: {error}")))
+        report
+            .map(Response::new)
+            .map_err(|error| Status::internal(format!("cannot read the audit log: {error}")))
     }
 
     async fn read_board(&self, request: Request<BoardRequest>) -> Reply<TaskReport> {
@@ -103,6 +108,14 @@ impl Console for Service {
 
     async fn read_task(&self, request: Request<TaskRequest>) -> Reply<TaskReport> {
         task_report(self.core.team.tasks.task(&self.core.operator(), request.into_inner().id).await)
+    }
+
+    async fn search_memory(&self, request: Request<MemorySearch>) -> Reply<MemoryMatches> {
+        reply(self.core.search_memory(request.into_inner()).await)
+    }
+
+    async fn read_entry(&self, request: Request<MemoryRef>) -> Reply<EntryReport> {
+        reply(self.core.memory_entry(request.into_inner()).await)
     }
 
     async fn read_names(&self, _: Request<Empty>) -> Reply<Names> {

@@ -3,6 +3,7 @@
 mod admin;
 mod audited;
 mod backups;
+mod console;
 mod edge;
 mod exchange;
 mod gateway;
@@ -67,6 +68,7 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 oauth::for_operator,
                 setup::for_operator,
                 usage::for_operator,
+                console::for_operator,
                 oversight::for_operator,
                 backups::for_operator,
             ];

@@ -54,6 +54,15 @@ export function view(name, parameters = {}) {
 }
 
 /**
+ * Unlike a view, this has restricted and secret texts, and is audited.
+ * @param {string} reference
+ * @returns {Promise<Views["entry"]>}
+ */
+export function reveal(reference) {
+  return post("/api/action", { action: "reveal", reference });
+}
+
+/**
  * @typedef {{ action: string } & Record<string, unknown>} Action
  * @param {Action} action
  * @returns {Promise<{ warning?: string }>}

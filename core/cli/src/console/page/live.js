@@ -53,7 +53,7 @@ export async function refresh() {
  * @param {string} text
  * @param {"good" | "bad"} mood
  */
-function toast(text, mood) {
+export function toast(text, mood) {
   const [toasts, element] = [document.getElementById("toasts"), document.createElement("div")];
   render(element, h("p.toast", { class: mood }, prose(text)));
   toasts?.append(element);

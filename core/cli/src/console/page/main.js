@@ -4,7 +4,7 @@
 import { Refusal, explain, hasSession, openSession, view } from "./api.js";
 import { h, render } from "./dom.js";
 import { icon } from "./icons.js";
-import { keepCurrent, redraw, refresh } from "./live.js";
+import { keepCurrent, redraw, refresh, toast } from "./live.js";
 import { button, empty, notice } from "./parts.js";
 import { access } from "./views/access.js";
 import { calls } from "./views/calls.js";
@@ -132,6 +132,7 @@ function jump({ key, target, altKey, ctrlKey, metaKey }) {
 }
 
 keepCurrent({ read, draw });
+addEventListener("unhandledrejection", ({ reason }) => toast(explain(reason), "bad"));
 addEventListener("hashchange", follow);
 addEventListener("keydown", jump);
 await follow();

@@ -10,7 +10,7 @@ export interface Views {
   task: TaskReport;
   mail: { messages: Message[]; next_cursor: number };
   memory: { facts: Fact[]; notes: Note[]; total_facts: number; total_notes: number; is_all_searched: boolean };
-  entry: { fact: Fact | null; note: Note | null; changes: MemoryChange[] };
+  entry: { fact: Fact | null; note: Note | null; changes: MemoryChange[]; is_covered: boolean };
 }
 
 export interface Excerpt { text: string; is_cut: boolean }

@@ -2,7 +2,7 @@
 /** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
 /** @import { Entry, Fact, MemoryChange, Note, Views } from "../shapes" */
-import { view } from "../api.js";
+import { reveal, view } from "../api.js";
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { number } from "../format.js";
@@ -14,11 +14,14 @@ const WHY = { name: "why", label: "Why, for the history (optional)" };
 /** @type {Record<string, string>} */
 const DEEDS = { insert: "Added", update: "Changed", flag: "Flagged", unflag: "Unflagged", verify: "Verified", retire: "Retired", purge: "Purged" };
 
-const filter = { search: "", flagged: false };
-/** The entry whose sensitive text the operator has asked to see. */
-let revealed = "";
+const filter = { words: "", flagged: false };
+/**
+ * What the operator has asked to see, until they leave the entry or it changes.
+ * @type {{ covered: string, report: Views["entry"] } | undefined}
+ */
+let revealed;
 
-/** @param {Partial<Entry>} entry */
+/** @param {Entry} entry */
 function isSensitive({ sensitivity }) {
   return sensitivity === "restricted" || sensitivity === "secret";
 }
@@ -54,65 +57,65 @@ function setFact(fact) {
 }
 
 /** @param {Note} note */
-function noteButtons({ id, title, body, version, status }) {
-  const edit = () =>
-    openForm({
-      title: "Correct the note",
-      fields: [
-        { name: "title", label: "Title", value: title, required: true },
-        { name: "body", label: "Text", value: body, kind: "long", required: true },
-        WHY,
-      ],
-      verb: "Save",
-      action: (values) => ({ ...values, action: "edit_note", id, version }),
-      done: "Saved the note.",
-    });
-  const retire = () =>
-    openForm({
-      title: "Retire the note?",
-      intro: "Agents no longer recall it. Its history stays.",
-      fields: [WHY],
-      verb: "Retire",
-      isDangerous: true,
-      action: ({ why }) => ({ action: "retire_note", reference: id, why }),
-      done: "Retired the note.",
-    });
-  return status !== "retired" && [button("Retire", retire), button("Correct", edit, { class: "primary" })];
+function editNote({ id, title, body, version }) {
+  openForm({
+    title: "Correct the note",
+    fields: [
+      { name: "title", label: "Title", value: title, required: true },
+      { name: "body", label: "Text", value: body, kind: "long", required: true },
+      WHY,
+    ],
+    verb: "Save",
+    action: (values) => ({ ...values, action: "edit_note", id, version }),
+    done: "Saved the note.",
+  });
 }
 
-/**
- * @param {MemoryChange} change
- * @param {(entry: Partial<Entry>, text: Child) => Child} guarded
- */
-function changeRow({ ts, action, by, why, snapshot }, guarded) {
+/** @param {string} reference */
+function retireNote(reference) {
+  openForm({
+    title: "Retire the note?",
+    intro: "Agents no longer recall it. Its history stays.",
+    fields: [WHY],
+    verb: "Retire",
+    isDangerous: true,
+    action: ({ why }) => ({ action: "retire_note", reference, why }),
+    done: "Retired the note.",
+  });
+}
+
+/** @param {MemoryChange} change */
+function changeRow({ ts, action, by, why, snapshot }) {
   /** @type {Partial<Fact & Note> | null} */
-  const before = action === "update" && snapshot ? JSON.parse(snapshot) : null;
+  const before = snapshot ? JSON.parse(snapshot) : null;
+  const was = before ? (before.value ?? `${before.title}\n${before.body}`) : covered();
   return h(
     "li.stacked",
     {},
     h("div", {}, h("strong", {}, DEEDS[action] ?? action), ` by ${by} `, h("small", {}, when(ts))),
     why && h("p.soft.text", {}, why),
-    before && h("blockquote.text", {}, h("small", {}, "Was: "), guarded(before, before.value ?? `${before.title}\n${before.body}`)),
+    action === "update" && h("blockquote.text", {}, h("small", {}, "Was: "), was),
   );
 }
 
 /**
  * @param {string} reference
- * @param {Views["entry"]} report
+ * @param {Views["entry"]} current
  */
-function entryPage(reference, { fact, note, changes }) {
+function entryPage(reference, current) {
+  const report = revealed?.covered === JSON.stringify(current) ? revealed.report : current;
+  const { fact, note, changes, is_covered } = report;
   const entry = fact ?? note;
   if (!entry) return null;
-  let isAnyCovered = false;
-  const guarded = (/** @type {Partial<Entry>} */ version, /** @type {Child} */ text) => {
-    const isCovered = revealed !== reference && (isSensitive(entry) || isSensitive(version));
-    isAnyCovered ||= isCovered;
-    return isCovered ? covered() : text;
-  };
-  const [text, history] = [guarded(entry, fact?.value ?? note?.body), changes.map((change) => changeRow(change, guarded))];
-  const reveal = () => {
-    revealed = reference;
+  const isHidden = is_covered && isSensitive(entry);
+  const show = async () => {
+    revealed = { covered: JSON.stringify(current), report: await reveal(reference) };
     redraw();
+  };
+  const correct = async () => {
+    const whole = isHidden ? await reveal(reference) : report;
+    if (whole.fact) setFact(whole.fact);
+    else if (whole.note) editNote(whole.note);
   };
   return [
     backTo("Memory"),
@@ -121,8 +124,8 @@ function entryPage(reference, { fact, note, changes }) {
       fact ? fact.label : `${note?.kind} ${reference}`,
       entry.flag !== null && button("Clear the flag", () => act({ action: "unflag", reference }, "Cleared the flag.")),
       !entry.verified && button("Verify", () => act({ action: "verify", reference }, "Marked as verified.")),
-      fact && button("Correct", () => setFact(fact), { class: "primary" }),
-      note && noteButtons(note),
+      note && note.status !== "retired" && button("Retire", () => retireNote(reference)),
+      note?.status !== "retired" && button("Correct", correct, { class: "primary" }),
     ),
     entry.flag !== null && notice("warn", `${entry.flagged_by} flagged this: ${entry.flag}`),
     h(
@@ -130,8 +133,8 @@ function entryPage(reference, { fact, note, changes }) {
       {},
       panel(
         fact ? "Value" : "Text",
-        isAnyCovered && button("Show", reveal),
-        h("p.text.inset", {}, text),
+        is_covered && button("Show", show),
+        h("p.text.inset", {}, isHidden ? covered() : (fact?.value ?? note?.body)),
         details({
           Sensitivity: entry.sensitivity,
           Verified: entry.verified ? "yes" : "no",
@@ -140,10 +143,10 @@ function entryPage(reference, { fact, note, changes }) {
           Topics: note?.topics,
           "Applies to": note?.applies_to,
           Source: fact?.source,
-          Note: fact?.note && guarded(entry, fact.note),
+          Note: fact?.note,
         }),
       ),
-      panel("History", null, h("ul.rows", {}, history)),
+      panel("History", null, h("ul.rows", {}, changes.map(changeRow))),
     ),
   ];
 }
@@ -185,7 +188,7 @@ function narrow(change) {
 /** @param {Views["memory"]} found */
 function listPage({ facts, notes, total_facts, total_notes, is_all_searched }) {
   const nothing =
-    filter.search || filter.flagged
+    filter.words || filter.flagged
       ? empty("memory", "Nothing matches", "Try fewer words, or show everything.")
       : empty("memory", "Nothing is remembered yet", "Add a fact, and every agent that is granted `memory` can recall it.");
   const kindOf = (/** @type {Note} */ { kind, status }) => tag(status === "retired" ? status : kind);
@@ -193,7 +196,7 @@ function listPage({ facts, notes, total_facts, total_notes, is_all_searched }) {
     heading(
       "Memory",
       "What all your agents know, and who changed it.",
-      searchBox("Search", filter.search, (search) => narrow({ search })),
+      searchBox("Search", filter.words, (words) => narrow({ words })),
       chooser("Show", filter.flagged ? "flagged" : "", [["", "Everything"], ["flagged", "Flagged"]], (shown) => narrow({ flagged: shown !== "" })),
       addButton("Add a fact", () => setFact()),
     ),
@@ -212,7 +215,7 @@ export const memory = {
       const report = await view("entry", { reference });
       return () => entryPage(reference, report);
     }
-    revealed = "";
+    revealed = undefined;
     const found = await view("memory", filter);
     return () => listPage(found);
   },

@@ -1,0 +1,102 @@
+//! Each test sets the scene, lets a scenario of `tests/tools/console.mjs` play it, and looks at what is left.
+
+use std::path::Path;
+
+use super::*;
+
+const MARKUP: &str = r#"<img src=x onerror="document.title='run'"><b>bold</b>"#;
+
+/// With the agent `scout`, whose calls of `mock/delete_all` are held.
+async fn team(board: Board, mock_flags: &[&str]) -> (Board, Agent) {
+    let board = board.env("SB_APPROVAL_WAIT", "10m").mock("mock", mock_flags, json!({})).start().await;
+    let scout = board.agent("scout", "mock tasks talk memory agents").await;
+    board.sb(&["agent", "set", "scout", "--ask", "mock:delete_all"]).await;
+    (board, scout)
+}
+
+async fn play(tools: &Path, scenario: &str, board: &Board, key: &str) {
+    let console = Console::start(board).await;
+    let link = format!("{}/#link={}", console.origin, console.secret);
+    let scene = json!({ "link": link, "gateway": board.url, "key": key, "markup": MARKUP });
+    let mut node = tokio::process::Command::new(tools.join("node/node_modules/.bin/node"));
+    node.arg(repository().join("tests/tools/console.mjs")).args([scenario, &scene.to_string()]);
+    Ran::of(node.kill_on_drop(true)).await.ok();
+}
+
+#[tokio::test]
+async fn a_held_call_is_approved_by_keyboard_and_another_is_denied() {
+    let Some(tools) = third_party("a_held_call_is_approved_by_keyboard_and_another_is_denied") else {
+        return;
+    };
+    let (board, scout) = team(Board::new(), &[]).await;
+    play(&tools, "approvals", &board, &scout.key).await;
+
+    let calls = board.seen_by("mock", "tools/call");
+    assert_eq!((calls.len(), &calls[0]["params"]["arguments"]["folder"]), (1, &json!("drafts")));
+    let decisions = board.audit().into_iter().filter(|line| line["method"] == "Oversight.DecideCall");
+    assert_eq!(decisions.count(), 2);
+}
+
+#[tokio::test]
+async fn a_task_is_added_claimed_released_and_completed_on_the_board() {
+    let Some(tools) = third_party("a_task_is_added_claimed_released_and_completed_on_the_board") else {
+        return;
+    };
+    let (board, scout) = team(Board::new(), &[]).await;
+    play(&tools, "board", &board, &scout.key).await;
+
+    let done = board.sb_json(&["tasks", "list", "--status", "done"]).await;
+    assert_eq!(each(&done, "title"), ["Export the catalogue"]);
+    let shown = board.sb_json(&["tasks", "show", done[0]["id"].as_str().unwrap()]).await;
+    assert_eq!(
+        (&shown["task"]["result"], &shown["task"]["priority"]),
+        (&json!("It is in exports/"), &json!(3))
+    );
+}
+
+#[tokio::test]
+async fn access_connectors_calls_mail_and_memory_are_watched_and_changed() {
+    let Some(tools) = third_party("access_connectors_calls_mail_and_memory_are_watched_and_changed") else {
+        return;
+    };
+    let (board, scout) = team(Board::new(), &[]).await;
+    board.sb(&["memory", "set", "shop.port", "8080"]).await;
+    board.sb(&["memory", "set", "door.code", "4711", "--sensitivity", "secret"]).await;
+    play(&tools, "steering", &board, &scout.key).await;
+
+    assert_eq!(board.seen_by("mock", "started").len(), 2);
+    assert_eq!(board.sb_json(&["memory", "get", "shop.port"]).await["value"], "9090");
+    assert_eq!(board.sb_json(&["talk", "inbox"]).await, json!([]));
+    assert_eq!(board.sb_json(&["agent", "list"]).await[0]["enabled"], false);
+}
+
+#[tokio::test]
+async fn markup_stays_text_and_every_page_fits_a_phone() {
+    let Some(tools) = third_party("markup_stays_text_and_every_page_fits_a_phone") else { return };
+    let board = Board::new();
+    let file = board.scratch("tools.json");
+    let tool = |name| json!({ "name": name, "description": MARKUP, "inputSchema": { "type": "object" } });
+    std::fs::write(&file, json!([tool("delete_all"), tool("add_tool")]).to_string()).unwrap();
+    let (board, scout) = team(board, &["--tools", file.to_str().unwrap()]).await;
+    board.agent("other", "agents").await;
+    board.sb(&["agent", "oauth", "scout", "on"]).await;
+    board.sb(&["memory", "set", "shop.banner", MARKUP]).await;
+    play(&tools, "markup", &board, &scout.key).await;
+
+    assert_eq!(board.sb_json(&["oauth", "pending"]).await, json!([]));
+    assert_eq!(board.sb_json(&["changes"]).await, json!([]));
+    assert_eq!(board.sb_json(&["arp", "list"]).await["approvals"], json!([]));
+}
+
+#[tokio::test]
+async fn an_empty_switchboard_says_what_to_do_and_a_used_link_lets_nobody_in() {
+    let Some(tools) = third_party("an_empty_switchboard_says_what_to_do_and_a_used_link_lets_nobody_in")
+    else {
+        return;
+    };
+    let board = Board::new().start().await;
+    let before = board.audit().len();
+    play(&tools, "empty", &board, "").await;
+
+    assert_eq!(board.audit().len(), before);
+}

@@ -1,0 +1,254 @@
+// Plays the operator in Chromium, and an agent over REST. It fails on an unmet expectation, an error
+// in the page, or a request to anywhere but the console.
+// Usage: console.mjs SCENARIO '{"link": …, "gateway": …, "key": …, "markup": …}'
+import assert from "node:assert/strict";
+
+import { launchChromium } from "./chromium.mjs";
+
+const scenario = process.argv[2];
+const { link, gateway, key, markup } = JSON.parse(process.argv[3]);
+const complaints = [];
+
+const browser = await launchChromium();
+const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
+page.setDefaultTimeout(60_000);
+// A refusal that a scenario provokes is logged as a resource that failed.
+page.on("console", (message) => message.type() === "error" && !message.text().includes("409") && complaints.push(message.text()));
+page.on("pageerror", (error) => complaints.push(error.message));
+page.on("request", (request) => new URL(request.url()).origin === new URL(link).origin || complaints.push(request.url()));
+let loads = 0;
+page.on("load", () => loads++);
+
+const named = (role, name, within = page) => within.getByRole(role, { name, exact: true });
+const press = (name, within) => named("button", name, within).click();
+const see = (text, within = page.locator("main")) => within.getByText(text).first().waitFor();
+const focusIsOn = async (locator) => assert(await locator.evaluate((element) => element === document.activeElement));
+
+async function visit(title) {
+  await page.getByRole("navigation").getByRole("link", { name: title }).click();
+  await page.getByRole("heading", { name: title, level: 1 }).waitFor();
+}
+
+async function fillForm(values, verb) {
+  const dialog = page.getByRole("dialog");
+  for (const [label, value] of Object.entries(values)) {
+    const field = dialog.getByLabel(label).and(dialog.locator("input, select, textarea"));
+    await ((await field.evaluate((element) => element.matches("select"))) ? field.selectOption(value) : field.fill(value));
+  }
+  await press(verb, dialog);
+}
+
+async function submit(values, verb) {
+  await fillForm(values, verb);
+  await page.getByRole("dialog").waitFor({ state: "detached" });
+}
+
+/** Resolves to the text of the answer. `given` may be JSON already. */
+async function call(tool, given = {}) {
+  const body = typeof given === "string" ? given : JSON.stringify(given);
+  const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
+  const answer = await (await fetch(`${gateway}/api/call/${tool}`, { method: "POST", headers, body })).json();
+  return answer.text ?? JSON.stringify(answer);
+}
+
+const scenarios = {
+  async approvals() {
+    await page.keyboard.press("2");
+    await page.getByRole("heading", { name: "Inbox", level: 1 }).waitFor();
+    await see("Nothing waits for you");
+    const approved = call("mock/delete_all", '{"folder": "drafts", "after": 12345678901234567891, "note": "a\u202eb"}');
+    await see('"after": 12345678901234567891');
+    await see("a\\u{202e}b");
+    assert.equal(await page.title(), "(1) Inbox · Switchboard");
+
+    await page.keyboard.press("Tab");
+    const denied = call("mock/delete_all", { folder: "everything" });
+    await see("everything\"");
+    await focusIsOn(named("button", "Approve").first());
+    await page.keyboard.press("Enter");
+    assert.match(await approved, /drafts/);
+
+    await page.getByText("drafts").waitFor({ state: "detached" });
+    await press("Deny");
+    await submit({ "What to tell scout": "not today" }, "Deny");
+    assert.match(await denied, /not today/);
+    await see("Nothing waits for you");
+  },
+
+  async board() {
+    const title = "Export the catalogue";
+    const card = (column) => named("link", title, named("region", column));
+    await visit("Tasks");
+    await press("Add a task");
+    await submit({ Title: title, Details: "As CSV." }, "Add");
+    await card("Backlog").click();
+    await see("As CSV.");
+    await press("Edit");
+    await submit({ Lane: "claude", Priority: "3" }, "Save");
+    await visit("Tasks");
+    await card("Ready").waitFor();
+
+    const { id } = JSON.parse(await call("tasks/next")).task;
+    await see("scout", named("region", "Running"));
+    await press("Release");
+    await submit({}, "Release");
+    await card("Ready").waitFor();
+    assert.match(await call("tasks/heartbeat", { id }), /don't hold/);
+
+    await call("tasks/next");
+    await call("tasks/block", { id, reason: "Which currency?" });
+    await card("Needs you").click();
+    await see("Which currency?");
+    await press("Comment");
+    await submit({ Comment: "Euros." }, "Add");
+    assert.match(await call("tasks/show", { id }), /Euros/);
+    await press("Unblock");
+    await press("Complete");
+    await submit({ "What was done": "It is in exports/" }, "Complete");
+    await visit("Tasks");
+    await card("Done").waitFor();
+  },
+
+  async steering() {
+    await visit("Access");
+    const cell = (tool, access) => named("button", `scout, mock/${tool}: ${access}`);
+    await cell("delete_all", "asks you first").focus();
+    await page.keyboard.press("ArrowUp");
+    await page.keyboard.press("Space");
+    await cell("echo", "denied").waitFor();
+    await focusIsOn(cell("echo", "denied"));
+    assert.match(await call("mock/echo"), /not granted/);
+    await page.keyboard.press("Space");
+    await cell("echo", "granted").waitFor();
+    assert.match(await call("mock/echo", { stderr: 64 }), /"tool":"echo"/);
+    await press(/^scout, notes: 0 of/);
+    await submit({ Change: "grant" }, "Apply");
+    await named("button", /^scout, notes: (\d+) of \1$/).waitFor();
+
+    await visit("Calls");
+    await named("img", "Errors: 0 failed, 1 denied").waitFor();
+    await call("mock/fail", { error: { code: 1, message: "no" } });
+    await named("img", "Errors: 1 failed, 1 denied").waitFor();
+    await named("img", "Calls: 3").waitFor();
+    await see("mock/fail");
+
+    await visit("Connectors");
+    await page.getByText("Standard error").click();
+    await see("eeee");
+    await see(/\d [kM]B/);
+    await press("Restart");
+    await see("Restarted mock.", page);
+
+    await visit("Mail");
+    await press("Send a message");
+    await submit({ To: "scout", Message: "Leave checkout alone." }, "Send");
+    assert.match(await call("talk/check"), /Leave checkout alone/);
+    await call("talk/send", { to: "operator", message: "Until when?" });
+    await press("Reply");
+    await submit({ Message: "Until Friday." }, "Send");
+    assert.match(await call("talk/check"), /Until Friday/);
+
+    await visit("Memory");
+    await named("link", "door.code").click();
+    await named("button", "Show").waitFor();
+    assert.doesNotMatch(await page.content(), />4711</);
+    await press("Show");
+    await see("4711");
+    await visit("Memory");
+    await press("Add a fact");
+    await fillForm({ Key: "shop.port", Value: "1" }, "Save");
+    await see("version 1", page.getByRole("alert"));
+    await page.keyboard.press("Escape");
+    await named("link", "shop.port").click();
+    await press("Correct");
+    await submit({ Value: "9090", Why: "It moved." }, "Save");
+    await see("Was: 8080");
+
+    await visit("Access");
+    await press("Revoke scout");
+    await submit({}, "Revoke");
+    await named("button", "Enable scout").waitFor();
+  },
+
+  async markup() {
+    const metadata = { client_name: markup, redirect_uris: ["https://app.example.com/callback"] };
+    const { client_id } = await (await fetch(`${gateway}/oauth/register`, { method: "POST", body: JSON.stringify(metadata) })).json();
+    const challenge = { code_challenge: "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM", code_challenge_method: "S256" };
+    await fetch(`${gateway}/oauth/authorize?${new URLSearchParams({ client_id, response_type: "code", ...challenge })}`);
+    await call("tasks/start", { board: "default", title: markup });
+    await call("talk/send", { to: "operator", message: markup + "long".repeat(100) });
+    await call("agents/agents.request", { to: "other", type: "info", subject: markup });
+    await call("mock/add_tool", { name: "<b>new</b>" });
+    const held = call("mock/delete_all", { "<b>key</b>": 1 });
+
+    await page.setViewportSize({ width: 360, height: 740 });
+    const expected = {
+      Overview: [markup],
+      Connectors: ["mock"],
+      Access: [markup, "<b>new</b>"],
+      Calls: ["mock/add_tool"],
+      Tasks: [markup],
+      Mail: [markup],
+      Memory: [markup],
+      Inbox: [markup, "mock/<b>new</b>", "<b>key</b>", "New pair"],
+    };
+    for (const [title, texts] of Object.entries(expected)) {
+      await visit(title);
+      for (const text of texts) await see(text);
+      assert.equal(await page.locator("main img, main b").count(), 0, title);
+      assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${title} is too wide`);
+    }
+
+    const item = (kind) => page.getByRole("article").filter({ has: page.getByText(kind, { exact: true }) });
+    for (const [kind, verb] of [["Sign-in", "Deny"], ["Agent request", "Approve"], ["New tool", "Accept"], ["Held call", "Allow for an hour"]]) {
+      await press(verb, item(kind));
+      await item(kind).waitFor({ state: "detached" });
+    }
+    assert.match(await held, /delete_all/);
+    assert.match(await call("mock/delete_all"), /"tool":"delete_all"/);
+  },
+
+  async empty() {
+    const nextSteps = {
+      Inbox: "sb agent set",
+      Connectors: "sb import",
+      Access: "sb client add",
+      Calls: "sb call",
+      Tasks: "give it a lane",
+      Mail: "sb agent grant",
+      Memory: "every agent that is granted",
+    };
+    for (const [title, nextStep] of Object.entries(nextSteps)) {
+      await visit(title);
+      await see(nextStep);
+    }
+
+    const ground = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+    const light = await ground();
+    await page.emulateMedia({ colorScheme: "dark" });
+    assert.notEqual(await ground(), light);
+    await press("Switch between light and dark");
+    assert.equal(await ground(), light);
+
+    const stranger = await browser.newPage();
+    stranger.setDefaultTimeout(60_000);
+    await stranger.goto(link);
+    await see("needs a fresh link", stranger);
+    const secondTab = page.waitForEvent("popup");
+    await page.evaluate(() => void open("/#tasks"));
+    await see("No tasks yet", await secondTab);
+  },
+};
+
+try {
+  await page.goto(link);
+  await page.getByRole("heading", { name: "Overview" }).waitFor();
+  assert(!page.url().includes("link="));
+  await scenarios[scenario]();
+  assert.deepEqual({ complaints, loads }, { complaints: [], loads: 1 });
+} catch (error) {
+  console.error(complaints, await page.locator("body").innerText());
+  throw error;
+} finally {
+  await browser.close();
+}
