@@ -13,9 +13,15 @@ const browser = await launchChromium();
 const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
 page.setDefaultTimeout(60_000);
 // A refusal that a scenario provokes is logged as a resource that failed.
-page.on("console", (message) => message.type() === "error" && !message.text().includes("409") && complaints.push(message.text()));
+page.on(
+  "console",
+  (message) => message.type() === "error" && !message.text().includes("409") && complaints.push(message.text()),
+);
 page.on("pageerror", (error) => complaints.push(error.message));
-page.on("request", (request) => new URL(request.url()).origin === new URL(link).origin || complaints.push(request.url()));
+page.on(
+  "request",
+  (request) => new URL(request.url()).origin === new URL(link).origin || complaints.push(request.url()),
+);
 let loads = 0;
 page.on("load", () => loads++);
 
@@ -33,7 +39,9 @@ async function fillForm(values, verb) {
   const dialog = page.getByRole("dialog");
   for (const [label, value] of Object.entries(values)) {
     const field = dialog.getByLabel(label).and(dialog.locator("input, select, textarea"));
-    await ((await field.evaluate((element) => element.matches("select"))) ? field.selectOption(value) : field.fill(value));
+    await ((await field.evaluate((element) => element.matches("select")))
+      ? field.selectOption(value)
+      : field.fill(value));
   }
   await press(verb, dialog);
 }
@@ -63,7 +71,7 @@ const scenarios = {
 
     await page.keyboard.press("Tab");
     const denied = call("mock/delete_all", { folder: "everything" });
-    await see("everything\"");
+    await see('everything"');
     await focusIsOn(named("button", "Approve").first());
     await page.keyboard.press("Enter");
     assert.match(await approved, /drafts/);
@@ -172,9 +180,13 @@ const scenarios = {
 
   async markup() {
     const metadata = { client_name: markup, redirect_uris: ["https://app.example.com/callback"] };
-    const { client_id } = await (await fetch(`${gateway}/oauth/register`, { method: "POST", body: JSON.stringify(metadata) })).json();
+    const { client_id } = await (
+      await fetch(`${gateway}/oauth/register`, { method: "POST", body: JSON.stringify(metadata) })
+    ).json();
     const challenge = { code_challenge: "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM", code_challenge_method: "S256" };
-    await fetch(`${gateway}/oauth/authorize?${new URLSearchParams({ client_id, response_type: "code", ...challenge })}`);
+    await fetch(
+      `${gateway}/oauth/authorize?${new URLSearchParams({ client_id, response_type: "code", ...challenge })}`,
+    );
     await call("tasks/start", { board: "default", title: markup });
     await call("talk/send", { to: "operator", message: markup + "long".repeat(100) });
     await call("agents/agents.request", { to: "other", type: "info", subject: markup });
@@ -200,7 +212,12 @@ const scenarios = {
     }
 
     const item = (kind) => page.getByRole("article").filter({ has: page.getByText(kind, { exact: true }) });
-    for (const [kind, verb] of [["Sign-in", "Deny"], ["Agent request", "Approve"], ["New tool", "Accept"], ["Held call", "Allow for an hour"]]) {
+    for (const [kind, verb] of [
+      ["Sign-in", "Deny"],
+      ["Agent request", "Approve"],
+      ["New tool", "Accept"],
+      ["Held call", "Allow for an hour"],
+    ]) {
       await press(verb, item(kind));
       await item(kind).waitFor({ state: "detached" });
     }

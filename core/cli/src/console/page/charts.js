@@ -57,7 +57,9 @@ function lines(steps, series, top) {
  */
 function chart({ steps, start, step_seconds }, { title, figure, series, isStacked, format }) {
   const heights = steps.map((step) => series.map(({ of }) => of(step)));
-  const top = ceiling(Math.max(...(isStacked ? heights.map((parts) => parts.reduce((a, b) => a + b)) : heights.flat())));
+  const top = ceiling(
+    Math.max(...(isStacked ? heights.map((parts) => parts.reduce((a, b) => a + b)) : heights.flat())),
+  );
   const timeOf = (/** @type {number} */ index) => (start + index * step_seconds) * 1000;
   const tips = steps.map((step, index) => {
     const values = series.map(({ name, of }) => `${name}: ${format(of(step))}`);
@@ -66,14 +68,27 @@ function chart({ steps, start, step_seconds }, { title, figure, series, isStacke
   });
   const drawing = h(
     "svg",
-    { viewBox: `0 0 ${steps.length} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": `${title}: ${figure}` },
+    {
+      viewBox: `0 0 ${steps.length} ${HEIGHT}`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": `${title}: ${figure}`,
+    },
     h("path.rule", { d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${steps.length}`).join("") }),
     h("g", {}, (isStacked ? stackedBars : lines)(steps, series, top)),
     h("g", {}, tips),
   );
   const labels = (/** @type {string} */ axis, /** @type {Child[]} */ texts) =>
-    h("div", { class: axis, "aria-hidden": "true" }, texts.map((text) => h("span", {}, text)));
-  const legend = h("ul.legend", {}, series.map(({ name, color }) => h("li", { class: color }, name)));
+    h(
+      "div",
+      { class: axis, "aria-hidden": "true" },
+      texts.map((text) => h("span", {}, text)),
+    );
+  const legend = h(
+    "ul.legend",
+    {},
+    series.map(({ name, color }) => h("li", { class: color }, name)),
+  );
   return h(
     "figure.panel.chart",
     { key: title },

@@ -74,7 +74,10 @@ export function openForm({ title, intro, fields = [], verb, isDangerous, action,
       h("button.primary", { class: isDangerous && "danger", "aria-busy": String(isSending) }, verb),
     );
     const head = [h("h2", { id: "form-title" }, title), intro && h("p.soft", {}, intro)];
-    render(dialog, h("form", { onsubmit, onkeydown }, head, fields.map(input), refusal && notice("bad", refusal), buttons));
+    render(
+      dialog,
+      h("form", { onsubmit, onkeydown }, head, fields.map(input), refusal && notice("bad", refusal), buttons),
+    );
   }
 
   draw();

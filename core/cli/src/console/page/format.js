@@ -3,7 +3,11 @@
 const RELATIVE = new Intl.RelativeTimeFormat("en", { style: "narrow" });
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
-const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60]];
+const UNITS = [
+  ["day", 86_400],
+  ["hour", 3600],
+  ["minute", 60],
+];
 
 /** @param {number} value */
 export function number(value) {

@@ -77,7 +77,8 @@ function sidebar(counts) {
 }
 
 function lockedOut() {
-  const nextStep = "A link works once. Press Enter where `sb console` runs, or start it, and open the link that it prints.";
+  const nextStep =
+    "A link works once. Press Enter where `sb console` runs, or start it, and open the link that it prints.";
   return h("main.locked", {}, h("div.panel", {}, empty("lock", "The console needs a fresh link", nextStep)));
 }
 
@@ -118,7 +119,6 @@ async function follow() {
   shown.content = shown.failure = undefined;
   redraw();
   scrollTo(0, 0);
-  document.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   await refresh();
 }
 

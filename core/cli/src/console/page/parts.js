@@ -111,7 +111,11 @@ export function when(time) {
 /** @param {Record<string, Child>} values Those that are absent or empty are left out. */
 export function details(values) {
   const given = Object.entries(values).filter(([, value]) => value || value === 0);
-  return h("dl", {}, given.map(([name, value]) => h("div", { key: name }, h("dt", {}, name), h("dd", {}, value))));
+  return h(
+    "dl",
+    {},
+    given.map(([name, value]) => h("div", { key: name }, h("dt", {}, name), h("dd", {}, value))),
+  );
 }
 
 /**

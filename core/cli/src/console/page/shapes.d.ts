@@ -13,7 +13,10 @@ export interface Views {
   entry: { fact: Fact | null; note: Note | null; changes: MemoryChange[]; is_covered: boolean };
 }
 
-export interface Excerpt { text: string; is_cut: boolean }
+export interface Excerpt {
+  text: string;
+  is_cut: boolean;
+}
 
 export interface Inbox {
   calls: HeldCall[];
@@ -25,49 +28,126 @@ export interface Inbox {
 }
 
 export interface HeldCall {
-  id: string; agent: string; connector: string; tool: string; arguments: Excerpt; since: string; expires: string;
+  id: string;
+  agent: string;
+  connector: string;
+  tool: string;
+  arguments: Excerpt;
+  since: string;
+  expires: string;
 }
 
 export interface ToolChange {
-  id: string; connector: string; tool: string; kind: string; held: boolean; diff: Excerpt; agents: string[];
+  id: string;
+  connector: string;
+  tool: string;
+  kind: string;
+  held: boolean;
+  diff: Excerpt;
+  agents: string[];
 }
 
 export interface SignInRequest {
-  id: string; agent: string; client_name: string; publisher: string | null; redirect_host: string;
-  redirect_is_local: boolean; connectors: string[]; address: string | null; requested: string; expires: string;
+  id: string;
+  agent: string;
+  client_name: string;
+  publisher: string | null;
+  redirect_host: string;
+  redirect_is_local: boolean;
+  connectors: string[];
+  address: string | null;
+  requested: string;
+  expires: string;
 }
 
-export interface Card { id: number; kind: string; ref_id: string; summary: string; created_at: string }
+export interface Card {
+  id: number;
+  kind: string;
+  ref_id: string;
+  summary: string;
+  created_at: string;
+}
 
 export interface Status {
-  version: string; urls: string[]; agents: number; connectors: Connector[]; changed_files: string[]; problems: string[];
+  version: string;
+  urls: string[];
+  agents: number;
+  connectors: Connector[];
+  changed_files: string[];
+  problems: string[];
 }
 
 export interface Connector {
-  name: string; state: string; pid: number | null; restarts: number; inflight: number; since: string | null;
-  tools: number; memory_bytes: number; error: string | null; stderr: string[]; warnings: string[]; builtin: boolean;
+  name: string;
+  state: string;
+  pid: number | null;
+  restarts: number;
+  inflight: number;
+  since: string | null;
+  tools: number;
+  memory_bytes: number;
+  error: string | null;
+  stderr: string[];
+  warnings: string[];
+  builtin: boolean;
 }
 
-export interface Agent { name: string; state: string; problem: string | null }
+export interface Agent {
+  name: string;
+  state: string;
+  problem: string | null;
+}
 
 export type Access = "allow" | "rule" | "ask" | "loan" | "deny" | "none";
 
-export interface ConnectorRows { name: string; builtin: boolean; tools: ToolRow[] }
+export interface ConnectorRows {
+  name: string;
+  builtin: boolean;
+  tools: ToolRow[];
+}
 
-export interface ToolRow { name: string; description: string; access: Access[] }
+export interface ToolRow {
+  name: string;
+  description: string;
+  access: Access[];
+}
 
-export interface SignIn { agent: string; client_id: string; client_name: string; last_refresh: string }
+export interface SignIn {
+  agent: string;
+  client_id: string;
+  client_name: string;
+  last_refresh: string;
+}
 
-export interface Totals { calls: number; errors: number; denied: number; p50_ms: number; p95_ms: number }
+export interface Totals {
+  calls: number;
+  errors: number;
+  denied: number;
+  p50_ms: number;
+  p95_ms: number;
+}
 
 export interface Timeline {
-  steps: Totals[]; start: number; step_seconds: number; totals: Totals; latest: string[]; latest_failed: string[];
+  steps: Totals[];
+  start: number;
+  step_seconds: number;
+  totals: Totals;
+  latest: string[];
+  latest_failed: string[];
   partial: boolean;
 }
 
 export interface AuditLine {
-  ts: string; agent: string; server: string; tool: string; via?: string; ms?: number; bytes?: number; ok?: boolean;
-  denied?: boolean; error?: string;
+  ts: string;
+  agent: string;
+  server: string;
+  tool: string;
+  via?: string;
+  ms?: number;
+  bytes?: number;
+  ok?: boolean;
+  denied?: boolean;
+  error?: string;
 }
 
 export interface Board {
@@ -77,9 +157,21 @@ export interface Board {
 }
 
 export interface Task {
-  id: string; board: string; title: string; status: string; assignee: string | null; priority?: number;
-  created_by?: string | null; created_at?: string | null; claimed_by?: string | null; claim_expires?: string | null;
-  branch?: string; body?: string | null; result?: string | null; block_reason?: string; parked_reason?: string;
+  id: string;
+  board: string;
+  title: string;
+  status: string;
+  assignee: string | null;
+  priority?: number;
+  created_by?: string | null;
+  created_at?: string | null;
+  claimed_by?: string | null;
+  claim_expires?: string | null;
+  branch?: string;
+  body?: string | null;
+  result?: string | null;
+  block_reason?: string;
+  parked_reason?: string;
   parents?: string[];
 }
 
@@ -90,19 +182,49 @@ export interface TaskReport {
 }
 
 export interface Message {
-  seq: number; id: string; namespace: string; from: string; to: string; created: string; message: string;
-  reply_to: string | null; unread_by: string[];
+  seq: number;
+  id: string;
+  namespace: string;
+  from: string;
+  to: string;
+  created: string;
+  message: string;
+  reply_to: string | null;
+  unread_by: string[];
 }
 
 export interface Entry {
-  sensitivity: string; verified: number; flag: string | null; flagged_by: string | null; updated_by: string;
-  updated_at: string; version: number;
+  sensitivity: string;
+  verified: number;
+  flag: string | null;
+  flagged_by: string | null;
+  updated_by: string;
+  updated_at: string;
+  version: number;
 }
 
-export interface Fact extends Entry { key: string; label: string | null; value: string; note: string | null; source: string | null }
+export interface Fact extends Entry {
+  key: string;
+  label: string | null;
+  value: string;
+  note: string | null;
+  source: string | null;
+}
 
 export interface Note extends Entry {
-  id: string; kind: string; title: string; body: string; topics: string; applies_to: string; status: string;
+  id: string;
+  kind: string;
+  title: string;
+  body: string;
+  topics: string;
+  applies_to: string;
+  status: string;
 }
 
-export interface MemoryChange { ts: string; action: string; by: string; why: string; snapshot: string | null }
+export interface MemoryChange {
+  ts: string;
+  action: string;
+  by: string;
+  why: string;
+  snapshot: string | null;
+}

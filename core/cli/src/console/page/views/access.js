@@ -75,7 +75,10 @@ function connectorCell({ name: connector, tools }, { name: agent, state }, colum
   const usable = tools.filter((tool) => isUsable(tool.access[column])).length;
   const isWhole = usable > 0 && usable === tools.length;
   /** @type {[string, string][]} */
-  const choices = [["grant", "Grant all of it"], ["revoke", "Revoke all of it"]];
+  const choices = [
+    ["grant", "Grant all of it"],
+    ["revoke", "Revoke all of it"],
+  ];
   const change = () =>
     openForm({
       title: `${agent} and ${connector}`,
@@ -90,7 +93,11 @@ function connectorCell({ name: connector, tools }, { name: agent, state }, colum
     "aria-label": `${agent}, ${connector}: ${usable} of ${tools.length}`,
     disabled: state !== "active",
   };
-  return h("td", { key: agent }, button(isWhole ? "all" : usable ? `${usable} of ${tools.length}` : icon("none"), change, props));
+  return h(
+    "td",
+    { key: agent },
+    button(isWhole ? "all" : usable ? `${usable} of ${tools.length}` : icon("none"), change, props),
+  );
 }
 
 /**
@@ -113,7 +120,11 @@ function toolRow(connector, { name: tool, description, access }, agents) {
       tabindex: -1,
       disabled: state !== "active",
     };
-    return h("td", { key: agent }, button(icon(access[column]), () => act(change, done), props));
+    return h(
+      "td",
+      { key: agent },
+      button(icon(access[column]), () => act(change, done), props),
+    );
   });
   const head = h("th", { scope: "row", title: description }, h("code", {}, tool), h("small", {}, description));
   return h("tr.tool", { key: tool }, head, cells);
@@ -126,7 +137,9 @@ function toolRow(connector, { name: tool, description, access }, agents) {
  */
 function connectorRows(connector, agents, isFirst) {
   const { name, tools } = connector;
-  const found = tools.filter((tool) => `${name}/${tool.name} ${tool.description}`.toLowerCase().includes(search.toLowerCase()));
+  const found = tools.filter((tool) =>
+    `${name}/${tool.name} ${tool.description}`.toLowerCase().includes(search.toLowerCase()),
+  );
   if (search && !found.length) return null;
   const isOpen = Boolean(search) || (unfolded.get(name) ?? isFirst);
   const onclick = () => {
@@ -135,11 +148,20 @@ function connectorRows(connector, agents, isFirst) {
   };
   const label = [icon("open"), name, h("small", {}, counted(tools.length, "tool"))];
   const head = h("th", { scope: "rowgroup" }, h("button.quiet", { onclick, "aria-expanded": String(isOpen) }, label));
-  const more = h("td.soft", { colspan: agents.length + 1 }, `And ${found.length - MAX_ROWS} more. Search to find them.`);
+  const more = h(
+    "td.soft",
+    { colspan: agents.length + 1 },
+    `And ${found.length - MAX_ROWS} more. Search to find them.`,
+  );
   return h(
     "tbody",
     { key: name },
-    h("tr.group", {}, head, agents.map((agent, column) => connectorCell(connector, agent, column))),
+    h(
+      "tr.group",
+      {},
+      head,
+      agents.map((agent, column) => connectorCell(connector, agent, column)),
+    ),
     isOpen && found.slice(0, MAX_ROWS).map((tool) => toolRow(name, tool, agents)),
     isOpen && found.length > MAX_ROWS && h("tr", {}, more),
   );
@@ -156,10 +178,14 @@ function grid(agents, connectors) {
     return empty("access", "No agents yet", nextStep);
   }
   const serversFirst = connectors.toSorted((a, b) => Number(a.builtin) - Number(b.builtin));
-  const groups = serversFirst.map((connector, index) => connectorRows(connector, agents, index === 0 && !connector.builtin));
+  const groups = serversFirst.map((connector, index) =>
+    connectorRows(connector, agents, index === 0 && !connector.builtin),
+  );
   if (!groups.some(Boolean)) return empty("access", "No tool matches", "Try a part of its name or description.");
   const head = h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "Tool"), agents.map(agentHead)));
-  const legend = Object.entries(MEANINGS).map(([kind, meaning]) => h("li", {}, h("span.cell", { class: kind }, icon(kind)), meaning));
+  const legend = Object.entries(MEANINGS).map(([kind, meaning]) =>
+    h("li", {}, h("span.cell", { class: kind }, icon(kind)), meaning),
+  );
   return [h("div.scroller", {}, h("table.grid", { onkeydown: moveFocus }, head, groups)), h("ul.meanings", {}, legend)];
 }
 
@@ -174,7 +200,12 @@ function signedIn({ agent, client_id, client_name, last_refresh }) {
       action: () => ({ action: "end_sign_ins", client_id }),
       done: "Signed the app out.",
     });
-  const words = h("div.grow", {}, h("q", {}, client_name), h("small", {}, ` as ${agent}, refreshed `, when(last_refresh)));
+  const words = h(
+    "div.grow",
+    {},
+    h("q", {}, client_name),
+    h("small", {}, ` as ${agent}, refreshed `, when(last_refresh)),
+  );
   return h("li", { key: `${agent} ${client_id}` }, words, button("Sign out", end));
 }
 
@@ -190,7 +221,11 @@ export const access = {
   async load() {
     const { agents, connectors, sign_ins } = await view("access");
     return () => [
-      heading("Access", "Press a cell to grant or revoke. It is saved in agents.yaml, and in force at once.", searchBox("Find a tool", search, find)),
+      heading(
+        "Access",
+        "Press a cell to grant or revoke a tool, or a name to revoke the agent. It is in force at once.",
+        searchBox("Find a tool", search, find),
+      ),
       agents.map(({ problem }) => problem && notice("warn", problem)),
       h("div.panel", {}, grid(agents, connectors)),
       sign_ins.length > 0 && panel("Signed-in apps", null, h("ul.rows", {}, sign_ins.map(signedIn))),

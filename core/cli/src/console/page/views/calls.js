@@ -9,9 +9,17 @@ import { refresh } from "../live.js";
 import { chooser, empty, heading, notice, panel, tag } from "../parts.js";
 
 /** @type {[string, string][]} */
-const SPANS = [["300", "Last 5 minutes"], ["3600", "Last hour"], ["21600", "Last 6 hours"], ["86400", "Last 24 hours"]];
+const SPANS = [
+  ["300", "Last 5 minutes"],
+  ["3600", "Last hour"],
+  ["21600", "Last 6 hours"],
+  ["86400", "Last 24 hours"],
+];
 /** @type {[string, string][]} */
-const OUTCOMES = [["", "Every outcome"], ["failed", "Failed or denied"]];
+const OUTCOMES = [
+  ["", "Every outcome"],
+  ["failed", "Failed or denied"],
+];
 
 const filter = { span: "3600", agent: "", connector: "", outcome: "" };
 
@@ -48,9 +56,21 @@ function row(json) {
 /** @param {string[]} lines */
 function table(lines) {
   if (!lines.length) {
-    return empty("calls", "No such calls in this time", "Widen the filters, or make a call yourself: `sb call tasks list`");
+    return empty(
+      "calls",
+      "No such calls in this time",
+      "Widen the filters, or make a call yourself: `sb call tasks list`",
+    );
   }
-  const columns = { Time: "", Agent: "", Tool: "", Outcome: "", Via: "extra", Took: "extra number", Result: "extra number" };
+  const columns = {
+    Time: "",
+    Agent: "",
+    Tool: "",
+    Outcome: "",
+    Via: "extra",
+    Took: "extra number",
+    Result: "extra number",
+  };
   const heads = Object.entries(columns).map(([name, kind]) => h("th", { scope: "col", class: kind }, name));
   return h("div.scroller", {}, h("table.log", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, lines.map(row))));
 }
@@ -60,7 +80,10 @@ export const calls = {
   title: "Calls",
   async load() {
     const { span, agent, connector } = filter;
-    const [timeline, names] = await Promise.all([view("calls", { span_seconds: Number(span), agent, connector }), view("names")]);
+    const [timeline, names] = await Promise.all([
+      view("calls", { span_seconds: Number(span), agent, connector }),
+      view("names"),
+    ]);
     return () => [
       heading(
         "Calls",
@@ -71,7 +94,11 @@ export const calls = {
       ),
       timeline.partial && notice("warn", "The audit log is still being read, so the latest calls are missing."),
       charts(timeline),
-      panel("Latest calls", filterBy("Outcome", "outcome", OUTCOMES), table(filter.outcome ? timeline.latest_failed : timeline.latest)),
+      panel(
+        "Latest calls",
+        filterBy("Outcome", "outcome", OUTCOMES),
+        table(filter.outcome ? timeline.latest_failed : timeline.latest),
+      ),
     ];
   },
 };

@@ -5,12 +5,13 @@
 /** @import { Card, Excerpt, HeldCall, Inbox, SignInRequest, ToolChange } from "../shapes" */
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
-import { act, isUnderWay } from "../live.js";
+import { act, isUnderWay, redraw } from "../live.js";
 import { button, details, empty, heading, notice, tag, when } from "../parts.js";
 
 /** @typedef {{ key: string, kind: Child, title: Child, time?: string, body: Child, buttons: Child }} Item */
 
 const HOUR_SECONDS = 3600;
+const SETTLING_MS = 800;
 
 /**
  * The keys of the items in the order in which they were first shown. A new one goes last, so that
@@ -18,6 +19,17 @@ const HOUR_SECONDS = 3600;
  * @type {string[]}
  */
 let order = [];
+/** @type {number | undefined} */
+let settling;
+
+/** When an item goes, the next slides into its place: a click that was meant for the one must not decide the other. */
+function settle() {
+  clearTimeout(settling);
+  settling = setTimeout(() => {
+    settling = undefined;
+    redraw();
+  }, SETTLING_MS);
+}
 
 /** @param {Inbox} inbox */
 export function waitingCount({ calls, sign_ins, cards, changes }) {
@@ -40,7 +52,10 @@ function choice(label, action, done, isPrimary) {
  * @param {string} what
  */
 function yesOrNo(decision, what) {
-  return [choice("Approve", decision(true), `Approved ${what}.`, true), choice("Deny", decision(false), `Denied ${what}.`)];
+  return [
+    choice("Approve", decision(true), `Approved ${what}.`, true),
+    choice("Deny", decision(false), `Denied ${what}.`),
+  ];
 }
 
 /**
@@ -164,11 +179,20 @@ export function waitingItems({ calls, sign_ins, cards, requests, changes }) {
   const asked = cards.map((card) => agentRequest(card, requests));
   const all = [...calls.map(heldCall), ...sign_ins.map(signIn), ...asked, ...changes.map(toolChange)];
   const items = new Map(all.map((item) => [item.key, item]));
+  if (order.some((key) => !items.has(key))) settle();
   order = [...new Set([...order, ...items.keys()])].filter((key) => items.has(key));
-  return order.flatMap((key) => items.get(key) ?? []).map(({ key, kind, title, time, body, buttons }) => {
-    const head = h("header", {}, kind, h("h3", {}, title), h("small", {}, when(time)));
-    return h("article.waiting", { key }, head, body, h("div.buttons", {}, buttons));
-  });
+  return order
+    .flatMap((key) => items.get(key) ?? [])
+    .map(({ key, kind, title, time, body, buttons }) => {
+      const head = h("header", {}, kind, h("h3", {}, title), h("small", {}, when(time)));
+      return h(
+        "article.waiting",
+        { key },
+        head,
+        body,
+        h("div.buttons", { class: settling !== undefined && "settling" }, buttons),
+      );
+    });
 }
 
 export function nothingWaits() {

@@ -44,7 +44,8 @@ function letter(mail, answered, operator) {
   const { seq, namespace, from, to, created, message, unread_by } = mail;
   const isUnread = unread_by.includes(operator);
   const others = unread_by.filter((name) => name !== operator);
-  const you = (/** @type {string} */ name) => h("strong", {}, name === operator ? [name, h("small", {}, " (you)")] : name);
+  const you = (/** @type {string} */ name) =>
+    h("strong", {}, name === operator ? [name, h("small", {}, " (you)")] : name);
   return h(
     "article.letter",
     { key: seq, class: isUnread && "unread" },
@@ -56,7 +57,8 @@ function letter(mail, answered, operator) {
       isUnread && tag("new", "accent"),
       h("small", {}, others.length > 0 && `Unread by ${others.join(", ")} · `, when(created)),
     ),
-    answered && h("blockquote", {}, answered.message.slice(0, QUOTED_CHARS), answered.message.length > QUOTED_CHARS && "…"),
+    answered &&
+      h("blockquote", {}, answered.message.slice(0, QUOTED_CHARS), answered.message.length > QUOTED_CHARS && "…"),
     h("p.text", {}, message),
     (isUnread || to === operator) &&
       h(
@@ -72,12 +74,25 @@ function letter(mail, answered, operator) {
 export const mail = {
   title: "Mail",
   async load(before) {
-    const [{ messages, next_cursor }, { operator, agents }] = await Promise.all([view("mail", { before: Number(before) || 0 }), view("names")]);
-    const letters = messages.toReversed().map((sent) => letter(sent, messages.find(({ id }) => id === sent.reply_to), operator));
+    const [{ messages, next_cursor }, { operator, agents }] = await Promise.all([
+      view("mail", { before: Number(before) || 0 }),
+      view("names"),
+    ]);
+    const letters = messages.toReversed().map((sent) =>
+      letter(
+        sent,
+        messages.find(({ id }) => id === sent.reply_to),
+        operator,
+      ),
+    );
     const nextStep = "Let an agent use mail with `sb agent grant AGENT --grant talk`, then send it a message.";
     return () => [
       before && backTo("Mail"),
-      heading("Mail", "What your agents tell each other, and you.", addButton("Send a message", () => compose(agents))),
+      heading(
+        "Mail",
+        "What your agents tell each other, and you.",
+        addButton("Send a message", () => compose(agents)),
+      ),
       h("div.panel.reading", {}, letters.length ? letters : empty("mail", "No mail yet", nextStep)),
       next_cursor > 0 && h("a", { href: address("mail", String(next_cursor)) }, "Older mail"),
     ];

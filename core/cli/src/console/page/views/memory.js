@@ -7,12 +7,34 @@ import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { number } from "../format.js";
 import { act, redraw, refresh } from "../live.js";
-import { addButton, address, backTo, button, chooser, details, empty, heading, notice, panel, searchBox, tag, when } from "../parts.js";
+import {
+  addButton,
+  address,
+  backTo,
+  button,
+  chooser,
+  details,
+  empty,
+  heading,
+  notice,
+  panel,
+  searchBox,
+  tag,
+  when,
+} from "../parts.js";
 
 const SENSITIVITIES = ["public", "internal", "restricted", "secret"];
 const WHY = { name: "why", label: "Why, for the history (optional)" };
 /** @type {Record<string, string>} */
-const DEEDS = { insert: "Added", update: "Changed", flag: "Flagged", unflag: "Unflagged", verify: "Verified", retire: "Retired", purge: "Purged" };
+const DEEDS = {
+  insert: "Added",
+  update: "Changed",
+  flag: "Flagged",
+  unflag: "Unflagged",
+  verify: "Verified",
+  retire: "Retired",
+  purge: "Purged",
+};
 
 const filter = { words: "", flagged: false };
 /**
@@ -190,20 +212,40 @@ function listPage({ facts, notes, total_facts, total_notes, is_all_searched }) {
   const nothing =
     filter.words || filter.flagged
       ? empty("memory", "Nothing matches", "Try fewer words, or show everything.")
-      : empty("memory", "Nothing is remembered yet", "Add a fact, and every agent that is granted `memory` can recall it.");
+      : empty(
+          "memory",
+          "Nothing is remembered yet",
+          "Add a fact, and every agent that is granted `memory` can recall it.",
+        );
   const kindOf = (/** @type {Note} */ { kind, status }) => tag(status === "retired" ? status : kind);
   return [
     heading(
       "Memory",
       "What all your agents know, and who changed it.",
       searchBox("Search", filter.words, (words) => narrow({ words })),
-      chooser("Show", filter.flagged ? "flagged" : "", [["", "Everything"], ["flagged", "Flagged"]], (shown) => narrow({ flagged: shown !== "" })),
+      chooser(
+        "Show",
+        filter.flagged ? "flagged" : "",
+        [
+          ["", "Everything"],
+          ["flagged", "Flagged"],
+        ],
+        (shown) => narrow({ flagged: shown !== "" }),
+      ),
       addButton("Add a fact", () => setFact()),
     ),
     !is_all_searched && notice("warn", "The memory is larger than this page searches. `sb memory list` has all of it."),
     total_facts + total_notes === 0 && h("div.panel", {}, nothing),
-    list("Facts", facts.map((fact) => row(fact.key, fact, h("code", {}, fact.key), fact.value)), total_facts),
-    list("Notes", notes.map((note) => row(note.id, note, note.title, note.body, kindOf(note))), total_notes),
+    list(
+      "Facts",
+      facts.map((fact) => row(fact.key, fact, h("code", {}, fact.key), fact.value)),
+      total_facts,
+    ),
+    list(
+      "Notes",
+      notes.map((note) => row(note.id, note, note.title, note.body, kindOf(note))),
+      total_notes,
+    ),
   ];
 }
 

@@ -51,8 +51,16 @@ export const overview = {
           h(
             "div.stack",
             {},
-            panel("Servers", h("a", { href: "#connectors" }, "Details"), servers.length ? h("ul.rows", {}, servers.map(serverRow)) : noServers()),
-            panel("In progress", h("a", { href: "#tasks" }, "Board"), work.length ? h("ul.rows", {}, work.map(taskRow)) : noWork),
+            panel(
+              "Servers",
+              h("a", { href: "#connectors" }, "Details"),
+              servers.length ? h("ul.rows", {}, servers.map(serverRow)) : noServers(),
+            ),
+            panel(
+              "In progress",
+              h("a", { href: "#tasks" }, "Board"),
+              work.length ? h("ul.rows", {}, work.map(taskRow)) : noWork,
+            ),
           ),
         ),
       ];

@@ -8,11 +8,29 @@ import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { number } from "../format.js";
 import { act, refresh } from "../live.js";
-import { addButton, address, backTo, button, chooser, details, empty, heading, panel, prose, tag, when } from "../parts.js";
+import {
+  addButton,
+  address,
+  backTo,
+  button,
+  chooser,
+  details,
+  empty,
+  heading,
+  panel,
+  prose,
+  tag,
+  when,
+} from "../parts.js";
 
 /** @type {{ title: string, statuses: string[], mood: Mood, hint: string }[]} */
 const COLUMNS = [
-  { title: "Backlog", statuses: ["triage", "todo", "scheduled"], mood: "plain", hint: "Tasks without a lane wait here." },
+  {
+    title: "Backlog",
+    statuses: ["triage", "todo", "scheduled"],
+    mood: "plain",
+    hint: "Tasks without a lane wait here.",
+  },
   { title: "Ready", statuses: ["ready"], mood: "accent", hint: "Give a task a lane, and an agent can take it." },
   { title: "Running", statuses: ["running"], mood: "warn", hint: "Tell an agent to call `next`." },
   { title: "Needs you", statuses: ["blocked", "review"], mood: "bad", hint: "Nothing is blocked." },
@@ -45,7 +63,13 @@ function taskFields(lanes, { title, body, assignee, priority }) {
   const known = new Set(assignee ? [...lanes, assignee] : lanes);
   return [
     { name: "title", label: "Title", value: title, required: true },
-    { name: "body", label: "Details", value: body, kind: "long", placeholder: "All that someone without your context needs" },
+    {
+      name: "body",
+      label: "Details",
+      value: body,
+      kind: "long",
+      placeholder: "All that someone without your context needs",
+    },
     { name: "assignee", label: "Lane", value: assignee ?? "", choices: [["", "None yet"], ...known] },
     { name: "priority", label: "Priority", value: priority ?? 0, kind: "number" },
   ];
@@ -59,7 +83,8 @@ function addTask({ boards, lanes }) {
     title: "Add a task",
     fields: [...taskFields(lanes, {}), { name: "board", label: "Board", value: board, choices: slugs }],
     verb: "Add",
-    action: (values) => taskAction("create", { ...values, assignee: values.assignee || null, priority: Number(values.priority) }),
+    action: (values) =>
+      taskAction("create", { ...values, assignee: values.assignee || null, priority: Number(values.priority) }),
     done: "Added the task.",
   });
 }
@@ -141,7 +166,11 @@ function columns({ boards, statuses: lists }) {
       "section.column",
       { key: title, "aria-label": title },
       h("h2", {}, h("span.state", { class: mood }, title), h("small", {}, number(total))),
-      h("ul", {}, tasks.map((task) => card(task, boards.length > 1 && !chosenBoard))),
+      h(
+        "ul",
+        {},
+        tasks.map((task) => card(task, boards.length > 1 && !chosenBoard)),
+      ),
       !total && h("small", {}, prose(hint)),
       total > tasks.length && h("small", {}, prose(`And ${number(total - tasks.length)} more: see \`sb tasks list\``)),
     );
@@ -199,13 +228,25 @@ function taskPage({ task, comments, recent_events }) {
     "Waits for": task.parents?.map((parent) => [h("a", { href: address("tasks", parent) }, parent), " "]),
     Added: [when(task.created_at), task.created_by && ` by ${task.created_by}`],
   });
-  const texts = { Details: task.body, "Why it is blocked": task.block_reason, "Why it is parked": task.parked_reason, Result: task.result };
+  const texts = {
+    Details: task.body,
+    "Why it is blocked": task.block_reason,
+    "Why it is parked": task.parked_reason,
+    Result: task.result,
+  };
   const said = comments.map(({ author, body, at }) =>
     h("li.stacked", {}, h("div", {}, h("strong", {}, author), " ", h("small", {}, when(at))), h("p.text", {}, body)),
   );
-  const events = recent_events.toReversed().map(({ kind, at, agent }) =>
-    h("li", {}, h("span.grow", {}, kind.replaceAll("_", " "), agent && h("small", {}, ` by ${agent}`)), h("small", {}, when(at))),
-  );
+  const events = recent_events
+    .toReversed()
+    .map(({ kind, at, agent }) =>
+      h(
+        "li",
+        {},
+        h("span.grow", {}, kind.replaceAll("_", " "), agent && h("small", {}, ` by ${agent}`)),
+        h("small", {}, when(at)),
+      ),
+    );
   return [
     backTo("Tasks"),
     heading(task.title, h("code", {}, task.id), taskButtons(task)),
@@ -220,7 +261,9 @@ function taskPage({ task, comments, recent_events }) {
         panel(
           "Comments",
           button("Comment", comment),
-          said.length ? h("ul.rows", {}, said) : h("p.soft.inset", {}, "Whoever takes the task can read what you write here."),
+          said.length
+            ? h("ul.rows", {}, said)
+            : h("p.soft.inset", {}, "Whoever takes the task can read what you write here."),
         ),
       ),
       panel("History", null, h("ul.rows", {}, events)),
