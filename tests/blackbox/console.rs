@@ -202,3 +202,30 @@ async fn revoking_a_borrowed_tool_ends_the_loan() {
     assert!(!borrower.tool_names().await.contains(&"mock__echo".to_owned()));
     assert_eq!(board.sb_json(&["arp", "grants"]).await[0]["live"], false);
 }
+
+/// Of each status on the board: how many tasks are shown, and their total.
+async fn shown<const N: usize>(board: &Board, statuses: [&str; N]) -> [(usize, u64); N] {
+    let console = Console::start(board).await;
+    let lists = read(&console.sign_in().await, json!({ "view": "board" })).await["statuses"].take();
+    statuses.map(|status| {
+        (each(&lists[status]["tasks"], "title").len(), lists[status]["total"].as_u64().unwrap())
+    })
+}
+
+#[tokio::test]
+async fn a_long_column_is_cut_and_hides_no_other() {
+    let board = Board::new().start().await;
+    let codex = board.agent("codex", "tasks").await;
+    let urgent = json!({ "board": "default", "title": "urgent", "assignee": "codex", "priority": 1 });
+    futures::future::join_all((0..51).map(|_| codex.call("tasks__create", urgent.clone()))).await;
+    codex.call("tasks__start", json!({ "board": "default", "title": "begun" })).await;
+    assert_eq!(shown(&board, ["ready", "running", "done"]).await, [(50, 51), (1, 1), (0, 0)]);
+}
+
+#[tokio::test]
+async fn the_board_shows_the_tasks_of_hermes() {
+    let Some(board) = crate::tasks::hermes::board("the_board_shows_the_tasks_of_hermes") else { return };
+    let board = board.start().await;
+    board.sb(&["tasks", "add", "Oil the door", "--lane", "codex"]).await;
+    assert_eq!(shown(&board, ["ready", "running", "done"]).await, [(1, 1), (0, 0), (0, 0)]);
+}

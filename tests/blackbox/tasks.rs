@@ -1,7 +1,7 @@
 //! The `tasks` connector and `sb tasks`.
 
 mod engines;
-mod hermes;
+pub mod hermes;
 mod race;
 mod waiting;
 

@@ -145,7 +145,7 @@ const scenarios = {
     await see("eeee");
     await see(/\d [kM]B/);
     await press("Restart");
-    await see("Restarted mock.", page);
+    await page.locator("dl div", { hasText: "Restarts" }).getByText("1", { exact: true }).waitFor();
 
     await visit("Mail");
     await press("Send a message");
@@ -176,6 +176,42 @@ const scenarios = {
     await press("Revoke scout");
     await submit({}, "Revoke");
     await named("button", "Enable scout").waitFor();
+  },
+
+  async tidying() {
+    await visit("Memory");
+    await named("combobox", "Show").selectOption("flagged");
+    await named("link", "Deploy days").click();
+    await see("scout flagged this: out of date");
+    await press("Clear the flag");
+    await see("Unflagged");
+    await press("Verify");
+    await named("button", "Verify").waitFor({ state: "detached" });
+    await press("Correct");
+    await submit({ Text: "Monday to Wednesday." }, "Save");
+    await see("Monday to Wednesday.");
+    await press("Retire");
+    await submit({}, "Retire");
+    await see("Retired by");
+
+    await visit("Tasks");
+    await named("link", "Oil the door").click();
+    await press("Park");
+    await submit({ Reason: "No oil." }, "Park");
+    await see("Why it is parked");
+
+    await visit("Mail");
+    await press("Mark as read");
+    await named("button", "Mark as read").waitFor({ state: "detached" });
+
+    await visit("Access");
+    await press("Enable resting");
+    await submit({}, "Enable");
+    await press("Sign out");
+    await submit({}, "Sign out");
+    await named("region", "Signed-in apps").waitFor({ state: "detached" });
+    await named("searchbox", "Find a tool").fill("heartbeat");
+    await named("button", "resting, tasks/heartbeat: granted").waitFor();
   },
 
   async markup() {

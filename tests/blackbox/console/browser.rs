@@ -71,6 +71,28 @@ async fn access_connectors_calls_mail_and_memory_are_watched_and_changed() {
 }
 
 #[tokio::test]
+async fn notes_tasks_mail_and_sign_ins_are_tidied_up() {
+    let Some(tools) = third_party("notes_tasks_mail_and_sign_ins_are_tidied_up") else { return };
+    let (board, scout) = team(Board::new(), &[]).await;
+    let note = json!({ "kind": "tip", "title": "Deploy days", "body": "Any day." });
+    scout.call("memory__remember", note).await;
+    let id = board.sb_json(&["memory", "list"]).await[0]["id"].take();
+    scout.call("memory__flag", json!({ "id_or_key": id, "problem": "out of date" })).await;
+    scout.call("talk__send", json!({ "to": "operator", "message": "Done." })).await;
+    board.sb(&["tasks", "add", "Oil the door"]).await;
+    board.agent("resting", "tasks").await;
+    board.sb(&["agent", "revoke", "resting"]).await;
+    let app = crate::oauth::sign_in(&board, "scout").await.agent;
+    play(&tools, "tidying", &board, "").await;
+
+    let history = board.sb_json(&["memory", "history", id.as_str().unwrap()]).await;
+    assert_eq!(each(&history, "action"), ["retire", "update", "verify", "unflag", "flag", "insert"]);
+    assert_eq!(each(&board.sb_json(&["tasks", "list"]).await, "status"), ["scheduled"]);
+    assert_eq!(board.sb_json(&["talk", "inbox"]).await, json!([]));
+    assert_eq!(app.post(&message(1, "ping", json!({}))).await.status, 401);
+}
+
+#[tokio::test]
 async fn markup_stays_text_and_every_page_fits_a_phone() {
     let Some(tools) = third_party("markup_stays_text_and_every_page_fits_a_phone") else { return };
     let board = Board::new();

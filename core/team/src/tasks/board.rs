@@ -11,7 +11,7 @@ use super::{
 };
 use crate::builtin::Refusal;
 
-const STATUSES: [&str; 8] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled", "done"];
+const OPEN: [&str; 7] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled"];
 const TASKS_PER_STATUS: i64 = 50;
 const LATEST_DONE: u32 = 10;
 
@@ -19,17 +19,31 @@ impl Tasks {
     /// The boards, the lanes, and for each status its first tasks and their total.
     pub async fn board(&self, operator: &Caller, board: Option<String>) -> Result<Value, Refusal> {
         let actor = self.actor(operator, "");
+        let list = |status: Option<&str>| {
+            let status = status.map(str::to_owned);
+            let list = List { board: board.clone(), status, limit: TASKS_PER_STATUS, ..List::default() };
+            self.engine.query(actor.clone(), Query::List(list))
+        };
+        // In Hermes each query starts Python, so one serves for every open status while it holds them all.
+        let open = list(None).await?;
+        let all_open = open["tasks"].as_array().filter(|tasks| open["total"] == tasks.len());
         let mut statuses = Map::new();
-        for status in STATUSES {
-            let (board, limit) = (board.clone(), TASKS_PER_STATUS);
-            let list = List { board: board.clone(), status: Some(status.into()), limit, ..List::default() };
-            let mut listed = self.engine.query(actor.clone(), Query::List(list)).await?;
-            if let ("done", Engine::Sqlite(sqlite)) = (status, &self.engine) {
-                let latest = sqlite.store.read(move |db| Ok::<_, Refusal>(latest_done(db, board)?));
-                listed["tasks"] = latest.await?.into();
-            }
+        for status in OPEN {
+            let listed = match all_open {
+                Some(all) => {
+                    let tasks: Vec<_> = all.iter().filter(|task| task["status"] == status).collect();
+                    json!({ "total": tasks.len(), "tasks": tasks })
+                }
+                None => list(Some(status)).await?,
+            };
             statuses.insert(status.into(), listed);
         }
+        let mut done = list(Some("done")).await?;
+        if let Engine::Sqlite(sqlite) = &self.engine {
+            done["tasks"] =
+                sqlite.store.read(move |db| Ok::<_, Refusal>(latest_done(db, board)?)).await?.into();
+        }
+        statuses.insert("done".into(), done);
         let boards = self.engine.query(actor.clone(), Query::Boards).await?;
         Ok(json!({ "boards": boards["boards"], "lanes": actor.lanes, "statuses": statuses }))
     }
