@@ -15,6 +15,7 @@ mod connect;
 mod console;
 mod core;
 mod directory;
+mod doctor;
 mod import;
 mod lanes;
 mod log;
@@ -58,6 +59,8 @@ enum Command {
     Status,
     /// Watch and steer everything in your browser
     Console(console::Args),
+    /// Look for mistakes and risks in the set-up, and say how to fix each
+    Doctor,
     /// Apply the files in config/, restarting only the connectors that changed
     Reload,
     /// Restart one connector, after its running calls
@@ -183,6 +186,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Up => up::run().await,
         Command::Status => status::show(output).await,
         Command::Console(args) => console::run(args, output).await,
+        Command::Doctor => doctor::run(output).await,
         Command::Reload => connect::reload(output).await,
         Command::Restart { connector } => connect::restart(connector, output).await,
         Command::Agent(command) => agent::run(command, output).await,

@@ -4,6 +4,7 @@ mod admin;
 mod audited;
 mod backups;
 mod console;
+mod doctor;
 mod edge;
 mod exchange;
 mod gateway;
@@ -67,6 +68,7 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 requests::for_operator,
                 oauth::for_operator,
                 setup::for_operator,
+                doctor::for_operator,
                 usage::for_operator,
                 console::for_operator,
                 oversight::for_operator,
