@@ -17,6 +17,7 @@ mod client;
 mod conformance;
 mod connect;
 mod connectors;
+mod console;
 mod deploy;
 mod doctor;
 mod grpc;

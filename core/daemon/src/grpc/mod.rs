@@ -3,6 +3,7 @@
 mod admin;
 mod audited;
 mod backups;
+mod console;
 mod doctor;
 mod edge;
 mod exchange;
@@ -69,6 +70,7 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
                 setup::for_operator,
                 doctor::for_operator,
                 usage::for_operator,
+                console::for_operator,
                 oversight::for_operator,
                 backups::for_operator,
             ];
