@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use crate::{inbox::Stale, peer::Peer, restart::Backoff, subscriptions::Confirmed};
+use crate::{peer::Peer, restart::Backoff, subscriptions::Confirmed};
 
 /// How long after a list is found stale a client's listing waits for it to be read again.
 const FRESHEN_WAIT: Duration = Duration::from_secs(1);
@@ -156,7 +156,7 @@ impl Session {
                 }
             }
             inbox.stale.send_if_modified(|stale| {
-                !stale.lists.contains(&true) && std::mem::replace(stale, Stale::default()).since.is_some()
+                !stale.lists.contains(&true) && std::mem::take(stale).since.is_some()
             });
             // A server that has announced a change will not do so again, so its tools are tried until they come.
             retry_in = if lists[List::Tools as usize] {

@@ -71,9 +71,11 @@ impl Sum {
     }
 }
 
+type ByTool = BTreeMap<(String, String), Sum>;
+
 /// Tool calls by agent, and by connector and tool.
 #[derive(Default)]
-pub struct Tally(BTreeMap<String, (Sum, BTreeMap<(String, String), Sum>)>);
+pub struct Tally(BTreeMap<String, (Sum, ByTool)>);
 
 impl Tally {
     /// Counts audit lines, and says whether all were from before `until`: a busy log has no end.
@@ -101,7 +103,7 @@ impl Gateway {
         for agent in roster.agents().filter(|agent| only.is_none_or(|only| only == agent.name)) {
             sums.entry(agent.name.clone()).or_default();
         }
-        let row = |(name, (all, tools)): (String, (Sum, BTreeMap<(String, String), Sum>))| {
+        let row = |(name, (all, tools)): (String, (Sum, ByTool))| {
             let tools = tools.into_iter();
             let mut tools: Vec<_> = tools
                 .map(|((connector, tool), sum)| ToolUsage { connector, tool, totals: sum.finish() })

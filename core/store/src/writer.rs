@@ -45,7 +45,9 @@ where
     }
 }
 
-pub(crate) struct Writer(Option<(mpsc::Sender<Box<dyn Job>>, JoinHandle<()>)>);
+type Queue = mpsc::Sender<Box<dyn Job>>;
+
+pub(crate) struct Writer(Option<(Queue, JoinHandle<()>)>);
 
 impl Writer {
     pub(crate) fn start(db: Connection) -> io::Result<Self> {

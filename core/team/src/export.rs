@@ -32,7 +32,7 @@ const TABLES: &[&str] = &[
 pub fn write(db: &Connection, out: &mut impl Write) -> Result<(), Box<dyn Error + Send + Sync>> {
     for table in TABLES {
         let mut query = db.prepare(&format!("SELECT * FROM {table}"))?;
-        let columns: Vec<String> = query.column_names().into_iter().map(str::to_owned).collect();
+        let columns: Vec<String> = query.column_names().map(str::to_owned).collect();
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {
             let mut members = Map::new();

@@ -89,7 +89,8 @@ async fn keep(control: std::os::unix::net::UnixStream) -> io::Result<()> {
         Ok(pid) => family.server = pid,
         Err(how) => {
             family.end_all(SHORT_GRACE).await;
-            return Ok(family.report(Report::Ended { how }).await);
+            family.report(Report::Ended { how }).await;
+            return Ok(());
         }
     }
     release_pipes();

@@ -9,7 +9,7 @@ use axum::{
     middleware::{Next, from_fn_with_state},
     response::Response,
 };
-use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, Value};
+use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, ReflectMessage, Value};
 use switchboard_proto::DESCRIPTORS;
 use tonic::{Code, Status, service::Routes, transport::server::UdsConnectInfo};
 
@@ -86,7 +86,7 @@ fn name_subject(message: &DynamicMessage, words: &mut Vec<String>) {
         if !message.has_field(&field) && name != "approve" {
             continue;
         }
-        for item in value.as_list().unwrap_or(std::slice::from_ref(&value)) {
+        for item in value.as_list().unwrap_or(std::slice::from_ref(&*value)) {
             match item {
                 Value::Message(inner) => {
                     words.extend(field.containing_oneof().map(|_| name.to_owned()));

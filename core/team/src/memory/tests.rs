@@ -27,7 +27,7 @@ fn every_field_of_the_original_arrives() {
     let (db, original, _dir) = moved_in();
     let compare = |row: &Row| {
         let arrived = Entry::find(&db, &row.get::<_, String>(0)?)?.unwrap().snapshot();
-        for column in row.as_ref().column_names().into_iter().filter(|column| *column != "norm_title") {
+        for column in row.as_ref().column_names().filter(|column| *column != "norm_title") {
             let expected = match row.get_ref(column)? {
                 ValueRef::Null => Value::Null,
                 ValueRef::Integer(number) => number.into(),
