@@ -6,7 +6,10 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
 
-use crate::{limits::CHUNK_BYTES, v1::Message};
+use crate::{
+    limits::{CHUNK_BYTES, MAX_REQUEST_BYTES},
+    v1::Message,
+};
 
 const QUEUED_FRAMES: usize = 1024;
 /// So a small frame waits behind this many chunks at most.
@@ -75,7 +78,10 @@ pub struct Partial {
 
 impl Partial {
     pub fn new(message: Message) -> Self {
-        Self { body: message.body.to_vec(), message }
+        let mut body =
+            Vec::with_capacity(message.body.len() + message.remaining.min(MAX_REQUEST_BYTES as u64) as usize);
+        body.extend_from_slice(&message.body);
+        Self { body, message }
     }
 
     /// Adds a chunk, and returns the message once it is whole. Bytes past its stated size are dropped.

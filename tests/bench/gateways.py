@@ -106,6 +106,8 @@ def nginx_hops() -> Iterator[tuple[Endpoint, Endpoint]]:
     with scratch() as cwd, ExitStack() as stack:
         (cwd / "large").write_text("x" * 10**6)
         pids, port = [], 0
+        kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        temporary = " ".join(f"{kind}_temp_path {kind};" for kind in kinds)
         for hop in range(3):
             port = free_port()
             canned = f'location = /small {{ return 200 "{TEXT}"; }} root .; error_page 405 =200 $uri;'
@@ -114,8 +116,8 @@ def nginx_hops() -> Iterator[tuple[Endpoint, Endpoint]]:
             )
             relay += " proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 8 64k; }"
             (cwd / f"{hop}.conf").write_text(
-                f"daemon off; master_process off; pid {hop}.pid; events {{}}\n"
-                "http { access_log off; keepalive_requests 9999999;\n"
+                f"user root; daemon off; master_process off; pid {hop}.pid; events {{}}\n"
+                f"http {{ access_log off; keepalive_requests 9999999; {temporary}\n"
                 f"upstream next {{ server unix:{hop - 1}.sock; keepalive 64; keepalive_requests 9999999; }}\n"
                 f"server {{ listen unix:{hop}.sock; listen 127.0.0.1:{port}; {relay if hop else canned} }} }}"
             )

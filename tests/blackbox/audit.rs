@@ -58,7 +58,7 @@ async fn the_operators_actions_are_audited_without_values_and_its_looking_is_not
     board.sb(&["agent", "set", "a", "--require", r#"mock=args.pin == "private-value""#]).await;
     board.try_sb(&["agent", "revoke", "nobody"]).await.failed();
     for looking in
-        ["status", "tools", "approvals", "changes", "log", "usage", "memory list", "oauth list", "arp list"]
+        ["status", "tools", "approvals", "changes", "log", "usage", "talk list", "oauth list", "arp list"]
     {
         board.sb(&looking.split(' ').collect::<Vec<_>>()).await;
     }

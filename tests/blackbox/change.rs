@@ -23,12 +23,12 @@ async fn a_reload_restarts_only_what_changed_after_its_calls_and_never_two_at_on
     assert_has!(board.sb(&["status"]).await, "connections.yaml differs from what runs");
     board.declare("gone", Value::Null);
     board.declare("new", board.mock_definition("new", &[], json!({})));
-    let (report, waiting) = tokio::join!(board.sb_json(&["reload"]), async {
+    let (report, [waiting]) = tokio::join!(board.sb_json(&["reload"]), async {
         board.until_seen("new", "started", 1).await;
         let waiting = agent.start_call("changed__environment", json!({}));
         assert_eq!(board.seen_by("changed", "started").len(), 1);
         board.open_gate("go");
-        waiting
+        [waiting]
     });
 
     assert_eq!(

@@ -17,6 +17,15 @@ fn pids(board: &Board) -> Vec<u32> {
 }
 
 #[tokio::test]
+async fn a_key_with_a_known_prefix_is_redacted_whatever_it_is_called_and_talk_is_not_taken() {
+    let board = Board::new().start().await;
+    let (mock, key) = (mock_server().display().to_string(), "ghp_abcdefghijklmnop1234567890");
+    board.sb(&["connect", "add", "q", "--", &mock, key]).await;
+    assert_has!(board.sb(&["call", "q", "environment"]).await, "[redacted:Q__ARG_SECRET]");
+    assert_has!(board.try_sb(&["connect", "add", "talk", "--", &mock]).await.failed(), "built-in mailbox");
+}
+
+#[tokio::test]
 async fn a_command_is_tried_with_the_core_down_and_then_runs_as_given() {
     let board = Board::new();
 

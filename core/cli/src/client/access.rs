@@ -57,12 +57,18 @@ impl Access {
         })
     }
 
-    /// `None` is every tool. Of two grants the narrower stands, and so does one that the operator may have edited.
+    /// `None` is every tool. Lists are united, and beat that. A grant that the operator may have edited stands.
     pub fn grant(&mut self, connector: &str, tools: Option<Vec<String>>) {
         if !self.existing.connectors.iter().any(|reached| reached == connector) {
             let granted = self.grants.entry(connector.to_owned()).or_insert_with(|| vec!["*".into()]);
-            if let Some(tools) = tools.filter(|_| *granted == ["*"]) {
-                *granted = tools;
+            if let Some(tools) = tools {
+                *granted = granted
+                    .drain(..)
+                    .filter(|tool| tool != "*")
+                    .chain(tools)
+                    .collect::<IndexSet<_>>()
+                    .into_iter()
+                    .collect();
             }
         }
     }
@@ -148,13 +154,18 @@ pub fn refused_tools(entry: &Entry, folders: &Folders) -> Result<Vec<String>> {
     if entry.client != Some(Client::ClaudeCode) {
         return Ok(Vec::new());
     }
-    let (own, project) =
-        (Client::ClaudeCode.folder(folders), entry.project.as_ref().unwrap_or(&folders.current));
-    let files: [(&Path, &str); 3] = [
-        (&own, "settings.json"),
-        (project, ".claude/settings.json"),
-        (project, ".claude/settings.local.json"),
-    ];
+    // The grant holds in every project, so a server that all of them have takes the rules of each.
+    let known = Document::read(&entry.file)?.root;
+    let known = known["projects"].as_object().into_iter().flat_map(|projects| projects.keys()).map(Path::new);
+    let projects: Vec<&Path> = match &entry.project {
+        Some(project) => vec![project],
+        None => known.chain([folders.current.as_path()]).collect(),
+    };
+    let in_project = |project: &&Path| {
+        ["settings.json", "settings.local.json"].map(|file| project.join(".claude").join(file))
+    };
+    let own = Client::ClaudeCode.folder(folders).join("settings.json");
+    let files = [own].into_iter().chain(projects.iter().flat_map(in_project));
     let server =
         format!("mcp__{}", entry.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"));
     let tool = |rule: &Value| match rule.as_str()?.strip_prefix(&server)? {
@@ -162,8 +173,8 @@ pub fn refused_tools(entry: &Entry, folders: &Folders) -> Result<Vec<String>> {
         rest => rest.strip_prefix("__").map(str::to_owned),
     };
     let mut tools = Vec::new();
-    for (folder, file) in files {
-        let root = Document::read(&folder.join(file))?.root;
+    for file in files {
+        let root = Document::read(&file)?.root;
         tools.extend(root["permissions"]["deny"].as_array().into_iter().flatten().filter_map(tool));
     }
     Ok(tools)

@@ -49,19 +49,46 @@ pub fn is_file_server(server: &Server) -> bool {
 /// What ties it to its working directory, if anything shows. `folder` is one that it has run in.
 pub fn dependence(server: &Server, folder: &Path) -> Option<String> {
     let words = server.words();
+    if let [shell, flag, line, ..] = &words[..]
+        && ["sh", "bash", "zsh"].contains(&shell.rsplit('/').next()?)
+        && flag.starts_with('-')
+        && flag.ends_with('c')
+    {
+        let mut inner = shlex::split(line)?;
+        return match inner.get(..2) {
+            Some([cd, to]) if cd == "cd" => {
+                (!is_absolute(to)).then(|| "it changes to a relative folder".into())
+            }
+            _ => {
+                let mut inner = inner.drain(..).skip_while(|word| word == "exec").map(Text::plain);
+                dependence(
+                    &Server {
+                        command: inner.next(),
+                        args: inner.collect(),
+                        env: server.env.clone(),
+                        ..Server::default()
+                    },
+                    folder,
+                )
+            }
+        };
+    }
     let (command, args) = words.split_first()?;
     if command.contains('/') && !is_absolute(command) {
         return Some("its command is a relative path".into());
     }
-    let is_told = args.windows(2).any(|pair| FOLDER_FLAGS.contains(&&pair[0][..]) && is_absolute(&pair[1]))
-        || args
-            .iter()
-            .filter_map(|arg| arg.split_once('='))
-            .any(|(flag, at)| FOLDER_FLAGS.contains(&flag) && is_absolute(at));
+    let names_a_folder = |flags: &[&str]| {
+        let pairs = args.windows(2).map(|pair| (&pair[0][..], &pair[1][..]));
+        pairs
+            .chain(args.iter().filter_map(|arg| arg.split_once('=')))
+            .any(|(flag, at)| flags.contains(&flag) && is_absolute(at))
+    };
+    // Only this one changes the working directory.
+    let (is_told, moves) = (names_a_folder(&FOLDER_FLAGS), names_a_folder(&["--directory"]));
     // The value is never quoted: it may be a secret.
     let is_relative =
         |word: &str| is_relative_path(word, folder) || word.contains("$PWD") || word.contains("$(pwd)");
-    if let Some(index) = args.iter().position(|arg| is_relative(arg)).filter(|_| !is_told) {
+    if let Some(index) = args.iter().position(|arg| is_relative(arg)).filter(|_| !moves) {
         return Some(format!("its argument {} is a relative path", index + 1));
     }
     let in_env = |(_, value): &(&String, &Text)| is_relative(&value.sketch());
@@ -105,7 +132,7 @@ mod tests {
     use super::*;
 
     fn depends(line: &str) -> bool {
-        let mut words = line.split(' ').map(Text::plain);
+        let mut words = shlex::split(line).unwrap().into_iter().map(Text::plain);
         let server = Server { command: words.next(), args: words.collect(), ..Server::default() };
         dependence(&server, Path::new("/nowhere")).is_some()
     }
@@ -123,6 +150,9 @@ mod tests {
             "uvx db sqlite:///app.db",
             "docker run -v .:/src image",
             "npm run mcp",
+            "bash -c 'cd backend && npm run mcp'",
+            "bash -lc 'uvx mcp-server-git --repository .'",
+            "uv run --project /opt/srv srv --db ./app.db",
         ] {
             assert!(depends(line), "{line}");
         }
@@ -132,6 +162,7 @@ mod tests {
     fn packages_images_and_absolute_paths_do_not() {
         for line in [
             "node /opt/index.js",
+            "sh -c 'cd /opt/srv && npm run mcp'",
             "npx -y @modelcontextprotocol/server-filesystem /home/u/docs",
             "uvx mcp-server-git --repository /src",
             "uv --directory /opt/weather run weather.py",

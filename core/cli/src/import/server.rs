@@ -10,6 +10,7 @@ use switchboard_proto::v1::{CandidateSecret, ConnectorCandidate};
 use super::text::{Piece, Text};
 
 const SECRET_WORDS: &str = "key|token|secret|passw|passphrase|pwd|credential|auth|cookie|signature|dsn";
+const KEY_PREFIX: &str = "(?:sk|pk|rk|ghp|gho|ghs|ghu|github_pat|glpat|xox[a-z]|sbp|hf|ntn)[_-]";
 /// A run of letters and digits this long, with both, is taken for a token.
 const TOKEN_RUN: usize = 16;
 const HARMLESS_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "user-agent"];
@@ -21,17 +22,21 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
 /// A secret within a longer text. Taking too much for one only makes a definition harder to read.
 static SECRET_PART: LazyLock<Regex> = LazyLock::new(|| {
     let shapes = [
-        r"://[^/@\s:]*:([^/\s]+)@".to_owned(),
+        r"://[^/@\s:]*:([^/\s]+|\d*[^\d/\s]\S*)@".to_owned(),
+        // Only in a URL's query does `&` end a value.
+        format!(r"[?&][\w-]*(?i:{SECRET_WORDS})[\w-]*=([^&\s]+)"),
         format!(
-            r#"(?i:(?:{SECRET_WORDS})[\w-]*\\?["']?\s*[=:]\s*\\?["']?(?:bearer |basic |token )?)([^&\s"'\\]+)"#
+            r#"(?i:(?:{SECRET_WORDS})[\w-]*\\?["']?\s*[=:]\s*\\?["']?(?:bearer |basic |token )?)([^\s"'\\]+)"#
         ),
         r"(?i:bearer )(\S+)".to_owned(),
-        r"\b((?:sk|pk|rk|ghp|gho|ghs|ghu|github_pat|glpat|xox[a-z]|sbp|hf|ntn)[_-][\w-]{8,})".to_owned(),
+        format!(r"\b({KEY_PREFIX}[\w-]{{8,}})"),
         r"\b([[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12})\b".to_owned(),
     ];
     Regex::new(&shapes.join("|")).expect("a valid pattern")
 });
 
+static KNOWN_KEY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!("^{KEY_PREFIX}")).expect("a valid pattern"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[A-Za-z0-9_+-]+=*").expect("a valid pattern"));
 
 #[derive(Default)]
@@ -103,7 +108,9 @@ struct Vault(Vec<CandidateSecret>);
 
 impl Vault {
     fn keep(&mut self, label: &str, value: &str) -> String {
-        self.0.push(CandidateSecret { label: label.to_owned(), value: value.to_owned() });
+        // The core redacts by name. What only looks random may be an id that agents need to see.
+        let mark = if KNOWN_KEY.is_match(value) && !SECRET_NAME.is_match(label) { "_SECRET" } else { "" };
+        self.0.push(CandidateSecret { label: format!("{label}{mark}"), value: value.to_owned() });
         format!("${{secret:{}}}", self.0.len() - 1)
     }
 
@@ -187,6 +194,8 @@ mod tests {
         for (args, secret) in [
             (&["--api-key", "hunter2"][..], "hunter2"),
             (&["--access-token=hunter2"], "hunter2"),
+            (&["--password=hun&ter2"], "hun&ter2"),
+            (&["redis://:hun/ter2@db"], "hun/ter2"),
             (&["-e", "DB_PASSWORD=hunter2"], "hunter2"),
             (&["postgres://app:hun@ter2@db/app"], "hun@ter2"),
             (&["https://a.example/mcp?x=1&apiKey=hunter2&y=2"], "hunter2"),

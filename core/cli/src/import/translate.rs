@@ -166,7 +166,7 @@ fn program(fields: &mut Fields, reader: &mut Reader) -> Result<Server> {
     };
     ensure!(words.first().is_some_and(|command| !command.trim().is_empty()), "its `command` is empty");
     // Cursor takes a whole command line here.
-    if reader.client == Some(Client::Cursor) && !words[0].starts_with('/') {
+    if reader.client == Some(Client::Cursor) && !std::path::Path::new(&words[0]).is_file() {
         words = shlex::split(&words[0]).filter(|split| !split.is_empty()).unwrap_or(words);
     }
     words.extend(fields.list(&["args"])?.unwrap_or_default());

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use switchboard_config::{
     Problem,
-    connections::{self, BUILT_IN, Connections, Connector},
+    connections::{self, BUILT_IN, Connections, Connector, YIELDING_BUILT_IN},
     edit::{self, Edit},
     env::{self, Env},
     yaml::{self, Document},
@@ -124,6 +124,9 @@ impl Draft {
         let (first, last) = candidate.names.first().zip(candidate.names.last()).ok_or("it has no name")?;
         if candidate.is_named_exactly {
             connections::check_name(first).map_err(|rule| format!("{first}: {rule}"))?;
+            if first == YIELDING_BUILT_IN && !self.entries.contains_key(first) {
+                return Err(format!("{first} is the built-in mailbox. Choose another name."));
+            }
             return match self.entries.contains_key(first) {
                 true => Err(format!(
                     "{first} already exists. To replace it, run `sb connect remove {first}` first."
@@ -133,7 +136,9 @@ impl Draft {
         }
         // Hiding `talk` is allowed to those who already did, but an import must not begin it.
         let is_free = |name: &String| {
-            !self.entries.contains_key(name) && !BUILT_IN.contains(&name.as_str()) && name != "talk"
+            !self.entries.contains_key(name)
+                && !BUILT_IN.contains(&name.as_str())
+                && name != YIELDING_BUILT_IN
         };
         let numbered = (2..).map(|number| format!("{last}-{number}"));
         Ok(candidate.names.iter().cloned().chain(numbered).find(is_free).unwrap_or_default())

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures::FutureExt;
 use switchboard_gateway::mcp::{Replies, Visit};
 use switchboard_proto::{
     frames::{Outbox, Partial},
@@ -135,11 +136,9 @@ impl Stream {
         if self.core.stopping.is_cancelled() {
             return Err(Refusal::new(Reason::Restarting, "the core is stopping; the call did not run"));
         }
-        let exchange = self.core.gateway.clone().serve(visit, ask, self.replies(tag));
-        let task = self.tasks.spawn(async move {
-            exchange.await;
-            tag
-        });
+        // Boxed, since a task copies its future several times on its way in and out.
+        let exchange = Box::pin(self.core.gateway.clone().serve(visit, ask, self.replies(tag)));
+        let task = self.tasks.spawn(exchange.map(move |()| tag));
         self.running.insert(tag, task);
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, Write},
+    ops::Range,
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -15,7 +16,7 @@ use rustix::{
 
 const SECONDS_PER_DAY: i64 = 24 * 3600;
 /// Disk space set aside past the end, for the lines of the calls that are running.
-const ROOM_BYTES: u64 = 64 << 10;
+const ROOM_BYTES: u64 = 256 << 10;
 /// Calls that follow one another this closely share one check.
 const ROOM_TRUSTED_FOR: SignedDuration = SignedDuration::from_millis(2);
 
@@ -25,6 +26,8 @@ pub(super) struct DailyFile {
     prefix: &'static str,
     open: Option<(i64, File)>,
     room_made: Timestamp,
+    /// While the open file is this long, enough is set aside.
+    roomy_lengths: Range<u64>,
 }
 
 pub(super) fn file_name(prefix: &str, time: Timestamp) -> String {
@@ -33,7 +36,13 @@ pub(super) fn file_name(prefix: &str, time: Timestamp) -> String {
 
 impl DailyFile {
     pub(super) fn new(dir: &Path, prefix: &'static str) -> Self {
-        Self { dir: dir.to_owned(), prefix, open: None, room_made: Timestamp::UNIX_EPOCH }
+        Self {
+            dir: dir.to_owned(),
+            prefix,
+            open: None,
+            room_made: Timestamp::UNIX_EPOCH,
+            roomy_lengths: 0..0,
+        }
     }
 
     /// Appends one line with one write.
@@ -51,12 +60,16 @@ impl DailyFile {
         }
         let (today, mut file) = self.take(now)?;
         let named = fs::metadata(self.dir.join(file_name(self.prefix, now)));
-        if named.ok().map(|named| named.ino()) != Some(file.metadata()?.ino()) {
+        let mut about = file.metadata()?;
+        if named.ok().map(|named| named.ino()) != Some(about.ino()) {
             file = self.reopen(now)?;
+            about = file.metadata()?;
         }
-        match fallocate(&file, FallocateFlags::KEEP_SIZE, file.metadata()?.len(), ROOM_BYTES) {
-            Ok(()) | Err(Errno::OPNOTSUPP) => {}
-            Err(error) => return Err(error.into()),
+        if !self.roomy_lengths.contains(&about.len()) {
+            match fallocate(&file, FallocateFlags::KEEP_SIZE, about.len(), 2 * ROOM_BYTES) {
+                Ok(()) | Err(Errno::OPNOTSUPP) => self.roomy_lengths = about.len()..about.len() + ROOM_BYTES,
+                Err(error) => return Err(error.into()),
+            }
         }
         (self.open, self.room_made) = (Some((today, file)), now);
         Ok(())
@@ -71,7 +84,8 @@ impl DailyFile {
         }
     }
 
-    fn reopen(&self, now: Timestamp) -> io::Result<File> {
+    fn reopen(&mut self, now: Timestamp) -> io::Result<File> {
+        (self.room_made, self.roomy_lengths) = (Timestamp::UNIX_EPOCH, 0..0);
         let path = self.dir.join(file_name(self.prefix, now));
         let mut file = OpenOptions::new().create(true).append(true).read(true).mode(0o600).open(path)?;
         let mut last = [b'\n'];
