@@ -47,6 +47,7 @@ pub fn announce(url: &str) {
 
 pub async fn serve(edge: Edge, listeners: Vec<Listener>, stop_requested: impl Future) -> io::Result<()> {
     let (edge, tasks) = (Arc::new(edge), TaskTracker::new());
+    tokio::spawn(switchboard_proto::memory::give_back());
     let accept = async |Listener { socket, scheme }| {
         socket.set_nonblocking(true)?;
         let listener = TcpListener::from_std(socket)?;

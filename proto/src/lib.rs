@@ -8,6 +8,7 @@ pub mod jsonrpc;
 pub mod lifeline;
 pub mod limits;
 pub mod link;
+pub mod memory;
 pub mod prometheus;
 pub mod text;
 pub mod tool_result;

@@ -74,6 +74,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
     }
     move_in::report(&core.layout, core.services()).await?;
     tokio::spawn(upkeep::run(core.clone()));
+    tokio::spawn(switchboard_proto::memory::give_back());
     manager.ready();
     let mut expiries = std::pin::pin!(core.gateway.watch_expiries());
     let mut sweeps = interval(SWEEP_EVERY);
