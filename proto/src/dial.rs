@@ -6,7 +6,10 @@ use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::limits::{MAX_FRAME_BYTES, WINDOW_BYTES};
+use crate::{
+    limits::{MAX_FRAME_BYTES, WINDOW_BYTES},
+    socket::Socket,
+};
 
 pub async fn connect(socket: &Path) -> io::Result<Channel> {
     over(UnixStream::connect(socket).await?).await
@@ -14,7 +17,7 @@ pub async fn connect(socket: &Path) -> io::Result<Channel> {
 
 /// A channel that lives as long as `stream`. It never reconnects, so it never resends.
 pub async fn over(stream: UnixStream) -> io::Result<Channel> {
-    let mut stream = Some(TokioIo::new(stream));
+    let mut stream = Some(TokioIo::new(Socket::new(stream)?));
     let once = tower::service_fn(move |_| {
         std::future::ready(stream.take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected)))
     });

@@ -4,6 +4,7 @@
 use std::{collections::HashSet, fmt};
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use serde::{
     Serialize,
     de::{DeserializeOwned, Deserializer, MapAccess, Visitor},
@@ -15,7 +16,7 @@ use crate::limits::HEAVY_JSON_BYTES;
 
 /// An object whose values are unparsed JSON.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Object(Vec<(String, Bytes)>);
+pub struct Object(Vec<(CompactString, Bytes)>);
 
 impl Object {
     pub fn parse(json: &Bytes) -> serde_json::Result<Self> {
@@ -60,7 +61,7 @@ impl Object {
     pub fn set_raw(&mut self, key: &str, value: Bytes) {
         match self.0.iter_mut().rev().find(|(name, _)| name == key) {
             Some((_, old)) => *old = value,
-            None => self.0.push((key.to_owned(), value)),
+            None => self.0.push((key.into(), value)),
         }
     }
 
@@ -137,7 +138,7 @@ fn is_alike(left: &str, right: &str) -> bool {
 
 impl FromIterator<(String, Bytes)> for Object {
     fn from_iter<I: IntoIterator<Item = (String, Bytes)>>(members: I) -> Self {
-        Self(members.into_iter().collect())
+        Self(members.into_iter().map(|(key, value)| (key.into(), value)).collect())
     }
 }
 
@@ -152,7 +153,7 @@ impl<'a> Visitor<'a> for Members<'a> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Object, A::Error> {
         let mut members = Vec::with_capacity(4);
-        while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
+        while let Some((key, value)) = map.next_entry::<CompactString, &RawValue>()? {
             members.push((key, self.0.slice_ref(value.get().as_bytes())));
         }
         Ok(Object(members))

@@ -18,6 +18,7 @@ use switchboard_config::env::Env;
 use switchboard_proto::{
     lifeline::{self, ServiceManager},
     limits::DRAIN,
+    socket::Socket,
 };
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -172,11 +173,11 @@ async fn bind(path: &Path) -> Result<(UnixListener, SocketFile)> {
 }
 
 /// Running out of descriptors is waited out, not fatal.
-fn connections(listener: UnixListener) -> impl futures::Stream<Item = UnixStream> {
+fn connections(listener: UnixListener) -> impl futures::Stream<Item = Socket> {
     futures::stream::unfold(listener, async |listener| {
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => return Some((stream, listener)),
+            match listener.accept().await.and_then(|(stream, _)| Socket::new(stream)) {
+                Ok(socket) => return Some((socket, listener)),
                 Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }
         }

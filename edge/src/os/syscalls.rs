@@ -80,6 +80,7 @@ pub fn filter() -> Result<BpfProgram> {
         (libc::SYS_setsockopt, vec![is(1, libc::IPPROTO_TCP)?, is(2, libc::TCP_USER_TIMEOUT)?]),
         // Others of these two type into a terminal, or have the kernel signal a process.
         (libc::SYS_ioctl, vec![is(1, libc::FIONBIO as c_int)?]),
+        (libc::SYS_fcntl, vec![is(1, libc::F_DUPFD_CLOEXEC)?]),
         (libc::SYS_fcntl, vec![is(1, libc::F_GETFD)?]),
         (libc::SYS_fcntl, vec![is(1, libc::F_GETFL)?]),
     ];

@@ -64,6 +64,11 @@ pub(crate) fn kill_group(leader: u32) {
     let _ = to_pid(leader).map(|pid| rustix::process::kill_process_group(pid, Signal::KILL));
 }
 
+/// Lets a long message cross in few turns. A user has a quota of such pipes, so it may stay as it is.
+pub(crate) fn widen_pipe(pipe: impl std::os::fd::AsFd) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, 512 << 10);
+}
+
 fn to_pid(pid: u32) -> Option<Pid> {
     Pid::from_raw(pid.try_into().ok()?)
 }

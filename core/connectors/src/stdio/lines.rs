@@ -30,6 +30,10 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         Self { source, limit, buffer: BytesMut::new(), searched: 0, skipping: None }
     }
 
+    pub(super) fn source(&self) -> &R {
+        &self.source
+    }
+
     pub(super) async fn next(&mut self) -> Option<Line> {
         loop {
             let end = memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|at| self.searched + at);

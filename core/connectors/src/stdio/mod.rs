@@ -18,7 +18,7 @@ use lines::{Line, Lines};
 use process::Process;
 use switchboard_config::connections::Program;
 use switchboard_gateway::{connector::Failure, mcp::upstream::Outgoing};
-use switchboard_proto::{json, jsonrpc::Incoming, v1::Message};
+use switchboard_proto::{json, jsonrpc::Incoming, limits::HEAVY_JSON_BYTES, v1::Message};
 use tokio::{
     io::AsyncWriteExt,
     process::{ChildStdin, ChildStdout},
@@ -26,7 +26,7 @@ use tokio::{
     task::AbortHandle,
 };
 
-use crate::{inbox::Inbox, peer::Wire};
+use crate::{inbox::Inbox, os, peer::Wire};
 
 const QUEUED_MESSAGES: usize = 8192;
 /// What may wait for a server that is not reading its input.
@@ -121,7 +121,12 @@ async fn read(stdout: ChildStdout, inbox: Arc<Inbox>, process: Arc<Process>) {
     let mut lines = Lines::new(stdout, limit);
     while let Some(line) = lines.next().await {
         match line {
-            Line::Whole(line) => deliver(&inbox, line).await,
+            Line::Whole(line) => {
+                if line.len() > HEAVY_JSON_BYTES {
+                    os::widen_pipe(lines.source());
+                }
+                deliver(&inbox, line).await;
+            }
             Line::TooLong { answers } => {
                 let why = format!("its message is over the limit of {} MiB (`max_message_mb`)", limit >> 20);
                 inbox.setup.log.note("skipped", why.as_bytes());

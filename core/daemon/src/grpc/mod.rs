@@ -12,6 +12,7 @@ mod knowledge;
 mod logins;
 mod oauth;
 mod oversight;
+mod reflection;
 mod requests;
 mod setup;
 mod talk;
@@ -24,8 +25,8 @@ use std::{pin::Pin, sync::Arc};
 use anyhow::Result;
 use futures::{Stream, StreamExt};
 use switchboard_proto::{
-    DESCRIPTORS,
     limits::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES, WINDOW_BYTES},
+    socket::Socket,
     v1::{admin_server::AdminServer, edge_server::EdgeServer},
 };
 use tokio::net::UnixStream;
@@ -80,16 +81,9 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
 }
 
 /// Serves until the core stops, and then until the open calls have ended.
-pub async fn serve(core: Arc<Core>, door: Door, connections: impl Stream<Item = UnixStream>) -> Result<()> {
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let routes = services(&core, door)
-        .add_service(tonic_health::server::health_reporter().1)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?);
+pub async fn serve(core: Arc<Core>, door: Door, connections: impl Stream<Item = Socket>) -> Result<()> {
+    let routes =
+        reflection::add(services(&core, door).add_service(tonic_health::server::health_reporter().1));
     let guard = core.clone();
     let check =
         move |request| if door == Door::Admin { require_operator(&guard, request) } else { Ok(request) };
