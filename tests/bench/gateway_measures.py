@@ -80,8 +80,8 @@ def memory() -> None:
     with switchboard({"s": echo_connector()}) as ours:
 
         def at_rest(label: str) -> list[object]:
-            time.sleep(5)
-            return [label, pss_megabytes(ours.pids)]
+            time.sleep(15)
+            return [label, pss_megabytes(ours.pids), pss_megabytes(ours.pids, "Pss_File")]
 
         rows, calls = [at_rest("idle, one connector")], 0
         for goal in (100_000, 1_000_000):
@@ -90,7 +90,7 @@ def memory() -> None:
             rows.append(at_rest(f"after {goal:,} calls"))
         ours.large(8 * 10**6, SECONDS)
         rows.append(at_rest("after 8 MB results"))
-    table("Memory of all Switchboard's processes", ["", "PSS, MB"], rows)
+    table("Memory of all Switchboard's processes", ["", "PSS, MB", "of it, program files"], rows)
 
 
 def scale() -> None:
