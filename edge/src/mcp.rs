@@ -39,9 +39,11 @@ pub async fn serve(
     body: &mut Body,
 ) -> Result<Response, Response> {
     let visit = Visit::new(edge, peer, head, Via::Mcp, connector);
-    let accept = header_text(&head.headers, header::ACCEPT).unwrap_or_default();
-    let version = header_text(&head.headers, VERSION_HEADER).unwrap_or_default();
-    if head.method == Method::GET && accept.contains("text/event-stream") && version < FIRST_WITHOUT_GET {
+    let text = |name: &HeaderName| header_text(&head.headers, name).unwrap_or_default();
+    if head.method == Method::GET
+        && text(&header::ACCEPT).contains("text/event-stream")
+        && text(&VERSION_HEADER) < FIRST_WITHOUT_GET
+    {
         return Box::pin(listen(edge, &visit)).await;
     } else if head.method != Method::POST {
         let not_allowed =
@@ -68,12 +70,9 @@ pub fn parse(json: &Bytes) -> Result<Incoming, Malformed> {
 
 pub fn check_media_types(head: &Parts) -> Result<(), Response> {
     let accepts = |wanted: &str| {
-        let mut ranges = head
-            .headers
-            .get_all(header::ACCEPT)
-            .iter()
-            .flat_map(|value| value.to_str().unwrap_or_default().split(','));
-        ranges.any(|range| [wanted, "*/*"].iter().any(|known| essence(range).eq_ignore_ascii_case(known)))
+        let values = head.headers.get_all(header::ACCEPT).into_iter();
+        let mut ranges = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+        ranges.any(|range| is_type(range, wanted) || is_type(range, "*/*"))
     };
     let refuse = |status, text| Err(rpc(status, &Message::error("", code::SERVER_ERROR, text)));
     if !accepts("application/json") || !accepts("text/event-stream") {
@@ -81,8 +80,10 @@ pub fn check_media_types(head: &Parts) -> Result<(), Response> {
             StatusCode::NOT_ACCEPTABLE,
             "Not Acceptable: Accept must name application/json and text/event-stream",
         )
-    } else if !essence(header_text(&head.headers, header::CONTENT_TYPE).unwrap_or_default())
-        .eq_ignore_ascii_case("application/json")
+    } else if !head
+        .headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|sent| is_type(sent.as_bytes(), "application/json"))
     {
         refuse(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -93,8 +94,10 @@ pub fn check_media_types(head: &Parts) -> Result<(), Response> {
     }
 }
 
-fn essence(media_type: &str) -> &str {
-    media_type.split(';').next().unwrap_or_default().trim()
+/// Whatever its parameters.
+fn is_type(media_type: &[u8], wanted: &str) -> bool {
+    let essence = media_type.split(|byte| *byte == b';').next().unwrap_or_default();
+    essence.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes())
 }
 
 fn rpc(status: StatusCode, message: &Message) -> Response {
@@ -112,7 +115,7 @@ async fn one(edge: &Edge, visit: &Visit<'_>, message: Message) -> Result<Respons
             return Ok(if session.is_empty() {
                 response
             } else {
-                respond::with_header(response, HeaderName::from_static(SESSION_HEADER), session)
+                respond::with_header(response, SESSION_HEADER.clone(), session)
             });
         }
         Ok(Reply::Accepted) => return Ok(respond::empty(StatusCode::ACCEPTED)),

@@ -1,6 +1,6 @@
 //! One HTTP request as the core is told of it, and the core's refusals as HTTP.
 
-use http::{StatusCode, header, request::Parts};
+use http::{HeaderName, StatusCode, header, request::Parts};
 use switchboard_proto::{
     link::{Broken, Exchange, Reply},
     text::{bearer, clip},
@@ -13,8 +13,8 @@ use crate::{
     respond::{self, Response},
 };
 
-pub const SESSION_HEADER: &str = "mcp-session-id";
-pub const VERSION_HEADER: &str = "mcp-protocol-version";
+pub static SESSION_HEADER: HeaderName = HeaderName::from_static("mcp-session-id");
+pub static VERSION_HEADER: HeaderName = HeaderName::from_static("mcp-protocol-version");
 
 pub struct Visit<'a> {
     edge: &'a Edge,
@@ -29,12 +29,12 @@ impl<'a> Visit<'a> {
         Self { edge, peer, head, via, connector }
     }
 
-    fn header(&self, name: &str) -> &str {
+    fn header(&self, name: impl header::AsHeaderName) -> &str {
         header_text(&self.head.headers, name).unwrap_or_default()
     }
 
     fn credential(&self) -> &str {
-        match bearer(self.header("authorization")) {
+        match bearer(self.header(header::AUTHORIZATION)) {
             "" if self.via == Via::Rest => self.header("x-api-key").trim(),
             credential => credential,
         }
@@ -57,12 +57,12 @@ impl<'a> Visit<'a> {
             credential: self.credential().to_owned(),
             via: self.via.into(),
             connector: clip(self.connector, 200).to_owned(),
-            session: self.header(SESSION_HEADER).to_owned(),
+            session: self.header(&SESSION_HEADER).to_owned(),
             window: String::new(),
             http: Some(HttpFacts {
                 address: if self.peer.is_local { String::new() } else { self.peer.address.to_string() },
                 request: [clip(self.head.method.as_str(), 20), " ", clip(self.head.uri.path(), 200)].concat(),
-                protocol_version: self.header(VERSION_HEADER).to_owned(),
+                protocol_version: self.header(&VERSION_HEADER).to_owned(),
                 mirrors: mirrors.collect(),
             }),
         };

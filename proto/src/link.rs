@@ -1,15 +1,19 @@
 //! The client of `Gateway.Exchange`, as the edge and `sb stdio` use it: one stream for all calls,
 //! opened again when the core comes back.
 
-use std::{collections::HashMap, io, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    future::poll_fn,
+    io,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tonic::{Streaming, transport::Channel};
 
 use crate::{
@@ -89,13 +93,18 @@ struct Connection {
 struct State {
     /// Gone once the core is stopping or has stopped.
     outbox: Option<Outbox<ClientFrame>>,
+    /// No more replies will come.
+    is_lost: bool,
     last_tag: u64,
-    inboxes: HashMap<u64, Inbox>,
+    inboxes: BTreeMap<u64, Inbox>,
 }
 
+/// Not a channel: one costs kilobytes to make, and most exchanges have a single reply.
+#[derive(Default)]
 struct Inbox {
-    replies: mpsc::Sender<Reply>,
-    partial: Option<(Partial, String, Fault)>,
+    replies: VecDeque<Reply>,
+    reader: Option<Waker>,
+    partial: Option<Box<(Partial, String, Fault)>>,
 }
 
 impl Link {
@@ -167,7 +176,8 @@ impl Link {
         let (outbox, frames) = Outbox::new();
         let replies = GatewayClient::new(channel.clone()).exchange(frames).await;
         let replies = replies.map_err(|status| io::Error::other(status.message().to_owned()))?.into_inner();
-        let state = Mutex::new(State { outbox: Some(outbox), last_tag: 0, inboxes: HashMap::new() });
+        let state =
+            Mutex::new(State { outbox: Some(outbox), is_lost: false, last_tag: 0, inboxes: BTreeMap::new() });
         let connection = Arc::new(Connection { channel, state });
         tokio::spawn(connection.clone().deliver(replies));
         *self.0.current.lock() = Some(connection.clone());
@@ -187,8 +197,8 @@ impl Connection {
             }
         }
         let mut state = self.state.lock();
-        state.outbox = None;
-        state.inboxes.clear();
+        (state.outbox, state.is_lost) = (None, true);
+        state.inboxes.values_mut().for_each(Inbox::wake);
     }
 }
 
@@ -200,14 +210,15 @@ impl Inbox {
                 (message, frame.session, fault)
             }
             Some(core_frame::Frame::Message(message)) => {
-                return self.partial = Some((Partial::new(message), frame.session, fault));
+                return self.partial = Some(Box::new((Partial::new(message), frame.session, fault)));
             }
             Some(core_frame::Frame::Chunk(chunk)) => {
-                let Some(message) = self.partial.as_mut().and_then(|(partial, ..)| partial.push(&chunk))
+                let Some(message) =
+                    self.partial.as_deref_mut().and_then(|(partial, ..)| partial.push(&chunk))
                 else {
                     return;
                 };
-                let Some((_, session, fault)) = self.partial.take() else { return };
+                let Some((_, session, fault)) = self.partial.take().map(|partial| *partial) else { return };
                 (message, session, fault)
             }
             Some(core_frame::Frame::Accepted(_)) => return self.put(Reply::Accepted),
@@ -218,14 +229,20 @@ impl Inbox {
         let reserved = if message.kind() == Kind::Request { 1 } else { 64 };
         if message.is_response() {
             self.put(Reply::Final { message, session, fault });
-        } else if self.replies.capacity() > reserved {
+        } else if self.replies.len() + reserved < MAX_QUEUED_NOTIFICATIONS {
             self.put(Reply::Interim(message));
         }
     }
 
-    fn put(&self, reply: Reply) {
-        // An error means that the caller has gone.
-        let _ = self.replies.try_send(reply);
+    fn put(&mut self, reply: Reply) {
+        if self.replies.len() < MAX_QUEUED_NOTIFICATIONS {
+            self.replies.push_back(reply);
+            self.wake();
+        }
+    }
+
+    fn wake(&mut self) {
+        self.reader.take().into_iter().for_each(Waker::wake);
     }
 }
 
@@ -233,23 +250,21 @@ impl Inbox {
 struct Sent {
     connection: Arc<Connection>,
     tag: u64,
-    replies: mpsc::Receiver<Reply>,
     ended: bool,
 }
 
 impl Sent {
     /// `None` if the core cannot have received all of `open`.
     async fn over(connection: Arc<Connection>, mut open: Open) -> Option<Self> {
-        let (sender, replies) = mpsc::channel(MAX_QUEUED_NOTIFICATIONS);
         let (outbox, tag) = {
             let mut state = connection.state.lock();
             let outbox = state.outbox.clone()?;
             state.last_tag += 1;
             let tag = state.last_tag;
-            state.inboxes.insert(tag, Inbox { replies: sender, partial: None });
+            state.inboxes.insert(tag, Inbox::default());
             (outbox, tag)
         };
-        let sent = Self { connection, tag, replies, ended: false };
+        let sent = Self { connection, tag, ended: false };
         let rest = match &mut open.ask {
             Some(Ask::Message(message)) => frames::split(message),
             _ => Bytes::new(),
@@ -258,6 +273,19 @@ impl Sent {
         outbox.send(frame(client_frame::Frame::Open(open))).await.ok()?;
         outbox.send_chunks(rest, |chunk| frame(client_frame::Frame::Chunk(chunk))).await.ok()?;
         Some(sent)
+    }
+
+    fn poll_reply(&self, task: &Context) -> Poll<Reply> {
+        let state = &mut *self.connection.state.lock();
+        let inbox = state.inboxes.entry(self.tag).or_default();
+        match inbox.replies.pop_front() {
+            Some(reply) => Poll::Ready(reply),
+            None if state.is_lost => Poll::Ready(Reply::Broken(Broken::Lost)),
+            None => {
+                inbox.reader = Some(task.waker().clone());
+                Poll::Pending
+            }
+        }
     }
 }
 
@@ -304,7 +332,7 @@ impl Exchange {
                 Ok(sent) => sent,
                 Err(error) => return Reply::Broken(error.take().map_or(Broken::Lost, Broken::Unreachable)),
             };
-            let reply = sent.replies.recv().await.unwrap_or(Reply::Broken(Broken::Lost));
+            let reply = poll_fn(|task| sent.poll_reply(task)).await;
             sent.ended = match reply {
                 Reply::Interim(_) => false,
                 Reply::Accepted => !matches!(self.open.ask, Some(Ask::Listen(_))),

@@ -22,6 +22,9 @@ pub fn printable_lines(text: &str) -> String {
 
 /// The first `chars` characters of `text`.
 pub fn clip(text: &str, chars: usize) -> &str {
+    if text.len() <= chars {
+        return text;
+    }
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
 }
 
