@@ -230,8 +230,8 @@ impl Approvals {
             let spent = state.held.values().position(|held| held.agent == agent && held.is_spent);
             state.held.shift_remove_index(spent.ok_or(CallError::TooManyHeld)?);
         }
-        let (id, secret) =
-            (format!("ap_{}", hex::encode(crate::random_bytes::<5>())), crate::random_token::<32>());
+        let id = crate::unused_id::<5, CallError>("ap_", |id| Ok(state.held.contains_key(id)))?;
+        let secret = crate::random_token::<32>();
         let now = Timestamp::now();
         let held = Held {
             agent: agent.to_owned(),

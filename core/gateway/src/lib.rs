@@ -12,6 +12,7 @@ pub mod notices;
 pub mod own;
 pub mod pipeline;
 pub mod policy;
+mod random;
 mod rates;
 pub mod redact;
 mod running;
@@ -21,6 +22,7 @@ pub mod throttle;
 pub mod usage;
 pub mod web;
 
+pub use random::{random_bytes, random_token, unused_id};
 use std::{sync::Arc, time::Duration};
 
 use approvals::Approvals;
@@ -133,18 +135,6 @@ impl Gateway {
         self.approvals.sweep();
         self.audit.sweep();
     }
-}
-
-/// Unguessable bytes from the operating system.
-pub fn random_bytes<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
-    bytes
-}
-
-/// `N` unguessable bytes as unpadded base64url.
-pub fn random_token<const N: usize>() -> String {
-    base64::Engine::encode(&base64::engine::general_purpose::URL_SAFE_NO_PAD, random_bytes::<N>())
 }
 
 /// A time as the logs and files have it: `2026-10-01T12:00:00.000Z`.

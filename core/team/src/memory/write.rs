@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use switchboard_config::agents::Clearance;
-use switchboard_gateway::{identity::Agent, random_bytes};
+use switchboard_gateway::{identity::Agent, unused_id};
 use switchboard_proto::{
     text::clip,
     v1::{AddNoteRequest, EditNoteRequest, SetFactRequest},
@@ -233,12 +233,7 @@ impl Author {
 }
 
 pub fn free_note_id(db: &Connection) -> rusqlite::Result<String> {
-    loop {
-        let id = format!("n_{}", hex::encode(random_bytes::<3>()));
-        if Entry::find(db, &id)?.is_none() {
-            return Ok(id);
-        }
-    }
+    unused_id::<3, _>("n_", |id| Ok(Entry::find(db, id)?.is_some()))
 }
 
 fn secret_refusal(field: &str, class: &str) -> Refusal {

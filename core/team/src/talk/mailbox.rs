@@ -58,6 +58,11 @@ fn messages(db: &Connection, sql: &str, params: impl Params) -> Result<Vec<MailM
     db.prepare_cached(sql)?.query_map(params, message)?.collect()
 }
 
+/// In any namespace.
+pub(super) fn has_id(db: &Connection, id: &str) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM talk_messages WHERE id = ?")?.exists([id])
+}
+
 /// Stores the message with a copy for each reader, and returns its `seq`.
 pub(super) fn deliver(db: &Connection, mail: &MailMessage, readers: &[String]) -> Result<u64> {
     let MailMessage { id, namespace, from, to, r#type, message, thread, reply_to, created, .. } = mail;

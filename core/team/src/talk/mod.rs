@@ -20,7 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 pub(crate) use mailbox::{load, newest_unread};
 use parking_lot::Mutex;
 use serde_json::json;
-use switchboard_gateway::{policy::Policy, random_bytes};
+use switchboard_gateway::{policy::Policy, unused_id};
 use switchboard_proto::{text::clip, v1::MailMessage};
 use switchboard_store::rusqlite::{self, Connection};
 use tokio::sync::watch;
@@ -219,7 +219,8 @@ impl Draft {
     fn deliver(self, db: &Connection, policy: &Policy) -> Result<MailMessage, Error> {
         let Self { from, address, mut namespace, body } = self;
         let now = Timestamp::now();
-        let id = format!("{}_{}", now.strftime("%Y%m%d_%H%M%S"), hex::encode(random_bytes::<4>()));
+        let id =
+            unused_id::<4, _>(&now.strftime("%Y%m%d_%H%M%S_").to_string(), |id| mailbox::has_id(db, id))?;
         let (to, kind, thread, reply_to) = match address {
             Address::Broadcast => (address::EVERYONE.to_owned(), "broadcast", id.clone(), None),
             Address::To { name, thread: Some(earlier) } if !earlier.is_empty() => {

@@ -1,7 +1,7 @@
 //! The status machine.
 
 use serde_json::{Value, json};
-use switchboard_gateway::random_bytes;
+use switchboard_gateway::unused_id;
 use switchboard_proto::text::clip;
 use switchboard_store::rusqlite::params;
 
@@ -129,14 +129,8 @@ impl Books<'_> {
         Ok(task)
     }
 
-    /// Among 100,000 random ids of this length, two are likely to be the same.
     fn unused_id(&self) -> Result<String> {
-        loop {
-            let id = format!("t_{}", hex::encode(random_bytes::<4>()));
-            if !self.exists("SELECT 1 FROM tasks WHERE id = ?", [&id])? {
-                return Ok(id);
-            }
-        }
+        unused_id::<4, _>("t_", |id| self.exists("SELECT 1 FROM tasks WHERE id = ?", [id]))
     }
 
     fn set_parents(&self, task: &mut Task, mut parents: Vec<String>) -> Result<()> {
