@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
-    os::fd::OwnedFd,
+    os::fd::{AsFd, OwnedFd},
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -13,7 +13,7 @@ use rustix::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{UnixStream, unix::pipe},
+    net::{UnixListener, UnixStream, unix::pipe},
 };
 use tonic::transport::server::{Connected, UdsConnectInfo};
 
@@ -33,6 +33,14 @@ impl Socket {
         let (peer, spare) = (stream.connect_info(), OwnedFd::from(stream.into_std()?));
         let socket = pipe::Receiver::from_owned_fd_unchecked(spare.try_clone()?)?;
         Ok(Self { socket, spare: Some(spare), while_full: None, peer })
+    }
+
+    /// Without both descriptors to give it, a connection is left waiting.
+    pub async fn accept(listener: &UnixListener) -> io::Result<Self> {
+        let reserved = listener.as_fd().try_clone_to_owned()?;
+        let (stream, _) = listener.accept().await?;
+        drop(reserved);
+        Self::new(stream)
     }
 }
 

@@ -8,11 +8,11 @@ use std::{
 use futures::future::join_all;
 use hyper::client::conn::http1::SendRequest;
 use hyper_util::rt::TokioIo;
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpSocket, TcpStream},
+    net::{TcpSocket, TcpStream, UnixStream},
 };
 
 use crate::{assert_has, cage::proc_field, support::*};
@@ -387,4 +387,28 @@ async fn a_new_edge_serves_while_the_old_one_finishes_its_call() {
     board.open_gate("go");
     assert!(held.await.unwrap()["result"].is_object());
     assert_served(&agent).await;
+}
+
+#[tokio::test]
+async fn a_core_short_of_descriptors_keeps_new_connections_waiting() {
+    let board = Board::with_mock().await;
+    let (agent, core) = (board.agent("good", "*").await, board.part("sb-core").await);
+    let (core, plenty) = (Pid::from_raw(core.cast_signed()), getrlimit(Resource::Nofile));
+    // A connection takes two, so one of these limits leaves a single one free.
+    for limit in [100, 101] {
+        assert_served(&agent).await;
+        prlimit(core, Resource::Nofile, Rlimit { current: Some(limit), ..plenty }).unwrap();
+        let mut crowd = Vec::new();
+        for _ in 0..60 {
+            let mut stream = UnixStream::connect(board.path("run/core.sock")).await.unwrap();
+            stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+            crowd.push(stream);
+            // By this answer, the core has seen the connection.
+            agent.post_text(r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#).await;
+        }
+        prlimit(core, Resource::Nofile, plenty).unwrap();
+        for stream in &mut crowd {
+            stream.read_u8().await.expect("the core's first frame");
+        }
+    }
 }

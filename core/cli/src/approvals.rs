@@ -16,7 +16,7 @@ use crate::{core::Core, output::Output};
 pub struct Approve {
     id: String,
     /// Also stop asking about this agent and tool for a while: 30m, 1h
-    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", value_name = "TIME", value_parser = crate::duration::parse)]
     span: Option<Duration>,
 }
 

@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long)]
     text: bool,
     /// How long to wait for the core
-    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "3s", value_parser = crate::duration::parse)]
     timeout: Duration,
 }
 

@@ -16,6 +16,7 @@ mod console;
 mod core;
 mod directory;
 mod doctor;
+mod duration;
 mod import;
 mod lanes;
 mod log;

@@ -18,7 +18,7 @@ pub struct Args {
     /// Only this agent's calls
     agent: Option<String>,
     /// How far back: 30s, 15m, 2h, 7d
-    #[arg(long, default_value = "24h", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "24h", value_parser = crate::duration::parse)]
     since: Duration,
     /// Only calls to this connector
     #[arg(long, value_name = "CONNECTOR")]

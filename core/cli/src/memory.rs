@@ -104,7 +104,7 @@ pub enum Command {
     /// Show who has read restricted and secret values, and why
     Access {
         /// How far back, such as 12h or 30d
-        #[arg(long, default_value = "7d", value_parser = humantime::parse_duration)]
+        #[arg(long, default_value = "7d", value_parser = crate::duration::parse)]
         since: Duration,
         #[arg(long)]
         agent: Option<String>,

@@ -11,7 +11,7 @@ use switchboard_proto::{
     jsonrpc::{Incoming, Malformed, code},
     limits::MAX_REQUEST_BYTES,
     link::{Exchange, Link, Reply},
-    v1::{Caller, Empty, Message, Open, Via, message::Kind, open::Ask},
+    v1::{Caller, Empty, Message, Open, Via, message::Kind, open::Ask, refusal::Reason},
 };
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -82,7 +82,11 @@ pub async fn run(args: Args) -> Result<()> {
     match bridge.link.channel().await {
         Ok(_) => {
             if let Reply::Refused(refusal) = bridge.open(Ask::Check(Empty {})).await.next().await {
-                bail!("{}. Check the key, and `sb agent list`.", refusal.text);
+                let way_out = match refusal.reason() {
+                    Reason::UnknownConnector => "See `sb connect list`",
+                    _ => "Check the key, and `sb agent list`",
+                };
+                bail!("{}. {way_out}.", refusal.text);
             }
         }
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {

@@ -224,8 +224,7 @@ async fn until_ready(pid: Option<u32>) -> Result<(Core, StatusResponse)> {
 fn welcome(urls: &[String], status: &StatusResponse) -> String {
     let mut steps = Vec::new();
     if status.connectors.iter().all(|connector| connector.builtin) {
-        let config = home::variable("SB_CONFIG_DIR").unwrap_or_else(|| format!("{}/config", status.home));
-        steps.push(format!("add a server to {config}/connections.yaml, then run `sb reload`"));
+        steps.push("bring servers in with `sb import` or `sb connect add`".to_owned());
     }
     steps.push(match status.agents {
         0 => "make a key with `sb agent add NAME --grant '*'`".to_owned(),

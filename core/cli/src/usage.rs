@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(long)]
     agent: Option<String>,
     /// How far back: 30s, 15m, 2h, 7d
-    #[arg(long, default_value = "24h", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "24h", value_parser = crate::duration::parse)]
     since: Duration,
 }
 

@@ -176,7 +176,7 @@ async fn bind(path: &Path) -> Result<(UnixListener, SocketFile)> {
 fn connections(listener: UnixListener) -> impl futures::Stream<Item = Socket> {
     futures::stream::unfold(listener, async |listener| {
         loop {
-            match listener.accept().await.and_then(|(stream, _)| Socket::new(stream)) {
+            match Socket::accept(&listener).await {
                 Ok(socket) => return Some((socket, listener)),
                 Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }

@@ -64,7 +64,7 @@ pub(crate) fn kill_group(leader: u32) {
     let _ = to_pid(leader).map(|pid| rustix::process::kill_process_group(pid, Signal::KILL));
 }
 
-/// Lets a long message cross in few turns. A user has a quota of such pipes, so it may stay as it is.
+/// Lets a long message cross in few turns. If Linux refuses, the pipe works as it is.
 pub(crate) fn widen_pipe(pipe: impl std::os::fd::AsFd) {
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, 512 << 10);
 }

@@ -22,7 +22,7 @@ use switchboard_proto::{json, jsonrpc::Incoming, limits::HEAVY_JSON_BYTES, v1::M
 use tokio::{
     io::AsyncWriteExt,
     process::{ChildStdin, ChildStdout},
-    sync::mpsc,
+    sync::{Semaphore, mpsc},
     task::AbortHandle,
 };
 
@@ -34,6 +34,9 @@ const QUEUED_BYTES: usize = 256 << 20;
 const WRITE_BUFFER_BYTES: usize = 64 << 10;
 /// How long after its output ends a process has to exit, so that the error can say how it did.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
+
+/// They count against a quota that all of the user's programs share.
+static WIDE_PIPES: Semaphore = Semaphore::const_new(16);
 
 struct Pipes {
     input: mpsc::Sender<Message>,
@@ -118,12 +121,12 @@ async fn write(
 
 async fn read(stdout: ChildStdout, inbox: Arc<Inbox>, process: Arc<Process>) {
     let limit = inbox.setup.definition.max_message_bytes;
-    let mut lines = Lines::new(stdout, limit);
+    let (mut lines, mut widened) = (Lines::new(stdout, limit), None);
     while let Some(line) = lines.next().await {
         match line {
             Line::Whole(line) => {
-                if line.len() > HEAVY_JSON_BYTES {
-                    os::widen_pipe(lines.source());
+                if line.len() > HEAVY_JSON_BYTES && widened.is_none() {
+                    widened = WIDE_PIPES.try_acquire().ok().inspect(|_| os::widen_pipe(lines.source()));
                 }
                 deliver(&inbox, line).await;
             }

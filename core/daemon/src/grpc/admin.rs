@@ -69,8 +69,13 @@ impl Admin for Service {
     async fn restart_connector(&self, request: Request<ConnectorName>) -> Reply<ConnectorStatus> {
         let name = request.into_inner().name;
         let server = self.0.loaded.lock().servers.get(&name).cloned();
-        let server = server.ok_or_else(|| {
-            Status::not_found(format!("no running connector is named {name}. See `sb connect list`."))
+        let server = server.ok_or_else(|| match self.0.gateway.connector(&name) {
+            Ok(_) => {
+                Status::failed_precondition(format!("{name} is built in, and has no process to restart"))
+            }
+            Err(_) => {
+                Status::not_found(format!("no running connector is named {name}. See `sb connect list`."))
+            }
         })?;
         self.detached(|_| async move {
             match server.restart().await {

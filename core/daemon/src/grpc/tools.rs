@@ -130,6 +130,8 @@ pub(super) fn status(error: CallError) -> Status {
         CallError::Failed { failure: Failure::Rejected(_), .. } => Code::Unknown,
         CallError::Failed { failure: Failure::Lost(_), .. } | CallError::Stopped(_) => Code::Aborted,
     };
+    let way_out =
+        if matches!(error, CallError::UnknownConnector(_)) { ". See `sb connect list`." } else { "" };
     // A status travels in a header, which has a size limit.
-    Status::new(code, switchboard_proto::text::clip(&error.to_string(), 1000))
+    Status::new(code, switchboard_proto::text::clip(&format!("{error}{way_out}"), 1000))
 }

@@ -190,7 +190,10 @@ impl Gateway {
                 None => {
                     return bad(RpcError::new(
                         code::SERVER_ERROR,
-                        format_args!("Unsupported protocol version {header:?}"),
+                        format_args!(
+                            "Unsupported protocol version {header:?}; try {}",
+                            Revision::NEWEST_OLD.name()
+                        ),
                     ));
                 }
             }
