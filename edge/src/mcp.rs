@@ -111,7 +111,8 @@ async fn one(edge: &Edge, visit: &Visit<'_>, message: Message) -> Result<Respons
     let mut exchange = visit.open(Ask::Message(message)).await;
     let first = match timeout(wait, exchange.next()).await {
         Ok(Reply::Final { message, session, fault }) => {
-            let response = rpc(status_of_fault(fault), &message);
+            let json = json::off_thread_if_heavy(message.body.len(), move || message.to_json()).await;
+            let response = respond::json(status_of_fault(fault), json);
             return Ok(if session.is_empty() {
                 response
             } else {
@@ -193,7 +194,10 @@ async fn listen(edge: &Edge, visit: &Visit<'_>) -> Result<Response, Response> {
 fn events(first: Option<Message>, rest: impl Stream<Item = Message> + Send + 'static) -> Response {
     let rest =
         stream::unfold(Box::pin(rest), async |mut rest| match timeout(KEEP_ALIVE, rest.next()).await {
-            Ok(message) => Some((event(&message?), rest)),
+            Ok(message) => {
+                let message = message?;
+                Some((json::off_thread_if_heavy(message.body.len(), move || event(&message)).await, rest))
+            }
             Err(_) => Some((KEEP_ALIVE_EVENT, rest)),
         });
     respond::events(stream::once(ready(first.as_ref().map_or(KEEP_ALIVE_EVENT, event))).chain(rest))

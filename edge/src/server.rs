@@ -19,6 +19,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use switchboard_proto::{
     home::{Listener, Scheme},
     limits::DRAIN,
+    turns::TakingTurns,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -106,6 +107,7 @@ impl Client {
     async fn converse(self: Arc<Self>, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         os::limit_unread_time(&stream, self.patience);
+        let stream = TakingTurns::new(stream);
         match self.scheme {
             Scheme::Http => self.http1(stream).await,
             // Boxed, so that a plain connection does not carry its state.
@@ -113,7 +115,7 @@ impl Client {
         }
     }
 
-    async fn secure(self: Arc<Self>, stream: TcpStream) {
+    async fn secure(self: Arc<Self>, stream: TakingTurns<TcpStream>) {
         match tls::accept(&self.edge.settings, stream).await {
             Some(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => self.http2(stream).await,
             Some(stream) => self.http1(stream).await,

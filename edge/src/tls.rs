@@ -18,6 +18,7 @@ use rustls::{
 use switchboard_proto::{
     limits::TLS_SIGNED_PREFIX,
     link::Link,
+    turns::TakingTurns,
     v1::{Certificate, SignHandshakeRequest, edge_client::EdgeClient},
 };
 use tokio::{
@@ -63,9 +64,12 @@ pub fn config(certificate: &Certificate, link: &Link) -> Option<Arc<ServerConfig
 
 /// rustls blocks while the core signs, so each step runs on a worker. Between steps none is held,
 /// and so a client that dawdles takes no thread from one that does not.
-pub async fn accept(settings: &Current, stream: TcpStream) -> Option<TlsStream<TcpStream>> {
+pub async fn accept(
+    settings: &Current,
+    stream: TakingTurns<TcpStream>,
+) -> Option<TlsStream<TakingTurns<TcpStream>>> {
     let handshake = async {
-        stream.readable().await.ok()?;
+        stream.get_ref().readable().await.ok()?;
         let mut handshake = Box::new(TlsAcceptor::from(settings.get().await.tls.clone()?).accept(stream));
         let ready = Arc::new(Ready::default());
         loop {

@@ -13,6 +13,7 @@ pub mod prometheus;
 pub mod socket;
 pub mod text;
 pub mod tool_result;
+pub mod turns;
 
 /// The generated `switchboard.v1` package.
 #[allow(clippy::large_enum_variant)]

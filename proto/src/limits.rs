@@ -12,7 +12,7 @@ pub const MAX_BATCH: usize = 100;
 pub const MAX_NAME_BYTES: usize = 1024;
 /// How deeply the arrays and objects of a request may nest.
 pub const MAX_JSON_DEPTH: usize = 128;
-/// A longer body crosses the shared stream in pieces of this size, so that small calls can pass it.
+/// A longer body crosses a pipe or socket in pieces of this size, so that small calls can pass it.
 pub const CHUNK_BYTES: usize = 128 << 10;
 /// The largest frame on the shared stream: a chunk, and the headers that came with it.
 pub const MAX_FRAME_BYTES: usize = 2 * CHUNK_BYTES;

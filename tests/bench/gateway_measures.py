@@ -56,7 +56,8 @@ def peers() -> None:
 
 
 def beside_large_results() -> None:
-    with switchboard({"s": echo_connector(), "t": echo_connector()}) as small, ThreadPoolExecutor() as pool:
+    connectors = {"s": echo_connector(), "t": echo_connector()}
+    with switchboard(connectors) as small, switchboard(connectors) as apart, ThreadPoolExecutor() as pool:
 
         def disturbed(by: Endpoint) -> Run:
             pulling = pool.submit(by.large, 8 * 10**6, SECONDS)
@@ -70,6 +71,8 @@ def beside_large_results() -> None:
                 "nothing": partial(small.small, 1, SECONDS),
                 "another connector": partial(disturbed, replace(other, prefix="t__")),
                 "the same connector": partial(disturbed, other),
+                # The control: it shares nothing with the small calls but the machine.
+                "a second Switchboard": partial(disturbed, apart),
             }
         )
     rows = [[name, run.p50_us, run.p99_us, run.p99_us / runs["nothing"].p99_us] for name, run in runs.items()]

@@ -18,7 +18,7 @@ use lines::{Line, Lines};
 use process::Process;
 use switchboard_config::connections::Program;
 use switchboard_gateway::{connector::Failure, mcp::upstream::Outgoing};
-use switchboard_proto::{json, jsonrpc::Incoming, limits::HEAVY_JSON_BYTES, v1::Message};
+use switchboard_proto::{json, jsonrpc::Incoming, limits::HEAVY_JSON_BYTES, turns::TakingTurns, v1::Message};
 use tokio::{
     io::AsyncWriteExt,
     process::{ChildStdin, ChildStdout},
@@ -121,12 +121,13 @@ async fn write(
 
 async fn read(stdout: ChildStdout, inbox: Arc<Inbox>, process: Arc<Process>) {
     let limit = inbox.setup.definition.max_message_bytes;
-    let (mut lines, mut widened) = (Lines::new(stdout, limit), None);
+    let (mut lines, mut widened) = (Lines::new(TakingTurns::new(stdout), limit), None);
     while let Some(line) = lines.next().await {
         match line {
             Line::Whole(line) => {
                 if line.len() > HEAVY_JSON_BYTES && widened.is_none() {
-                    widened = WIDE_PIPES.try_acquire().ok().inspect(|_| os::widen_pipe(lines.source()));
+                    widened =
+                        WIDE_PIPES.try_acquire().ok().inspect(|_| os::widen_pipe(lines.source().get_ref()));
                 }
                 deliver(&inbox, line).await;
             }
