@@ -1,6 +1,6 @@
 //! MCP's Streamable HTTP transport: a quick answer as plain JSON, anything else as events.
 
-use std::{future::ready, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
@@ -160,7 +160,11 @@ async fn batch(visit: &Visit<'_>, batch: Vec<Result<Message, Malformed>>) -> Res
             Ok(Some(message)) => answers.push(message),
             Ok(None) if answers.is_empty() => return Ok(respond::empty(StatusCode::ACCEPTED)),
             Ok(None) => {
-                return Ok(respond::json(StatusCode::OK, json::array(answers.iter().map(Message::to_json))));
+                let size = answers.iter().map(|answer| answer.body.len()).sum();
+                let array = json::off_thread_if_heavy(size, move || {
+                    json::array(answers.iter().map(Message::to_json))
+                });
+                return Ok(respond::json(StatusCode::OK, array.await));
             }
             Err(_) => break,
         }
@@ -192,20 +196,22 @@ async fn listen(edge: &Edge, visit: &Visit<'_>) -> Result<Response, Response> {
 
 /// Something is always sent at once, since proxies hold headers back until a body begins.
 fn events(first: Option<Message>, rest: impl Stream<Item = Message> + Send + 'static) -> Response {
-    let rest =
-        stream::unfold(Box::pin(rest), async |mut rest| match timeout(KEEP_ALIVE, rest.next()).await {
-            Ok(message) => {
-                let message = message?;
-                Some((json::off_thread_if_heavy(message.body.len(), move || event(&message)).await, rest))
-            }
-            Err(_) => Some((KEEP_ALIVE_EVENT, rest)),
+    let opening = first.is_none().then_some(KEEP_ALIVE_EVENT);
+    let messages = Box::pin(stream::iter(first).chain(rest));
+    let events =
+        stream::unfold(messages, async |mut messages| match timeout(KEEP_ALIVE, messages.next()).await {
+            Ok(message) => Some((event(message?).await, messages)),
+            Err(_) => Some((KEEP_ALIVE_EVENT, messages)),
         });
-    respond::events(stream::once(ready(first.as_ref().map_or(KEEP_ALIVE_EVENT, event))).chain(rest))
+    respond::events(stream::iter(opening).chain(events))
 }
 
-fn event(message: &Message) -> Bytes {
-    let mut event = b"event: message\ndata: ".to_vec();
-    message.write(&mut event);
-    event.extend_from_slice(b"\n\n");
-    event.into()
+async fn event(message: Message) -> Bytes {
+    json::off_thread_if_heavy(message.body.len(), move || {
+        let mut event = b"event: message\ndata: ".to_vec();
+        message.write(&mut event);
+        event.extend_from_slice(b"\n\n");
+        event.into()
+    })
+    .await
 }
