@@ -2,12 +2,11 @@
 
 use http::{Method, StatusCode, request::Parts};
 use maud::html;
+use switchboard_process::text::{clip, printable_lines};
 use switchboard_proto::{
     json,
-    text::{clip, printable_lines},
     v1::{ApprovalLink, HeldCall, approval_links_client::ApprovalLinksClient, held_call::State},
 };
-
 use tonic::Code;
 
 use crate::{

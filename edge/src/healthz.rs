@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::{Method, StatusCode, header, request::Parts};
+use switchboard_process::text::bearer;
 use switchboard_proto::{
-    prometheus::{self, Exposition, Kind},
-    text::bearer,
+    prometheus,
+    prometheus::{Exposition, Kind},
     v1::{HealthzRequest, edge_client::EdgeClient},
 };
 use tokio::time::{Duration, timeout};

@@ -8,10 +8,10 @@ use std::{
 
 use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
+use switchboard_process::text::bearer;
 use switchboard_proto::{
     budget::{Budget, Hold},
     limits::{EXCHANGE_BYTES, TOO_MUCH_OPEN},
-    text::bearer,
 };
 
 use crate::{

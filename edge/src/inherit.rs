@@ -3,7 +3,7 @@
 use std::{env, ffi::OsStr, fs::File, os::unix::process::CommandExt, process::Command};
 
 use anyhow::{Context, Result};
-use switchboard_proto::{
+use switchboard_process::{
     home::{EDGE_VARIABLES, Listener, Scheme, Sockets, variable},
     lifeline::MANAGER_VARIABLES,
 };

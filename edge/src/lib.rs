@@ -25,19 +25,18 @@ mod settings;
 mod tls;
 mod visit;
 
-#[cfg(any(test, fuzzing))]
-pub use oauth::fuzzing;
-
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Parser;
-use switchboard_proto::{
+#[cfg(any(test, fuzzing))]
+pub use oauth::fuzzing;
+use switchboard_process::{
     home::{Listener, Scheme, Sockets},
-    lifeline::{self, ServiceManager},
-    link::Link,
-    v1::EdgeStatus,
+    lifeline,
+    lifeline::ServiceManager,
 };
+use switchboard_proto::{link::Link, v1::EdgeStatus};
 use tokio_util::sync::CancellationToken;
 
 /// Requests go to the core in batches this small, so that it works on one while the edge reads the next.

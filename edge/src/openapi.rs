@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
-use switchboard_proto::{json::Object, text::clip};
+use switchboard_process::text::clip;
+use switchboard_proto::json::Object;
 
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.').remove(b':').remove(b'-');
 const MAX_DESCRIPTION_CHARS: usize = 1000;

@@ -102,7 +102,7 @@ pub fn private(response: Response) -> Response {
 
 /// Someone else's words, unable to reorder or hide the text around them.
 pub fn foreign(text: &str) -> Markup {
-    html! { bdi { (switchboard_proto::text::printable(text)) } }
+    html! { bdi { (switchboard_process::text::printable(text)) } }
 }
 
 pub fn too_late() -> Markup {

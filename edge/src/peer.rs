@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderMap, StatusCode, header, uri::Authority};
 use ipnet::IpNet;
-use switchboard_proto::home::Scheme;
+use switchboard_process::home::Scheme;
 
 use crate::{
     respond::{self, Response},

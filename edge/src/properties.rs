@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
-use switchboard_proto::{home::Scheme, jsonrpc::Incoming, text::bearer, v1::Message};
+use switchboard_process::{home::Scheme, text::bearer};
+use switchboard_proto::{jsonrpc::Incoming, v1::Message};
 
 use crate::{held::Held, mcp, peer::Peer};
 

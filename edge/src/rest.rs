@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use http::{Method, StatusCode, header, request::Parts};
 use percent_encoding::percent_decode_str;
+use switchboard_process::text::clip;
 use switchboard_proto::{
-    json::{self, Object},
-    jsonrpc,
-    limits::{self, JsonLimitError},
+    json,
+    json::Object,
+    jsonrpc, limits,
+    limits::JsonLimitError,
     link::Reply,
-    text::clip,
     tool_result::ToolResult,
     v1::{Message, Via, message::Kind, open::Ask},
 };
@@ -43,7 +44,7 @@ pub async fn serve(
         }
         (&Method::GET, "openapi.json", _) => {
             let (listing, url) = (ask(&visit(""), "tools/list", Bytes::new()).await?, own_url(peer, head));
-            let url = url + switchboard_proto::public_path::of(&edge.settings.now().public_url);
+            let url = url + switchboard_process::public_path::of(&edge.settings.now().public_url);
             // Schemas are parsed whole, which costs about ten times a scan.
             let copy = listing.clone();
             let document =

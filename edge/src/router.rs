@@ -7,10 +7,10 @@ use futures::FutureExt;
 use http::{HeaderValue, Version, header};
 use http_body_util::{BodyExt, Either, Full};
 use hyper::{Request, body::Incoming};
+use switchboard_process::{home::Scheme, public_path};
 use switchboard_proto::{
-    budget::{self, Budget, Hold},
-    home::Scheme,
-    public_path,
+    budget,
+    budget::{Budget, Hold},
 };
 
 use crate::{

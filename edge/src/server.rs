@@ -16,11 +16,8 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use switchboard_proto::{
-    home::{Listener, Scheme},
-    limits::DRAIN,
-    turns::TakingTurns,
-};
+use switchboard_process::home::{Listener, Scheme};
+use switchboard_proto::{limits::DRAIN, turns::TakingTurns};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -58,7 +55,7 @@ pub fn announce(url: &str) {
 
 pub async fn serve(edge: Edge, listeners: Vec<Listener>, stop_requested: impl Future) -> io::Result<()> {
     let (edge, tasks) = (Arc::new(edge), TaskTracker::new());
-    tokio::spawn(switchboard_proto::memory::give_back());
+    tokio::spawn(switchboard_process::memory::give_back());
     let accept = async |Listener { socket, scheme }| {
         socket.set_nonblocking(true)?;
         let listener = TcpListener::from_std(socket)?;

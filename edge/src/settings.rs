@@ -3,8 +3,8 @@
 
 use std::{io, path::Path, sync::Arc, time::Duration};
 
+use switchboard_process::{home, home::DEFAULT_LISTEN};
 use switchboard_proto::{
-    home::{self, DEFAULT_LISTEN},
     limits::{ClientLimits, HOLD_FOR_CORE},
     link::Link,
     v1::{AttachRequest, EdgeSettings, EdgeStatus, edge_client::EdgeClient},

@@ -2,10 +2,10 @@
 
 use futures::FutureExt;
 use http::{HeaderName, StatusCode, header, request::Parts};
+use switchboard_process::text::{bearer, clip};
 use switchboard_proto::{
     limits::MAX_UNREAD_BYTES,
     link::{Broken, Exchange, Reply},
-    text::{bearer, clip},
     v1::{Caller, Empty, Header, HttpFacts, Open, Refusal, Via, open::Ask, refusal::Reason},
 };
 

@@ -3,13 +3,11 @@
 use std::{io, path::Path};
 
 use hyper_util::rt::TokioIo;
+use switchboard_process::socket::Socket;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{
-    limits::{CORE_SILENCE, MAX_FRAME_BYTES, WINDOW_BYTES},
-    socket::Socket,
-};
+use crate::limits::{CORE_SILENCE, MAX_FRAME_BYTES, WINDOW_BYTES};
 
 pub async fn connect(socket: &Path) -> io::Result<Channel> {
     over(UnixStream::connect(socket).await?).await

@@ -109,7 +109,7 @@ impl Message {
         if let Some(key) = envelope.ambiguous_key(&ENVELOPE_KEYS) {
             return invalid(&format!(
                 "the key {:?} is repeated or in the wrong case",
-                crate::text::clip(key, 40)
+                switchboard_process::text::clip(key, 40)
             ));
         }
         if envelope.get("jsonrpc").is_none_or(|version| version != r#""2.0""#) {

@@ -1,22 +1,15 @@
-//! What the three binaries share: the gRPC API, where its sockets are, and JSON-RPC envelopes.
+//! The gRPC API, its client, and the wire formats that pass through it.
 
 pub mod budget;
 pub mod dial;
 pub mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-pub mod home;
 pub mod json;
 pub mod jsonrpc;
-pub mod lifeline;
 pub mod limits;
 pub mod link;
-pub mod memory;
 pub mod prometheus;
-pub mod public_path;
-pub mod run_lock;
-pub mod socket;
-pub mod text;
 pub mod tool_result;
 pub mod turns;
 

@@ -9,12 +9,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use switchboard_proto::{
-    dial,
+use switchboard_process::{
     home::Sockets,
-    jsonrpc,
-    link::{Link, Receipts, Reply},
     text::{clip, printable_lines},
+};
+use switchboard_proto::{
+    dial, jsonrpc,
+    link::{Link, Receipts, Reply},
     tool_result::ToolResult,
     v1::{Caller, LocalFacts, Message, Open, message::Kind, open::Ask},
 };

@@ -5,12 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use switchboard_proto::{
-    text::clip,
-    v1::{
-        AddConnectorsRequest, ConnectorCandidate, ConnectorName, ConnectorTrial, Empty,
-        setup_client::SetupClient,
-    },
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{
+    AddConnectorsRequest, ConnectorCandidate, ConnectorName, ConnectorTrial, Empty, setup_client::SetupClient,
 };
 use tonic::transport::Channel;
 

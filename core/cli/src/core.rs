@@ -10,10 +10,9 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
+use switchboard_process::{home::Sockets, lifeline::EXIT_HOME_IN_USE};
 use switchboard_proto::{
     API_LEVEL, dial,
-    home::Sockets,
-    lifeline::EXIT_HOME_IN_USE,
     v1::{Empty, admin_client::AdminClient, oversight_client::OversightClient},
 };
 use tokio::{

@@ -45,7 +45,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Output;
-use switchboard_proto::text::printable_lines;
+use switchboard_process::text::printable_lines;
 
 /// Switchboard runs each MCP server once and shares it among your agents.
 #[derive(Parser)]

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Deserialize;
-use switchboard_proto::{text::clip, v1::ReadAuditRequest};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::ReadAuditRequest;
 
 use crate::{
     core::{self, Core},

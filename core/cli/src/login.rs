@@ -9,12 +9,9 @@ use axum::{
     routing::get,
 };
 use futures::StreamExt;
-use switchboard_proto::{
-    text::printable,
-    v1::{
-        BeginLoginRequest, ConnectorName, FinishLoginRequest, FinishLoginResponse,
-        logins_client::LoginsClient,
-    },
+use switchboard_process::text::printable;
+use switchboard_proto::v1::{
+    BeginLoginRequest, ConnectorName, FinishLoginRequest, FinishLoginResponse, logins_client::LoginsClient,
 };
 use tokio::{
     net::TcpListener,

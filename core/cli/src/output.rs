@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use serde::Serialize;
-use switchboard_proto::text::printable;
+use switchboard_process::text::printable;
 
 /// Prints one line, with control characters escaped.
 macro_rules! say {
     ($($format:tt)*) => {
-        $crate::output::write(&format!("{}\n", switchboard_proto::text::printable(&format!($($format)*))))
+        $crate::output::write(&format!("{}\n", switchboard_process::text::printable(&format!($($format)*))))
     };
 }
 

@@ -2,10 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, json};
-use switchboard_proto::{
-    home::{self, DEFAULT_LISTEN},
-    v1::Empty,
-};
+use switchboard_process::{home, home::DEFAULT_LISTEN};
+use switchboard_proto::v1::Empty;
 
 use crate::{core::Core, output};
 

@@ -5,9 +5,9 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use switchboard_process::text::{clip, printable_lines};
 use switchboard_proto::{
     limits::MAX_REQUEST_BYTES,
-    text::{clip, printable_lines},
     v1::{CallToolRequest, ExplainRequest, OperatorListToolsRequest},
 };
 

@@ -17,12 +17,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use command_fds::{CommandFdExt, FdMapping};
 use futures::future::OptionFuture;
 use rustix::process::{Pid, Signal, kill_process};
-use switchboard_proto::{
-    home::{self, EDGE_VARIABLES, Listener},
-    lifeline::{self, MANAGER_VARIABLES, ServiceManager},
-    run_lock::{self, RunLock},
-    v1::{Empty, StatusResponse},
+use switchboard_process::{
+    home,
+    home::{EDGE_VARIABLES, Listener},
+    lifeline,
+    lifeline::{MANAGER_VARIABLES, ServiceManager},
+    run_lock,
+    run_lock::RunLock,
 };
+use switchboard_proto::v1::{Empty, StatusResponse};
 use tokio::{
     io::AsyncReadExt,
     net::UnixStream,

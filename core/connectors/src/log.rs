@@ -11,7 +11,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_secrets::{Redactor, Registration, Secret};
 
 /// Past this the file becomes `<name>.1`.

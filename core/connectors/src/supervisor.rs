@@ -10,7 +10,8 @@ use futures::{
 use serde_json::json;
 use switchboard_config::connections::{Isolate, Start, Transport};
 use switchboard_gateway::connector::Failure;
-use switchboard_proto::{jsonrpc, text::clip, v1::Message};
+use switchboard_process::text::clip;
+use switchboard_proto::{jsonrpc, v1::Message};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until},

@@ -8,10 +8,8 @@ use switchboard_config::{
     grants::Patterns,
 };
 use switchboard_gateway::policy::Policy;
-use switchboard_proto::{
-    text::clip,
-    v1::{AccessGrid, AgentColumn, ConnectorRows, SetAccessRequest, ToolRow},
-};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{AccessGrid, AgentColumn, ConnectorRows, SetAccessRequest, ToolRow};
 use tonic::Status;
 
 use crate::{core::Core, reload::blocking};

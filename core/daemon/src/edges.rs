@@ -5,10 +5,12 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use switchboard_config::env::Env;
 use switchboard_gateway::approvals::DEFAULT_WAIT;
-use switchboard_proto::{
+use switchboard_process::{
     home::{DEFAULT_LISTEN, EDGE_VARIABLES},
-    limits::ClientLimits,
     text::clip,
+};
+use switchboard_proto::{
+    limits::ClientLimits,
     v1::{EdgeSettings, EdgeStatus},
 };
 use tokio::sync::watch;

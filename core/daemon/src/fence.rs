@@ -7,7 +7,7 @@ use switchboard_config::{
     directory,
     env::Env,
 };
-use switchboard_proto::home::path_variable;
+use switchboard_process::home::path_variable;
 
 use crate::layout::Layout;
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use switchboard_config::{
     STARTER_CONNECTIONS, agents, connections, connections::Connections, edit, env::Env,
 };
-use switchboard_proto::home::{self, Sockets};
+use switchboard_process::{home, home::Sockets};
 
 #[derive(Clone)]
 pub struct Layout {

@@ -28,7 +28,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use switchboard_connectors::keeper;
-use switchboard_proto::{lifeline, text::printable_lines};
+use switchboard_process::{lifeline, text::printable_lines};
 
 /// Switchboard's core: runs the connectors and serves gRPC on Unix sockets.
 ///

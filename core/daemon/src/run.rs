@@ -15,12 +15,8 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use serde_json::json;
 use switchboard_config::env::Env;
-use switchboard_proto::{
-    lifeline::{self, ServiceManager},
-    limits::DRAIN,
-    run_lock,
-    socket::Socket,
-};
+use switchboard_process::{lifeline, lifeline::ServiceManager, run_lock, socket::Socket};
+use switchboard_proto::limits::DRAIN;
 use tokio::{
     net::{UnixListener, UnixStream},
     signal::unix::{SignalKind, signal},
@@ -80,7 +76,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
     move_in::report(&core.layout, core.services()).await?;
     tokio::spawn(upkeep::run(core.clone()));
     tokio::spawn(database::watch(core.clone()));
-    tokio::spawn(switchboard_proto::memory::give_back());
+    tokio::spawn(switchboard_process::memory::give_back());
     drop(starting);
     manager.ready();
     let mut expiries = std::pin::pin!(core.gateway.watch_expiries());

@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use switchboard_config::limits::Rate;
+use switchboard_process::text::clip;
 use switchboard_proto::{
     json,
-    text::clip,
     v1::{HeldCall, held_call::State as CallState},
 };
 use tokio::sync::watch;

@@ -13,7 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::json;
 use switchboard_config::env::Env;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::Store;
 use tokio::{
     sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, watch},

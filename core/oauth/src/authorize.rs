@@ -3,10 +3,8 @@
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
 use switchboard_gateway::throttle::Source;
-use switchboard_proto::{
-    text::clip,
-    v1::{OauthChoice, OauthFault, OauthRequest, OauthWaiting, oauth_reply::Reply},
-};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{OauthChoice, OauthFault, OauthRequest, OauthWaiting, oauth_reply::Reply};
 
 use crate::{
     Authority,

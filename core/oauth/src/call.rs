@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use switchboard_gateway::throttle::Source;
-use switchboard_proto::{home::DEFAULT_LISTEN, v1::OauthCall};
+use switchboard_process::home::DEFAULT_LISTEN;
+use switchboard_proto::v1::OauthCall;
 
 use crate::{Digest, digest, fault::Fault, redirects};
 

@@ -4,10 +4,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use switchboard_gateway::random_token;
-use switchboard_proto::{
-    text::{clip, printable},
-    v1::oauth_reply::Reply,
-};
+use switchboard_process::text::{clip, printable};
+use switchboard_proto::v1::oauth_reply::Reply;
 use switchboard_store::rusqlite::{self, Connection, OptionalExtension, params};
 
 use crate::{Authority, Digest, call::Call, digest, documents, fault::Fault, mint, now, redirects, tokens};

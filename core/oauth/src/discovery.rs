@@ -1,7 +1,8 @@
 //! The two documents from which a client learns how to sign in (RFC 9728 and RFC 8414).
 
 use serde_json::json;
-use switchboard_proto::{public_path, v1::oauth_reply::Reply};
+use switchboard_process::public_path;
+use switchboard_proto::v1::oauth_reply::Reply;
 
 use crate::{Authority, call::Call, clients::AUTH_METHODS, fault::Fault, tokens};
 

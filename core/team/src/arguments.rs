@@ -6,10 +6,8 @@ use std::collections::BTreeMap;
 use rmcp::model::Tool;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value, json, value::RawValue};
-use switchboard_proto::{
-    limits::{MAX_BUILT_IN_VALUES, count_values},
-    text::{clip, misspelt},
-};
+use switchboard_process::text::{clip, misspelt};
+use switchboard_proto::limits::{MAX_BUILT_IN_VALUES, count_values};
 
 /// The argument that names the fields to empty, since a blank leaves a field as it is.
 const CLEAR: &str = "clear";

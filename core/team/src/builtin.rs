@@ -24,12 +24,8 @@ use switchboard_gateway::{
     policy::Permit,
     shape::text_result,
 };
-use switchboard_proto::{
-    json::{self, Object},
-    jsonrpc::code,
-    text::clip,
-    v1::ConnectorStatus,
-};
+use switchboard_process::text::clip;
+use switchboard_proto::{json, json::Object, jsonrpc::code, v1::ConnectorStatus};
 use switchboard_secrets::Redactor;
 
 use crate::{arguments, secrets};

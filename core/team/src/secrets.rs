@@ -2,7 +2,8 @@
 
 use regex::Regex;
 use serde_json::{Map, Value};
-use switchboard_proto::{json, text::clip};
+use switchboard_process::text::clip;
+use switchboard_proto::json;
 use switchboard_secrets::Redactor;
 pub use switchboard_secrets::text::{find, find_in_json, find_in_work};
 

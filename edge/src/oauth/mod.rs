@@ -8,11 +8,10 @@ mod parameters;
 use std::time::Duration;
 
 use http::{Method, StatusCode, header, request::Parts};
+use switchboard_process::{home::DEFAULT_LISTEN, public_path};
 use switchboard_proto::{
-    home::DEFAULT_LISTEN,
     json::Object,
     limits::HOLD_FOR_CORE,
-    public_path,
     v1::{
         OauthCall, OauthFault, OauthReply, oauth_call::Step, oauth_client::OauthClient, oauth_reply::Reply,
     },

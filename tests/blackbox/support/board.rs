@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use switchboard_proto::run_lock::RunLock;
+use switchboard_process::run_lock::RunLock;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 

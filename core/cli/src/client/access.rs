@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchboard_proto::{
-    home::Sockets,
-    v1::{AgentInfo, ChangeAgentRequest, Empty, GrantList, Setting, change_agent_request::Change},
+use switchboard_process::home::Sockets;
+use switchboard_proto::v1::{
+    AgentInfo, ChangeAgentRequest, Empty, GrantList, Setting, change_agent_request::Change,
 };
 
 use super::{Client, document::write_text, record::Record};

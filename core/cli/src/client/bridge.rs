@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
-use switchboard_proto::home;
+use switchboard_process::home;
 
 use super::kind::{Client, Folders};
 use crate::launch::environment::desktop;

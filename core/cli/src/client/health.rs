@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use switchboard_proto::{
-    home::Sockets,
-    v1::{CompareShellRequest, ConnectorStatus, Empty, Finding},
-};
+use switchboard_process::home::Sockets;
+use switchboard_proto::v1::{CompareShellRequest, ConnectorStatus, Empty, Finding};
 
 use super::{
     Client, Files, Folders, added, bridge, overrides,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use switchboard_proto::text::printable;
+use switchboard_process::text::printable;
 
 use crate::{core, output::Output};
 

@@ -4,10 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use switchboard_proto::{
-    home::Sockets,
-    v1::{ChangeAgentRequest, Empty, change_agent_request::Change},
-};
+use switchboard_process::home::Sockets;
+use switchboard_proto::v1::{ChangeAgentRequest, Empty, change_agent_request::Change};
 use tonic::Code;
 
 use super::{

@@ -12,7 +12,7 @@ use axum::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use switchboard_proto::text::bearer;
+use switchboard_process::text::bearer;
 
 use super::{actions::Action, assets, keys::Keys, views::View};
 use crate::core::{Core, explain};

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use switchboard_process::text::clip;
 use switchboard_proto::{
     json,
-    text::clip,
     v1::{
         arp_client::ArpClient, console_client::ConsoleClient, mail_client::MailClient,
         oauth_admin_client::OauthAdminClient, oversight_client::OversightClient, *,

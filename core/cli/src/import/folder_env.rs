@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
-use switchboard_proto::home;
+use switchboard_process::home;
 
 use super::text;
 use crate::client::{Document, Folders, read_text};

@@ -162,6 +162,6 @@ fn plain_name(name: &str) -> Option<String> {
         .split(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c))
         .flat_map(|word| word.split("__"));
     let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    let name = switchboard_proto::text::clip(&name, NAME_CHARS).trim_matches(['.', '_', '-']);
+    let name = switchboard_process::text::clip(&name, NAME_CHARS).trim_matches(['.', '_', '-']);
     (!name.is_empty()).then(|| name.to_owned())
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 use serde_json::Value;
-use switchboard_proto::home::path_variable;
+use switchboard_process::home::path_variable;
 
 use crate::client::{Client, Document, Folders, git};
 

@@ -4,7 +4,7 @@ use std::{path::Path, sync::LazyLock};
 
 use anyhow::{Context, Result, bail};
 use regex::Regex;
-use switchboard_proto::home;
+use switchboard_process::home;
 
 use super::variables::ClientEnv;
 use crate::client::{Client, Folders};

@@ -7,7 +7,7 @@ use std::{
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
-use switchboard_proto::home;
+use switchboard_process::home;
 
 use super::{
     folder_env::FolderEnv,

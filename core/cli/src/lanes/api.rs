@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use reqwest::{Client, StatusCode, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use url::{Host, Url};
 
 use super::config::Config;

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use switchboard_proto::{
-    home::{self, DEFAULT_LISTEN, path_variable, variable},
+use switchboard_process::{
+    home,
+    home::{DEFAULT_LISTEN, path_variable, variable},
     text::misspelt,
 };
 

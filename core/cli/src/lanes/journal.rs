@@ -5,7 +5,7 @@ use std::{fs, io::Write, path::PathBuf};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
-use switchboard_proto::text::printable;
+use switchboard_process::text::printable;
 
 use super::state::private_file;
 use crate::output::{self, Output};

@@ -9,7 +9,7 @@ use std::{
 
 use regex::Regex;
 use serde_json::Value;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_secrets::{Redactor, Secret, Setting, text::without_private_keys};
 
 use super::state::Card;

@@ -13,11 +13,8 @@ use anyhow::{Context, Result, bail, ensure};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::fs::OFlags;
 use serde_json::json;
-use switchboard_proto::{
-    home::{self, Sockets},
-    limits::HOLD_FOR_CORE,
-    run_lock::RunLock,
-};
+use switchboard_process::{home, home::Sockets, run_lock::RunLock};
+use switchboard_proto::limits::HOLD_FOR_CORE;
 use tokio::{
     io::AsyncReadExt,
     process::Command,

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::json;
-use switchboard_proto::{home::Sockets, run_lock::RunLock, v1::Empty};
+use switchboard_process::{home::Sockets, run_lock::RunLock};
+use switchboard_proto::v1::Empty;
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},

@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use switchboard_proto::home;
+use switchboard_process::home;
 
 const FILE_NAME: &str = "launch.env";
 const HEADER: &str = "# The variables with which clients and the service start Switchboard.\n\

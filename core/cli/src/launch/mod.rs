@@ -9,10 +9,7 @@ use std::{os::unix::fs::MetadataExt, path::Path, process::Stdio, time::Duration}
 use anyhow::{Context, Result, bail, ensure};
 use environment::LaunchEnv;
 use rustix::process::Pid;
-use switchboard_proto::{
-    home::{self, Sockets},
-    run_lock::RunLock,
-};
+use switchboard_process::{home, home::Sockets, run_lock::RunLock};
 use tokio::process::Command;
 
 use crate::{core::sibling, service};

@@ -10,11 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use switchboard_proto::{
-    home::{self, Sockets},
-    run_lock::RunLock,
-    v1::Empty,
-};
+use switchboard_process::{home, home::Sockets, run_lock::RunLock};
+use switchboard_proto::v1::Empty;
 use units::{CORE, EDGE, HTTP_SOCKET, MARK, TLS_SOCKET};
 
 use crate::{
@@ -149,7 +146,7 @@ async fn install(options: &Options) -> Result<Vec<PathBuf>> {
     options.systemctl(&["daemon-reload"]).await?;
     if in_background && !options.files_only {
         // The socket unit needs its port before the new core could take over.
-        switchboard_proto::run_lock::take_over(&run_dir).await;
+        switchboard_process::run_lock::take_over(&run_dir).await;
     }
     let enabled = to_enable(units.iter().map(|(name, _)| *name));
     options.systemctl(&[&["enable", "--now"], &enabled[..]].concat()).await?;

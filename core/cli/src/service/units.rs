@@ -3,7 +3,10 @@
 use std::{collections::HashMap, net::ToSocketAddrs};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use switchboard_proto::home::{self, EDGE_VARIABLES, Scheme, Sockets};
+use switchboard_process::{
+    home,
+    home::{EDGE_VARIABLES, Scheme, Sockets},
+};
 
 use crate::{core::sibling, launch};
 

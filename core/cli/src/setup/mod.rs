@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 use instructions::Instructions;
 use serde::Serialize;
 use start::Start;
-use switchboard_proto::{home, v1::Check};
+use switchboard_process::home;
+use switchboard_proto::v1::Check;
 
 use crate::{
     client::{self, Consent, Folders, Move},

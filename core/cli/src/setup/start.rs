@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use switchboard_proto::{home::Sockets, run_lock::RunLock};
+use switchboard_process::{home::Sockets, run_lock::RunLock};
 
 use crate::{
     client::{Folders, spinner},

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
-use switchboard_proto::home;
+use switchboard_process::home;
 
 use super::{Args, Instructions};
 use crate::{

@@ -11,10 +11,11 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use input::Input;
 use parking_lot::Mutex;
+use switchboard_process::{home, home::Sockets};
 use switchboard_proto::{
     budget::Budget,
-    home::{self, Sockets},
-    json::{self, Object},
+    json,
+    json::Object,
     jsonrpc::{Incoming, Malformed, code},
     limits::MAX_UNREAD_BYTES,
     link::{Exchange, Link, Receipts, Reply},

@@ -10,10 +10,8 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use switchboard_proto::{
-    home,
-    v1::{ImportMailRequest, MailMessage},
-};
+use switchboard_process::home;
+use switchboard_proto::v1::{ImportMailRequest, MailMessage};
 
 use crate::{core::Core, output};
 

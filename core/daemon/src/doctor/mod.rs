@@ -10,10 +10,8 @@ mod programs;
 use std::{sync::Arc, time::Duration};
 
 use switchboard_config::{Problem, agents::Agents, connections::Connections};
-use switchboard_proto::{
-    text::clip,
-    v1::{Check, Finding, StatusResponse, ToolChange},
-};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{Check, Finding, StatusResponse, ToolChange};
 use switchboard_store::FileError;
 use tokio::time::{Instant, sleep};
 

@@ -13,12 +13,10 @@ use switchboard_gateway::{
     logs::{Cursor, Filter, read_audit},
     usage::timeline::Timeline,
 };
-use switchboard_proto::{
-    text::clip,
-    v1::{
-        console_server::{Console, ConsoleServer},
-        *,
-    },
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{
+    console_server::{Console, ConsoleServer},
+    *,
 };
 use switchboard_team::builtin::Refusal;
 use tonic::{Request, Response, Status, service::Routes};

@@ -13,10 +13,11 @@ use futures::StreamExt;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use switchboard_gateway::identity::{Credential, Origin, Via};
+use switchboard_process::text::bearer;
 use switchboard_proto::{
-    budget::{self, Hold},
+    budget,
+    budget::Hold,
     limits::{CHUNK_BYTES, EXCHANGE_BYTES, MAX_OPEN_REQUEST_BYTES, SHORT_REQUEST_RESERVE, TOO_MUCH_OPEN},
-    text::bearer,
 };
 use tonic::Status;
 

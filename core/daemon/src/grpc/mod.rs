@@ -26,9 +26,9 @@ use std::{pin::Pin, sync::Arc};
 
 use anyhow::Result;
 use futures::{Stream, StreamExt};
+use switchboard_process::socket::Socket;
 use switchboard_proto::{
     limits::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES, WINDOW_BYTES},
-    socket::Socket,
     v1::{admin_server::AdminServer, edge_server::EdgeServer},
 };
 use tokio::net::UnixStream;

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use switchboard_proto::{
-    text::clip,
-    v1::{
-        arp_server::{Arp, ArpServer},
-        *,
-    },
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{
+    arp_server::{Arp, ArpServer},
+    *,
 };
 use switchboard_team::agents::{Error, Requests};
 use tonic::{Code, Request, Response, Status, service::Routes};

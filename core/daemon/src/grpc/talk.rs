@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use switchboard_proto::{
-    text::clip,
-    v1::{
-        AckMailRequest, AckMailResponse, ImportMailRequest, ImportMailResponse, ListMailRequest,
-        ListMailResponse, MailMessage, SendMailRequest,
-        mail_server::{Mail, MailServer},
-    },
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{
+    AckMailRequest, AckMailResponse, ImportMailRequest, ImportMailResponse, ListMailRequest,
+    ListMailResponse, MailMessage, SendMailRequest,
+    mail_server::{Mail, MailServer},
 };
 use switchboard_team::talk::{Error, Talk};
 use tonic::{Code, Request, Response, Status, service::Routes};

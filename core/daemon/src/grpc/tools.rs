@@ -190,5 +190,5 @@ pub(super) fn status(error: CallError) -> Status {
     let way_out =
         if matches!(error, CallError::UnknownConnector(_)) { ". See `sb connect list`." } else { "" };
     // A status travels in a header, which has a size limit.
-    Status::new(code, switchboard_proto::text::clip(&format!("{error}{way_out}"), 1000))
+    Status::new(code, switchboard_process::text::clip(&format!("{error}{way_out}"), 1000))
 }

@@ -7,10 +7,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use switchboard_proto::{
-    json::{self, Object},
-    text::clip,
-};
+use switchboard_process::text::clip;
+use switchboard_proto::{json, json::Object};
 
 use super::{names, repair};
 use crate::{

@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use tokio::sync::watch;
 
 use super::{

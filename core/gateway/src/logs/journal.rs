@@ -14,7 +14,7 @@ use std::{
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 
 use super::{Cursor, Filter, line::Line, read_audit};
 

@@ -3,10 +3,8 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
-use switchboard_proto::{
-    json::{self, Object},
-    text::clip,
-};
+use switchboard_process::text::clip;
+use switchboard_proto::{json, json::Object};
 
 use crate::shape::Shaped;
 

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Instant};
 
-use switchboard_proto::{jsonrpc, text::clip};
+use switchboard_process::text::clip;
+use switchboard_proto::jsonrpc;
 
 use super::{
     Audit,

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use serde_json::json;
+use switchboard_process::text::clip;
 use switchboard_proto::{
     json::Object,
-    text::clip,
     v1::{HttpFacts, Refusal, refusal::Reason},
 };
 

@@ -5,12 +5,15 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use bytes::Bytes;
 use futures::FutureExt;
 use serde_json::json;
+use switchboard_process::text::clip;
 use switchboard_proto::{
-    json::{self, Object},
-    jsonrpc::{self, code},
+    json,
+    json::Object,
+    jsonrpc,
+    jsonrpc::code,
     limits::TOO_MUCH_OPEN,
-    text::clip,
-    v1::{self, Fault, HttpFacts, Message, Refusal, message::Kind, open::Ask, refusal::Reason},
+    v1,
+    v1::{Fault, HttpFacts, Message, Refusal, message::Kind, open::Ask, refusal::Reason},
 };
 
 use super::{

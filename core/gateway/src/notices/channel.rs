@@ -5,7 +5,7 @@ use std::{fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt, time::Durati
 use reqwest::{Client, RequestBuilder, StatusCode, header::RETRY_AFTER};
 use serde_json::json;
 use switchboard_config::env::Env;
-use switchboard_proto::text::{clip, printable};
+use switchboard_process::text::{clip, printable};
 use tokio::sync::OnceCell;
 
 use crate::web;

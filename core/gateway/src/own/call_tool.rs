@@ -3,11 +3,8 @@
 use bytes::Bytes;
 use serde_json::json;
 use switchboard_config::agents::Listing;
-use switchboard_proto::{
-    json::{self, Object},
-    limits,
-    text::clip,
-};
+use switchboard_process::text::clip;
+use switchboard_proto::{json, json::Object, limits};
 
 use super::{Invocation, Outcome, OwnTool};
 use crate::policy::Request;

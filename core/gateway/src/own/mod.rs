@@ -16,10 +16,8 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use switchboard_proto::{
-    json::{self, Object},
-    text::clip,
-};
+use switchboard_process::text::clip;
+use switchboard_proto::{json, json::Object};
 
 use crate::{
     Gateway,

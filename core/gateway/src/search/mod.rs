@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use serde_json::Value;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use words::terms;
 
 use crate::catalog::{Offer, Tool, View};

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use projects::{Folder, MAX_PROJECTS};
 pub use projects::{Project, Projects, Workspace};
 pub use session::Session;
-use switchboard_proto::{text::clip, v1::LocalFacts};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::LocalFacts;
 use switchboard_store::Store;
 
 use crate::{

@@ -10,7 +10,8 @@ use std::{
 
 use parking_lot::RwLock;
 use switchboard_config::projects::Projects as Allowed;
-use switchboard_proto::{json, text::clip};
+use switchboard_process::text::clip;
+use switchboard_proto::json;
 use switchboard_store::{Error, Store};
 
 use super::{LocateError, git};

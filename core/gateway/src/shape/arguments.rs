@@ -51,7 +51,7 @@ pub(super) fn limit(
         {
             changes.push(format!(
                 "{name} lowered from {} to {MAX_PAGE}",
-                switchboard_proto::text::clip(text, 20)
+                switchboard_process::text::clip(text, 20)
             ));
             // The tool's schema may want either type.
             match json.starts_with(b"\"") {

@@ -1,11 +1,8 @@
 //! A result that is too large becomes its start, and a handle to all of it.
 
 use bytes::Bytes;
-use switchboard_proto::{
-    json::{self, Object},
-    text::clip,
-    tool_result::ToolResult,
-};
+use switchboard_process::text::clip;
+use switchboard_proto::{json, json::Object, tool_result::ToolResult};
 
 use super::{Source, compact, kept::MAX_BYTES_PER_AGENT, text_result};
 use crate::{Gateway, identity::Agent};

@@ -1,10 +1,8 @@
 //! `compact` tool definitions.
 
 use bytes::Bytes;
-use switchboard_proto::{
-    json::{self, Object},
-    text::clip,
-};
+use switchboard_process::text::clip;
+use switchboard_proto::{json, json::Object};
 
 use crate::catalog::schema::{SCHEMA_LISTS, SCHEMA_MAPS, SCHEMAS};
 

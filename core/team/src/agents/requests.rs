@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use switchboard_gateway::iso_time;
-use switchboard_proto::{text::clip, v1::ArpRequest};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::ArpRequest;
 use switchboard_store::rusqlite::{self, Connection, Row, params};
 
 use super::{

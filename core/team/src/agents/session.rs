@@ -50,7 +50,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn notify(&self, text: &str) {
-        self.notices.borrow_mut().push(format!("ARP: {}", switchboard_proto::text::printable(text)));
+        self.notices.borrow_mut().push(format!("ARP: {}", switchboard_process::text::printable(text)));
     }
 
     pub fn into_notices(self) -> Vec<String> {

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use switchboard_proto::{
-    text::{clip, printable},
-    v1::{ArpRequest, MailMessage},
-};
+use switchboard_process::text::{clip, printable};
+use switchboard_proto::v1::{ArpRequest, MailMessage};
 
 use super::told::{Told, Versions};
 use crate::{

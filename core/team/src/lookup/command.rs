@@ -7,7 +7,7 @@ use switchboard_config::{
     directory::{Command, Origin},
     env::Env,
 };
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_secrets::Redactor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 

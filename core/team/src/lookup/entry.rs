@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 use switchboard_config::directory::KINDS;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{Connection, Params, Result, Row, params};
 
 use crate::search::{Index, Mirrored, Searchable, fold, one_line, refresh::Problems};

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 use switchboard_config::directory::FIELDS;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 
 use super::entry::{Harvest, Record};
 use crate::search::{

@@ -16,7 +16,7 @@ pub use original::import_original;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_config::directory::KINDS;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{self, Connection, params};
 
 use crate::{

@@ -6,7 +6,8 @@ use reqwest::{Client, Response, StatusCode, header::RETRY_AFTER};
 use serde_json::Value;
 use switchboard_config::directory::Slack;
 use switchboard_gateway::web;
-use switchboard_proto::{json::off_thread_if_heavy, text::clip};
+use switchboard_process::text::clip;
+use switchboard_proto::json::off_thread_if_heavy;
 
 use super::entry::{Harvest, Record};
 

@@ -2,7 +2,7 @@
 
 use switchboard_config::agents::Clearance;
 use switchboard_gateway::identity::Agent;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::rusqlite::Connection;
 
 use super::entry::{Entry, names};

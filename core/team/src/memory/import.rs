@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use switchboard_process::text::misspelt;
 use switchboard_proto::{
     json::off_thread_if_heavy,
-    text::misspelt,
     v1::{AddNoteRequest, EditNoteRequest, ImportMemoryResponse, SetFactRequest},
 };
 use switchboard_store::{Store, rusqlite::params};

@@ -1,6 +1,6 @@
 //! Entries as the tools show them.
 
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 
 use super::{access::level_name, entry::Entry};
 use crate::search::one_line;

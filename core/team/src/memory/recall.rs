@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::{

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use switchboard_gateway::iso_time;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::{Store, rusqlite::params};
 
 use super::{

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use switchboard_gateway::identity::Agent;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{self, Connection, params};
 
 use super::{

@@ -5,10 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use switchboard_config::agents::Clearance;
 use switchboard_gateway::{identity::Agent, unused_id};
-use switchboard_proto::{
-    text::clip,
-    v1::{AddNoteRequest, EditNoteRequest, SetFactRequest},
-};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
 use switchboard_store::rusqlite::{self, Connection};
 
 use super::{

@@ -12,7 +12,7 @@ use note::{MAX_NAME_CHARS, Note, TYPES};
 pub use original::import_original;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{Connection, Result};
 
 use crate::{

@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use switchboard_proto::text::clip;
-use switchboard_store::rusqlite::{Connection, OptionalExtension, Result, Row, params};
-
+use switchboard_process::text::clip;
 use switchboard_secrets::markdown::redact;
+use switchboard_store::rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use crate::{
     search::{Index, Mirrored, Searchable, one_line},

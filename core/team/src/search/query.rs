@@ -1,6 +1,6 @@
 //! What someone typed, as terms. Nothing in it is syntax.
 
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use unicode_normalization::UnicodeNormalization;
 
 use super::{

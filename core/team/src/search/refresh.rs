@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use switchboard_gateway::iso_time;
-use switchboard_proto::{home::path_variable, text::clip};
+use switchboard_process::{home::path_variable, text::clip};
 use switchboard_store::{
     Error,
     rusqlite::{self, Connection, OptionalExtension, params},

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 
 use rust_stemmers::{Algorithm, Stemmer};
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use unicode_normalization::UnicodeNormalization;
 
 /// Marks a whole word.

@@ -7,7 +7,7 @@ use switchboard_gateway::{
     policy::Policy,
     sessions::{Session, Sessions},
 };
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 
 use super::Error;
 

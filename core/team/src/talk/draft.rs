@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use switchboard_gateway::{identity::Agent, policy::Policy, sessions::Sessions, unused_id};
-use switchboard_proto::{text::clip, v1::MailMessage};
+use switchboard_process::text::clip;
+use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::Connection;
 
 use super::{Error, address, mailbox};

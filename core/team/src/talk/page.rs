@@ -4,10 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
-use switchboard_proto::{
-    text::{clip, printable},
-    v1::MailMessage,
-};
+use switchboard_process::text::{clip, printable};
+use switchboard_proto::v1::MailMessage;
 
 use super::mailbox::Range;
 

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use switchboard_gateway::{delivery::Delivery, identity::Agent};
-use switchboard_proto::text::printable;
+use switchboard_process::text::printable;
 use switchboard_store::rusqlite::Connection;
 use tokio::{
     sync::watch,

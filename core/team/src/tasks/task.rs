@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 
 use crate::builtin::Refusal;
 

@@ -11,7 +11,8 @@ use switchboard_gateway::{
     mcp::{Revision, upstream::Outgoing},
     web,
 };
-use switchboard_proto::{json::Object, text::clip, v1::Message};
+use switchboard_process::text::clip;
+use switchboard_proto::{json::Object, v1::Message};
 use url::Url;
 
 use super::requests::{Reply, Requests};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use reqwest::{Method, RequestBuilder, header::HeaderValue};
 use serde::{Deserialize, Serialize};
 use switchboard_config::connections::{OAuthClient, Remote};
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_secrets::{Redactor, Secret};
 use switchboard_store::{Error, Store};
 use url::form_urlencoded::byte_serialize;

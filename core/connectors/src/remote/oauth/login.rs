@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use switchboard_config::connections::Remote;
 use switchboard_gateway::Services;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 
 use super::{
     attempt::{self, Attempt, Invitation, LoginError, Redirect},

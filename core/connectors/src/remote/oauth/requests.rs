@@ -10,7 +10,7 @@ use reqwest::{
 use serde_json::Value;
 use switchboard_config::connections::Remote;
 use switchboard_gateway::web;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use url::Url;
 
 use crate::remote::{address, body};

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use jiff::{Timestamp, tz::TimeZone};
 use regex::{Captures, Regex};
 use serde_json::{Map, Value};
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 pub(super) use users::Users;
 
 use super::{Source, table};

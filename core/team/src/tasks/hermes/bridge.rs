@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::Stdio, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,

@@ -1,7 +1,7 @@
 //! The boards, and which of them a call may see.
 
 use serde_json::{Value, json};
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 
 use super::{Books, Result};
 use crate::{builtin::Refusal, scope::Scope, tasks::DEFAULT_BOARD};

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use switchboard_gateway::unused_id;
-use switchboard_proto::text::clip;
+use switchboard_process::text::clip;
 use switchboard_store::rusqlite::params;
 
 use super::{Books, Result, queries::without_nulls, rows::time};

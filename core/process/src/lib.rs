@@ -1,0 +1,9 @@
+//! What all three programs need of their process: its home, its locks, its signals and its terminal.
+
+pub mod home;
+pub mod lifeline;
+pub mod memory;
+pub mod public_path;
+pub mod run_lock;
+pub mod socket;
+pub mod text;
