@@ -98,7 +98,7 @@ async fn call_tool(visit: &Visit<'_>, tool: &str, body: Bytes) -> Result<Respons
     let fetched = ask(visit, "tools/call", params).await?;
     let result = fetched.clone();
     let reply = json::off_thread_if_heavy(result.len(), move || {
-        let ToolResult { is_error, text, content, structured } = ToolResult::read(&result);
+        let ToolResult { is_error, text, content, structured, .. } = ToolResult::read(&result);
         let reply =
             Object::default().with("ok", !is_error).with_raw("text", text).with_raw("content", content);
         structured

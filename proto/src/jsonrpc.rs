@@ -86,7 +86,12 @@ impl Message {
     }
 
     pub fn error(id: &str, code: i64, text: &str) -> Self {
-        Self::raw_error(id, Object::default().with("code", code).with("message", text).to_bytes())
+        Self::raw_error(id, error_object(code, text).to_bytes())
+    }
+
+    /// An error of Switchboard's own, with its code in `data`.
+    pub fn own_error(id: &str, number: i64, code: crate::ErrorCode, text: impl std::fmt::Display) -> Self {
+        Self::raw_error(id, own_error_object(number, code, text))
     }
 
     pub fn raw_error(id: &str, error: Bytes) -> Self {
@@ -209,6 +214,14 @@ pub fn error_text(error: &Bytes) -> String {
 /// The `code` of a JSON-RPC error object.
 pub fn error_code(error: &Bytes) -> Option<i64> {
     Object::parse(error).ok()?.read("code")
+}
+
+pub fn error_object(code: i64, text: impl std::fmt::Display) -> Object {
+    Object::default().with("code", code).with("message", text.to_string())
+}
+
+pub fn own_error_object(number: i64, code: crate::ErrorCode, text: impl std::fmt::Display) -> Bytes {
+    error_object(number, format_args!("Switchboard: {text}")).with_raw("data", code.details()).to_bytes()
 }
 
 #[cfg(test)]

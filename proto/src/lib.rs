@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod dial;
+mod error_code;
 pub mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -12,6 +13,8 @@ pub mod link;
 pub mod prometheus;
 pub mod tool_result;
 pub mod turns;
+
+pub use error_code::{ErrorCode, Form};
 
 /// The generated `switchboard.v1` package.
 #[allow(clippy::large_enum_variant)]
@@ -28,8 +31,16 @@ pub mod v1 {
     }
 
     impl Refusal {
-        pub fn new(reason: refusal::Reason, text: impl std::fmt::Display) -> Self {
-            Self { reason: reason.into(), text: text.to_string() }
+        pub fn new(code: crate::ErrorCode, text: impl std::fmt::Display) -> Self {
+            use crate::{ErrorCode, Form};
+            let reason = match (code.form(), code) {
+                (Form::Refused(reason), _) => reason,
+                (_, ErrorCode::UnknownConnector) => refusal::Reason::UnknownConnector,
+                (_, ErrorCode::RateLimited | ErrorCode::StorageFailed) => refusal::Reason::Busy,
+                _ if code.is_denial() => refusal::Reason::Forbidden,
+                _ => refusal::Reason::Invalid,
+            };
+            Self { reason: reason.into(), text: text.to_string(), code: code.name().to_owned() }
         }
     }
 }

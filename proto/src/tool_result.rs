@@ -1,11 +1,35 @@
-//! The parts of a tool's result that REST, gRPC and the CLI show.
+//! Tool results: making our own, and reading the parts that REST, gRPC and the CLI show.
 
 use bytes::Bytes;
 
-use crate::json::{self, Object};
+use crate::{
+    ErrorCode,
+    error_code::META_KEY,
+    json::{self, Object},
+};
+
+pub fn text_block(text: &str) -> Bytes {
+    Object::default().with("type", "text").with("text", text).to_bytes()
+}
+
+pub fn text_result(text: &str) -> Object {
+    Object::default().with_raw("content", json::array([text_block(text)]))
+}
+
+/// A result with `isError`: the text is for the model, and the code for programs.
+pub fn error_result(code: ErrorCode, text: &str) -> Object {
+    let meta = Object::default().with_raw(META_KEY, code.details());
+    text_result(text).with("isError", true).with_raw("_meta", meta.to_bytes())
+}
+
+/// The code of what [`error_result`] made.
+pub fn error_code(result: &Object) -> Option<ErrorCode> {
+    ErrorCode::in_member(&result.object("_meta")?, META_KEY).filter(|_| result.read("isError") == Some(true))
+}
 
 pub struct ToolResult {
     pub is_error: bool,
+    pub error_code: Option<ErrorCode>,
     /// The text blocks joined by line feeds, as a JSON string. It is never decoded, since a
     /// server may have cut a surrogate pair in two.
     pub text: Bytes,
@@ -27,6 +51,7 @@ impl ToolResult {
         let joined = texts.iter().map(AsRef::as_ref).collect::<Vec<&[u8]>>().join(&b"\\n"[..]);
         Self {
             is_error: result.read("isError") == Some(true),
+            error_code: error_code(&result),
             text: [b"\"", &joined[..], b"\""].concat().into(),
             content: result.get("content").cloned().unwrap_or(Bytes::from_static(b"[]")),
             structured: result.get("structuredContent").cloned(),

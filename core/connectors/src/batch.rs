@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use switchboard_gateway::notices::Notices;
+use switchboard_audit::notices::Notices;
 
 const QUIET: Duration = Duration::from_secs(10 * 60);
 

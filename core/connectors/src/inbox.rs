@@ -8,11 +8,11 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde_json::json;
 use switchboard_config::connections::Isolate;
-use switchboard_gateway::{
+use switchboard_model::{
     catalog::List,
-    connector::{Event, Events, Failure, News, Question},
+    changes::News,
+    connector::{ConnectorError, Event, Events, Question},
     identity::Caller,
     mcp::meta,
 };
@@ -39,7 +39,7 @@ const LONG_READS_AT_ONCE: usize = 4;
 const QUEUED_POSTS: usize = 4096;
 const REMEDY: &str = "Set `serialize: true`, `isolate: agent` or `interactive: true` on it.";
 
-type Outcome = Result<Bytes, Failure>;
+type Outcome = Result<Bytes, ConnectorError>;
 
 /// Whose a request is, and when its `timeout` ends.
 pub(crate) struct Origin {
@@ -122,10 +122,10 @@ impl Inbox {
         &self,
         origin: Option<Origin>,
         events: Option<Events>,
-    ) -> Result<(u64, oneshot::Receiver<Outcome>), Failure> {
+    ) -> Result<(u64, oneshot::Receiver<Outcome>), ConnectorError> {
         let mut table = self.table.lock();
         if let Some(why) = self.closed.borrow().clone() {
-            return Err(Failure::NotSent(why));
+            return Err(ConnectorError::NotSent(why));
         }
         table.last_id += 1;
         let (id, (reply, outcome)) = (table.last_id, oneshot::channel());
@@ -195,7 +195,7 @@ impl Inbox {
         let mut table = self.table.lock();
         self.closed.send_if_modified(|closed| closed.is_none() && closed.insert(why.to_owned()) == why);
         for (_, pending) in std::mem::take(&mut table.pending) {
-            let _ = pending.reply.send(Err(Failure::Lost(why.to_owned())));
+            let _ = pending.reply.send(Err(ConnectorError::Lost(why.to_owned())));
         }
     }
 
@@ -218,7 +218,7 @@ impl Inbox {
 
     /// `during` is the request on whose own response stream the message came, if it has one.
     pub(crate) fn receive(&self, mut message: Message, during: Option<u64>) {
-        // Answers may be long, so the task that waits for one redacts it.
+        // The pipeline scrubs answers. These may belong to no call.
         if matches!(message.kind(), Kind::Request | Kind::Notification) {
             message.body = self.setup.redactor.json(message.body);
         }
@@ -230,7 +230,11 @@ impl Inbox {
                     Some(id) if during.is_some_and(|during| during != id) => {}
                     Some(id) => self.settle(
                         id,
-                        if is_result { Ok(message.body) } else { Err(Failure::Rejected(message.body)) },
+                        if is_result {
+                            Ok(message.body)
+                        } else {
+                            Err(ConnectorError::Rejected(message.body))
+                        },
                     ),
                     None => self.setup.log.note("an answer to no request", &message.body),
                 }
@@ -289,7 +293,7 @@ impl Inbox {
     fn publish(&self, method: String, params: Bytes) {
         let news =
             News { connector: self.setup.name.clone(), owner: self.scope.owner.clone(), method, params };
-        self.setup.surroundings.services.changes.publish(news);
+        self.setup.context.services.changes.publish(news);
     }
 
     fn events_of(&self, id: u64) -> Option<Events> {
@@ -324,7 +328,7 @@ impl Inbox {
         let refuse = |code, text: &str| self.post(Message::error(&request.id, code, text));
         match request.method.as_str() {
             "ping" => self.post(Message::result(&request.id, Bytes::from_static(b"{}"))),
-            // An old server keeps roots for the whole process, so it never gets an agent's.
+            // A stateful server keeps roots for the whole process, so it never gets an agent's.
             "roots/list" => match self.scope.roots() {
                 Some(roots) => self.post(Message::result(&request.id, roots)),
                 None => refuse(code::METHOD_NOT_FOUND, "No roots are set for this connector"),
@@ -387,7 +391,7 @@ impl Inbox {
         };
         self.setup.log.note("refused", text.as_bytes());
         if self.setup.warn(&text) {
-            self.setup.emit("backend_request_refused", json!({ "error": text }));
+            tracing::info!(event = "backend_request_refused", server = self.setup.name, error = text);
         }
     }
 }

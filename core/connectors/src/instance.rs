@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use switchboard_gateway::{
-    catalog::Offer,
-    connector::{Answer, Events, Failure},
+use switchboard_model::{
+    catalog::Catalog,
+    connector::{Answer, ConnectorError, Events},
     policy::Permit,
 };
 use tokio::{
@@ -69,7 +69,7 @@ pub(crate) struct Instance {
     pub order: watch::Sender<Order>,
     pub demand: Notify,
     /// What its last process offered at the handshake.
-    pub offered: watch::Sender<Option<Arc<Offer>>>,
+    pub offered: watch::Sender<Option<Arc<Catalog>>>,
     pub usage: Mutex<Usage>,
     pub history: Mutex<History>,
     pub wanted: Wanted,
@@ -101,7 +101,7 @@ impl Instance {
     }
 
     /// The session, starting it if it is idle. While it waits to restart, this fails at once.
-    pub(crate) async fn session(&self) -> Result<Arc<Session>, Failure> {
+    pub(crate) async fn session(&self) -> Result<Arc<Session>, ConnectorError> {
         if let Some(session) = self.running() {
             return Ok(session);
         }
@@ -111,11 +111,11 @@ impl Instance {
                 Phase::Up(session) => return Ok(session.clone()),
                 Phase::Down { why, until } => {
                     let wait = until.saturating_duration_since(Instant::now()).as_secs() + 1;
-                    return Err(Failure::NotSent(format!(
+                    return Err(ConnectorError::NotSent(format!(
                         "it is down ({why}) and will be tried again within {wait} s"
                     )));
                 }
-                Phase::Stopped => return Err(Failure::NotSent(self.setup.why_stopped().into())),
+                Phase::Stopped => return Err(ConnectorError::NotSent(self.setup.why_stopped().into())),
                 Phase::Idle => self.demand.notify_waiters(),
                 Phase::Starting => {}
             }
@@ -123,33 +123,33 @@ impl Instance {
         }
     }
 
-    /// Its offer, starting it if it is idle. A process that nobody calls may be up too briefly for
+    /// Its catalog, starting it if it is idle. A process that nobody calls may be up too briefly for
     /// [`Self::session`] to see it, and would be started again and again.
-    pub(crate) async fn offer(&self) -> Result<Arc<Offer>, Failure> {
+    pub(crate) async fn catalog(&self) -> Result<Arc<Catalog>, ConnectorError> {
         let mut offered = self.offered.subscribe();
         let next = async { offered.changed().await.ok().and_then(|()| offered.borrow().clone()) };
         tokio::select! {
             biased;
-            Some(offer) = next => Ok(offer),
-            session = self.session() => session.map(|session| session.offer()),
+            Some(catalog) = next => Ok(catalog),
+            session = self.session() => session.map(|session| session.catalog()),
         }
     }
 
     /// The call has been counted.
-    pub(crate) async fn call(&self, permit: Permit, events: Events) -> Result<Answer, Failure> {
+    pub(crate) async fn call(&self, permit: Permit, events: Events) -> Result<Answer, ConnectorError> {
         if self.setup.definition.linger.is_some() {
-            self.users.lock().add(permit.caller());
+            self.users.lock().add(&permit.call().caller);
         }
         let limit = self.setup.definition.timeout;
         let (deadline, mut is_sent) = (Instant::now() + limit, false);
         let call = async {
             loop {
                 let session = self.session().await?;
-                if permit.request().method == "resources/subscribe" {
-                    let uri = permit.request().params.string("uri").unwrap_or_default();
+                if permit.call().method == "resources/subscribe" {
+                    let uri = permit.call().params.string("uri").unwrap_or_default();
                     return Box::pin(self.wanted.subscribe(&session, uri)).await;
                 }
-                let _turn = session.take_turn(&permit.agent().name).await;
+                let _turn = session.take_turn(&permit.call().caller.agent.name).await;
                 // While it waited its turn, the process may have been replaced.
                 if self.running().is_some_and(|current| Arc::ptr_eq(&current, &session)) {
                     is_sent = true;
@@ -159,17 +159,19 @@ impl Instance {
         };
         match timeout_at(deadline, call).await {
             Ok(outcome) => outcome,
-            Err(_) if is_sent => Err(Failure::TimedOut(limit)),
-            Err(_) => Err(Failure::NotSent(format!(
+            Err(_) if is_sent => Err(ConnectorError::TimedOut(limit)),
+            Err(_) => Err(ConnectorError::NotSent(format!(
                 "timed out after {limit:?}, waiting for it to start or to be free"
             ))),
         }
     }
 
-    pub(crate) fn count_call(self: &Arc<Self>) -> Result<Counted, Failure> {
+    pub(crate) fn count_call(self: &Arc<Self>) -> Result<Counted, ConnectorError> {
         let mut usage = self.usage.lock();
         if usage.calls >= MAX_CALLS {
-            return Err(Failure::NotSent(format!("it already has {MAX_CALLS} calls running or waiting")));
+            return Err(ConnectorError::NotSent(format!(
+                "it already has {MAX_CALLS} calls running or waiting"
+            )));
         }
         usage.calls += 1;
         Ok(Counted(self.clone(), true))

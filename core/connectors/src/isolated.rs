@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use switchboard_gateway::{
-    connector::{Failure, Owner},
-    identity::Caller,
-};
+use switchboard_model::{connector::ConnectorError, identity::Caller, instance_key::InstanceKey};
 
 use crate::{
     instance::{Instance, Order, Phase},
@@ -16,10 +13,10 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(crate) struct Isolated(BTreeMap<Owner, Arc<Instance>>);
+pub(crate) struct Isolated(BTreeMap<InstanceKey, Arc<Instance>>);
 
 impl Isolated {
-    pub(crate) fn get(&self, owner: &Owner) -> Option<Arc<Instance>> {
+    pub(crate) fn get(&self, owner: &InstanceKey) -> Option<Arc<Instance>> {
         self.0.get(owner).cloned()
     }
 
@@ -31,10 +28,10 @@ impl Isolated {
     pub(crate) fn open(
         &mut self,
         setup: &Arc<Setup>,
-        owner: Owner,
+        owner: InstanceKey,
         caller: &Caller,
         predecessor: impl FnOnce() -> BoxFuture<'static, ()>,
-    ) -> Result<Arc<Instance>, Failure> {
+    ) -> Result<Arc<Instance>, ConnectorError> {
         let existing = self.get(&owner);
         if setup.definition.workspace.is_some() && !existing.as_ref().is_some_and(|own| own.is_active()) {
             self.make_room(setup, &owner)?;
@@ -43,9 +40,9 @@ impl Isolated {
             return Ok(instance);
         }
         let is_taken = |slot: &str| self.all().any(|instance| instance.scope.slot == slot);
-        let scope =
-            Scope::isolated(&setup.definition, owner.clone(), caller, is_taken).map_err(Failure::NotSent)?;
-        let must_learn = setup.definition.workspace.is_some() && setup.known(&scope.offer_key).is_none();
+        let scope = Scope::isolated(&setup.definition, owner.clone(), caller, is_taken)
+            .map_err(ConnectorError::NotSent)?;
+        let must_learn = setup.definition.workspace.is_some() && setup.known(&scope.catalog_key).is_none();
         let instance =
             Instance::new(setup.clone(), scope, if must_learn { Phase::Starting } else { Phase::Idle });
         tokio::spawn(supervise(instance.clone(), predecessor()));
@@ -54,7 +51,7 @@ impl Isolated {
     }
 
     /// A process whose state an open session may count on is never ended for another.
-    fn make_room(&mut self, setup: &Setup, wanted: &Owner) -> Result<(), Failure> {
+    fn make_room(&mut self, setup: &Setup, wanted: &InstanceKey) -> Result<(), ConnectorError> {
         self.remove(setup, |owner, instance| owner != wanted && !instance.is_active());
         let limit = setup.definition.max_instances;
         let others = || self.0.iter().filter(|(owner, _)| *owner != wanted);
@@ -64,7 +61,7 @@ impl Isolated {
         let spare = others().filter(|(_, instance)| instance.is_spare());
         let (oldest, _) =
             spare.min_by_key(|(_, instance)| instance.usage.lock().last_call).ok_or_else(|| {
-                Failure::NotSent(format!(
+                ConnectorError::NotSent(format!(
                     "all its {limit} processes are in use. Close a session, or raise its `max_instances`"
                 ))
             })?;
@@ -73,7 +70,7 @@ impl Isolated {
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, setup: &Setup, is_gone: impl Fn(&Owner, &Instance) -> bool) {
+    pub(crate) fn remove(&mut self, setup: &Setup, is_gone: impl Fn(&InstanceKey, &Instance) -> bool) {
         for (owner, instance) in self.0.extract_if(.., |owner, instance| is_gone(owner, instance)) {
             instance.command(Order::Stop(Duration::ZERO));
             setup.wanted.lock().remove(&Some(owner));

@@ -5,12 +5,12 @@
 
 mod batch;
 mod cancelled;
+mod catalogs;
 mod inbox;
 mod instance;
 mod isolated;
 mod liveness;
 mod log;
-mod offers;
 mod os;
 mod peer;
 pub mod remote;
@@ -26,6 +26,7 @@ mod start_timeout;
 mod stdio;
 mod subscriptions;
 mod supervisor;
+mod upstream;
 mod users;
 
 use std::path::PathBuf;
@@ -35,13 +36,15 @@ pub use server::Server;
 #[cfg(any(test, fuzzing))]
 pub use stdio::fuzzing;
 pub use stdio::keeper;
+use switchboard_audit::notices::Notices;
 use switchboard_config::env::Env;
-use switchboard_gateway::Services;
+use switchboard_model::Services;
 
 /// What every connector of one core shares.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct Context {
     pub services: Services,
+    pub notices: Notices,
     pub logins: remote::Logins,
     /// Where `<connector>.stderr.log` goes.
     pub log_dir: PathBuf,

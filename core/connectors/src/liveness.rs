@@ -9,10 +9,7 @@ use futures::{
     FutureExt,
     future::{Fuse, FusedFuture},
 };
-use switchboard_gateway::{
-    catalog::List,
-    mcp::upstream::{Outgoing, Peer as _},
-};
+use switchboard_model::catalog::List;
 use switchboard_proto::json::Object;
 use tokio::time::sleep;
 
@@ -20,6 +17,7 @@ use crate::{
     instance::Instance,
     os::{Activity, Serving},
     session::Session,
+    upstream::{Outgoing, Peer as _},
 };
 
 /// Ticks in `hang_timeout`.
@@ -138,10 +136,10 @@ impl Watch<'_> {
 
     /// `None` as soon as anything is heard from it.
     async fn ping(&mut self) -> Option<String> {
-        let (instance, peer, offer) = (self.instance, &self.session.peer, self.session.offer());
-        let (description, heard) = (&offer.description, peer.inbox.heard());
+        let (instance, peer, catalog) = (self.instance, &self.session.peer, self.session.catalog());
+        let (description, heard) = (&catalog.description, peer.inbox.heard());
         let ask = |method| peer.request(Outgoing::own(method, Object::default(), description.revision));
-        let method = if description.revision.is_new() { "server/discover" } else { "ping" };
+        let method = if description.revision.is_stateless() { "server/discover" } else { "ping" };
         // Some servers ignore what they do not know, but each has answered for its lists before.
         let list = List::ALL.into_iter().find(|list| description.has(list.capability(), None));
         let mut ping = pin!(Fuse::terminated());

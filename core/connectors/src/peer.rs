@@ -4,24 +4,25 @@ use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use switchboard_gateway::{
-    connector::{Events, Failure, redacted},
-    mcp::{
-        Revision,
-        upstream::{self, Outgoing},
-    },
+use switchboard_model::{
+    connector::{ConnectorError, Events, redacted},
+    mcp::Revision,
 };
 use switchboard_proto::{json::Object, v1::Message};
 
-use crate::inbox::{Inbox, Origin};
+use crate::{
+    inbox::{Inbox, Origin},
+    upstream,
+    upstream::Outgoing,
+};
 
 /// A way to one server. What the server sends goes to the [`Inbox`] that the wire was opened with.
 pub(crate) trait Wire: Send + Sync {
     /// Sends a request. Resolves only if its answer can no longer come; dropped when it has.
-    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, Failure>;
+    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError>;
 
     /// Sends a notification or an answer.
-    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Failure>>;
+    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), ConnectorError>>;
 
     /// Takes back a request that has not begun to leave, and says whether there was one.
     fn withdraw(&self, _id: u64) -> bool {
@@ -33,7 +34,7 @@ pub(crate) trait Wire: Send + Sync {
         true
     }
 
-    /// Tells the revision that an old server's handshake has settled on.
+    /// Tells the revision that a stateful server's handshake has settled on.
     fn agreed_on(&self, _revision: Revision) {}
 
     /// Ends the connection, and returns when nothing is left of it.
@@ -55,33 +56,32 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    /// Sends what `word` makes of a fresh id, and waits for the answer. Dropping the future cancels it.
+    /// Builds the request with a new id, sends it and waits for the answer. Dropping the future cancels it.
     pub(crate) async fn exchange(
         &self,
         origin: Option<Origin>,
         events: Option<Events>,
-        word: impl FnOnce(u64) -> Outgoing,
-    ) -> Result<Bytes, Failure> {
+        build: impl FnOnce(u64) -> Outgoing,
+    ) -> Result<Bytes, ConnectorError> {
         let (id, outcome) = self.inbox.expect(origin, events)?;
-        let request = word(id);
-        // An old server that got a probe or a handshake knows of no request to cancel.
+        let request = build(id);
+        // A stateful server that got a probe or a handshake knows of no request to cancel.
         let tells = !matches!(request.method.as_str(), "initialize" | "server/discover" | "ping");
         let mut waiting = Waiting { inbox: &self.inbox, id, tells };
         let mut unanswered = Unanswered { peer: self, id: Some(id) };
         let outcome = tokio::select! {
             biased;
-            outcome = outcome => outcome.unwrap_or_else(|_| Err(Failure::Lost("it went away".into()))),
+            outcome = outcome => outcome.unwrap_or_else(|_| Err(ConnectorError::Lost("it went away".into()))),
             failure = self.wire.carry(id, request) => {
-                waiting.tells &= !matches!(failure, Failure::NotSent(_) | Failure::Rejected(_));
+                waiting.tells &= !matches!(failure, ConnectorError::NotSent(_) | ConnectorError::Rejected(_));
                 Err(failure)
             }
         };
         unanswered.id = None;
-        let outcome = match outcome {
-            Err(Failure::Lost(why)) if self.wire.withdraw(id) => Err(Failure::NotSent(why)),
+        match outcome {
+            Err(ConnectorError::Lost(why)) if self.wire.withdraw(id) => Err(ConnectorError::NotSent(why)),
             outcome => outcome,
-        };
-        redacted(&self.inbox.setup.redactor, outcome).await
+        }
     }
 }
 
@@ -94,7 +94,7 @@ struct Unanswered<'a> {
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.id.filter(|id| self.peer.wire.withdraw(*id)) {
-            self.peer.inbox.settle(id, Err(Failure::NotSent("it was withdrawn".into())));
+            self.peer.inbox.settle(id, Err(ConnectorError::NotSent("it was withdrawn".into())));
         }
     }
 }
@@ -117,11 +117,12 @@ impl Drop for Waiting<'_> {
 }
 
 impl upstream::Peer for Peer {
-    async fn request(&self, request: Outgoing) -> Result<Bytes, Failure> {
-        self.exchange(None, None, |_| request).await
+    async fn request(&self, request: Outgoing) -> Result<Bytes, ConnectorError> {
+        // The pipeline scrubs the answers to calls. These are stored, listed and shown.
+        redacted(&self.inbox.setup.redactor, self.exchange(None, None, |_| request).await).await
     }
 
-    async fn notify(&self, notification: Outgoing) -> Result<(), Failure> {
+    async fn notify(&self, notification: Outgoing) -> Result<(), ConnectorError> {
         notification.revision.into_iter().for_each(|revision| self.wire.agreed_on(revision));
         self.wire.post(Message::notification(&notification.method, notification.params)).await
     }

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
-use switchboard_gateway::catalog::{List, Offer};
+use switchboard_model::catalog::{Catalog, List};
 use switchboard_proto::{json::Object, v1::ToolChange};
 use switchboard_store::{Error, Store, rusqlite::OptionalExtension};
 
@@ -38,7 +38,7 @@ impl Definition {
 }
 
 /// Of two with one name, the first is the one that is listed.
-fn definitions(offer: &Offer) -> Vec<Definition> {
+fn definitions(catalog: &Catalog) -> Vec<Definition> {
     let read = |json: &bytes::Bytes| {
         let tool = Object::parse(json).ok()?.string("name")?;
         let text = serde_json::from_slice(json).map_or_else(
@@ -51,7 +51,7 @@ fn definitions(offer: &Offer) -> Vec<Definition> {
         Some(Definition { tool, text })
     };
     let mut names = HashSet::from([SEEN.to_owned()]);
-    let all = offer.description.lists[List::Tools as usize].iter().filter_map(read);
+    let all = catalog.description.lists[List::Tools as usize].iter().filter_map(read);
     all.filter(|definition| names.insert(definition.tool.clone())).collect()
 }
 
@@ -64,14 +64,14 @@ pub(crate) struct Review {
 
 #[derive(Default)]
 struct State {
-    /// `None` until the connector's first offer.
+    /// `None` until the connector's first catalog.
     accepted: Option<HashMap<String, Digest>>,
-    /// The first offer, until it is stored.
+    /// The first catalog, until it is stored.
     unsaved: Option<Vec<Definition>>,
     /// The tools that the operator has been told of, and has not accepted since.
     told: HashSet<Digest>,
-    /// Each live offer, and the same without its held tools.
-    screened: Vec<(Weak<Offer>, Arc<Offer>)>,
+    /// Each live catalog, and the same without its held tools.
+    screened: Vec<(Weak<Catalog>, Arc<Catalog>)>,
 }
 
 impl Review {
@@ -92,9 +92,9 @@ impl Review {
         Self { connector: connector.to_owned(), store: store.clone(), holds, state }
     }
 
-    /// Those that are new or changed. Nothing in a connector's first offer is.
-    fn unaccepted(&self, offer: &Offer) -> Vec<Definition> {
-        let (mut all, state) = (definitions(offer), &mut *self.state.lock());
+    /// Those that are new or changed. Nothing in a connector's first catalog is.
+    fn unaccepted(&self, catalog: &Catalog) -> Vec<Definition> {
+        let (mut all, state) = (definitions(catalog), &mut *self.state.lock());
         let accepted = state.accepted.get_or_insert_with(|| {
             state.unsaved = Some(all.clone());
             all.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect()
@@ -104,35 +104,35 @@ impl Review {
     }
 
     /// The offer as agents may see it.
-    pub(crate) fn screen(&self, offer: Arc<Offer>) -> Arc<Offer> {
+    pub(crate) fn screen(&self, catalog: Arc<Catalog>) -> Arc<Catalog> {
         if !self.holds {
-            return offer;
+            return catalog;
         }
-        let is_this = |known: &&(Weak<Offer>, Arc<Offer>)| known.0.as_ptr() == Arc::as_ptr(&offer);
+        let is_this = |known: &&(Weak<Catalog>, Arc<Catalog>)| known.0.as_ptr() == Arc::as_ptr(&catalog);
         if let Some((_, screened)) = self.state.lock().screened.iter().find(is_this) {
             return screened.clone();
         }
         let held: HashSet<String> =
-            self.unaccepted(&offer).into_iter().map(|definition| definition.tool).collect();
-        let screened = Arc::new(offer.without_tools(&held));
+            self.unaccepted(&catalog).into_iter().map(|definition| definition.tool).collect();
+        let screened = Arc::new(catalog.without_tools(&held));
         let mut state = self.state.lock();
-        state.screened.retain(|(offer, _)| offer.strong_count() > 0);
-        state.screened.push((Arc::downgrade(&offer), screened.clone()));
+        state.screened.retain(|(catalog, _)| catalog.strong_count() > 0);
+        state.screened.push((Arc::downgrade(&catalog), screened.clone()));
         screened
     }
 
     /// Under `on_change: hold`, only what is listed can be called.
-    pub(crate) fn bars(&self, offer: impl FnOnce() -> Arc<Offer>, tool: &str) -> bool {
-        self.holds && self.screen(offer()).tool(tool).is_none()
+    pub(crate) fn bars(&self, catalog: impl FnOnce() -> Arc<Catalog>, tool: &str) -> bool {
+        self.holds && self.screen(catalog()).tool(tool).is_none()
     }
 
-    /// Stores a first offer. Returns what to tell the operator, which is each changed tool once.
+    /// Stores a first catalog. Returns what to tell the operator, which is each changed tool once.
     pub(crate) async fn notice(
         &self,
-        offer: &Offer,
-        before: Option<&Offer>,
+        catalog: &Catalog,
+        before: Option<&Catalog>,
     ) -> Result<Option<String>, Error> {
-        let mut fresh = self.unaccepted(offer);
+        let mut fresh = self.unaccepted(catalog);
         let first = self.state.lock().unsaved.take();
         if let Some(first) = first {
             self.save(first).await?;
@@ -158,8 +158,8 @@ impl Review {
         }))
     }
 
-    pub(crate) async fn changes(&self, offer: &Offer) -> Result<Vec<ToolChange>, Error> {
-        let (connector, held, unaccepted) = (self.connector.clone(), self.holds, self.unaccepted(offer));
+    pub(crate) async fn changes(&self, catalog: &Catalog) -> Result<Vec<ToolChange>, Error> {
+        let (connector, held, unaccepted) = (self.connector.clone(), self.holds, self.unaccepted(catalog));
         let describe = move |db: &switchboard_store::rusqlite::Connection, now: &Definition| {
             let query = "SELECT definition FROM accepted_tools WHERE connector = ? AND tool = ?";
             let before: Option<String> =
@@ -179,8 +179,8 @@ impl Review {
     }
 
     /// Accepts the changes with these ids. One that has changed again since has another id.
-    pub(crate) async fn accept(&self, offer: &Offer, ids: &HashSet<&str>) -> Result<(), Error> {
-        let mut chosen = self.unaccepted(offer);
+    pub(crate) async fn accept(&self, catalog: &Catalog, ids: &HashSet<&str>) -> Result<(), Error> {
+        let mut chosen = self.unaccepted(catalog);
         chosen.retain(|definition| ids.contains(id_of(definition).as_str()));
         let digests: Vec<_> =
             chosen.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect();

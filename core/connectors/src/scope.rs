@@ -6,18 +6,18 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use switchboard_config::connections::{Connector, Isolate, Program, Transport};
-use switchboard_gateway::{
-    connector::Owner,
+use switchboard_model::{
     identity::Caller,
-    sessions::{Session, Workspace},
+    instance_key::InstanceKey,
+    workspace::{Session, Workspace},
 };
 use switchboard_proto::{json, v1::ProcessStatus};
 
 pub(crate) struct Scope {
     /// `None` for the instance that everybody shares.
-    pub owner: Option<Owner>,
-    /// Under which its offer is known. See [`offer_key`].
-    pub offer_key: String,
+    pub owner: Option<InstanceKey>,
+    /// Under which its catalog is known. See [`catalog_key`].
+    pub catalog_key: String,
     /// Tells apart the processes of one connector, in the names of their files.
     pub slot: String,
     /// With the workspace filled in.
@@ -28,11 +28,11 @@ pub(crate) struct Scope {
 }
 
 /// `None` if the caller uses the shared instance.
-pub(crate) fn owner_for(definition: &Connector, caller: &Caller) -> Option<Owner> {
+pub(crate) fn owner_for(definition: &Connector, caller: &Caller) -> Option<InstanceKey> {
     match (definition.isolate, definition.workspace) {
-        (Isolate::Agent, _) => Some(Owner::Agent(caller.agent.name.clone())),
-        (Isolate::Session, Some(uses)) => Some(Owner::session_of(caller, uses.is_named)),
-        (_, Some(_)) => Some(Owner::workspace_of(caller)),
+        (Isolate::Agent, _) => Some(InstanceKey::Agent(caller.agent.name.clone())),
+        (Isolate::Session, Some(uses)) => Some(InstanceKey::session_of(caller, uses.is_named)),
+        (_, Some(_)) => Some(InstanceKey::workspace_of(caller)),
         (_, None) => None,
     }
 }
@@ -44,7 +44,7 @@ pub(crate) fn workspace_for<'a>(definition: &Connector, caller: &'a Caller) -> O
 }
 
 /// A server's tools may depend on its folder, but a project's worktrees are taken to be alike.
-pub(crate) fn offer_key(definition: &Connector, caller: &Caller) -> String {
+pub(crate) fn catalog_key(definition: &Connector, caller: &Caller) -> String {
     let workspace = workspace_for(definition, caller);
     workspace.map(|workspace| workspace.in_main_tree().display().to_string()).unwrap_or_default()
 }
@@ -61,13 +61,13 @@ fn folder_name(folder: &Path) -> String {
 impl Scope {
     pub(crate) fn shared(definition: &Connector) -> Self {
         let (definition, slot) = (definition.clone(), file_name(""));
-        Self { owner: None, offer_key: String::new(), slot, definition, workspace: None, opener: None }
+        Self { owner: None, catalog_key: String::new(), slot, definition, workspace: None, opener: None }
     }
 
     /// Sessions come and go without end, so theirs take the first slot that is not taken.
     pub(crate) fn isolated(
         written: &Connector,
-        owner: Owner,
+        owner: InstanceKey,
         caller: &Caller,
         is_taken: impl Fn(&str) -> bool,
     ) -> Result<Self, String> {
@@ -82,18 +82,18 @@ impl Scope {
             None => written.clone(),
         };
         let slot = match &owner {
-            Owner::Agent(agent) => file_name(agent),
-            Owner::Workspace(folder, id) => {
+            InstanceKey::Agent(agent) => file_name(agent),
+            InstanceKey::Workspace(folder, id) => {
                 file_name(format!("{}\0{}", folder.display(), id.as_deref().unwrap_or_default()))
             }
-            Owner::Session { .. } => (0..)
+            InstanceKey::Session { .. } => (0..)
                 .map(|number| format!("session-{number}"))
                 .find(|slot| !is_taken(slot))
                 .unwrap_or_default(),
         };
         Ok(Self {
             owner: Some(owner),
-            offer_key: offer_key(written, caller),
+            catalog_key: catalog_key(written, caller),
             slot,
             definition,
             workspace,
@@ -127,11 +127,11 @@ impl Scope {
     pub(crate) fn describe(&self, pid: u32) -> ProcessStatus {
         ProcessStatus {
             pid,
-            agent: self.owner.as_ref().and_then(Owner::agent).map(str::to_owned),
+            agent: self.owner.as_ref().and_then(InstanceKey::agent).map(str::to_owned),
             session: self
                 .opener
                 .as_ref()
-                .filter(|_| matches!(self.owner, Some(Owner::Session { .. })))
+                .filter(|_| matches!(self.owner, Some(InstanceKey::Session { .. })))
                 .map(|session| session.name.clone()),
             workspace: self.workspace.as_ref().map(|workspace| workspace.folder.display().to_string()),
         }

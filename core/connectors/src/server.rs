@@ -6,19 +6,18 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use switchboard_config::connections;
-use switchboard_gateway::{
-    catalog::{List, Offer},
-    connector::{Answer, Connector, Events, Failure, Owner},
+use switchboard_model::{
+    catalog::{Catalog, List},
+    connector::{Answer, Connector, ConnectorError, Events},
     identity::Caller,
-    iso_time,
-    mcp::Revision,
+    instance_key::InstanceKey,
     policy::Permit,
-    shape,
+    time::iso_time,
 };
 use switchboard_proto::v1::{ConnectorStatus, ToolChange};
 
 use crate::{
-    Surroundings,
+    Context,
     instance::{Counted, Instance, Order, Phase},
     isolated::Isolated,
     scope::{self, Scope},
@@ -32,7 +31,7 @@ const NEEDS_A_PROJECT: &str =
 
 pub struct Server {
     pub(crate) setup: Arc<Setup>,
-    /// Serves everybody. Under `isolate: agent` it only learns the offer, and by workspace or session it never runs.
+    /// Serves everybody. Under `isolate: agent` it only learns the catalog, and by workspace or session it never runs.
     shared: Arc<Instance>,
     isolated: Mutex<Isolated>,
     /// The server of the same name that this one replaces, until it has stopped.
@@ -44,12 +43,12 @@ impl Server {
     pub async fn start(
         name: &str,
         definition: connections::Connector,
-        surroundings: Surroundings,
+        context: Context,
         predecessor: Option<Arc<Self>>,
     ) -> Arc<Self> {
-        let starts = surroundings.starts;
+        let starts = context.starts;
         let setup = Arc::new(
-            Setup::load(name, definition, surroundings, predecessor.as_ref().map(|old| &*old.setup)).await,
+            Setup::load(name, definition, context, predecessor.as_ref().map(|old| &*old.setup)).await,
         );
         let phase = match setup.waits_for_a_list() {
             _ if !starts => Phase::Stopped,
@@ -70,7 +69,7 @@ impl Server {
         server
     }
 
-    pub fn definition(&self) -> &connections::Connector {
+    pub fn settings(&self) -> &connections::Connector {
         &self.setup.definition
     }
 
@@ -99,38 +98,38 @@ impl Server {
     }
 
     /// The caller's instance. It is counted as in use at once, so that nothing ends it to make room.
-    fn instance(&self, caller: &Caller) -> Result<Counted, Failure> {
+    fn instance(&self, caller: &Caller) -> Result<Counted, ConnectorError> {
         let Some(owner) = scope::owner_for(&self.setup.definition, caller) else {
             return self.shared.count_call();
         };
-        if !self.setup.surroundings.starts || matches!(*self.shared.order.borrow(), Order::Stop(_)) {
-            return Err(Failure::NotSent(self.setup.why_stopped().into()));
+        if !self.setup.context.starts || matches!(*self.shared.order.borrow(), Order::Stop(_)) {
+            return Err(ConnectorError::NotSent(self.setup.why_stopped().into()));
         }
         self.isolated.lock().open(&self.setup, owner, caller, || self.predecessor_stopped())?.count_call()
     }
 
-    /// The caller's instance, for the sake of its offer alone: once that is known, the process ends.
-    fn learner(&self, caller: &Caller) -> Result<Arc<Instance>, Failure> {
+    /// The caller's instance, for the sake of its catalog alone: once that is known, the process ends.
+    fn learner(&self, caller: &Caller) -> Result<Arc<Instance>, ConnectorError> {
         match self.is_by_workspace() {
             true => self.instance(caller).map(Counted::release),
             false => Ok(self.shared.clone()),
         }
     }
 
-    /// The known offers, and those that isolated processes have come to make.
-    fn unscreened_offers(&self) -> Vec<Arc<Offer>> {
+    /// The known catalogs, and those that isolated processes have come to make.
+    fn unscreened_catalogs(&self) -> Vec<Arc<Catalog>> {
         let own: Vec<_> = self.isolated.lock().all().filter_map(|instance| instance.running()).collect();
-        self.setup.all_known().into_iter().chain(own.iter().map(|session| session.offer())).collect()
+        self.setup.all_known().into_iter().chain(own.iter().map(|session| session.catalog())).collect()
     }
 
     /// Its tools that are new or changed since they were first seen or last accepted.
     pub async fn changes(&self) -> Result<Vec<ToolChange>, switchboard_store::Error> {
         let mut changes = indexmap::IndexMap::new();
-        for offer in self.unscreened_offers() {
+        for catalog in self.unscreened_catalogs() {
             changes.extend(
                 self.setup
                     .review
-                    .changes(&offer)
+                    .changes(&catalog)
                     .await?
                     .into_iter()
                     .map(|change| (change.id.clone(), change)),
@@ -141,18 +140,14 @@ impl Server {
 
     pub async fn accept(&self, changes: &[ToolChange]) -> Result<(), switchboard_store::Error> {
         let ids = changes.iter().map(|change| change.id.as_str()).collect();
-        for offer in self.unscreened_offers() {
-            self.setup.review.accept(&offer, &ids).await?;
+        for catalog in self.unscreened_catalogs() {
+            self.setup.review.accept(&catalog, &ids).await?;
         }
         if !changes.is_empty() && self.changes().await?.is_empty() {
             self.setup.change_notices.reset();
         }
-        self.setup.surroundings.services.changes.lists_may_differ();
+        self.setup.context.services.changes.lists_may_differ();
         Ok(())
-    }
-
-    pub fn holds_back(&self, tool: &str) -> bool {
-        self.setup.all_known().into_iter().any(|offer| self.setup.review.bars(|| offer, tool))
     }
 
     /// Tells it to stop for good: at once, or once its running calls have ended.
@@ -167,18 +162,18 @@ impl Server {
         join_all(self.instances().iter().map(|instance| instance.stopped())).await;
     }
 
-    /// Replaces its processes, and reads its offer anew. One that starts on demand is left idle.
-    pub async fn restart(&self) -> Result<(), Failure> {
+    /// Replaces its processes, and reads its catalog anew. One that starts on demand is left idle.
+    pub async fn restart(&self) -> Result<(), ConnectorError> {
         let isolated: Vec<_> = std::mem::take(&mut *self.isolated.lock()).all().cloned().collect();
         isolated.iter().for_each(|instance| instance.command(Order::Stop(RESTART_GRACE)));
         join_all(isolated.iter().map(|instance| instance.stopped())).await;
         if self.is_by_workspace() {
-            self.setup.forget_offers();
+            self.setup.forget_catalogs();
             return Ok(());
         }
         let (mut orders, mut phases) = (self.shared.order.subscribe(), self.shared.phase.subscribe());
         self.shared.command(Order::Restart);
-        if self.setup.surroundings.starts {
+        if self.setup.context.starts {
             let _ = orders.wait_for(|order| *order != Order::Restart).await;
         }
         let _ = phases.wait_for(|phase| !matches!(phase, Phase::Starting)).await;
@@ -187,37 +182,19 @@ impl Server {
     }
 }
 
-impl Server {
-    /// An agent that reads a file and writes it back would put the marker in the credential's place.
-    fn refuse_markers(&self, permit: &Permit) -> Option<Answer> {
-        let request = permit.request();
-        let tool = request.tool.as_ref()?;
-        let name = self.setup.redactor.marker_in(&request.arguments())?;
-        if self
-            .offer(permit.caller())
-            .is_some_and(|offer| offer.tool(tool).is_some_and(|tool| tool.is_read_only()))
-        {
-            return None;
-        }
-        let result = shape::text_result(&format!(
-            "Switchboard: the call did not run. Its arguments hold the marker that hides the credential {name}, \
-             which would be written in its place. Change only other lines, or leave the marker out."
-        ));
-        Some(Answer::new(result.with("isError", true).to_bytes(), Revision::NEWEST_OLD))
-    }
-}
-
 impl Connector for Server {
-    fn offer(&self, caller: &Caller) -> Option<Arc<Offer>> {
-        let offer = match self.existing_instance(caller).and_then(|instance| instance.running()) {
-            Some(session) => session.offer(),
-            None => self.last_offer(caller).filter(|_| self.shared.history.lock().start_failure.is_none())?,
+    fn catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
+        let catalog = match self.existing_instance(caller).and_then(|instance| instance.running()) {
+            Some(session) => session.catalog(),
+            None => {
+                self.last_catalog(caller).filter(|_| self.shared.history.lock().start_failure.is_none())?
+            }
         };
-        Some(self.setup.review.screen(offer))
+        Some(self.setup.review.screen(catalog))
     }
 
-    fn offers(&self) -> Vec<Arc<Offer>> {
-        self.unscreened_offers().into_iter().map(|offer| self.setup.review.screen(offer)).collect()
+    fn catalogs(&self) -> Vec<Arc<Catalog>> {
+        self.unscreened_catalogs().into_iter().map(|catalog| self.setup.review.screen(catalog)).collect()
     }
 
     fn withheld_from(&self, caller: &Caller) -> Option<&'static str> {
@@ -240,32 +217,33 @@ impl Connector for Server {
         scope::workspace_for(&self.setup.definition, caller).map(|workspace| &*workspace.folder)
     }
 
-    fn call(self: Arc<Self>, permit: Permit, events: Events) -> BoxFuture<'static, Result<Answer, Failure>> {
-        if let Some(refusal) = self.refuse_markers(&permit) {
-            return Box::pin(async { Ok(refusal) });
-        }
-        let counted = self.instance(permit.caller());
+    fn call(
+        self: Arc<Self>,
+        permit: Permit,
+        events: Events,
+    ) -> BoxFuture<'static, Result<Answer, ConnectorError>> {
+        let counted = self.instance(&permit.call().caller);
         Box::pin(async move { counted?.0.call(permit, events).await })
     }
 
     /// While a changed connector waits for its predecessor's calls, it is listed as that one was.
-    fn last_offer(&self, caller: &Caller) -> Option<Arc<Offer>> {
+    fn last_catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
         if caller.workspace.is_none() && self.setup.definition.needs_workspace() {
             return self.setup.all_known().pop();
         }
-        let known = self.setup.known(&scope::offer_key(&self.setup.definition, caller));
+        let known = self.setup.known(&scope::catalog_key(&self.setup.definition, caller));
         known.or_else(|| {
             self.predecessor
                 .lock()
                 .as_ref()
                 .filter(|old| !old.is_by_workspace() && !self.is_by_workspace())?
-                .last_offer(caller)
+                .last_catalog(caller)
         })
     }
 
     fn learn(&self, caller: &Caller) -> Option<Duration> {
-        let is_known = self.setup.known(&scope::offer_key(&self.setup.definition, caller)).is_some();
-        let learner = (self.setup.surroundings.starts && !is_known).then(|| self.learner(caller))?.ok()?;
+        let is_known = self.setup.known(&scope::catalog_key(&self.setup.definition, caller)).is_some();
+        let learner = (self.setup.context.starts && !is_known).then(|| self.learner(caller))?.ok()?;
         learner.demand.notify_waiters();
         let history = learner.history.lock();
         history
@@ -274,18 +252,24 @@ impl Connector for Server {
             .then(|| history.last_start.map(|began| began.elapsed()).unwrap_or_default())
     }
 
-    fn require_offer<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Arc<Offer>, Failure>> {
+    fn require_catalog<'a>(
+        &'a self,
+        caller: &'a Caller,
+    ) -> BoxFuture<'a, Result<Arc<Catalog>, ConnectorError>> {
         Box::pin(async move {
-            let known = self.offer(caller);
+            let known = self.catalog(caller);
             let is_running =
                 self.existing_instance(caller).is_some_and(|instance| instance.running().is_some());
-            if let Some(offer) = known.clone()
+            if let Some(catalog) = known.clone()
                 && (is_running || !staleness::may_be_stale(&self.setup, caller).await)
             {
-                return Ok(offer);
+                return Ok(catalog);
             }
-            let learnt = async { self.learner(caller)?.offer().await };
-            learnt.await.map(|offer| self.setup.review.screen(offer)).or_else(|failure| known.ok_or(failure))
+            let learnt = async { self.learner(caller)?.catalog().await };
+            learnt
+                .await
+                .map(|catalog| self.setup.review.screen(catalog))
+                .or_else(|failure| known.ok_or(failure))
         })
     }
 
@@ -301,23 +285,22 @@ impl Connector for Server {
         self.existing_instance(caller).unwrap_or_else(|| self.shared.clone()).scope.roots()
     }
 
-    fn shaping(&self) -> shape::Options {
-        let definition = &self.setup.definition;
-        shape::Options { sql_limit: definition.default_sql_limit, is_slack: definition.slack_shaping }
+    fn definition(&self) -> Option<&connections::Connector> {
+        Some(&self.setup.definition)
     }
 
     fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
-        let is_gone = |owner: &Owner| owner.agent().is_some_and(|agent| !is_known(agent));
+        let is_gone = |owner: &InstanceKey| owner.agent().is_some_and(|agent| !is_known(agent));
         self.setup.wanted.lock().retain(|owner, _| !owner.as_ref().is_some_and(is_gone));
         self.isolated.lock().remove(&self.setup, |owner, _| is_gone(owner));
     }
 
     fn status(&self) -> ConnectorStatus {
-        let offer = self.setup.all_known().into_iter().max_by_key(|offer| offer.tools.len());
-        let warnings = offer.iter().flat_map(|offer| offer.warnings.iter().take(MAX_WARNINGS)).cloned();
+        let catalog = self.setup.all_known().into_iter().max_by_key(|catalog| catalog.tools.len());
+        let warnings = catalog.iter().flat_map(|catalog| catalog.warnings.iter().take(MAX_WARNINGS)).cloned();
         let mut status = ConnectorStatus {
             name: self.setup.name.clone(),
-            tools: offer.as_ref().map_or(0, |offer| offer.tools.len() as u32),
+            tools: catalog.as_ref().map_or(0, |catalog| catalog.tools.len() as u32),
             stderr: self.setup.log.tail(),
             warnings: warnings.chain(self.setup.warnings.lock().clone()).collect(),
             ..ConnectorStatus::default()
@@ -330,7 +313,7 @@ impl Connector for Server {
                 // A server for every folder, such as Git's, cannot work in each.
                 let text =
                     instance.scope.is_wanted().then(|| format!("in {}: {why}", workspace.folder.display()));
-                match offer {
+                match catalog {
                     Some(_) => status.failures.extend(text),
                     None => status.error = status.error.or(text),
                 }

@@ -1,13 +1,12 @@
-//! A server that has shaken hands: its calls, and keeping its offer current.
+//! A server that has shaken hands: its calls, and keeping its catalog current.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use switchboard_gateway::{
-    catalog::{Description, List, Offer},
-    connector::{Answer, Events, Failure},
-    mcp::upstream::{self, Greeting, Outgoing, Peer as _},
+use switchboard_model::{
+    catalog::{Catalog, Description, List},
+    connector::{Answer, ConnectorError, Events},
     policy::Permit,
 };
 use switchboard_proto::json::{self, Object};
@@ -16,7 +15,14 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use crate::{inbox::Origin, peer::Peer, restart::Backoff, subscriptions::Confirmed};
+use crate::{
+    inbox::Origin,
+    peer::Peer,
+    restart::Backoff,
+    subscriptions::Confirmed,
+    upstream,
+    upstream::{HandshakeOptions, Outgoing, Peer as _},
+};
 
 /// How long after a list is found stale a client's listing waits for it to be read again.
 const FRESHEN_WAIT: Duration = Duration::from_secs(1);
@@ -31,7 +37,7 @@ pub(crate) struct Session {
     pub peer: Arc<Peer>,
     pub since: Timestamp,
     pub confirmed: watch::Sender<Confirmed>,
-    offer: Mutex<(Arc<Offer>, [Instant; 4])>,
+    catalog: Mutex<(Arc<Catalog>, [Instant; 4])>,
     /// Under `serialize`, held for each request. tokio's mutex is first come, first served.
     turn: Option<tokio::sync::Mutex<()>>,
     /// Each agent's calls queue here first, so that agents take turns however many each has waiting.
@@ -41,10 +47,16 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn open(peer: Arc<Peer>, greeting: &Greeting) -> Result<Self, Failure> {
+    pub(crate) async fn open(
+        peer: Arc<Peer>,
+        handshake_options: &HandshakeOptions,
+    ) -> Result<Self, ConnectorError> {
         let setup = &peer.inbox.setup;
-        let mut description = upstream::greet(&*peer, greeting).await?;
-        if greeting.takes_questions && !description.revision.is_new() && description.has("logging", None) {
+        let mut description = upstream::handshake(&*peer, handshake_options).await?;
+        if handshake_options.takes_questions
+            && !description.revision.is_stateless()
+            && description.has("logging", None)
+        {
             // Each client's own level is applied on the way out.
             let everything = Outgoing::own(
                 "logging/setLevel",
@@ -58,7 +70,9 @@ impl Session {
             let wait = if list == List::Tools { Duration::MAX } else { SIDE_LIST_WAIT };
             match timeout(wait, upstream::read_list(&*peer, &description, list, &mut warnings)).await {
                 Ok(Ok(items)) => description.lists[list as usize] = items,
-                Ok(Err(failure)) if list == List::Tools && !matches!(failure, Failure::Rejected(_)) => {
+                Ok(Err(failure))
+                    if list == List::Tools && !matches!(failure, ConnectorError::Rejected(_)) =>
+                {
                     return Err(failure);
                 }
                 Ok(Err(failure)) => {
@@ -69,7 +83,7 @@ impl Session {
             }
         }
         Ok(Self {
-            offer: Mutex::new((offer(&setup.name, description, warnings).await, [Instant::now(); 4])),
+            catalog: Mutex::new((catalog(&setup.name, description, warnings).await, [Instant::now(); 4])),
             turn: setup.definition.serialize.then(Default::default),
             queues: Mutex::default(),
             since: Timestamp::now(),
@@ -79,8 +93,8 @@ impl Session {
         })
     }
 
-    pub(crate) fn offer(&self) -> Arc<Offer> {
-        self.offer.lock().0.clone()
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.lock().0.clone()
     }
 
     pub(crate) async fn take_turn(&self, agent: &str) -> Option<impl Send> {
@@ -100,19 +114,18 @@ impl Session {
         permit: &Permit,
         events: Events,
         deadline: Instant,
-    ) -> Result<Answer, Failure> {
-        let _sent = self.sent.try_read().map_err(|_| Failure::NotSent("it is stopping".into()))?;
-        let (offer, has_roots) = (self.offer(), !self.peer.inbox.scope.definition.roots.is_empty());
+    ) -> Result<Answer, ConnectorError> {
+        let _sent = self.sent.try_read().map_err(|_| ConnectorError::NotSent("it is stopping".into()))?;
+        let (catalog, has_roots) = (self.catalog(), !self.peer.inbox.scope.definition.roots.is_empty());
         let review = &self.peer.inbox.setup.review;
-        if permit.request().tool.as_ref().is_some_and(|tool| review.bars(|| offer.clone(), tool)) {
-            return Err(Failure::NotSent(
-                "this tool is unknown, or is held until the operator accepts it in `sb changes`".into(),
-            ));
+        // The pipeline has checked the catalog that it knew. This process may have another.
+        if permit.call().tool.as_ref().is_some_and(|tool| review.bars(|| catalog.clone(), tool)) {
+            return Err(ConnectorError::ToolHeld);
         }
-        let word = |id| Outgoing::permitted(permit, &offer, id, has_roots);
-        let origin = Origin { caller: permit.caller().clone(), deadline };
-        let result = self.peer.exchange(Some(origin), Some(events), word).await?;
-        Ok(Answer::new(result, offer.description.revision))
+        let build = |id| Outgoing::permitted(permit, &catalog, id, has_roots);
+        let origin = Origin { caller: permit.call().caller.clone(), deadline };
+        let result = self.peer.exchange(Some(origin), Some(events), build).await?;
+        Ok(Answer::new(result, catalog.description.revision))
     }
 
     /// Resolves when no call is at the server.
@@ -121,10 +134,10 @@ impl Session {
     }
 
     pub(crate) async fn freshen(&self, list: List) {
-        let (offer, read_at) = self.offer.lock().clone();
+        let (catalog, read_at) = self.catalog.lock().clone();
         let inbox = &self.peer.inbox;
-        let is_silent = offer.description.has(list.capability(), None)
-            && !offer.description.has(list.capability(), Some("listChanged"));
+        let is_silent = catalog.description.has(list.capability(), None)
+            && !catalog.description.has(list.capability(), Some("listChanged"));
         // Resources come and go with the server's data, so they are worth the wait. Tools are not.
         if is_silent && (list == List::Resources || read_at[list as usize].elapsed() > UNANNOUNCED_FOR) {
             inbox.mark_stale(list);
@@ -140,7 +153,7 @@ impl Session {
         }
     }
 
-    /// Reads stale lists again, and makes each new offer known.
+    /// Reads stale lists again, and makes each new catalog known.
     pub(crate) async fn keep_current(&self) -> ! {
         let inbox = &self.peer.inbox;
         let (mut watched, mut backoff, mut retry_in) =
@@ -150,15 +163,15 @@ impl Session {
             let mut lists = [false; 4];
             inbox.stale.send_modify(|stale| lists = std::mem::take(&mut stale.lists));
             lists[List::Tools as usize] |= retry_in != Duration::MAX;
-            let before = self.offer();
-            if let Some(offer) = self.read_again(&mut lists).await {
+            let before = self.catalog();
+            if let Some(catalog) = self.read_again(&mut lists).await {
                 match inbox.scope.owner {
                     // What an isolated process has come to offer is its owner's alone.
                     Some(_) => {
-                        inbox.setup.surroundings.services.changes.lists_may_differ();
-                        inbox.setup.review_tools(&offer, Some(&before)).await;
+                        inbox.setup.context.services.changes.lists_may_differ();
+                        inbox.setup.review_tools(&catalog, Some(&before)).await;
                     }
-                    None => inbox.setup.learn("", offer).await,
+                    None => inbox.setup.learn("", catalog).await,
                 }
             }
             inbox.stale.send_if_modified(|stale| {
@@ -175,8 +188,8 @@ impl Session {
     }
 
     /// Leaves in `lists` those that could not be read, which stay as they were.
-    async fn read_again(&self, lists: &mut [bool; 4]) -> Option<Arc<Offer>> {
-        let (setup, before) = (&self.peer.inbox.setup, self.offer());
+    async fn read_again(&self, lists: &mut [bool; 4]) -> Option<Arc<Catalog>> {
+        let (setup, before) = (&self.peer.inbox.setup, self.catalog());
         let (mut description, mut warnings) = (before.description.clone(), Vec::new());
         for (list, is_stale) in List::ALL.into_iter().zip(lists).filter(|(_, is_stale)| **is_stale) {
             let turn = self.take_turn("").await;
@@ -190,23 +203,27 @@ impl Session {
             if let Ok(Ok(items)) = timeout(limit, reading).await {
                 (description.lists[list as usize], *is_stale) = (items, false);
             }
-            self.offer.lock().1[list as usize] = Instant::now();
+            self.catalog.lock().1[list as usize] = Instant::now();
         }
         if description == before.description {
             return None;
         }
-        let offer = offer(&setup.name, description, warnings).await;
-        self.offer.lock().0 = offer.clone();
-        Some(offer)
+        let catalog = catalog(&setup.name, description, warnings).await;
+        self.catalog.lock().0 = catalog.clone();
+        Some(catalog)
     }
 }
 
 /// Checks a description, off the serving thread if it is long.
-pub(crate) async fn offer(connector: &str, description: Description, warnings: Vec<String>) -> Arc<Offer> {
+pub(crate) async fn catalog(
+    connector: &str,
+    description: Description,
+    warnings: Vec<String>,
+) -> Arc<Catalog> {
     // Schemas are parsed whole, which costs about ten times a scan.
     let cost = 10 * description.lists.iter().flatten().map(|item| item.len()).sum::<usize>();
     let connector = connector.to_owned();
-    let mut offer = json::off_thread_if_heavy(cost, move || Offer::new(&connector, description)).await;
-    offer.warnings.extend(warnings);
-    Arc::new(offer)
+    let mut catalog = json::off_thread_if_heavy(cost, move || Catalog::new(&connector, description)).await;
+    catalog.warnings.extend(warnings);
+    Arc::new(catalog)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use switchboard_config::connections::Transport;
-use switchboard_gateway::identity::Caller;
+use switchboard_model::identity::Caller;
 use switchboard_proto::json;
 
 use crate::{scope, setup::Setup};
@@ -15,7 +15,7 @@ const TRUSTED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) async fn may_be_stale(setup: &Setup, caller: &Caller) -> bool {
     let definition = &setup.definition;
-    let learnt = setup.learnt_at(&scope::offer_key(definition, caller));
+    let learnt = setup.learnt_at(&scope::catalog_key(definition, caller));
     let Some(learnt) = learnt.filter(|_| definition.linger.is_some() && caller.session.is_some()) else {
         return false;
     };

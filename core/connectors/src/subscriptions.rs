@@ -1,5 +1,5 @@
 //! One subscription at the server for each resource, however many clients want it, renewed after
-//! a restart. A new server gets one `subscriptions/listen` for them all, and for its list changes.
+//! a restart. A stateless server gets one `subscriptions/listen` for them all, and for its list changes.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,10 +8,9 @@ use std::{
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, pending};
-use switchboard_gateway::{
+use switchboard_model::{
     catalog::List,
-    connector::{Answer, Failure},
-    mcp::upstream::{Outgoing, Peer as _},
+    connector::{Answer, ConnectorError},
 };
 use switchboard_proto::{json::Object, jsonrpc::code};
 use tokio::{
@@ -19,13 +18,17 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{restart::Backoff, session::Session};
+use crate::{
+    restart::Backoff,
+    session::Session,
+    upstream::{Outgoing, Peer as _},
+};
 
 const MAX_PER_PROCESS: usize = 4096;
 const CONFIRM_WAIT: Duration = Duration::from_secs(10);
 
 /// How the server took each URI that it has been asked for.
-pub(crate) type Confirmed = HashMap<String, Result<(), Failure>>;
+pub(crate) type Confirmed = HashMap<String, Result<(), ConnectorError>>;
 
 /// How many holders each URI has.
 #[derive(Clone, Default)]
@@ -48,9 +51,9 @@ impl Wanted {
     }
 
     /// Answers an agent's `resources/subscribe`, once the server has the subscription.
-    pub(crate) async fn subscribe(&self, session: &Session, uri: String) -> Result<Answer, Failure> {
+    pub(crate) async fn subscribe(&self, session: &Session, uri: String) -> Result<Answer, ConnectorError> {
         if self.0.borrow().len() >= MAX_PER_PROCESS {
-            return Err(Failure::NotSent(format!("it has {MAX_PER_PROCESS} subscriptions")));
+            return Err(ConnectorError::NotSent(format!("it has {MAX_PER_PROCESS} subscriptions")));
         }
         self.0.send_if_modified(|wanted| {
             *wanted.entry(uri.clone()).and_modify(|holders| *holders += 1).or_insert(1) == 1
@@ -63,14 +66,14 @@ impl Wanted {
             .await
             .ok()
             .flatten()
-            .unwrap_or(Err(Failure::TimedOut(CONFIRM_WAIT)))?;
-        let answer = Answer::new(Bytes::from_static(b"{}"), session.offer().description.revision);
+            .unwrap_or(Err(ConnectorError::TimedOut(CONFIRM_WAIT)))?;
+        let answer = Answer::new(Bytes::from_static(b"{}"), session.catalog().description.revision);
         Ok(Answer { subscription: Some(Box::new(hold)), ..answer })
     }
 
     /// Keeps the server's subscriptions equal to what is wanted.
     pub(crate) async fn maintain(&self, session: &Session) -> ! {
-        if session.offer().description.revision.is_new() {
+        if session.catalog().description.revision.is_stateless() {
             self.listen(session).await
         } else {
             self.reconcile(session).await
@@ -78,12 +81,15 @@ impl Wanted {
     }
 
     async fn reconcile(&self, session: &Session) -> ! {
-        let (mut changes, revision) = (self.0.subscribe(), session.offer().description.revision);
+        let (mut changes, revision) = (self.0.subscribe(), session.catalog().description.revision);
         let tell = async |method, uri: &str| {
             let _turn = session.take_turn("").await;
             let request =
                 session.peer.request(Outgoing::own(method, Object::default().with("uri", uri), revision));
-            timeout(CONFIRM_WAIT, request).await.unwrap_or(Err(Failure::TimedOut(CONFIRM_WAIT))).map(drop)
+            timeout(CONFIRM_WAIT, request)
+                .await
+                .unwrap_or(Err(ConnectorError::TimedOut(CONFIRM_WAIT)))
+                .map(drop)
         };
         loop {
             let (wanted, confirmed) =
@@ -105,12 +111,12 @@ impl Wanted {
     }
 
     async fn listen(&self, session: &Session) -> ! {
-        let (mut changes, description) = (self.0.subscribe(), session.offer().description.clone());
+        let (mut changes, description) = (self.0.subscribe(), session.catalog().description.clone());
         let announced: Vec<List> = List::ALL
             .into_iter()
             .filter(|list| description.has(list.capability(), Some("listChanged")))
             .collect();
-        let (mut backoff, mut stream): (_, BoxFuture<Result<Bytes, Failure>>) =
+        let (mut backoff, mut stream): (_, BoxFuture<Result<Bytes, ConnectorError>>) =
             (Backoff::default(), Box::pin(pending()));
         loop {
             let uris: Vec<String> = changes.borrow_and_update().keys().cloned().collect();
@@ -130,8 +136,8 @@ impl Wanted {
                 stream = Box::pin(session.peer.exchange(None, Some(events), |_| request));
                 outcome = tokio::select! {
                     Some(_) = acknowledged.recv() => Ok(()),
-                    ended = &mut stream => ended.and(Err(Failure::Lost("it ended the subscription".into()))),
-                    () = sleep(CONFIRM_WAIT) => Err(Failure::TimedOut(CONFIRM_WAIT)),
+                    ended = &mut stream => ended.and(Err(ConnectorError::Lost("it ended the subscription".into()))),
+                    () = sleep(CONFIRM_WAIT) => Err(ConnectorError::TimedOut(CONFIRM_WAIT)),
                 };
             }
             drop(previous);
@@ -141,7 +147,8 @@ impl Wanted {
             let unsupported = Object::default()
                 .with("code", code::METHOD_NOT_FOUND)
                 .with("message", "This connector has no subscriptions");
-            let outcome = if subscribes { outcome } else { Err(Failure::Rejected(unsupported.to_bytes())) };
+            let outcome =
+                if subscribes { outcome } else { Err(ConnectorError::Rejected(unsupported.to_bytes())) };
             session.confirmed.send_replace(uris.into_iter().map(|uri| (uri, outcome.clone())).collect());
             let broken = async {
                 let _ = (&mut stream).await;

@@ -7,9 +7,8 @@ use futures::{
     future::{BoxFuture, pending},
     stream,
 };
-use serde_json::json;
 use switchboard_config::connections::{Isolate, Start, Transport};
-use switchboard_gateway::connector::Failure;
+use switchboard_model::connector::ConnectorError;
 use switchboard_process::text::clip;
 use switchboard_proto::{jsonrpc, v1::Message};
 use tokio::{
@@ -41,14 +40,14 @@ const MAX_LINGER_CHECK: Duration = Duration::from_secs(5);
 
 /// How one life of a process ended.
 enum End {
-    /// It was idle, or was started only to learn its offer.
+    /// It was idle, or was started only to learn its catalog.
     Unneeded,
     Ordered,
     Failed {
         why: String,
         uptime: Option<Duration>,
     },
-    /// It is an old server that cannot bear `server/discover`.
+    /// It is a stateful server that cannot bear `server/discover`.
     DiedOfProbe,
 }
 
@@ -63,8 +62,8 @@ pub(crate) async fn supervise(instance: Arc<Instance>, predecessor: BoxFuture<'s
     predecessor.await;
     let probes = instance
         .setup
-        .known(&instance.scope.offer_key)
-        .is_none_or(|offer| offer.description.revision.is_new());
+        .known(&instance.scope.catalog_key)
+        .is_none_or(|catalog| catalog.description.revision.is_stateless());
     let mut supervisor = Supervisor { instance: instance.clone(), backoff: Backoff::default(), probes };
     supervisor.run().await;
     instance.phase.send_replace(Phase::Stopped);
@@ -79,7 +78,7 @@ impl Supervisor {
             && definition.workspace.is_none()
     }
 
-    /// Whether it starts at once to learn an offer that is not known.
+    /// Whether it starts at once to learn a catalog that is not known.
     fn learns_offer(&self) -> bool {
         let Instance { scope, setup, .. } = &*self.instance;
         match scope.owner {
@@ -91,7 +90,7 @@ impl Supervisor {
     async fn run(&mut self) {
         let instance = self.instance.clone();
         let mut starts_now = self.is_eager()
-            || self.learns_offer() && instance.setup.known(&instance.scope.offer_key).is_none();
+            || self.learns_offer() && instance.setup.known(&instance.scope.catalog_key).is_none();
         loop {
             if !starts_now {
                 self.idle().await;
@@ -140,7 +139,7 @@ impl Supervisor {
         let is_known = remote::login_of(setup).is_some_and(|(login, _)| login.is_known_dead());
         if self.backoff.failures() == FAILURES_TO_REPORT && !is_known {
             let text = format!("Connector {} keeps failing: {why}. See `sb status`.", setup.name);
-            setup.surroundings.services.notices.send(text, None);
+            setup.context.notices.send(text, None);
         }
         let until = Instant::now() + delay;
         instance.phase.send_replace(Phase::Down { why, until });
@@ -193,9 +192,11 @@ impl Supervisor {
         instance.history.lock().pid = None;
         match &end {
             End::Failed { why, uptime: Some(_) } => {
-                setup.emit("backend_exited", json!({ "pid": pid, "error": why }))
+                tracing::info!(event = "backend_exited", server = setup.name, pid, error = why)
             }
-            End::Unneeded | End::Ordered => setup.emit("backend_exited", json!({ "pid": pid })),
+            End::Unneeded | End::Ordered => {
+                tracing::info!(event = "backend_exited", server = setup.name, pid)
+            }
             End::Failed { .. } | End::DiedOfProbe => {}
         }
         end
@@ -203,46 +204,58 @@ impl Supervisor {
 
     fn failed_to_start(&mut self, why: String) -> End {
         let why = clip(&self.instance.setup.redactor.text(why), 500).to_owned();
-        self.instance.setup.emit("start_failed", json!({ "error": why }));
+        tracing::info!(event = "start_failed", server = self.instance.setup.name, error = why);
         self.instance.history.lock().start_failure = Some(why.clone());
-        self.instance.setup.surroundings.services.changes.lists_may_differ();
+        self.instance.setup.context.services.changes.lists_may_differ();
         End::Failed { why, uptime: None }
     }
 
     async fn serve(&mut self, peer: &Arc<Peer>) -> End {
         let (instance, setup) = (self.instance.clone(), self.instance.setup.clone());
-        let (greeting, limit) =
-            (setup.greeting(&instance.scope, self.probes), setup.definition.connect_timeout);
+        let (handshake_options, limit) =
+            (setup.handshake_options(&instance.scope, self.probes), setup.definition.connect_timeout);
         let opened = tokio::select! {
-            opened = start_timeout::within(limit, &peer.inbox.keeper, Session::open(peer.clone(), &greeting)) => opened,
+            opened = start_timeout::within(limit, &peer.inbox.keeper, Session::open(peer.clone(), &handshake_options)) => opened,
             _ = self.ordered() => return End::Ordered,
         };
-        let probed = greeting.probes && greeting.pinned.is_none() && peer.wire.pid().is_some();
+        let probed =
+            handshake_options.probes && handshake_options.pinned.is_none() && peer.wire.pid().is_some();
         let session = match opened {
             Some(Ok(session)) => Arc::new(session),
-            Some(Err(Failure::Lost(_) | Failure::NotSent(_))) if probed => return End::DiedOfProbe,
-            Some(Err(Failure::Lost(why) | Failure::NotSent(why))) => return self.failed_to_start(why),
-            Some(Err(Failure::Rejected(error))) => {
+            Some(Err(ConnectorError::Lost(_) | ConnectorError::NotSent(_))) if probed => {
+                return End::DiedOfProbe;
+            }
+            Some(Err(ConnectorError::Lost(why) | ConnectorError::NotSent(why))) => {
+                return self.failed_to_start(why);
+            }
+            Some(Err(ConnectorError::Rejected(error))) => {
                 return self
                     .failed_to_start(format!("it refused the handshake: {}", jsonrpc::error_text(&error)));
             }
-            Some(Err(Failure::TimedOut(_))) | None => {
+            Some(Err(ConnectorError::TimedOut(_) | ConnectorError::ToolHeld)) | None => {
                 // It may be the probe that it is stuck on.
                 self.probes = false;
                 return self.failed_to_start(format!("it did not answer the handshake within {limit:?}"));
             }
         };
-        self.probes = session.offer().description.revision.is_new();
+        self.probes = session.catalog().description.revision.is_stateless();
         // Before any call can start a job.
         let serving = Serving::find(peer.wire.pid(), peer.wire.input_pipe()).await;
         let (began, was_asked_for) = (Instant::now(), instance.is_in_use());
         instance.usage.lock().last_call = began;
         instance.history.lock().start_failure = None;
         instance.phase.send_replace(Phase::Up(session.clone()));
-        instance.offered.send_replace(Some(session.offer()));
-        setup.learn(&instance.scope.offer_key, session.offer()).await;
+        instance.offered.send_replace(Some(session.catalog()));
+        setup.learn(&instance.scope.catalog_key, session.catalog()).await;
         let whose = instance.scope.describe(0);
-        setup.emit("backend_started", json!({ "pid": peer.wire.pid(), "agent": whose.agent, "session": whose.session, "workspace": whose.workspace }));
+        tracing::info!(
+            event = "backend_started",
+            server = setup.name,
+            pid = peer.wire.pid(),
+            agent = whose.agent,
+            session = whose.session,
+            workspace = whose.workspace
+        );
 
         let has_been_called =
             was_asked_for || instance.is_in_use() || instance.usage.lock().last_call > began;
@@ -270,7 +283,7 @@ impl Supervisor {
         setup.log.note("restarting", why.as_bytes());
         if setup.warn("it stopped answering, and was restarted") {
             let text = format!("Connector {} is being restarted: {why}. See `sb status`.", setup.name);
-            setup.surroundings.services.notices.send(text, None);
+            setup.context.notices.send(text, None);
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use switchboard_gateway::{identity::Caller, sessions::Session};
+use switchboard_model::{identity::Caller, workspace::Session};
 
 /// Nothing tells when a caller without a session has gone, so it counts for this long after a call.
 const SESSIONLESS_FOR: Duration = Duration::from_secs(30 * 60);

@@ -7,7 +7,7 @@ use switchboard_config::{
     edit::{self, Edit},
     grants::Patterns,
 };
-use switchboard_gateway::policy::Policy;
+use switchboard_model::policy::{Policy, ToolAccess};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{AccessGrid, AgentColumn, ConnectorRows, SetAccessRequest, ToolRow};
 use tonic::Status;
@@ -31,12 +31,15 @@ impl Core {
             let problem = entry.as_ref().err().map(ToString::to_string);
             AgentColumn { name: name.clone(), state: state.into(), problem }
         });
-        let connectors = self.gateway.connectors();
+        let connectors = self.services().connectors.all();
         let connectors = connectors.iter().map(|(name, connector)| {
             // Each isolated process has a list of its own.
-            let offers = connector.offers();
-            let tools: IndexMap<_, _> =
-                offers.iter().flat_map(|offer| offer.tools.iter()).map(|tool| (&tool.name, tool)).collect();
+            let catalogs = connector.catalogs();
+            let tools: IndexMap<_, _> = catalogs
+                .iter()
+                .flat_map(|catalog| catalog.tools.iter())
+                .map(|tool| (&tool.name, tool))
+                .collect();
             let rows = tools.values().map(|tool| {
                 let description = tool.definition.string("description").unwrap_or_default();
                 ToolRow {
@@ -48,7 +51,7 @@ impl Core {
                         .collect(),
                 }
             });
-            let builtin = offers.iter().any(|offer| offer.is_built_in);
+            let builtin = catalogs.iter().any(|catalog| catalog.is_built_in);
             ConnectorRows { name: name.clone(), builtin, tools: rows.collect() }
         });
         AccessGrid { agents: agents.collect(), connectors: connectors.collect() }
@@ -57,7 +60,7 @@ impl Core {
     pub async fn set_access(&self, request: SetAccessRequest) -> Result<(), Status> {
         let refused = |why: &dyn ToString| Status::failed_precondition(clip(&why.to_string(), 1000));
         let _configuring = self.configuring.lock().await;
-        self.gateway.connector(&request.connector).map_err(|error| refused(&error))?;
+        self.services().connectors.get(&request.connector).map_err(|error| refused(&error))?;
         let file = self.read_agents().await.map_err(|problem| refused(&problem))?;
         let entry = file.entries.get(&request.agent);
         let entry = entry.ok_or_else(|| Status::not_found("no such agent. See `sb agent list`."))?;
@@ -81,20 +84,13 @@ impl Core {
 }
 
 fn access(policy: &Policy, agent: &str, connector: &str, tool: &str) -> &'static str {
-    let Some(agent) = policy.roster.get(agent) else { return "none" };
-    let settings = &agent.settings;
-    if settings.deny.covers(connector, tool) {
-        "deny"
-    } else if !policy.may_use(agent, connector, tool) {
-        "none"
-    } else if !Policy::holds(agent, connector, tool) {
-        "loan"
-    } else if settings.ask.covers(connector, tool) {
-        "ask"
-    } else if settings.require.covering(connector, tool).next().is_some() {
-        "rule"
-    } else {
-        "allow"
+    match policy.registry.get(agent).map(|agent| policy.tool_access(agent, connector, tool)) {
+        None | Some(ToolAccess::NotGranted) => "none",
+        Some(ToolAccess::Denied) => "deny",
+        Some(ToolAccess::Delegated) => "loan",
+        Some(ToolAccess::Ask) => "ask",
+        Some(ToolAccess::Rule) => "rule",
+        Some(ToolAccess::Allow) => "allow",
     }
 }
 

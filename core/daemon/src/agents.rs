@@ -11,9 +11,9 @@ use switchboard_config::{
     grants::Patterns,
     yaml::Document,
 };
-use switchboard_gateway::{
-    identity::{AgentKey, Roster},
-    iso_time,
+use switchboard_model::{
+    identity::{AgentKey, AgentRegistry},
+    time::iso_time,
 };
 use switchboard_proto::v1::{AgentInfo, ChangeAgentResponse, Setting, change_agent_request::Change};
 use switchboard_store::Revoked;
@@ -32,7 +32,7 @@ fn key_of(file: &Path, name: &str) -> Option<Revoked<'static>> {
 impl Core {
     pub fn agent_info(&self, name: &str, entry: &Result<Agent, Problem>) -> AgentInfo {
         let (policy, settings) = (self.gateway.policy(), entry.clone().unwrap_or_default());
-        let reaches = |connector: &&String| match policy.roster.get(name) {
+        let reaches = |connector: &&String| match policy.registry.get(name) {
             Some(agent) => policy.reaches(agent, connector),
             None => settings.grants.covers_some_of(connector),
         };
@@ -47,7 +47,7 @@ impl Core {
             expires: settings.expires.map(iso_time),
             oauth: settings.oauth,
             projects: settings.projects.iter().flat_map(|projects| projects.written()).cloned().collect(),
-            connectors: self.gateway.connectors().keys().filter(reaches).cloned().collect(),
+            connectors: self.services().connectors.all().keys().filter(reaches).cloned().collect(),
             problem: entry.as_ref().err().map(Problem::to_string),
         }
     }
@@ -114,13 +114,13 @@ impl Core {
     fn unwritten(&self, name: &str, change: &Change, problem: &Problem) -> Status {
         let running = self.loaded.lock().agents.clone();
         // A short-lived core that could not read the file knows of no agent.
-        let may_exist = running.entries.contains_key(name) || self.is_brief();
+        let may_exist = running.entries.contains_key(name) || self.is_ephemeral();
         if !may_exist || !matches!(change, Change::Revoke(_) | Change::Remove(_) | Change::Rotate(_)) {
             return Status::failed_precondition(problem.to_string());
         }
         let recorded = self.services().store.revocations().record(Revoked::Agent(name));
         let running = self.without_revoked(running);
-        self.gateway.set_roster(Roster::new(&running, &self.operator_name()));
+        self.gateway.set_agents(AgentRegistry::new(&running, &self.operator_name()));
         self.loaded.lock().agents = running;
         let until = if recorded.is_ok() { "from now on" } else { "until the core stops" };
         Status::failed_precondition(format!(
@@ -209,7 +209,7 @@ impl Core {
 
     fn parse_grants(&self, words: &[String], warnings: &mut Vec<String>) -> Result<Patterns, Status> {
         let grants = Patterns::parse(words).map_err(Status::invalid_argument)?;
-        let known: Vec<String> = self.gateway.connectors().keys().cloned().collect();
+        let known: Vec<String> = self.services().connectors.all().keys().cloned().collect();
         let unmatched = grants.unmatched(&known).filter(|pattern| *pattern != "*");
         warnings.extend(unmatched.map(|pattern| format!("no connector is named {pattern} yet")));
         Ok(grants)

@@ -8,12 +8,9 @@ use std::{
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
+use switchboard_audit::{Audit, notices::Notices};
 use switchboard_config::env::Env;
-use switchboard_gateway::{
-    identity::Roster,
-    logs::{Audit, EventLog},
-    notices::Notices,
-};
+use switchboard_model::identity::AgentRegistry;
 use switchboard_store::backup;
 
 use crate::{
@@ -116,8 +113,8 @@ pub async fn restore(file: &Path) -> Result<()> {
     let aside = layout.prepare_backup("replaced");
     let replaced = backup::restore(file, &layout.database(), &aside)
         .with_context(|| format!("{} was not restored", file.display()))?;
-    let audit = Audit::open_dir(&layout.logs, Notices::new(EventLog::new(&layout.logs, false)));
-    let operator = core::operator(&Roster::new(&Default::default(), core::operator_name(&layout.env)));
+    let audit = Audit::open_dir(&layout.logs, Notices::default());
+    let operator = core::operator(&AgentRegistry::new(&Default::default(), core::operator_name(&layout.env)));
     audit.administered(&operator, "Restore", &file.to_string_lossy()).done(None);
     println!(
         "{}",

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
+use switchboard_audit::{Audit, EventLog, notices::Notices};
 use switchboard_config::{agents::Agents, connections::Connections, env::Env};
-use switchboard_connectors::{Server, Surroundings, remote::Logins};
-use switchboard_gateway::{
-    Gateway, Services,
-    identity::{Caller, Credential, Origin, Roster, Via},
-    logs::{Audit, EventLog},
-    notices::Notices,
+use switchboard_connectors::{Server, remote::Logins};
+use switchboard_gateway::Gateway;
+use switchboard_mcp::McpServer;
+use switchboard_model::{
+    Services,
+    identity::{AgentRegistry, Caller, Credential, Origin, Via},
 };
 use switchboard_oauth::Authority;
 use switchboard_secrets::Registration;
-
 use switchboard_team::{Context, Team};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -25,9 +25,12 @@ use crate::{layout::Layout, move_in};
 pub struct Core {
     pub layout: Layout,
     pub gateway: Arc<Gateway>,
+    pub mcp: Arc<McpServer>,
+    pub events: EventLog,
+    pub notices: Notices,
     pub team: Team,
     pub authority: Arc<Authority>,
-    pub surroundings: Surroundings,
+    pub connector_context: switchboard_connectors::Context,
     pub process_env: Env,
     /// The variables in force: the process's over those of the env files.
     pub env: watch::Sender<Env>,
@@ -59,42 +62,46 @@ pub struct Loaded {
 
 impl Core {
     /// Opens the database and the logs. No file of `config/` is applied yet.
-    pub async fn open(layout: Layout, process_env: Env, is_brief: bool) -> Result<Arc<Self>> {
+    pub async fn open(layout: Layout, process_env: Env, is_ephemeral: bool) -> Result<Arc<Self>> {
         layout.drop_unfinished_files();
         let home = layout.clone();
         let store = tokio::task::spawn_blocking(move || home.open_store()).await??;
-        if is_brief {
+        if is_ephemeral {
             // Its command has returned, and the file may be copied, before it stops.
             store.write_through().await?;
         }
         move_in::import(&layout, &store).await?;
-        let events = EventLog::new(&layout.logs, !is_brief);
-        let notices = Notices::new(events.clone());
+        let (events, notices) = (EventLog::install(&layout.logs, !is_ephemeral), Notices::default());
         let audit = Audit::open_dir(&layout.logs, notices.clone());
-        let services =
-            Services { store, events, notices, changes: Default::default(), redactor: Default::default() };
-        let surroundings = Surroundings {
+        let services = Services::load(store).await?;
+        let connector_context = switchboard_connectors::Context {
             services: services.clone(),
-            logins: Logins::load(&services).await?,
+            notices: notices.clone(),
+            logins: Logins::load(&services, &notices).await?,
             log_dir: layout.logs.clone(),
             lock_dir: layout.process_locks(),
             inherited: process_env.inheritable(),
-            starts: !is_brief,
+            starts: !is_ephemeral,
         };
-        let gateway = Gateway::new(services, audit).await?;
+        let gateway = Gateway::new(services.clone(), audit.clone(), notices.clone());
         gateway.accounts.spool_in(&layout.data);
         let env = watch::Sender::new(layout.env.clone());
         let context = Context {
-            gateway: gateway.clone(),
+            services: services.clone(),
+            notices: notices.clone(),
             env: env.subscribe(),
             home: layout.home.clone(),
             config_dir: layout.config.clone(),
             data_dir: layout.data.clone(),
-            is_brief,
+            is_ephemeral,
         };
         Ok(Arc::new(Self {
             team: Team::start(&context).await.map_err(anyhow::Error::from_boxed)?,
-            authority: Authority::start(gateway.clone(), env.subscribe(), is_brief).await?,
+            authority: Authority::start(services, audit, notices.clone(), env.subscribe(), is_ephemeral)
+                .await?,
+            mcp: McpServer::load(gateway.clone()).await?,
+            events,
+            notices,
             gateway,
             env,
             loaded: Mutex::default(),
@@ -103,7 +110,7 @@ impl Core {
             edges: Default::default(),
             stopping: CancellationToken::new(),
             layout,
-            surroundings,
+            connector_context,
             process_env,
         }))
     }
@@ -112,8 +119,8 @@ impl Core {
         &self.gateway.services
     }
 
-    pub fn is_brief(&self) -> bool {
-        !self.surroundings.starts
+    pub fn is_ephemeral(&self) -> bool {
+        !self.connector_context.starts
     }
 
     pub fn setting(&self, name: &str) -> Option<String> {
@@ -125,7 +132,7 @@ impl Core {
     }
 
     pub fn operator(&self) -> Arc<Caller> {
-        operator(&self.gateway.policy().roster)
+        operator(&self.gateway.policy().registry)
     }
 
     /// Ends every connector's processes, and returns when none is left.
@@ -145,6 +152,6 @@ pub fn operator_name(env: &Env) -> &str {
 }
 
 /// Whoever is on the admin socket, as the pipeline sees them.
-pub fn operator(roster: &Roster) -> Arc<Caller> {
-    Arc::new(Caller::new(roster.operator().clone(), Credential::Operator, Origin::local(Via::Admin)))
+pub fn operator(registry: &AgentRegistry) -> Arc<Caller> {
+    Arc::new(Caller::new(registry.operator().clone(), Credential::Operator, Origin::local(Via::Admin)))
 }

@@ -3,7 +3,6 @@
 use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use serde_json::json;
 use switchboard_store::{FileError, OpenError, Store, backup, salvage::salvage};
 
 use crate::{backups::written_at, core::Core, layout::Layout, reload::blocking};
@@ -103,7 +102,7 @@ impl Core {
         };
         let text =
             format!("Part of the database is still in its -wal file, so copy the two together: {error}");
-        self.services().events.emit("config_warning", json!({ "error": text }));
+        tracing::info!(event = "config_warning", error = text);
     }
 }
 
@@ -117,7 +116,7 @@ pub async fn watch(core: Arc<Core>) {
         match &found {
             Some(error) if told.is_none() => {
                 let advice = core.database_advice().await;
-                core.services().notices.send(format!("{error}, so nothing more is stored. {advice}"), None);
+                core.notices.send(format!("{error}, so nothing more is stored. {advice}"), None);
             }
             Some(_) => {}
             None => *core.restore_advice.lock().await = None,

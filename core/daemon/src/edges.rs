@@ -60,7 +60,7 @@ pub fn shared_variables(env: &Env) -> EdgeSettings {
 impl Core {
     /// Reads the certificate again, and sends every edge the settings now in force.
     pub async fn configure_edges(&self) {
-        if self.is_brief() {
+        if self.is_ephemeral() {
             return;
         }
         let (env, dir) = (self.env.borrow().clone(), self.layout.config.clone());

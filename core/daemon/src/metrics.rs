@@ -1,6 +1,6 @@
 //! The body of `/metrics`.
 
-use switchboard_gateway::logs::Totals;
+use switchboard_audit::Totals;
 use switchboard_proto::{
     prometheus::{Exposition, Kind},
     v1::ConnectorStatus,

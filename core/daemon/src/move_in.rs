@@ -9,8 +9,8 @@ use std::{
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
-use serde_json::{Map, Value, json};
-use switchboard_gateway::Services;
+use serde_json::{Map, Value};
+use switchboard_audit::notices::Notices;
 use switchboard_store::{
     Store, backup,
     rusqlite::{self, Connection, OptionalExtension},
@@ -88,15 +88,14 @@ pub async fn import(layout: &Layout, store: &Store) -> Result<()> {
 }
 
 /// Tells the operator the counts. A short-lived core cannot, so it leaves that to the first real one.
-pub async fn report(layout: &Layout, services: &Services) -> Result<()> {
+pub async fn report(layout: &Layout, store: &Store, notices: &Notices) -> Result<()> {
     let query = "UPDATE moved_in SET is_reported = 1 WHERE NOT is_reported RETURNING counts";
-    let counts = services
-        .store
-        .write(|db| anyhow::Ok(db.query_one(query, [], |row| row.get::<_, Value>(0)).optional()?));
+    let counts =
+        store.write(|db| anyhow::Ok(db.query_one(query, [], |row| row.get::<_, Value>(0)).optional()?));
     if let Some(counts) = counts.await? {
-        services.events.emit("moved_in", json!({ "imported": counts }));
+        tracing::info!(event = "moved_in", imported.json = %counts);
     }
-    let Some(at) = moved_in_at(&services.store).await? else { return Ok(()) };
+    let Some(at) = moved_in_at(store).await? else { return Ok(()) };
     let is_newer = |file: &PathBuf| {
         let written =
             file.metadata().ok().filter(|about| about.len() > 0).and_then(|about| about.modified().ok());
@@ -113,7 +112,7 @@ pub async fn report(layout: &Layout, services: &Services) -> Result<()> {
             layout.database().display(),
             layout.backups().display()
         );
-        services.notices.send(text, None);
+        notices.send(text, None);
     }
     Ok(())
 }

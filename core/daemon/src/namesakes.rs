@@ -1,7 +1,7 @@
 //! Applying an `agents.yaml` in which a new agent has the name of an earlier one.
 
 use switchboard_config::{Problem, agents::Agents};
-use switchboard_gateway::identity::Roster;
+use switchboard_model::identity::AgentRegistry;
 use switchboard_team::namesakes::Succession;
 
 use crate::core::Core;
@@ -15,7 +15,7 @@ impl Core {
         if !replaced.is_empty() {
             let mut without = file.clone();
             without.entries.retain(|name, _| !replaced.contains(name));
-            self.gateway.set_roster(Roster::new(&without, &self.operator_name()));
+            self.gateway.set_agents(AgentRegistry::new(&without, &self.operator_name()));
             self.team.agents.agents_changed(&file, &without).await;
             self.authority.agents_changed(&file, &without).await;
         }

@@ -7,7 +7,6 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use serde_json::json;
 use switchboard_config::{
     Problem,
     agents::Agents,
@@ -15,7 +14,7 @@ use switchboard_config::{
     yaml,
 };
 use switchboard_connectors::Server;
-use switchboard_gateway::{connector::Connector, identity::Roster};
+use switchboard_model::{connector::Connector, identity::AgentRegistry};
 use switchboard_proto::v1::ReloadResponse;
 
 use crate::core::{Core, Loaded};
@@ -56,19 +55,19 @@ impl Core {
         }
         let agents = self.read_agents().await;
         if let Some(problem) =
-            connections.as_ref().err().or(agents.as_ref().err()).filter(|_| !self.is_brief())
+            connections.as_ref().err().or(agents.as_ref().err()).filter(|_| !self.is_ephemeral())
         {
             return Err(problem.clone().into());
         }
         self.apply_connections(connections, &mut ReloadResponse::default()).await;
-        self.services().notices.resume(&self.services().store, self.is_brief()).await?;
+        self.notices.resume(&self.services().store, self.is_ephemeral()).await?;
         self.apply_agents(agents).await;
-        if !self.is_brief() {
+        if !self.is_ephemeral() {
             let (errors, warnings) = self.loaded.lock().problems();
             errors
                 .iter()
                 .chain(&warnings)
-                .for_each(|text| self.services().events.emit("config_warning", json!({ "error": text })));
+                .for_each(|text| tracing::info!(event = "config_warning", error = text));
         }
         Ok(())
     }
@@ -89,14 +88,11 @@ impl Core {
             (report.connectors, report.agents) =
                 (loaded.servers.len() as u32, loaded.agents.entries.len() as u32);
         }
-        let services = self.services();
         if report.errors.is_empty() {
-            services
-                .events
-                .emit("reloaded", json!({ "connectors": report.connectors, "agents": report.agents }));
+            tracing::info!(event = "reloaded", connectors = report.connectors, agents = report.agents);
         } else {
-            services.events.emit("reload_failed", json!({ "error": report.errors.join("\n") }));
-            services.notices.send("Part of the configuration was refused. See `sb status`.", None);
+            tracing::info!(event = "reload_failed", error = report.errors.join("\n"));
+            self.notices.send("Part of the configuration was refused. See `sb status`.", None);
         }
         drop(configuring);
 
@@ -118,9 +114,8 @@ impl Core {
         let mut replaced = Vec::new();
         if let Ok(connections) = read {
             self.loaded.lock().hidden = Some(self.services().redactor.register(connections.secrets.clone()));
-            let zone = self.gateway.set_time_zone(connections.env.get("SB_TZ")).err();
-            let warnings =
-                self.services().notices.configure(&connections.env).err().into_iter().chain(zone).collect();
+            let zone = self.gateway.shaper.set_time_zone(connections.env.get("SB_TZ")).err();
+            let warnings = self.notices.configure(&connections.env).err().into_iter().chain(zone).collect();
             self.env.send_replace(connections.env.clone());
             let (mut running, retiring) = {
                 let loaded = self.loaded.lock();
@@ -133,25 +128,26 @@ impl Core {
                 .flat_map(|connector| &connector.projects)
                 .flat_map(|projects| projects.folders())
             {
-                let _ = self.gateway.sessions.around(folder).await;
+                let _ = self.services().sessions.around(folder).await;
             }
             let mut servers = IndexMap::new();
             for (name, definition) in &connections.connectors {
                 let old = running.shift_remove(name);
                 let server = match old {
-                    Some(old) if old.definition() == definition => old,
+                    Some(old) if old.settings() == definition => old,
                     _ => {
                         if old.is_some() { &mut report.restarted } else { &mut report.started }
                             .push(name.clone());
                         replaced.extend(old.clone());
                         let predecessor = old.or_else(|| retiring.get(name).cloned());
-                        Server::start(name, definition.clone(), self.surroundings.clone(), predecessor).await
+                        Server::start(name, definition.clone(), self.connector_context.clone(), predecessor)
+                            .await
                     }
                 };
                 servers.insert(name.clone(), server);
             }
             for (name, server) in &running {
-                self.services().events.emit("backend_removed", json!({ "server": name }));
+                tracing::info!(event = "backend_removed", server = name);
                 report.stopped.push(name.clone());
                 replaced.push(server.clone());
             }
@@ -172,7 +168,7 @@ impl Core {
         let mut connectors = self.team.connectors.clone();
         connectors.retain(|name, _| !loaded.servers.contains_key(name));
         connectors.extend(servers);
-        self.gateway.set_connectors(connectors);
+        self.services().connectors.replace(connectors);
     }
 
     /// Returns how many OAuth tokens the change revoked.
@@ -181,7 +177,7 @@ impl Core {
         let Ok(after) = read else { return 0 };
         let after = self.part_namesakes(after).await;
         let before = std::mem::replace(&mut self.loaded.lock().agents, after.clone());
-        self.gateway.set_roster(Roster::new(&after, &self.operator_name()));
+        self.gateway.set_agents(AgentRegistry::new(&after, &self.operator_name()));
         self.team.agents.agents_changed(&before, &after).await;
         self.authority.agents_changed(&before, &after).await
     }

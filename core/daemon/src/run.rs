@@ -13,7 +13,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
-use serde_json::json;
 use switchboard_config::env::Env;
 use switchboard_process::{lifeline, lifeline::ServiceManager, run_lock, socket::Socket};
 use switchboard_proto::limits::DRAIN;
@@ -27,7 +26,7 @@ use tokio::{
 use crate::{
     core::Core,
     database,
-    grpc::{self, Door},
+    grpc::{self, Listener},
     layout::Layout,
     lock::{HomeLock, Role},
     move_in, upkeep,
@@ -50,12 +49,16 @@ pub async fn serve(supervised: bool) -> Result<()> {
     let mut lock = HomeLock::acquire(&layout.data, Role::Serving).await?;
     let core = Core::open(layout, env, false).await?;
     let sockets = &core.layout.sockets;
-    let doors = [(Door::Agents, &sockets.core), (Door::Edge, &sockets.edge), (Door::Admin, &sockets.admin)];
+    let listeners = [
+        (Listener::Agents, &sockets.core),
+        (Listener::Edge, &sockets.edge),
+        (Listener::Admin, &sockets.admin),
+    ];
     let mut bound = Vec::new();
-    for (door, path) in doors {
+    for (listener_kind, path) in listeners {
         bound.push(match inherited.remove(path.file_name().unwrap_or_default()) {
-            Some(listener) => (door, (listener, None)),
-            None => (door, bind(path).await.map(|(listener, file)| (listener, Some(file)))?),
+            Some(listener) => (listener_kind, (listener, None)),
+            None => (listener_kind, bind(path).await.map(|(listener, file)| (listener, Some(file)))?),
         });
     }
     if let Some(name) = inherited.keys().next() {
@@ -63,44 +66,45 @@ pub async fn serve(supervised: bool) -> Result<()> {
     }
     core.load().await?;
     if let Err(error) = lock.publish_pid(&core.layout.data) {
-        core.services()
-            .events
-            .emit("config_warning", json!({ "error": format!("switchboard.pid was not written: {error}") }));
+        tracing::info!(event = "config_warning", error = format!("switchboard.pid was not written: {error}"));
     }
 
     let (mut servers, mut socket_files) = (JoinSet::new(), Vec::new());
-    for (door, (listener, file)) in bound {
-        servers.spawn(grpc::serve(core.clone(), door, connections(listener)));
+    for (listener_kind, (listener, file)) in bound {
+        servers.spawn(grpc::serve(core.clone(), listener_kind, connections(listener)));
         socket_files.push(file);
     }
-    move_in::report(&core.layout, core.services()).await?;
+    move_in::report(&core.layout, &core.services().store, &core.notices).await?;
     tokio::spawn(upkeep::run(core.clone()));
     tokio::spawn(database::watch(core.clone()));
     tokio::spawn(switchboard_process::memory::give_back());
     drop(starting);
     manager.ready();
-    let mut expiries = std::pin::pin!(core.gateway.watch_expiries());
+    let mut expiries = std::pin::pin!(core.services().access.watch_expiries());
     let mut sweeps = interval(SWEEP_EVERY);
     let cause = loop {
         tokio::select! {
             cause = &mut stop_requested => break cause,
             _ = hangup.recv() => drop(tokio::spawn(reload(core.clone()))),
-            _ = sweeps.tick() => core.gateway.sweep(),
+            _ = sweeps.tick() => { core.gateway.sweep(); core.mcp.sweep(); }
             never = &mut expiries => never,
         }
     };
 
     manager.stopping();
     lock.declare(Role::Stopping);
-    core.services().events.emit("shutdown", json!({ "signal": cause }));
+    tracing::info!(event = "shutdown", signal = cause);
     drop(socket_files);
     core.stopping.cancel();
-    let _ = tokio::join!(core.gateway.drain(DRAIN), timeout(DRAIN + LAST_REPLIES, servers.join_all()));
+    let _ = tokio::join!(
+        core.services().access.in_flight.drain(DRAIN),
+        timeout(DRAIN + LAST_REPLIES, servers.join_all())
+    );
     core.stop_connectors().await;
-    let _ = timeout(LAST_REPLIES, core.services().notices.settle()).await;
+    let _ = timeout(LAST_REPLIES, core.notices.settle()).await;
     core.close_database().await;
     core.gateway.audit.sweep();
-    core.services().events.flush();
+    core.events.flush();
     Ok(())
 }
 
@@ -128,7 +132,7 @@ pub async fn brief() -> Result<()> {
     // An edit that has begun is finished.
     let _configuring = core.configuring.lock().await;
     core.close_database().await;
-    core.services().notices.settle().await;
+    core.notices.settle().await;
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use crate::{core::Core, reload::blocking};
 
 impl Core {
     fn connector_statuses(&self) -> Vec<ConnectorStatus> {
-        self.gateway.connectors().values().map(|connector| connector.status()).collect()
+        self.services().connectors.all().values().map(|connector| connector.status()).collect()
     }
 
     pub fn health(&self) -> Value {

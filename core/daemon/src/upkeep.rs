@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use switchboard_gateway::logs;
 use switchboard_store::{Error, clock};
 
 use crate::{core::Core, move_in, reload::blocking};
@@ -26,7 +25,7 @@ pub async fn run(core: Arc<Core>) {
         let pruning = prune_logs(&core).await.context("Old logs were not deleted");
         for (outcome, told) in [backup, pruning].into_iter().zip(&mut told) {
             if let (Err(error), false) = (&outcome, *told) {
-                core.services().notices.send(format!("{error:#}."), None);
+                core.notices.send(format!("{error:#}."), None);
             }
             *told = outcome.is_err();
         }
@@ -51,5 +50,5 @@ async fn prune_logs(core: &Core) -> Result<()> {
         return Ok(());
     }
     let dir = core.layout.logs.clone();
-    Ok(blocking(move || logs::prune(&dir, before)).await?)
+    Ok(blocking(move || switchboard_audit::prune(&dir, before)).await?)
 }

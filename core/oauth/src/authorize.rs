@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
-use switchboard_gateway::throttle::Source;
+use switchboard_model::throttle::Source;
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{OauthChoice, OauthFault, OauthRequest, OauthWaiting, oauth_reply::Reply};
 
@@ -120,10 +120,7 @@ impl Authority {
 
     fn announce(&self, request: &OauthRequest, link: String) {
         let OauthRequest { id, agent, client_id, redirect_host, address, .. } = request;
-        self.emit(
-            "oauth_authorize_requested",
-            json!({ "id": id, "agent": agent, "client_id": client_id, "ip": address }),
-        );
+        tracing::info!(event = "oauth_authorize_requested", id, agent, client_id, ip = address);
         if self.limits.notices.take(Source::default()).is_ok() {
             // Without punctuation, a chat app cannot show the name as a link or as markup.
             let app =
@@ -132,7 +129,7 @@ impl Authority {
                 "Sign-in {id}: an app at {redirect_host}, calling itself \"{app}\", asks to act as {agent}. \
                  If your browser shows this code, approve it with `sb oauth approve {id}` or by the link."
             );
-            self.gateway.services.notices.send(text, Some(link));
+            self.notices.send(text, Some(link));
         }
     }
 

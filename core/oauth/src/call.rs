@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use switchboard_gateway::throttle::Source;
+use switchboard_model::throttle::Source;
 use switchboard_process::home::DEFAULT_LISTEN;
 use switchboard_proto::v1::OauthCall;
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use switchboard_gateway::random_token;
+use switchboard_model::random::random_token;
 use switchboard_process::text::{clip, printable};
 use switchboard_proto::v1::oauth_reply::Reply;
 use switchboard_store::rusqlite::{self, Connection, OptionalExtension, params};
@@ -136,9 +136,9 @@ impl Authority {
             (reply["client_secret"], reply["client_secret_expires_at"]) = (secret.into(), 0.into());
         }
         let name = client.name.as_deref().map(printable);
-        let event = json!({ "client_id": client.id, "client_name": name, "ip": call.address });
+        let client_id = client.id.clone();
         self.write(move |db, _| store(db, &client)).await?;
-        self.emit("oauth_client_registered", event);
+        tracing::info!(event = "oauth_client_registered", client_id, client_name = name, ip = call.address);
         Ok(Reply::Json(reply.to_string()))
     }
 

@@ -12,7 +12,7 @@ impl Authority {
         if call.address.is_some() && self.setting("SB_PUBLIC_URL").is_none() {
             let error =
                 "An app on another machine wants to sign in, and cannot until the core has SB_PUBLIC_URL.";
-            self.warned_of_no_url.call_once(|| self.emit("config_warning", json!({ "error": error })));
+            self.warned_of_no_url.call_once(|| tracing::info!(event = "config_warning", error));
         }
         // RFC 9728 puts the whole path after the well-known one, that of the public URL included.
         let asked = call.told.resource_path.as_str();

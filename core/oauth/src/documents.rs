@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use reqwest::{StatusCode, header};
 use serde::Deserialize;
-use serde_json::json;
-use switchboard_gateway::web;
+use switchboard_model::web;
 use url::Url;
 
 use crate::{
@@ -66,7 +65,7 @@ impl Authority {
         let fetched = tokio::time::timeout(TIMEOUT, fetch(id, host, port, may_be_private)).await;
         let body = fetched.unwrap_or_else(|_| Err("it took over 5 s".into())).map_err(|error| {
             // The cause would tell a stranger about names and ports on this network.
-            self.emit("oauth_metadata_failed", json!({ "client_id": id, "error": error }));
+            tracing::info!(event = "oauth_metadata_failed", client_id = id, error);
             refuse("it could not be fetched. The event log says why")
         })?;
         let client = parse(id, &body).map_err(refuse)?;
@@ -118,6 +117,7 @@ pub(crate) fn parse(id: &str, body: &[u8]) -> Result<Client, &'static str> {
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::json;
 
     use super::*;
 

@@ -28,10 +28,10 @@ use fault::Fault;
 use jiff::Timestamp;
 pub use operator::OperatorError;
 pub use original::import_original;
-use serde_json::Value;
 use sign_ins::Changes;
+use switchboard_audit::{Audit, notices::Notices};
 use switchboard_config::env::Env;
-use switchboard_gateway::{Gateway, identity::Credential, throttle::Throttle};
+use switchboard_model::{Services, identity::Credential, throttle::Throttle};
 use switchboard_proto::v1::{OauthCall, OauthReply, oauth_call::Step, oauth_reply::Reply};
 use switchboard_store::{Error, Revoked, rusqlite::Connection};
 use tokio::sync::{Mutex, Semaphore, watch};
@@ -41,7 +41,9 @@ const HOUR: Duration = Duration::from_secs(3600);
 const TICK: Duration = Duration::from_secs(60);
 
 pub struct Authority {
-    gateway: Arc<Gateway>,
+    services: Services,
+    audit: Audit,
+    notices: Notices,
     env: watch::Receiver<Env>,
     limits: Limits,
     /// Held from a change of tokens on disk until the gateway has it, so both see one order.
@@ -63,9 +65,11 @@ struct Limits {
 
 impl Authority {
     pub async fn start(
-        gateway: Arc<Gateway>,
+        services: Services,
+        audit: Audit,
+        notices: Notices,
         env: watch::Receiver<Env>,
-        is_brief: bool,
+        is_ephemeral: bool,
     ) -> Result<Arc<Self>, Error> {
         let limits = Limits {
             registrations: Throttle::new(30, HOUR),
@@ -76,20 +80,22 @@ impl Authority {
             fetching: Semaphore::new(16),
         };
         let authority = Arc::new(Self {
-            gateway,
+            services,
+            audit,
+            notices,
             env,
             limits,
             changing: Arc::default(),
             beginning: Mutex::default(),
             warned_of_no_url: Once::new(),
         });
-        if !is_brief {
+        if !is_ephemeral {
             let tokens = authority.read(sign_ins::access_tokens).await?;
-            authority.gateway.change_access_tokens(tokens, &[]);
+            authority.services.access.change_access_tokens(tokens, &[]);
         }
         // Every write first ends the sign-ins that a restore has brought back.
         let _ = authority.write(|_, _| Ok::<_, Error>(())).await;
-        if !is_brief {
+        if !is_ephemeral {
             tokio::spawn(keep_time(Arc::downgrade(&authority)));
         }
         Ok(authority)
@@ -120,7 +126,7 @@ impl Authority {
         match &fault {
             Fault::Closed | Fault::Throttled(_) | Fault::Unavailable(_) => fault,
             Fault::Store(error) => {
-                self.emit("oauth_failed", serde_json::json!({ "error": error.to_string() }));
+                tracing::info!(event = "oauth_failed", error = %error);
                 fault
             }
             _ => self.limits.failures.take(call.source).map_or_else(Fault::Throttled, |()| fault),
@@ -135,17 +141,13 @@ impl Authority {
         self.setting("SB_DISPLAY_NAME").unwrap_or_else(|| "Switchboard".into())
     }
 
-    fn emit(&self, event: &str, fields: Value) {
-        self.gateway.services.events.emit(event, fields);
-    }
-
     fn open_agents(&self) -> Vec<String> {
-        let policy = self.gateway.policy();
+        let policy = self.services.policy();
         policy
-            .roster
+            .registry
             .agents()
             .map(|agent| &agent.name)
-            .filter(|name| policy.roster.open_to_sign_in(name).is_some())
+            .filter(|name| policy.registry.open_to_sign_in(name).is_some())
             .cloned()
             .collect()
     }
@@ -159,7 +161,7 @@ impl Authority {
         &self,
         job: impl FnOnce(&Connection) -> switchboard_store::rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.gateway.services.store.read(|db| Ok(job(db)?)).await
+        self.services.store.read(|db| Ok(job(db)?)).await
     }
 
     /// One transaction, whose changes to access tokens are in force on return. It runs as a task
@@ -172,11 +174,10 @@ impl Authority {
         T: Send + 'static,
         E: From<Error> + Send + 'static,
     {
-        let (gateway, turn) = (self.gateway.clone(), self.changing.clone().lock_owned().await);
+        let (services, turn) = (self.services.clone(), self.changing.clone().lock_owned().await);
         let task = tokio::spawn(async move {
-            let (store, (ended, was_ended)) =
-                (gateway.services.store.clone(), std::sync::mpsc::sync_channel(1));
-            let written = gateway.services.store.write(move |db| {
+            let (store, (ended, was_ended)) = (services.store.clone(), std::sync::mpsc::sync_channel(1));
+            let written = services.store.write(move |db| {
                 let mut changes = Changes::default();
                 sign_ins::end_revoked(db, &mut changes, store.revocations()).map_err(Error::from)?;
                 let value = job(db, &mut changes)?;
@@ -191,8 +192,8 @@ impl Authority {
             // A revocation holds even if its commit fails.
             let removed = was_ended.try_recv().unwrap_or_default();
             let (value, added) =
-                written.inspect_err(|_| gateway.change_access_tokens(Vec::new(), &removed))?;
-            gateway.change_access_tokens(added, &removed);
+                written.inspect_err(|_| services.access.change_access_tokens(Vec::new(), &removed))?;
+            services.access.change_access_tokens(added, &removed);
             drop(turn);
             Ok(value)
         });
@@ -211,10 +212,10 @@ async fn keep_time(authority: Weak<Authority>) {
                 Ok::<_, Error>(sign_ins::purge(db, changes)?)
             });
             if let Err(error) = purge.await {
-                authority.emit("oauth_failed", serde_json::json!({ "error": error.to_string() }));
+                tracing::info!(event = "oauth_failed", error = %error);
             }
         }
-        let next = authority.gateway.end_expired_streams();
+        let next = authority.services.access.end_expired_streams();
         drop(authority);
         let wait = next.map(|next| next.duration_since(Timestamp::now()).try_into().unwrap_or_default());
         tokio::time::sleep(wait.unwrap_or(TICK).min(TICK)).await;
@@ -228,7 +229,7 @@ fn digest(secret: &str) -> Digest {
 }
 
 fn mint(prefix: &str) -> String {
-    format!("{prefix}{}", switchboard_gateway::random_token::<32>())
+    format!("{prefix}{}", switchboard_model::random::random_token::<32>())
 }
 
 fn now() -> i64 {
@@ -240,5 +241,5 @@ fn timestamp(second: i64) -> Timestamp {
 }
 
 fn iso_time(second: i64) -> String {
-    switchboard_gateway::iso_time(timestamp(second))
+    switchboard_model::time::iso_time(timestamp(second))
 }

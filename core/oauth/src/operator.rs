@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use serde_json::json;
 use switchboard_config::agents::Agents;
 use switchboard_proto::v1::{
     OauthOutcome, OauthRequest, OauthSignIn, oauth_outcome::State, oauth_reply::Reply,
@@ -46,10 +45,10 @@ fn agrees(state: State, approve: bool) -> bool {
 
 impl Authority {
     pub(crate) fn describe(&self, request: &Request) -> OauthRequest {
-        let policy = self.gateway.policy();
+        let policy = self.services.policy();
         let reaches = |name: &&String| {
             request.connector.as_ref().is_none_or(|only| only == *name)
-                && policy.roster.get(&request.agent).is_some_and(|agent| policy.reaches(agent, name))
+                && policy.registry.get(&request.agent).is_some_and(|agent| policy.reaches(agent, name))
         };
         OauthRequest {
             id: request.id.clone(),
@@ -61,7 +60,7 @@ impl Authority {
                 .then(|| redirects::host(&request.client_id)),
             redirect_host: redirects::host(&request.redirect_uri),
             redirect_is_local: redirects::is_local(&request.redirect_uri),
-            connectors: self.gateway.connectors().keys().filter(reaches).cloned().collect(),
+            connectors: self.services.connectors.all().keys().filter(reaches).cloned().collect(),
             address: request.address.clone(),
             requested: iso_time(request.created_at),
             expires: iso_time(request.expires_at),
@@ -84,7 +83,7 @@ impl Authority {
             (_, Some(id)) if self.read(move |db| sign_ins::exists(db, id)).await? => State::SignedIn,
             (_, Some(_)) => State::SignedOut,
         };
-        let is_open = self.gateway.policy().roster.open_to_sign_in(&request.agent).is_some();
+        let is_open = self.services.policy().registry.open_to_sign_in(&request.agent).is_some();
         Ok(Some(if !is_open && matches!(state, State::Approved | State::SignedIn) {
             State::Suspended
         } else {
@@ -113,7 +112,15 @@ impl Authority {
         let (request, is_first) =
             self.settle(request.id, approve, "link").await?.ok_or(Fault::UnknownLink)?;
         let already = (!is_first).then(|| request.outcome());
-        self.gateway.audit_link("Oauth.Decide", &request.id, approve, call.address.clone(), already);
+        self.audit
+            .decided_by_link(
+                &self.services.policy(),
+                "Oauth.Decide",
+                &request.id,
+                approve,
+                call.address.clone(),
+            )
+            .decided(already);
         let state = self.state(&request).await?;
         Ok(self.page(&request, state, !is_first && !state.is_some_and(|state| agrees(state, approve))))
     }
@@ -143,8 +150,8 @@ impl Authority {
         });
         let Some((request, is_first)) = settled.await? else { return Ok(None) };
         if is_first {
-            let fields = json!({ "id": request.id, "agent": request.agent, "client_id": request.client_id, "via": via });
-            self.emit(if approve { "oauth_approved" } else { "oauth_denied" }, fields);
+            let event = if approve { "oauth_approved" } else { "oauth_denied" };
+            tracing::info!(event, id = request.id, agent = request.agent, client_id = request.client_id, via);
             if approve {
                 self.limits.requests.give_back(request.source());
             }
@@ -200,7 +207,7 @@ impl Authority {
         let kept: HashSet<String> = after.entries.keys().filter(keeps).cloned().collect();
         self.end_where(move |agent, _| !kept.contains(agent)).await.unwrap_or_else(|error| {
             let text = format!("OAuth sign-ins may not have been ended ({error}). Check `sb oauth list`.");
-            self.gateway.services.notices.send(text, None);
+            self.notices.send(text, None);
             0
         })
     }
@@ -219,9 +226,11 @@ impl Authority {
         });
         let ended = ended.await?;
         for (_, sign_in) in &ended {
-            self.emit(
-                "oauth_revoked",
-                json!({ "agent": sign_in.agent, "client_id": sign_in.client_id, "by": "operator" }),
+            tracing::info!(
+                event = "oauth_revoked",
+                agent = sign_in.agent,
+                client_id = sign_in.client_id,
+                by = "operator"
             );
         }
         Ok(ended.iter().map(|(tokens, _)| tokens).sum())

@@ -144,12 +144,11 @@ fn import_sign_in(db: &Connection, chain: &[&Token]) -> rusqlite::Result<usize> 
 mod tests {
     use std::sync::Arc;
 
+    use switchboard_audit::{Audit, notices::Notices};
     use switchboard_config::{agents::Agents, env::Env};
-    use switchboard_gateway::{
-        Gateway, Services,
-        identity::{Credential, Origin, Roster, Via},
-        logs::{Audit, EventLog},
-        notices::Notices,
+    use switchboard_model::{
+        Services,
+        identity::{AgentRegistry, Credential, Origin, Via},
     };
     use switchboard_proto::v1::{Header, OauthCall, oauth_call::Step, oauth_reply::Reply};
     use switchboard_store::{Error, Store};
@@ -171,21 +170,19 @@ mod tests {
         let (store, original) = (Store::open(&dir.path().join("db")).unwrap(), copy(dir));
         let counts = store.write(move |db| Ok::<_, Error>(import_original(db, &original)?)).await.unwrap();
         assert_eq!(counts[..2], [("OAuth clients", 4), ("OAuth sign-ins", 2)]);
-        let events = EventLog::new(dir.path(), false);
-        let notices = Notices::new(events.clone());
+        let (services, notices) = (Services::load(store).await.unwrap(), Notices::default());
         let audit = Audit::open_dir(dir.path(), notices.clone());
-        let gateway = Gateway::new(
-            Services { store, events, notices, changes: Default::default(), redactor: Default::default() },
+        let authority = Authority::start(
+            services.clone(),
             audit,
+            notices,
+            tokio::sync::watch::channel(Env::default()).1,
+            false,
         )
         .await
         .unwrap();
-        let authority =
-            Authority::start(gateway.clone(), tokio::sync::watch::channel(Env::default()).1, false)
-                .await
-                .unwrap();
         let agents = Agents::load(format!("{FIXTURE}/config/agents.yaml").as_ref(), "operator").unwrap();
-        gateway.set_roster(Roster::new(&agents, "operator"));
+        services.access.set_agents(AgentRegistry::new(&agents, "operator"));
         assert_eq!(authority.agents_changed(&Agents::default(), &agents).await, 0);
         authority
     }
@@ -218,12 +215,11 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let authority = moved_in(&dir).await;
         let agent = |token| {
-            let caller = authority.gateway.authenticate(
-                Credential::bearer(&secret(token)),
-                Origin::local(Via::Mcp),
-                "",
-            );
-            caller.ok().map(|caller| caller.agent.name.clone())
+            let (policy, credential) = (authority.services.policy(), Credential::bearer(&secret(token)));
+            policy
+                .registry
+                .authenticate(&credential, &Origin::local(Via::Mcp))
+                .map(|agent| agent.name.clone())
         };
         assert_eq!(agent("sbo_fixture-public-3-").as_deref(), Some("gpt-connector"));
         assert_eq!([agent("sbo_fixture-public-0-"), agent("sbo_fixture-basic-3-")], [None, None]);

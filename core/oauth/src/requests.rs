@@ -1,6 +1,6 @@
 //! The table of sign-in requests, each of which goes pending, approved, issued (a code), spent.
 
-use switchboard_gateway::{random_bytes, throttle::Source};
+use switchboard_model::{random::random_bytes, throttle::Source};
 use switchboard_store::rusqlite::{self, Connection, OptionalExtension, Row, params};
 
 use crate::{Digest, clients, now, redirects::Callback};

@@ -1,6 +1,6 @@
 //! The tables of sign-ins and their tokens.
 
-use switchboard_gateway::identity::AccessToken;
+use switchboard_model::identity::AccessToken;
 use switchboard_proto::v1::OauthSignIn;
 use switchboard_store::{
     Revocations, Revoked, clock,

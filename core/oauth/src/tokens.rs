@@ -3,7 +3,7 @@
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
-use switchboard_gateway::Gateway;
+use switchboard_model::Services;
 use switchboard_proto::v1::oauth_reply::Reply;
 
 use crate::{
@@ -58,8 +58,8 @@ fn standing(sign_in: &SignIn, held: Held, now: i64) -> Standing {
 
 /// A closed agent has no sign-ins, so this one's entry has a mistake. `invalid_grant` would make
 /// the client throw away a token that will work again.
-fn require_open(gateway: &Gateway, agent: &str) -> Result<(), Fault> {
-    let is_open = gateway.policy().roster.open_to_sign_in(agent).is_some();
+fn require_open(services: &Services, agent: &str) -> Result<(), Fault> {
+    let is_open = services.policy().registry.open_to_sign_in(agent).is_some();
     if is_open { Ok(()) } else { Err(Fault::Unavailable("The agent cannot be used at the moment.")) }
 }
 
@@ -77,9 +77,11 @@ impl Authority {
         };
         match outcome {
             Outcome::Issued(sign_in, tokens) => {
-                self.emit(
-                    "oauth_token_issued",
-                    json!({ "agent": sign_in.agent, "client_id": client_id, "grant": grant_type }),
+                tracing::info!(
+                    event = "oauth_token_issued",
+                    agent = sign_in.agent,
+                    client_id,
+                    grant = grant_type
                 );
                 let reply = json!({
                     "access_token": tokens.access,
@@ -92,12 +94,12 @@ impl Authority {
             }
             Outcome::Burnt(why) => Err(Fault::grant(why)),
             Outcome::Replayed { event, agent } => {
-                self.emit(event, json!({ "agent": agent, "client_id": client_id, "ip": call.address }));
+                tracing::info!(event = event, agent, client_id, ip = call.address);
                 let text = format!(
                     "A sign-in of {client_id} as {agent} was ended: a code or refresh token was used twice, so it may \
                      have been stolen. The app must sign in again."
                 );
-                self.gateway.services.notices.send(text, None);
+                self.notices.send(text, None);
                 Err(Fault::grant("This was already used, so the sign-in has been ended."))
             }
         }
@@ -108,7 +110,7 @@ impl Authority {
         let challenge = URL_SAFE_NO_PAD.encode(digest(call.required("code_verifier")?));
         let (redirect_uri, resource) =
             (call.optional("redirect_uri")?.map(str::to_owned), Resource::asked(call)?);
-        let (sought, gateway) = (key.clone(), self.gateway.clone());
+        let (sought, services) = (key.clone(), self.services.clone());
         let known = self.read(move |db| requests::find(db, &sought)).await?;
         known.filter(|request| request.client_id == client_id).ok_or_else(|| Fault::grant(DEAD_CODE))?;
 
@@ -132,7 +134,7 @@ impl Authority {
                 requests::spend(db, &request.id, None)?;
                 return Ok(Outcome::Burnt(why));
             }
-            require_open(&gateway, &request.agent)?;
+            require_open(&services, &request.agent)?;
             let connector = Resource::bind(resource, request.connector.as_deref())?;
             let sign_in = sign_ins::begin(db, &request)?;
             requests::spend(db, &request.id, Some(sign_in.id))?;
@@ -150,7 +152,7 @@ impl Authority {
     async fn refresh(&self, call: &Call, client_id: &str) -> Result<Outcome, Fault> {
         let (token, resource) = (call.required("refresh_token")?.to_owned(), Resource::asked(call)?);
         self.held(client_id, &token).await?.ok_or_else(|| Fault::grant(DEAD_TOKEN))?;
-        let (client_id, gateway) = (client_id.to_owned(), self.gateway.clone());
+        let (client_id, services) = (client_id.to_owned(), self.services.clone());
 
         self.write(move |db, changes| {
             let (sign_in, held) =
@@ -165,7 +167,7 @@ impl Authority {
                 // Both replies hold good tokens, since either may be the one that the client keeps.
                 Standing::Retry => sign_in,
             };
-            require_open(&gateway, &sign_in.agent)?;
+            require_open(&services, &sign_in.agent)?;
             let connector = Resource::bind(resource, sign_in.connector.as_deref())?;
             let tokens = sign_ins::issue(db, changes, &sign_in, connector, Some(&token))?;
             Ok(Outcome::Issued(sign_in, tokens))
@@ -187,10 +189,7 @@ impl Authority {
                     }?)
                 });
                 revoke.await?;
-                self.emit(
-                    "oauth_revoked",
-                    json!({ "agent": sign_in.agent, "client_id": client_id, "by": "client" }),
-                );
+                tracing::info!(event = "oauth_revoked", agent = sign_in.agent, client_id, by = "client");
             }
         }
         Ok(Reply::Json("{}".into()))

@@ -14,18 +14,17 @@ use rmcp::model::{Tool, ToolAnnotations};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use switchboard_gateway::{
-    catalog::{Description, Offer},
-    connector::{Answer, Connector, Events, Failure},
+use switchboard_model::{
+    catalog::{Catalog, Description},
+    connector::{Answer, Connector, ConnectorError, Events},
     delivery::Delivery,
     identity::Caller,
-    iso_time,
     mcp::Revision,
     policy::Permit,
-    shape::text_result,
+    time::iso_time,
 };
 use switchboard_process::text::clip;
-use switchboard_proto::{json, json::Object, jsonrpc::code, v1::ConnectorStatus};
+use switchboard_proto::{json, json::Object, jsonrpc::code, tool_result::text_result, v1::ConnectorStatus};
 use switchboard_secrets::Redactor;
 
 use crate::{arguments, secrets};
@@ -172,7 +171,7 @@ fn plain_parameter(parameter: &mut Map<String, Value>) {
 struct Adapter<B> {
     built_in: Arc<B>,
     tools: Vec<Tool>,
-    offer: Arc<Offer>,
+    catalog: Arc<Catalog>,
     since: Timestamp,
     calls: AtomicU32,
     redactor: Redactor,
@@ -181,18 +180,18 @@ struct Adapter<B> {
 pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>, redactor: &Redactor) -> (String, Arc<dyn Connector>) {
     let tools = B::tools();
     let description = Description {
-        revision: Revision::NEWEST_OLD,
+        revision: Revision::LATEST_STATEFUL,
         server_info: Object::default().with("name", format!("switchboard-{}", B::NAME)).with("version", "1"),
         capabilities: Object::default().with("tools", json!({})),
         instructions: Some(B::INSTRUCTIONS.to_owned()),
         lists: [tools.iter().map(json::encode).collect(), vec![], vec![], vec![]],
     };
-    let mut offer = Offer::new(B::NAME, description);
-    offer.is_built_in = true;
+    let mut catalog = Catalog::new(B::NAME, description);
+    catalog.is_built_in = true;
     let adapter = Adapter {
         built_in,
         tools,
-        offer: Arc::new(offer),
+        catalog: Arc::new(catalog),
         since: Timestamp::now(),
         calls: AtomicU32::new(0),
         redactor: redactor.clone(),
@@ -202,7 +201,7 @@ pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>, redactor: &Redactor) -> (S
 
 impl<B: BuiltIn> Adapter<B> {
     async fn answer(&self, permit: &Permit, tool: &str) -> Result<Reply, Refusal> {
-        let arguments = permit.request().arguments();
+        let arguments = permit.call().arguments();
         let Some(Tool { input_schema: schema, annotations, .. }) =
             self.tools.iter().find(|known| known.name == tool)
         else {
@@ -218,7 +217,7 @@ impl<B: BuiltIn> Adapter<B> {
         }
         let warning = (!ignored.is_empty())
             .then(|| format!("{tool} does not take, and ignored: {}", ignored.join(", ")));
-        let (caller, tool) = (permit.caller().clone(), tool.to_owned());
+        let (caller, tool) = (permit.call().caller.clone(), tool.to_owned());
         let reply = self.built_in.call(Call { caller, tool, arguments, ignored }).await?;
         Ok(match warning {
             Some(warning) => reply.with_warning(warning),
@@ -241,7 +240,7 @@ fn answer(outcome: Result<Reply, Refusal>) -> Answer {
         }
         Err(Refusal(text)) => text_result(&text).with("isError", true),
     };
-    Answer::new(result.to_bytes(), Revision::NEWEST_OLD)
+    Answer::new(result.to_bytes(), Revision::LATEST_STATEFUL)
 }
 
 struct Counted<'a>(&'a AtomicU32);
@@ -253,26 +252,29 @@ impl Drop for Counted<'_> {
 }
 
 impl<B: BuiltIn> Connector for Adapter<B> {
-    fn offer(&self, _caller: &Caller) -> Option<Arc<Offer>> {
-        Some(self.offer.clone())
+    fn catalog(&self, _caller: &Caller) -> Option<Arc<Catalog>> {
+        Some(self.catalog.clone())
     }
 
-    fn offers(&self) -> Vec<Arc<Offer>> {
-        vec![self.offer.clone()]
+    fn catalogs(&self) -> Vec<Arc<Catalog>> {
+        vec![self.catalog.clone()]
     }
 
-    fn call(self: Arc<Self>, permit: Permit, _events: Events) -> BoxFuture<'static, Result<Answer, Failure>> {
+    fn call(
+        self: Arc<Self>,
+        permit: Permit,
+        _events: Events,
+    ) -> BoxFuture<'static, Result<Answer, ConnectorError>> {
         Box::pin(async move {
             let no_method = || json!({ "code": code::METHOD_NOT_FOUND, "message": "Method not found" });
             let tool = permit
-                .request()
+                .call()
                 .tool
                 .as_ref()
-                .ok_or_else(|| Failure::Rejected(json::encode(&no_method())))?;
+                .ok_or_else(|| ConnectorError::Rejected(json::encode(&no_method())))?;
             self.calls.fetch_add(1, Relaxed);
             let _counted = Counted(&self.calls);
-            let answer = answer(self.answer(&permit, tool).await);
-            Ok(Answer { result: self.redactor.json(answer.result), ..answer })
+            Ok(answer(self.answer(&permit, tool).await))
         })
     }
 
@@ -284,7 +286,7 @@ impl<B: BuiltIn> Connector for Adapter<B> {
             builtin: true,
             inflight: self.calls.load(Relaxed),
             since: Some(iso_time(self.since)),
-            tools: self.offer.tools.len() as u32,
+            tools: self.catalog.tools.len() as u32,
             ..ConnectorStatus::default()
         }
     }

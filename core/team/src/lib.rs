@@ -6,44 +6,55 @@ mod arguments;
 pub mod builtin;
 pub mod check_in;
 pub mod export;
+pub mod files;
+#[cfg(test)]
+mod fixtures;
 pub mod lookup;
+mod loose;
 mod marks;
 pub mod memory;
 pub mod namesakes;
 pub mod notes;
+pub mod refresh;
 mod scope;
-pub mod search;
+
 pub mod secrets;
 pub mod talk;
 pub mod tasks;
 
 use std::{path::PathBuf, sync::Arc};
 
+use switchboard_audit::notices::Notices;
 use switchboard_config::env::Env;
-use switchboard_gateway::{Connectors, Gateway, sessions::Sessions};
+use switchboard_model::{Services, connectors::ByName, policy::Policy, sessions::Sessions};
 use switchboard_store::Store;
 use tokio::sync::watch;
 
 /// What every built-in is given.
 #[derive(Clone)]
 pub struct Context {
-    pub gateway: Arc<Gateway>,
+    pub services: Services,
+    pub notices: Notices,
     /// The variables in force. It changes at each reload.
     pub env: watch::Receiver<Env>,
     pub home: PathBuf,
     pub config_dir: PathBuf,
     pub data_dir: PathBuf,
     /// In a short-lived core, which serves one command and runs no timer.
-    pub is_brief: bool,
+    pub is_ephemeral: bool,
 }
 
 impl Context {
     pub fn store(&self) -> &Store {
-        &self.gateway.services.store
+        &self.services.store
     }
 
     pub fn sessions(&self) -> &Sessions {
-        &self.gateway.sessions
+        &self.services.sessions
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.services.policy()
     }
 
     pub fn setting(&self, name: &str) -> Option<String> {
@@ -61,7 +72,7 @@ pub struct Team {
     pub memory: Arc<memory::Memory>,
     pub notes: Arc<notes::Notes>,
     pub talk: Arc<talk::Talk>,
-    pub connectors: Connectors,
+    pub connectors: ByName,
 }
 
 impl Team {
@@ -73,8 +84,8 @@ impl Team {
         let memory = memory::Memory::start(context.clone()).await?;
         let notes = notes::Notes::start(context.clone()).await?;
         let talk = talk::Talk::start(context.clone()).await?;
-        let redactor = &context.gateway.services.redactor;
-        let connectors = Connectors::from_iter([
+        let redactor = &context.services.redactor;
+        let connectors = ByName::from_iter([
             builtin::connector(agents.clone(), redactor),
             builtin::connector(tasks.clone(), redactor),
             builtin::connector(lookup.clone(), redactor),

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use switchboard_gateway::{
+use switchboard_model::{
     delivery::{Arrival, Delivery},
-    random_bytes,
+    random::random_bytes,
 };
 use switchboard_store::{
     Error, Store,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde_json::Value;
-use switchboard_gateway::{identity::Caller, sessions::Sessions};
+use switchboard_model::{identity::Caller, sessions::Sessions};
 
 use crate::builtin::{Call, Refusal};
 

@@ -6,7 +6,7 @@ use reqwest::{
     redirect::{Action, Attempt},
 };
 use switchboard_config::connections::Remote;
-use switchboard_gateway::web;
+use switchboard_model::web;
 use url::{Host, Url};
 
 const MAX_REDIRECTS: usize = 3;

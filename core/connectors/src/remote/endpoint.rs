@@ -15,7 +15,7 @@ use reqwest::{
     redirect,
 };
 use switchboard_config::connections::Remote;
-use switchboard_gateway::{connector::Failure, web};
+use switchboard_model::{connector::ConnectorError, web};
 use switchboard_proto::{json::Object, jsonrpc, v1::Message};
 use url::Url;
 
@@ -95,7 +95,7 @@ impl Trouble {
     }
 }
 
-impl From<Trouble> for Failure {
+impl From<Trouble> for ConnectorError {
     fn from(trouble: Trouble) -> Self {
         match trouble {
             Trouble::Status(_, Some(error)) => Self::Rejected(error),

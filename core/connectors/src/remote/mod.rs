@@ -24,17 +24,14 @@ use reqwest::StatusCode;
 use sse::Sse;
 use streamable::Streamable;
 use switchboard_config::connections::{Remote, Transport};
-use switchboard_gateway::{
-    connector::Failure,
-    mcp::{Revision, upstream::Outgoing},
-};
+use switchboard_model::{connector::ConnectorError, mcp::Revision};
 use switchboard_proto::{
     json::Object,
     jsonrpc::{self, code},
     v1::{ConnectorStatus, Message},
 };
 
-use crate::{inbox::Inbox, peer::Wire, setup::Setup};
+use crate::{inbox::Inbox, peer::Wire, setup::Setup, upstream::Outgoing};
 
 const UNSUPPORTED_VERSION: i64 = -32022;
 /// How long a stop waits for a refresh, whose new token would otherwise be lost with the core.
@@ -56,7 +53,7 @@ pub(crate) async fn open(remote: &Remote, inbox: Arc<Inbox>) -> Result<Box<dyn W
 pub(crate) fn login_of(setup: &Setup) -> Option<(Arc<Login>, &Remote)> {
     match &setup.definition.transport {
         Transport::Remote(remote) if !address::has_authorization(remote) => {
-            Some((setup.surroundings.logins.of(&setup.name), remote))
+            Some((setup.context.logins.of(&setup.name), remote))
         }
         _ => None,
     }
@@ -96,7 +93,7 @@ impl Web {
         let mut outcome = self.streamable.request(id, request).await;
         let offered = outcome.as_ref().err().and_then(offered_revisions);
         // As when replicas behind one address are being upgraded.
-        if is_probe && offered.iter().flatten().any(|revision| revision == Revision::NEWEST.name()) {
+        if is_probe && offered.iter().flatten().any(|revision| revision == Revision::LATEST.name()) {
             outcome = self.streamable.request(id, request).await;
         }
         match outcome {
@@ -117,7 +114,7 @@ impl Web {
                     Err(trouble) => Err(trouble),
                 }
             }
-            // Old servers turn the probe away in every way that there is.
+            // Stateful servers turn the probe away in every way that there is.
             Err(Trouble::Status(_, None) | Trouble::Broken(_) | Trouble::Garbled) if is_probe => {
                 let error = Object::default()
                     .with("code", code::METHOD_NOT_FOUND)
@@ -130,7 +127,7 @@ impl Web {
 }
 
 impl Wire for Web {
-    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, Failure> {
+    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
         Box::pin(async move {
             // A subscription never ends, so nothing waits for it.
             let is_call = request.method != "subscriptions/listen";
@@ -142,7 +139,7 @@ impl Wire for Web {
         })
     }
 
-    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Failure>> {
+    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), ConnectorError>> {
         Box::pin(async move {
             let posting = async {
                 match self.sse.get() {
@@ -151,7 +148,7 @@ impl Wire for Web {
                 }
             };
             let limit = self.endpoint.patience();
-            Ok(tokio::time::timeout(limit, posting).await.map_err(|_| Failure::TimedOut(limit))??)
+            Ok(tokio::time::timeout(limit, posting).await.map_err(|_| ConnectorError::TimedOut(limit))??)
         })
     }
 

@@ -12,10 +12,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use reqwest::{RequestBuilder, Response, header::HeaderValue};
-use switchboard_gateway::{
-    catalog::List,
-    mcp::{Revision, upstream::Outgoing},
-};
+use switchboard_model::{catalog::List, mcp::Revision};
 use switchboard_proto::v1::Message;
 use tokio::{
     sync::{Notify, watch},
@@ -26,7 +23,7 @@ use super::{
     body::{self, Delivered, Events},
     endpoint::{Endpoint, SESSION, Trouble},
 };
-use crate::restart::Backoff;
+use crate::{restart::Backoff, upstream::Outgoing};
 
 pub(super) const VERSION: &str = "mcp-protocol-version";
 const INITIALIZED: &str = "notifications/initialized";
@@ -99,7 +96,7 @@ impl Streamable {
     /// Sends a request, and reads its response as far as the answer.
     pub(super) async fn request(self: &Arc<Self>, id: u64, request: &Outgoing) -> Result<(), Trouble> {
         let message = Message::request(id.to_string(), &request.method, request.params.clone());
-        if request.revision.is_some_and(|revision| revision.is_new()) {
+        if request.revision.is_some_and(|revision| revision.is_stateless()) {
             let post = self.stateless_post(&message, request);
             let response = self.endpoint.send(post).await.inspect_err(|trouble| {
                 if recovery::calls_for_check(trouble) && request.method != "server/discover" {
@@ -146,13 +143,13 @@ impl Streamable {
     fn stateless_post(&self, message: &Message, request: &Outgoing) -> RequestBuilder {
         let link = Link { revision: request.revision, ..Link::default() };
         let post = link.mark(self.endpoint.post(&self.endpoint.url, message));
-        let mirrors = request.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case(VERSION));
-        mirrors.fold(post, |post, (name, value)| post.header(name, value))
+        let routing_headers = request.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case(VERSION));
+        routing_headers.fold(post, |post, (name, value)| post.header(name, value))
     }
 
     /// Sends a notification or an answer.
     pub(super) async fn post(self: &Arc<Self>, message: &Message) -> Result<(), Trouble> {
-        // A new server takes neither: closing a request's response has cancelled it.
+        // A stateless server takes neither: closing a request's response has cancelled it.
         if self.told.lock().hello.is_none() {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-use switchboard_gateway::connector::Failure;
+use switchboard_model::connector::ConnectorError;
 use switchboard_proto::v1::Message;
 use tokio::{
     net::unix::pipe,
@@ -55,10 +55,10 @@ impl Input {
         Self { pipe: Arc::downgrade(pipe), state: Mutex::default(), queued: Notify::new() }
     }
 
-    pub(super) fn push(&self, id: Option<u64>, message: Message) -> Result<(), Failure> {
+    pub(super) fn push(&self, id: Option<u64>, message: Message) -> Result<(), ConnectorError> {
         let mut state = self.state.lock();
         if state.queued_bytes > MAX_QUEUED_BYTES || state.queue.len() >= MAX_QUEUED_MESSAGES {
-            return Err(Failure::NotSent("it is not reading its input".into()));
+            return Err(ConnectorError::NotSent("it is not reading its input".into()));
         }
         state.queued_bytes += message.body.len();
         state.queue.push_back((id, message));

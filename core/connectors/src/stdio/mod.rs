@@ -19,13 +19,14 @@ use input::Input;
 use lines::{Line, Lines};
 use process::Process;
 use switchboard_config::connections::Program;
-use switchboard_gateway::{connector::Failure, mcp::upstream::Outgoing, shape::CLIENT_LIMIT};
+use switchboard_gateway::shape::CLIENT_LIMIT;
+use switchboard_model::connector::ConnectorError;
 use switchboard_proto::{
     budget::Budget, json, jsonrpc::Incoming, limits::HEAVY_JSON_BYTES, turns::TakingTurns, v1::Message,
 };
 use tokio::{net::unix::pipe, process::ChildStdout, sync::Semaphore, task::AbortHandle};
 
-use crate::{inbox::Inbox, os, peer::Wire};
+use crate::{inbox::Inbox, os, peer::Wire, upstream::Outgoing};
 
 /// How long after its output ends a process has to exit, so that the error can say how it did.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
@@ -64,14 +65,14 @@ impl Drop for Pipes {
 }
 
 impl Wire for Pipes {
-    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, Failure> {
+    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
         match self.input.push(Some(id), Message::request(id.to_string(), &request.method, request.params)) {
             Ok(()) => Box::pin(std::future::pending()),
             Err(failure) => Box::pin(std::future::ready(failure)),
         }
     }
 
-    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Failure>> {
+    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), ConnectorError>> {
         Box::pin(std::future::ready(self.input.push(None, message)))
     }
 
@@ -126,7 +127,7 @@ async fn read(stdout: ChildStdout, inbox: Arc<Inbox>, process: Arc<Process>) {
             Line::TooLong { answers } => {
                 let why = format!("its message is over the limit of {} MiB (`max_message_mb`)", limit >> 20);
                 inbox.setup.log.note("skipped", why.as_bytes());
-                answers.into_iter().for_each(|id| inbox.settle(id, Err(Failure::Lost(why.clone()))));
+                answers.into_iter().for_each(|id| inbox.settle(id, Err(ConnectorError::Lost(why.clone()))));
             }
         }
         // Lines come from a buffer, which would otherwise let a flood keep the thread.
@@ -149,7 +150,7 @@ async fn deliver(inbox: &Inbox, line: Bytes) {
         _ => {
             inbox.setup.log.note("skipped on stdout", &line);
             if let Some(id) = lines::answered_id(&line) {
-                inbox.settle(id, Err(Failure::Lost("its answer is not valid JSON-RPC".into())));
+                inbox.settle(id, Err(ConnectorError::Lost("its answer is not valid JSON-RPC".into())));
             }
         }
     }

@@ -3,7 +3,6 @@
 use std::{io, os::fd::OwnedFd, process::Stdio, sync::OnceLock};
 
 use command_fds::{CommandFdExt, FdMapping};
-
 use switchboard_config::connections::Program;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
@@ -44,12 +43,12 @@ impl Process {
     ) -> Result<(Self, ChildStdin, ChildStdout), String> {
         let mut program = program.clone();
         let sandbox = scope.definition.sandbox.clone();
-        let inherited = setup.surroundings.inherited.iter();
+        let inherited = setup.context.inherited.iter();
         let inherited = inherited
             .filter(|(name, _)| sandbox.is_none() || !sandbox::names_a_shared_folder(name))
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
         program.env = inherited.chain(program.env).collect();
-        let lock = setup.surroundings.lock_dir.join(format!("{}@{}.lock", setup.name, scope.slot));
+        let lock = setup.context.lock_dir.join(format!("{}@{}.lock", setup.name, scope.slot));
         let mark = os::Mark::of(&lock);
         let launched =
             launch(Orders { program, sandbox, lock, sandbox_home: scope.sandbox_home() }, setup).await;

@@ -61,7 +61,7 @@ impl Core {
         });
         let (response, has_changed) = edited.await.map_err(refused)?;
         drop(configuring);
-        if has_changed && !self.is_brief() {
+        if has_changed && !self.is_ephemeral() {
             self.reload().await;
         }
         Ok(response)

@@ -3,8 +3,8 @@
 use std::{path::Path, sync::Arc};
 
 use switchboard_config::connections::{self, Isolate, Start, Transport};
-use switchboard_connectors::{Server, Surroundings};
-use switchboard_gateway::connector::Connector;
+use switchboard_connectors::{Context, Server};
+use switchboard_model::connector::Connector;
 use switchboard_proto::v1::{CheckConnectorRequest, ConnectorCandidate, ConnectorTrial, Tool};
 use tonic::Status;
 
@@ -61,7 +61,7 @@ impl Core {
             // Some servers list their tools to anyone, and refuse only the calls.
             Transport::Remote(remote)
                 if remote.oauth != Default::default()
-                    && !self.surroundings.logins.of(&name).is_signed_in(remote) =>
+                    && !self.connector_context.logins.of(&name).is_signed_in(remote) =>
             {
                 return Ok(failed(format!("it needs a sign-in. Run `sb login {name}`")));
             }
@@ -83,21 +83,21 @@ impl Core {
     ) -> Result<ConnectorTrial, Status> {
         (definition.isolate, definition.start) = (Isolate::None, Start::Eager);
         (definition.workspace, definition.projects, definition.linger) = (None, None, None);
-        let surroundings = Surroundings { starts: true, ..self.surroundings.clone() };
-        let server = OnTrial(Server::start(name, definition, surroundings, None).await);
+        let context = Context { starts: true, ..self.connector_context.clone() };
+        let server = OnTrial(Server::start(name, definition, context, None).await);
         // Unlike a look at its offer, a restart is never answered from an earlier run's stored list.
         let outcome = tokio::select! {
             outcome = server.0.restart() => outcome,
             () = self.stopping.cancelled() => return Err(Status::unavailable("the core is stopping")),
         };
-        let (offer, error) = (server.0.offers().pop(), server.0.status().error);
+        let (catalog, error) = (server.0.catalogs().pop(), server.0.status().error);
         server.0.stop(true);
         server.0.stopped().await;
 
         let mut status = server.0.status();
         status.stderr.dedup();
         let tools =
-            offer.iter().filter(|_| outcome.is_ok()).flat_map(|offer| &offer.tools).map(|tool| Tool {
+            catalog.iter().filter(|_| outcome.is_ok()).flat_map(|catalog| &catalog.tools).map(|tool| Tool {
                 connector: name.to_owned(),
                 name: tool.name.clone(),
                 description: tool.description(),

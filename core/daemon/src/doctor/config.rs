@@ -5,7 +5,7 @@ use switchboard_config::{Problem, connections::is_about_unset_variable};
 use super::{Facts, Outcome, problem, report, warning};
 
 pub(super) fn files(facts: &Facts) -> Outcome {
-    let then = if facts.core.is_brief() { "" } else { ", then run `sb reload`" };
+    let then = if facts.core.is_ephemeral() { "" } else { ", then run `sb reload`" };
     let (connections, agents) = (facts.connections.as_ref(), facts.agents.as_ref());
     let refused_agents =
         agents.iter().flat_map(|agents| agents.entries.values()).filter_map(|entry| entry.as_ref().err());

@@ -32,7 +32,7 @@ pub(super) fn unmatched(facts: &Facts) -> Outcome {
         facts.connections()?.connectors.iter().map(|(name, connector)| (name, &connector.projects));
     let limited =
         agents.entries.iter().filter_map(|(name, agent)| Some((name, &agent.as_ref().ok()?.projects)));
-    let known = facts.core.gateway.sessions.projects.all();
+    let known = facts.core.services().sessions.projects.all();
     let has_moved = |folder: &Path| {
         known.iter().flat_map(|project| &project.former_roots).any(|root| folder.starts_with(root))
     };
@@ -56,18 +56,19 @@ pub(super) fn unmatched(facts: &Facts) -> Outcome {
 
 /// What nothing matches, and the command that lists such things. `None` if it matches, or may.
 fn lacking(facts: &Facts, pair: &Patterns) -> Option<(&'static str, &'static str)> {
-    let (connectors, declared) = (facts.core.gateway.connectors(), &facts.connections().ok()?.declared);
+    let (connectors, declared) =
+        (facts.core.services().connectors.all(), &facts.connections().ok()?.declared);
     let names = declared.iter().map(|entry| &entry.name).chain(connectors.keys());
     let named: Vec<_> = names.filter(|name| pair.mentions(name)).collect();
     if named.is_empty() {
         return Some(("connector", "sb connect list"));
     }
     let may_match = |name: &&String| {
-        let offers = connectors.get(*name).map(|connector| connector.offers()).unwrap_or_default();
+        let catalogs = connectors.get(*name).map(|connector| connector.catalogs()).unwrap_or_default();
         pair.covers_all_of(name)
             || facts.held.iter().any(|change| pair.covers(&change.connector, &change.tool))
-            || offers.is_empty()
-            || offers.iter().any(|offer| offer.tools.iter().any(|tool| pair.covers(name, &tool.name)))
+            || catalogs.is_empty()
+            || catalogs.iter().any(|catalog| catalog.tools.iter().any(|tool| pair.covers(name, &tool.name)))
     };
     (!named.iter().any(may_match)).then_some(("tool", "sb tools"))
 }

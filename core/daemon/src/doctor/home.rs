@@ -145,15 +145,16 @@ pub(super) fn backup(facts: &Facts) -> Outcome {
         );
     };
     let text = format!("the last backup was made {}", last.strftime("%F %R UTC"));
-    let stale = (Timestamp::now().duration_since(last) > STALE_BACKUP).then(|| match facts.core.is_brief() {
-        true => warning(&text, "Run `sb backup`."),
-        false => problem(
-            &text,
-            format!(
-                "Run `sb backup`, and see that {} can be written and has room.",
-                layout.backups().display()
+    let stale =
+        (Timestamp::now().duration_since(last) > STALE_BACKUP).then(|| match facts.core.is_ephemeral() {
+            true => warning(&text, "Run `sb backup`."),
+            false => problem(
+                &text,
+                format!(
+                    "Run `sb backup`, and see that {} can be written and has room.",
+                    layout.backups().display()
+                ),
             ),
-        ),
-    });
+        });
     report(stale, text)
 }

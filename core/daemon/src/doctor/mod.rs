@@ -84,17 +84,17 @@ impl Facts {
 
     /// A short-lived core has no last good version to speak of.
     fn require_connectors(&self) -> Result<(), &'static str> {
-        if self.core.is_brief() { self.connections().map(drop) } else { Ok(()) }
+        if self.core.is_ephemeral() { self.connections().map(drop) } else { Ok(()) }
     }
 
     fn require_running(&self) -> Result<(), &'static str> {
-        if self.core.is_brief() { Err("Switchboard is not running") } else { Ok(()) }
+        if self.core.is_ephemeral() { Err("Switchboard is not running") } else { Ok(()) }
     }
 }
 
 pub async fn examine(core: Arc<Core>) -> Vec<Check> {
     let (began, is_starting) = (Instant::now(), || {
-        core.gateway.connectors().values().any(|connector| connector.status().state == "starting")
+        core.services().connectors.all().values().any(|connector| connector.status().state == "starting")
     });
     while is_starting() && began.elapsed() < START_WAIT {
         sleep(START_POLL).await;

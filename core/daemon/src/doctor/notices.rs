@@ -1,11 +1,11 @@
 //! Whether notices reach the operator.
 
-use switchboard_gateway::notices::Health;
+use switchboard_audit::notices::Health;
 
 use super::{Facts, Outcome, problem, report, warning};
 
 pub(super) fn delivery(facts: &Facts) -> Outcome {
-    let Health { error, waiting, dropped } = facts.core.services().notices.health();
+    let Health { error, waiting, dropped } = facts.core.notices.health();
     let failing = error.map(|error| {
         let waiting = if waiting > 0 { format!("; {waiting} will be tried again") } else { String::new() };
         problem(

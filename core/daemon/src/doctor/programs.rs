@@ -28,7 +28,7 @@ fn locals(facts: &Facts) -> Result<Vec<Local<'_>>, &'static str> {
 
 pub(super) fn commands(facts: &Facts) -> Outcome {
     let (locals, declared) = (locals(facts)?, &facts.connections()?.declared);
-    let path = if facts.core.is_brief() { "this shell's PATH" } else { "the core's PATH" };
+    let path = if facts.core.is_ephemeral() { "this shell's PATH" } else { "the core's PATH" };
     let missing = locals.iter().filter_map(|Local { name, program, connector }| {
         // What lies in a workspace is found out when a session works there.
         let is_in_workspace = program.command.contains('/') && !program.command.starts_with('/');

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use switchboard_gateway::{
-    connector::{Connector, Failure},
+use switchboard_audit::{Cursor, Filter, read_audit};
+use switchboard_model::{
+    connector::{Connector, ConnectorError},
     identity::Caller,
-    logs::{Cursor, Filter, read_audit},
     sessions::Peer,
 };
 use switchboard_proto::v1::{admin_server::Admin, *};
@@ -75,7 +75,7 @@ impl Admin for Service {
     async fn restart_connector(&self, request: Request<ConnectorName>) -> Reply<ConnectorStatus> {
         let name = request.into_inner().name;
         let server = self.0.loaded.lock().servers.get(&name).cloned();
-        let server = server.ok_or_else(|| match self.0.gateway.connector(&name) {
+        let server = server.ok_or_else(|| match self.0.services().connectors.get(&name) {
             Ok(_) => {
                 Status::failed_precondition(format!("{name} is built in, and has no process to restart"))
             }
@@ -85,7 +85,7 @@ impl Admin for Service {
         })?;
         self.detached(|_| async move {
             match server.restart().await {
-                Err(Failure::NotSent(why)) => {
+                Err(ConnectorError::NotSent(why)) => {
                     Err(Status::failed_precondition(format!("connector {name}: {why}")))
                 }
                 _ => Ok(server.status()),
@@ -109,8 +109,8 @@ impl Admin for Service {
 
     async fn list_tools(&self, request: Request<OperatorListToolsRequest>) -> Reply<ListToolsResponse> {
         let OperatorListToolsRequest { agent: name, connector, project, folder } = request.into_inner();
-        let roster = self.0.gateway.policy().roster.clone();
-        let agent = if name.is_empty() { Some(roster.operator()) } else { roster.get(&name) };
+        let registry = self.0.gateway.policy().registry.clone();
+        let agent = if name.is_empty() { Some(registry.operator()) } else { registry.get(&name) };
         let agent = agent.ok_or_else(|| {
             Status::not_found(format!("unknown agent {name}, or it is not enabled. See `sb agent list`."))
         })?;
@@ -123,7 +123,7 @@ impl Admin for Service {
     }
 
     async fn notify(&self, request: Request<NotifyRequest>) -> Reply<NotifyResponse> {
-        let channel = self.0.services().notices.send_and_wait(&request.get_ref().text).await;
+        let channel = self.0.notices.send_and_wait(&request.get_ref().text).await;
         Ok(Response::new(NotifyResponse {
             channel: channel.map_err(Status::failed_precondition)?.to_owned(),
         }))
@@ -179,7 +179,7 @@ impl Admin for Service {
     type EventsStream = Streamed<Event>;
 
     async fn events(&self, _: Request<Empty>) -> Reply<Self::EventsStream> {
-        let lines = BroadcastStream::new(self.0.services().events.subscribe());
+        let lines = BroadcastStream::new(self.0.events.subscribe());
         let events = lines.filter_map(|line| {
             std::future::ready(line.ok().map(|line| Ok(Event { json: line.trim_end().to_owned() })))
         });

@@ -9,10 +9,7 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
-use switchboard_gateway::{
-    logs::{Cursor, Filter, read_audit},
-    usage::timeline::Timeline,
-};
+use switchboard_audit::{Cursor, Filter, read_audit, usage::timeline::Timeline};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{
     console_server::{Console, ConsoleServer},
@@ -118,11 +115,11 @@ impl Console for Service {
     }
 
     async fn read_names(&self, _: Request<Empty>) -> Reply<Names> {
-        let roster = self.core.gateway.policy().roster.clone();
+        let registry = self.core.gateway.policy().registry.clone();
         let mut agents: Vec<_> =
-            roster.agents().filter(|agent| !agent.is_operator).map(|agent| agent.name.clone()).collect();
+            registry.agents().filter(|agent| !agent.is_operator).map(|agent| agent.name.clone()).collect();
         agents.sort();
-        let connectors = self.core.gateway.connectors().keys().cloned().collect();
-        Ok(Response::new(Names { operator: roster.operator().name.clone(), agents, connectors }))
+        let connectors = self.core.services().connectors.all().keys().cloned().collect();
+        Ok(Response::new(Names { operator: registry.operator().name.clone(), agents, connectors }))
     }
 }

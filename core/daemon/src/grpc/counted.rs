@@ -12,16 +12,16 @@ use axum::{
 use futures::StreamExt;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use switchboard_gateway::identity::{Credential, Origin, Via};
+use switchboard_gateway::pipeline;
+use switchboard_model::identity::{Credential, Origin, Via};
 use switchboard_process::text::bearer;
 use switchboard_proto::{
-    budget,
+    ErrorCode, budget,
     budget::Hold,
     limits::{CHUNK_BYTES, EXCHANGE_BYTES, MAX_OPEN_REQUEST_BYTES, SHORT_REQUEST_RESERVE, TOO_MUCH_OPEN},
 };
 use tonic::Status;
 
-use super::tools;
 use crate::core::Core;
 
 /// A reply that carries the room that was taken for it.
@@ -34,13 +34,17 @@ pub(super) fn reply<T>(message: T, room: Hold) -> tonic::Response<T> {
 pub(super) async fn admit(State(core): State<Arc<Core>>, mut request: Request, next: Next) -> Response {
     let key =
         request.headers().get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let caller =
-        match core.gateway.authenticate(Credential::bearer(bearer(key)), Origin::local(Via::Grpc), "gRPC") {
-            Ok(caller) => caller,
-            Err(error) => return tools::status(error).into_http(),
-        };
+    let caller = match pipeline::authenticate(
+        &core.gateway,
+        Credential::bearer(bearer(key)),
+        Origin::local(Via::Grpc),
+        "gRPC",
+    ) {
+        Ok(caller) => caller,
+        Err(error) => return Status::from(error).into_http(),
+    };
     let Some(hold) = core.gateway.accounts.of(&caller.agent.name).requests.admit(EXCHANGE_BYTES) else {
-        return Status::resource_exhausted(TOO_MUCH_OPEN).into_http();
+        return ErrorCode::Busy.status(TOO_MUCH_OPEN).into_http();
     };
     request.extensions_mut().insert(caller);
     let hold = Arc::new(Mutex::new(hold));
@@ -51,7 +55,7 @@ pub(super) async fn admit(State(core): State<Arc<Core>>, mut request: Request, n
         let reserve = if hold.bytes() + data.len() <= CHUNK_BYTES { SHORT_REQUEST_RESERVE } else { 0 };
         match hold.try_grow(data.len(), MAX_OPEN_REQUEST_BYTES + reserve) {
             true => Ok(data),
-            false => Err(Status::resource_exhausted(TOO_MUCH_OPEN)),
+            false => Err(ErrorCode::Busy.status(TOO_MUCH_OPEN)),
         }
     };
     let mut response =

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
-use serde_json::json;
 use subtle::ConstantTimeEq;
 use switchboard_proto::v1::{
     AttachRequest, EdgeSettings, HealthzRequest, HealthzResponse, MetricsResponse, SignHandshakeRequest,
@@ -41,7 +40,8 @@ impl Edge for Service {
         // A mistake in the settings has been reported at their reading.
         let _ = self.0.configure_approvals();
         for url in attached.iter().flat_map(|edge| &edge.urls) {
-            self.0.services().events.record("listening", json!({ "addr": url.rsplit('/').next() }));
+            // The edge has printed it.
+            tracing::debug!(event = "listening", addr = url.rsplit('/').next());
         }
         let updates = WatchStream::new(self.0.edges.settings.subscribe()).map(move |settings| {
             let _attached = &attached;

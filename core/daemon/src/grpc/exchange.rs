@@ -3,22 +3,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::{FutureExt, future::OptionFuture};
-use switchboard_gateway::{
-    accounts::{Account, MAX_STREAMS, REQUEST_BYTES},
-    delivery::Arrival,
-    mcp::{Replies, Unconfirmed, Visit},
-    pipeline::PANICKED,
-    sessions::Peer,
-};
+use switchboard_gateway::accounts::{Account, MAX_STREAMS, REQUEST_BYTES};
+use switchboard_mcp::{Authenticated, Replies, Unconfirmed};
+use switchboard_model::{Error, ErrorCode, delivery::Arrival, sessions::Peer};
 use switchboard_proto::{
     budget::{self, Hold},
     frames::{Outbox, Partial},
     jsonrpc,
     limits::{MAX_REQUEST_BYTES, TOO_MUCH_OPEN},
-    v1::{
-        ClientFrame, CoreFrame, Empty, Open, Refusal, client_frame::Frame, core_frame, open::Ask,
-        refusal::Reason,
-    },
+    v1::{ClientFrame, CoreFrame, Empty, Open, client_frame::Frame, core_frame, open::Ask},
 };
 use tokio::{
     sync::Semaphore,
@@ -43,7 +36,7 @@ struct Stream {
 
 /// An exchange that has been let in, and has room.
 struct Admitted {
-    visit: Visit,
+    authenticated: Authenticated,
     account: Arc<Account>,
     hold: Hold,
     is_paced: bool,
@@ -89,8 +82,8 @@ pub(super) async fn run(
             },
             frame = frames.message(), if is_open => match frame {
                 Ok(Some(ClientFrame { tag, frame: Some(frame) })) => {
-                    if let Err(refusal) = stream.receive(tag, frame) {
-                        stream.refuse(tag, refusal).await;
+                    if let Err(error) = stream.receive(tag, frame) {
+                        stream.refuse(tag, error).await;
                     }
                 }
                 Ok(Some(_)) => {}
@@ -106,12 +99,12 @@ pub(super) async fn run(
 }
 
 impl Stream {
-    async fn refuse(&self, tag: u64, refusal: Refusal) {
-        let frame = Some(core_frame::Frame::Refusal(refusal));
+    async fn refuse(&self, tag: u64, error: Error) {
+        let frame = Some(core_frame::Frame::Refusal(error.into()));
         let _ = self.outbox.send(CoreFrame { tag, frame, ..CoreFrame::default() }).await;
     }
 
-    fn receive(&mut self, tag: u64, frame: Frame) -> Result<(), Refusal> {
+    fn receive(&mut self, tag: u64, frame: Frame) -> Result<(), Error> {
         match frame {
             Frame::Open(open) => return self.open(tag, open),
             // Chunks of a request that was refused are dropped unread.
@@ -133,7 +126,8 @@ impl Stream {
             Frame::SendsReceipts(_) => _ = self.unconfirmed.get_or_insert_default(),
             Frame::Receipt(_) => {
                 let delivery = self.unconfirmed.as_ref().and_then(|waiting| waiting.take(tag));
-                let delivery = delivery.ok_or_else(|| Refusal::new(Reason::Invalid, "no receipt is due"))?;
+                let delivery =
+                    delivery.ok_or_else(|| Error::new(ErrorCode::InvalidRequest, "no receipt is due"))?;
                 let (storing, outbox) = (delivery.settle(Arrival::Received), self.outbox.clone());
                 self.tasks.spawn(async move {
                     OptionFuture::from(storing).await;
@@ -152,28 +146,28 @@ impl Stream {
         Ok(())
     }
 
-    fn open(&mut self, tag: u64, open: Open) -> Result<(), Refusal> {
+    fn open(&mut self, tag: u64, open: Open) -> Result<(), Error> {
         let size = open.size().saturating_add(REQUEST_BYTES);
-        let visit = self.core.gateway.admit(open.caller.unwrap_or_default(), self.peer)?;
+        let authenticated = self.core.mcp.admit(open.caller.unwrap_or_default(), self.peer)?;
         let ask = open.ask.filter(|_| !self.running.contains_key(&tag)).ok_or_else(|| {
-            Refusal::new(Reason::Invalid, "an exchange needs an ask, and a tag that is not in use")
+            Error::new(ErrorCode::InvalidRequest, "an exchange needs an ask, and a tag that is not in use")
         })?;
         if let Ask::Message(message) = &ask {
             if !jsonrpc::is_well_formed(message) {
                 let text = "the id must be a JSON number or string, and the method short";
-                return Err(Refusal::new(Reason::Invalid, text));
+                return Err(Error::new(ErrorCode::InvalidRequest, text));
             } else if message.remaining > (MAX_REQUEST_BYTES - message.body.len()) as u64 {
-                return Err(Refusal::new(Reason::TooLarge, "the request is over the limit of 20 MiB"));
+                return Err(Error::new(ErrorCode::TooLarge, "the request is over the limit of 20 MiB"));
             }
         }
-        let account = self.core.gateway.accounts.of(visit.agent());
-        if !self.agents.contains_key(visit.agent()) {
+        let account = self.core.gateway.accounts.of(authenticated.agent());
+        if !self.agents.contains_key(authenticated.agent()) {
             let text = format!("this agent already has {MAX_STREAMS} connections open; the call did not run");
-            let stream = account.admit_stream().ok_or_else(|| Refusal::new(Reason::Busy, text))?;
-            self.agents.insert(visit.agent().to_owned(), stream);
+            let stream = account.admit_stream().ok_or_else(|| Error::new(ErrorCode::Busy, text))?;
+            self.agents.insert(authenticated.agent().to_owned(), stream);
         }
-        let hold = account.requests.admit(size).ok_or_else(|| Refusal::new(Reason::Busy, TOO_MUCH_OPEN))?;
-        let admitted = Admitted { visit, account, hold, is_paced: open.is_paced };
+        let hold = account.requests.admit(size).ok_or_else(|| Error::new(ErrorCode::Busy, TOO_MUCH_OPEN))?;
+        let admitted = Admitted { authenticated, account, hold, is_paced: open.is_paced };
         match ask {
             Ask::Message(message) if message.remaining > 0 => {
                 self.uploads.insert(tag, (admitted, Partial::new(message)));
@@ -188,11 +182,11 @@ impl Stream {
         }
     }
 
-    fn start(&mut self, tag: u64, admitted: Admitted, mut ask: Ask) -> Result<(), Refusal> {
+    fn start(&mut self, tag: u64, admitted: Admitted, mut ask: Ask) -> Result<(), Error> {
         if self.core.stopping.is_cancelled() {
-            return Err(Refusal::new(Reason::Restarting, "the core is stopping; the call did not run"));
+            return Err(Error::new(ErrorCode::Restarting, "the core is stopping; the call did not run"));
         }
-        let Admitted { visit, account, hold, is_paced } = admitted;
+        let Admitted { authenticated, account, hold, is_paced } = admitted;
         // A held call, or an answer for a server, outlives its exchange and stays counted.
         let hold = match &mut ask {
             Ask::Message(message) => {
@@ -205,7 +199,7 @@ impl Stream {
         let replies =
             Replies::new(self.outbox.clone(), tag, pulls.clone(), account, self.unconfirmed.clone());
         // Boxed, since a task copies its future several times on its way in and out.
-        let exchange = Box::pin(self.core.gateway.clone().serve(visit, ask, replies));
+        let exchange = Box::pin(self.core.mcp.clone().serve(authenticated, ask, replies));
         let task = self.tasks.spawn(exchange.map(move |()| {
             drop(hold);
             tag
@@ -219,7 +213,7 @@ impl Stream {
         let tags: Vec<u64> =
             self.running.extract_if(|_, running| running.task.id() == task).map(|(tag, _)| tag).collect();
         for tag in tags {
-            self.refuse(tag, Refusal::new(Reason::Invalid, PANICKED)).await;
+            self.refuse(tag, Error::panicked()).await;
         }
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::middleware::from_fn_with_state;
 use futures::StreamExt;
-use switchboard_gateway::{
+use switchboard_model::{
+    Error,
     identity::Caller,
     sessions::{Location, Peer},
 };
@@ -48,7 +49,7 @@ impl Service {
 }
 
 fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
-    request.extensions().get().cloned().ok_or_else(|| Status::unauthenticated("invalid or missing token"))
+    request.extensions().get().cloned().ok_or_else(|| Error::unauthenticated().into())
 }
 
 #[tonic::async_trait]
@@ -63,7 +64,7 @@ impl Gateway for Service {
         let listing = tools::list(&self.core, &caller, connector).await?;
         let size = listing.tools.iter().map(|tool| tool.definition_json.len()).sum();
         let server = if connector.is_empty() { "-" } else { connector };
-        self.core.gateway.audit.open(&caller, server, "tools/list", None).answered(size, false);
+        self.core.gateway.audit.open(&caller, server, "tools/list", None).listed(size);
         // The definitions, the fields that repeat them, and all that once more when it is encoded.
         Ok(counted::reply(listing, self.core.gateway.accounts.of(&caller.agent.name).requests.hold(4 * size)))
     }

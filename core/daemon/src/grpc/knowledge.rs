@@ -11,7 +11,7 @@ use switchboard_team::{
     lookup::Lookup,
     memory::Operator,
     notes::Notes,
-    search::refresh::{Refreshed, last_report, refresh},
+    refresh::{Refreshed, last_report, refresh},
 };
 use tonic::{Request, Response, Status, service::Routes};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use switchboard_config::connections::{Remote, Transport};
 use switchboard_connectors::{Server, remote::LoginError};
-use switchboard_gateway::connector::Connector;
+use switchboard_model::connector::Connector;
 use switchboard_proto::v1::{
     logins_server::{Logins, LoginsServer},
     *,
@@ -43,7 +43,7 @@ impl Service {
                 "no connector in force is named {name}. See `sb connect list`; a new one needs `sb reload`."
             ))
         })?;
-        match server.definition().transport.clone() {
+        match server.settings().transport.clone() {
             Transport::Remote(remote) => Ok((server, remote)),
             Transport::Stdio(_) => Err(Status::failed_precondition(format!(
                 "connector {name} runs a command. Only one with a `url` has a sign-in."
@@ -56,12 +56,12 @@ impl Service {
         FinishLoginRequest { connector, redirect, attempt }: FinishLoginRequest,
     ) -> Result<FinishLoginResponse, Status> {
         let (_, remote) = self.remote(&connector)?;
-        let login = self.0.surroundings.logins.of(&connector);
+        let login = self.0.connector_context.logins.of(&connector);
         let scopes =
             login.finish(&remote, &attempt, &redirect).await.map_err(|error| refusal(&connector, error))?;
         let mut report = FinishLoginResponse { connector, scopes, tools: None, error: None };
         // Its session and its tools may be those of another account.
-        if let (false, Ok((server, _))) = (self.0.is_brief(), self.remote(&report.connector)) {
+        if let (false, Ok((server, _))) = (self.0.is_ephemeral(), self.remote(&report.connector)) {
             match server.restart().await {
                 Ok(()) => report.tools = Some(server.status().tools),
                 Err(_) => report.error = server.status().error,
@@ -73,7 +73,7 @@ impl Service {
     async fn log_out(self, connector: String) -> Result<LogoutResponse, Status> {
         let configured = self.remote(&connector);
         // A connector that has left the file can still be signed out of.
-        let logins = &self.0.surroundings.logins;
+        let logins = &self.0.connector_context.logins;
         let revoked =
             match configured.is_ok().then(|| logins.of(&connector)).or_else(|| logins.find(&connector)) {
                 Some(login) => {
@@ -85,7 +85,7 @@ impl Service {
         match (revoked, configured) {
             (None, Err(unknown)) => return Err(unknown),
             // It will most likely fail to connect, as it should.
-            (Some(_), Ok((server, _))) if !self.0.is_brief() => drop(server.restart().await),
+            (Some(_), Ok((server, _))) if !self.0.is_ephemeral() => drop(server.restart().await),
             _ => {}
         }
         Ok(LogoutResponse { connector, was_signed_in: revoked.is_some(), revoked: revoked == Some(true) })
@@ -99,7 +99,7 @@ impl Logins for Service {
         let port =
             u16::try_from(free_port).map_err(|_| Status::invalid_argument("free_port is not a port"))?;
         let (_, remote) = self.remote(&connector)?;
-        let invitation = self.0.surroundings.logins.of(&connector).begin(&remote, port).await;
+        let invitation = self.0.connector_context.logins.of(&connector).begin(&remote, port).await;
         let invitation = invitation.map_err(|error| refusal(&connector, error))?;
         Ok(Response::new(BeginLoginResponse {
             url: invitation.url,

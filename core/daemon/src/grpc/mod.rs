@@ -46,21 +46,21 @@ const MAX_UNARY_BYTES: usize = MAX_REQUEST_BYTES + MAX_FRAME_BYTES;
 type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Door {
+pub enum Listener {
     Agents,
     Edge,
     Admin,
 }
 
-fn services(core: &Arc<Core>, door: Door) -> Routes {
-    match door {
-        Door::Agents => gateway::routes(core, false),
-        Door::Edge => {
+fn services(core: &Arc<Core>, listener_kind: Listener) -> Routes {
+    match listener_kind {
+        Listener::Agents => gateway::routes(core, false),
+        Listener::Edge => {
             let routes =
                 gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone())));
             oversight::for_edge(core, oauth::for_edge(core, routes))
         }
-        Door::Admin => {
+        Listener::Admin => {
             let admin =
                 AdminServer::new(admin::Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES);
             let others = [
@@ -84,12 +84,18 @@ fn services(core: &Arc<Core>, door: Door) -> Routes {
 }
 
 /// Serves until the core stops, and then until the open calls have ended.
-pub async fn serve(core: Arc<Core>, door: Door, connections: impl Stream<Item = Socket>) -> Result<()> {
-    let routes =
-        reflection::add(services(&core, door).add_service(tonic_health::server::health_reporter().1));
+pub async fn serve(
+    core: Arc<Core>,
+    listener_kind: Listener,
+    connections: impl Stream<Item = Socket>,
+) -> Result<()> {
+    let routes = reflection::add(
+        services(&core, listener_kind).add_service(tonic_health::server::health_reporter().1),
+    );
     let guard = core.clone();
-    let check =
-        move |request| if door == Door::Admin { require_operator(&guard, request) } else { Ok(request) };
+    let check = move |request| {
+        if listener_kind == Listener::Admin { require_operator(&guard, request) } else { Ok(request) }
+    };
     let mut server = Server::builder()
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(4 * WINDOW_BYTES)
@@ -101,7 +107,7 @@ pub async fn serve(core: Arc<Core>, door: Door, connections: impl Stream<Item = 
 
 /// Serves the admin services to a short-lived core's parent, until it hangs up.
 pub async fn serve_until_closed(core: Arc<Core>, connection: UnixStream) -> Result<()> {
-    let router = services(&core, Door::Admin).into_axum_router();
+    let router = services(&core, Listener::Admin).into_axum_router();
     let http2 = hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
     let service = hyper_util::service::TowerToHyperService::new(router);
     // However the parent goes, it has gone.

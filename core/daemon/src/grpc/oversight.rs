@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use switchboard_connectors::Server;
 use switchboard_gateway::{
-    approvals::{self, Decision, Named},
-    iso_time,
-    policy::Request as Call,
+    approvals,
+    approvals::{Reference, Verdict},
+    explain::explain,
 };
+use switchboard_model::{call::Call, time::iso_time};
 use switchboard_proto::v1::{
     approval_links_server::{ApprovalLinks, ApprovalLinksServer},
     oversight_server::{Oversight, OversightServer},
@@ -50,7 +51,7 @@ impl Service {
             let mut changes = server.changes().await.map_err(|error| Status::internal(error.to_string()))?;
             changes.retain(|change| admits(&filter.tool, &change.tool) && admits(&filter.id, &change.id));
             for ToolChange { connector, tool, agents, .. } in &mut changes {
-                let reached = policy.roster.agents().filter(|agent| policy.may_use(agent, connector, tool));
+                let reached = policy.registry.agents().filter(|agent| policy.may_use(agent, connector, tool));
                 *agents = reached.map(|agent| agent.name.clone()).collect();
             }
             found.push((server, changes));
@@ -71,14 +72,11 @@ impl Oversight for Service {
 
     async fn decide_call(&self, request: Request<DecideCallRequest>) -> Reply<HeldCall> {
         let DecideCallRequest { id, approve, for_seconds, reason } = request.into_inner();
-        let decision = if approve {
-            Decision::Approve(Duration::from_secs(for_seconds))
-        } else {
-            Decision::Deny(reason)
-        };
-        let decided = self.0.gateway.approvals.decide(Named::Id(&id), decision);
+        let decision =
+            if approve { Verdict::Approve(Duration::from_secs(for_seconds)) } else { Verdict::Deny(reason) };
+        let decided = self.0.gateway.approvals.decide(Reference::Id(&id), decision);
         decided.map(Response::new).ok_or_else(|| {
-            let known = self.0.gateway.approvals.review(Named::Id(&id));
+            let known = self.0.gateway.approvals.review(Reference::Id(&id));
             let already = known
                 .map(|call| format!(": it was already {}", approvals::word_for(call.state())))
                 .unwrap_or_default();
@@ -91,12 +89,9 @@ impl Oversight for Service {
         let CallToolRequest { connector, tool, arguments_json, local, project } = call.unwrap_or_default();
         let operator = tools::locate_operator(&self.0, project, local.unwrap_or_default().folder).await?;
         let (gateway, arguments) = (&self.0.gateway, tools::arguments(arguments_json).await?);
-        gateway.connector(&connector).map_err(tools::status)?;
-        let (entry, server) = {
-            let loaded = self.0.loaded.lock();
-            (loaded.agents.entries.get(&name).cloned(), loaded.servers.get(&connector).cloned())
-        };
-        let agent = match (entry, gateway.policy().roster.get(&name)) {
+        gateway.services.connectors.get(&connector)?;
+        let entry = self.0.loaded.lock().agents.entries.get(&name).cloned();
+        let agent = match (entry, gateway.policy().registry.get(&name)) {
             (Some(Err(problem)), _) => return refused("agents.yaml", problem.to_string()),
             (Some(Ok(settings)), _) if settings.has_expired() => {
                 return refused(
@@ -110,15 +105,8 @@ impl Oversight for Service {
             }
             (_, Some(agent)) => agent.clone(),
         };
-        let explanation =
-            gateway.explain(tools::stand_in(operator, &agent), Call::tool_call(&connector, &tool, arguments));
-        if explanation.decision != "deny" && server.is_some_and(|server| server.holds_back(&tool)) {
-            return refused(
-                "on_change: hold",
-                "the tool is new or changed, or not offered. See `sb changes`.",
-            );
-        }
-        Ok(Response::new(explanation))
+        let caller = Arc::new(tools::stand_in(operator, &agent));
+        Ok(Response::new(explain(gateway, Call::of_tool(&caller, &connector, &tool, arguments))))
     }
 
     async fn list_changes(&self, request: Request<ChangeFilter>) -> Reply<ToolChanges> {
@@ -138,9 +126,9 @@ impl Oversight for Service {
 impl ApprovalLinks for Service {
     async fn follow(&self, request: Request<ApprovalLink>) -> Reply<HeldCall> {
         let ApprovalLink { secret, approve, address } = request.into_inner();
-        let (gateway, link) = (&self.0.gateway, Named::Link(&secret));
+        let (gateway, link) = (&self.0.gateway, Reference::Link(&secret));
         let decision =
-            |approve| if approve { Decision::Approve(Duration::ZERO) } else { Decision::Deny(String::new()) };
+            |approve| if approve { Verdict::Approve(Duration::ZERO) } else { Verdict::Deny(String::new()) };
         let is_first =
             approve.is_some_and(|approve| gateway.approvals.decide(link, decision(approve)).is_some());
         let mut call =
@@ -148,7 +136,10 @@ impl ApprovalLinks for Service {
         if let Some(approve) = approve {
             let (address, state) = ((!address.is_empty()).then_some(address), call.state());
             let already = (!is_first).then(|| approvals::word_for(state));
-            gateway.audit_link("ApprovalLinks.Follow", &call.id, approve, address, already);
+            gateway
+                .audit
+                .decided_by_link(&gateway.policy(), "ApprovalLinks.Follow", &call.id, approve, address)
+                .decided(already);
             call.is_late = !is_first
                 && !matches!(
                     (approve, state),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use switchboard_gateway::{iso_time, sessions::Session};
+use switchboard_model::{time::iso_time, workspace::Session};
 use switchboard_proto::v1::{
     Empty, ProjectInfo, ProjectList, SessionInfo, SessionList,
     sessions_server::{Sessions, SessionsServer},
@@ -29,10 +29,13 @@ impl Service {
                 workspace: workspace.folder.display().to_string(),
                 since: iso_time(session.since),
                 last_active: iso_time(session.last_active()),
-                allowed: policy.roster.get(&session.agent).is_some_and(|agent| agent.may_work_in(&workspace)),
+                allowed: policy
+                    .registry
+                    .get(&session.agent)
+                    .is_some_and(|agent| agent.may_work_in(&workspace)),
             }
         };
-        self.0.gateway.sessions.list_open().into_iter().map(describe).collect()
+        self.0.services().sessions.list_open().into_iter().map(describe).collect()
     }
 }
 
@@ -44,7 +47,7 @@ impl Sessions for Service {
 
     async fn list_projects(&self, _: Request<Empty>) -> Result<Response<ProjectList>, Status> {
         let sessions = self.sessions();
-        let projects = self.0.gateway.sessions.projects.all().into_iter().map(|project| {
+        let projects = self.0.services().sessions.projects.all().into_iter().map(|project| {
             let own = sessions.iter().filter(|session| session.project.as_ref() == Some(&project.name));
             ProjectInfo {
                 name: project.name.clone(),

@@ -6,14 +6,15 @@ use bytes::Bytes;
 use futures::FutureExt;
 use switchboard_gateway::{
     catalog::View,
-    connector::Failure,
+    own::{self, Handled},
+    pipeline,
+};
+use switchboard_model::{
+    Error, ErrorCode,
+    call::Call,
     delivery::{Arrival, Delivery},
     identity::{Agent, Caller, Credential, Origin, Via},
-    own::{self, Handled},
-    pipeline::{CallError, PANICKED},
-    policy::Request,
-    sessions::{LocateError, Location, Peer},
-    shape::text_result,
+    sessions::{Location, Peer},
 };
 use switchboard_proto::{
     json::{self, Object},
@@ -21,21 +22,13 @@ use switchboard_proto::{
     tool_result::ToolResult,
     v1::{CallToolRequest, CallToolResponse, ListToolsResponse, LocalFacts, Tool},
 };
-use tonic::{Code, Response, Status};
+use tonic::{Response, Status};
 
 use super::counted;
 use crate::core::Core;
 
 pub(super) async fn locate(core: &Core, mut caller: Caller, location: Location) -> Result<Caller, Status> {
-    core.gateway.sessions.locate(&mut caller, location).await.map_err(|error| {
-        let code = match error {
-            LocateError::UnknownProject(_) => Code::NotFound,
-            LocateError::NoFolder | LocateError::TooLong => Code::InvalidArgument,
-            LocateError::TooManySessions | LocateError::TooManyProjects => Code::ResourceExhausted,
-            LocateError::Store(_) => Code::FailedPrecondition,
-        };
-        Status::new(code, error.to_string())
-    })?;
+    core.services().sessions.locate(&mut caller, location).await.map_err(Error::from)?;
     Ok(caller)
 }
 
@@ -55,8 +48,8 @@ pub(super) fn stand_in(operator: Caller, agent: &Arc<Agent>) -> Caller {
 pub(super) async fn list(core: &Core, caller: &Caller, connector: &str) -> Result<ListToolsResponse, Status> {
     let view = view(core, caller, connector).await?;
     let beside = view.only.as_deref().unwrap_or(own::CONNECTOR);
-    let ours = core.gateway.own_definitions(&view, Some(beside));
-    let theirs = view.listed_tools().map(|(offer, tool)| entry(&offer.connector, &view.definition(tool)));
+    let ours = own::definitions(core.services(), &view, Some(beside));
+    let theirs = view.listed_tools().map(|(catalog, tool)| entry(&catalog.connector, &view.definition(tool)));
     let tools = theirs.chain(ours.iter().map(|definition| entry(beside, definition))).collect();
     Ok(ListToolsResponse { agent: caller.agent.name.clone(), tools })
 }
@@ -68,14 +61,14 @@ pub(super) async fn granted(
     connector: &str,
 ) -> Result<ListToolsResponse, Status> {
     let view = view(core, caller, connector).await?;
-    let tools = view.tools().map(|(offer, tool)| entry(&offer.connector, &tool.definition)).collect();
+    let tools = view.tools().map(|(catalog, tool)| entry(&catalog.connector, &tool.definition)).collect();
     Ok(ListToolsResponse { agent: caller.agent.name.clone(), tools })
 }
 
 async fn view(core: &Core, caller: &Caller, connector: &str) -> Result<View, Status> {
     let only = (!connector.is_empty()).then_some(connector);
-    only.map(|name| core.gateway.connector(name)).transpose().map_err(status)?;
-    Ok(core.gateway.settled_view(caller, only).await)
+    only.map(|name| core.services().connectors.get(name)).transpose()?;
+    Ok(View::settled(core.services(), caller, only).await)
 }
 
 fn entry(connector: &str, definition: &Object) -> Tool {
@@ -96,10 +89,9 @@ pub(super) async fn call(
 ) -> Result<Response<CallToolResponse>, Status> {
     let account = core.gateway.accounts.of(&caller.agent.name);
     let result = AssertUnwindSafe(result_of(core, caller, peer, request)).catch_unwind().await;
-    let (result, delivery) = result.map_err(|_| Status::aborted(PANICKED))??;
+    let (result, delivery) = result.map_err(|_| Error::panicked())??;
     // The result and its text, and both again when they are encoded.
-    let (result, room) =
-        account.take_turn(result, 4).await.map_err(|error| Status::aborted(error.to_string()))?;
+    let (result, room) = account.take_turn(result, 4).await.map_err(Error::from)?;
     let response = counted::reply(response(result).await, room);
     // A caller that hangs up has this future dropped. Nothing waits from here on.
     delivery.and_then(|delivery| delivery.settle(Arrival::Received));
@@ -114,31 +106,32 @@ async fn result_of(
 ) -> Result<(Bytes, Option<Delivery>), Status> {
     let CallToolRequest { connector, tool, arguments_json, local, project } = request;
     if core.stopping.is_cancelled() {
-        return Err(Status::unavailable("the core is stopping; the call did not run"));
+        return Err(ErrorCode::Restarting.status("the core is stopping; the call did not run"));
     }
     let caller = &Arc::new(locate(core, caller, Location { peer, local, project }).await?);
     let (arguments, values) = counted_arguments(arguments_json).await?;
     let account = core.gateway.accounts.of(&caller.agent.name);
-    let _parsed = account.admit_values(values).ok_or_else(|| Status::resource_exhausted(TOO_MUCH_OPEN))?;
-    let mut request = Request::tool_call(&connector, &tool, arguments);
+    let _parsed = account.admit_values(values).ok_or_else(|| ErrorCode::Busy.status(TOO_MUCH_OPEN))?;
+    let mut call = Call::of_tool(caller, &connector, &tool, arguments);
     let addressed = Some(connector.as_str()).filter(|name| !name.is_empty());
-    if let Some(own) = core.gateway.own_tool(caller, addressed, &tool) {
+    if let Some(own) = own::find(core.services(), caller, addressed, &tool) {
         let scope = addressed.filter(|name| *name != own::CONNECTOR);
-        request = match Box::pin(core.gateway.call_own(own, caller, scope, request)).await.map_err(status)? {
+        call = match Box::pin(own::run(&core.gateway, own, scope, call)).await? {
             Handled::Answered(result) => return Ok((result.to_bytes(), None)),
-            Handled::Forward(request) => request,
+            Handled::Forward(call) => call,
         };
     }
-    let output = match core.gateway.call(caller, request).await {
-        // As on every other way in, this is a result, which tells how to go on.
-        Err(pending @ CallError::Pending(_)) => {
-            let result = text_result(&format!("Switchboard: {pending}")).with("isError", true);
-            return Ok((result.to_bytes(), None));
+    let output = match pipeline::call(core.gateway.clone(), call).await {
+        // As on every other way in, these are results, which tell how to go on.
+        Err(error) if matches!(error.code, ErrorCode::Pending | ErrorCode::RedactionMarker) => {
+            return Ok((error.to_tool_result().to_bytes(), None));
         }
-        outcome => outcome.map_err(status)?,
+        outcome => outcome?,
     };
     if output.needs_input() {
-        return Err(Status::aborted("the tool asks for input, which only an MCP client can give"));
+        return Err(
+            ErrorCode::NeedsInput.status("the tool asks for input, which only an MCP client can give")
+        );
     }
     Ok((output.raw, output.delivery))
 }
@@ -156,7 +149,7 @@ async fn counted_arguments(json: String) -> Result<(Bytes, usize), Status> {
             .map_err(|error| format!("the arguments must be a JSON object: {error}"))?;
         Ok::<_, String>((object.to_bytes(), values))
     });
-    arguments.await.map_err(Status::invalid_argument)
+    arguments.await.map_err(|why| ErrorCode::InvalidRequest.status(&why))
 }
 
 async fn response(raw: Bytes) -> CallToolResponse {
@@ -164,31 +157,10 @@ async fn response(raw: Bytes) -> CallToolResponse {
         let result = ToolResult::read(&raw);
         CallToolResponse {
             is_error: result.is_error,
+            error_code: result.error_code.map_or("", ErrorCode::name).to_owned(),
             text: result.plain_text(),
             result_json: json::to_text(&raw),
         }
     })
     .await
-}
-
-pub(super) fn status(error: CallError) -> Status {
-    let code = match &error {
-        CallError::Unauthenticated => Code::Unauthenticated,
-        CallError::UnknownConnector(_) | CallError::NotHeld => Code::NotFound,
-        CallError::Denied(_) | CallError::Declined(_) => Code::PermissionDenied,
-        CallError::Busy | CallError::TooManyGuesses | CallError::TooOften { .. } | CallError::TooManyHeld => {
-            Code::ResourceExhausted
-        }
-        CallError::Unaudited | CallError::HeldElsewhere | CallError::Pending(_) | CallError::Withdrawn => {
-            Code::FailedPrecondition
-        }
-        CallError::Failed { failure: Failure::NotSent(_), .. } => Code::FailedPrecondition,
-        CallError::Failed { failure: Failure::TimedOut(_), .. } => Code::DeadlineExceeded,
-        CallError::Failed { failure: Failure::Rejected(_), .. } => Code::Unknown,
-        CallError::Failed { failure: Failure::Lost(_), .. } | CallError::Stopped(_) => Code::Aborted,
-    };
-    let way_out =
-        if matches!(error, CallError::UnknownConnector(_)) { ". See `sb connect list`." } else { "" };
-    // A status travels in a header, which has a size limit.
-    Status::new(code, switchboard_process::text::clip(&format!("{error}{way_out}"), 1000))
 }

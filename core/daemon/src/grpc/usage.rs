@@ -3,10 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use switchboard_gateway::{
-    logs::{Cursor, Filter, read_audit},
-    usage::Tally,
-};
+use switchboard_audit::{Cursor, Filter, read_audit, usage::Tally};
+use switchboard_gateway::listing;
 use switchboard_proto::v1::{
     UsageReport, UsageRequest,
     usage_server::{Usage, UsageServer},
@@ -49,7 +47,7 @@ impl Usage for Service {
                 .await
                 .map_err(|error| Status::internal(format!("cannot read the audit log: {error}")))?;
         }
-        let agents = blocking(move || gateway.usage(tally, only.as_deref())).await;
+        let agents = blocking(move || listing::usage(&gateway.services, tally, only.as_deref())).await;
         match filter.agent {
             Some(name) if agents.is_empty() => Err(Status::not_found(format!(
                 "{name} made no call in that time, and is not an enabled agent. See `sb agent list`."

@@ -13,6 +13,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use spool::{Spool, Spooled};
+use switchboard_model::{Error, ErrorCode};
 use switchboard_proto::{
     budget::{self, Budget, Hold},
     limits::{MAX_BUILT_IN_VALUES, UNASKED_BYTES},
@@ -59,6 +60,12 @@ pub enum Waiting {
 #[error("the call ran, but its result was dropped: earlier replies to this agent are still unread, and {0}")]
 pub struct UnreadError(#[from] io::Error);
 
+impl From<UnreadError> for Error {
+    fn from(error: UnreadError) -> Self {
+        Self::new(ErrorCode::ResultDropped, error)
+    }
+}
+
 impl Accounts {
     /// Where unread replies go. Without this, it is the system's temporary folder.
     pub fn spool_in(&self, dir: &Path) {
@@ -92,12 +99,12 @@ impl Account {
     }
 
     /// A counted copy. A slice would keep the whole buffer alive that it was read into.
-    pub(crate) fn keep_short(&self, body: &[u8]) -> Bytes {
+    pub fn keep_short(&self, body: &[u8]) -> Bytes {
         budget::attach(body.to_vec(), self.requests.hold(body.len()))
     }
 
     /// `None` if too many are unread.
-    pub(crate) fn keep_notification(&self, body: &[u8]) -> Option<Bytes> {
+    pub fn keep_notification(&self, body: &[u8]) -> Option<Bytes> {
         let hold = self.notifications.try_hold(body.len() + NOTIFICATION_BYTES, MAX_NOTIFICATION_BYTES)?;
         Some(budget::attach(body.to_vec(), hold))
     }

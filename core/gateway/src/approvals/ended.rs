@@ -2,10 +2,8 @@
 
 use std::collections::VecDeque;
 
+use switchboard_model::identity::Credential;
 use switchboard_proto::v1::{HeldCall, held_call::State};
-
-use super::Named;
-use crate::identity::Credential;
 
 /// Past it, the oldest are forgotten.
 const MAX_BYTES: usize = 1 << 20;
@@ -35,13 +33,21 @@ impl Ended {
         }
     }
 
-    pub(super) fn find(&self, named: Named) -> Option<&HeldCall> {
-        let is_named = named.matcher();
-        self.calls.iter().rev().find(|(link, call)| is_named(&call.id, link)).map(|(_, call)| call)
+    pub(super) fn find(&self, reference: Reference) -> Option<&HeldCall> {
+        let matches = reference.matcher();
+        self.calls.iter().rev().find(|(link, call)| matches(&call.id, link)).map(|(_, call)| call)
     }
 }
 
-impl Named<'_> {
+/// How the operator names a held call.
+#[derive(Clone, Copy)]
+pub enum Reference<'a> {
+    Id(&'a str),
+    /// The secret of the notice's link.
+    Link(&'a str),
+}
+
+impl Reference<'_> {
     /// Picks a call by its id and the digest of its link.
     pub(super) fn matcher(self) -> impl Fn(&str, &[u8; 32]) -> bool {
         let (given, digest) = match self {

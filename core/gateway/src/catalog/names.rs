@@ -1,97 +1,63 @@
-//! The names under which tools are listed: short enough for every client, and distinct even after
-//! a client has replaced the characters that it dislikes.
+//! From the names that a client sends to connectors and their tools.
 
-use std::collections::HashMap;
+use switchboard_model::{
+    Services,
+    catalog::{Tool, names},
+    identity::Caller,
+};
 
-use sha2::{Digest, Sha256};
+/// Goes before our tool's name beside a connector that has a tool of that name.
+pub const YIELDING: &str = "switchboard_";
 
-/// Cursor allows 60 for server and tool together, Gemini CLI 63 with its prefix. Under the server
-/// name `switchboard`, both leave 47.
-const MAX_LISTED: usize = 47;
-const HASH_DIGITS: usize = 8;
-/// How much of the connector's name a made-up name keeps, if the tool's needs the rest.
-const SHORT_CONNECTOR: usize = 12;
-
-fn folded(name: &str) -> String {
-    name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect()
-}
-
-pub(super) fn fits_but_for_dots(name: &str) -> bool {
-    name.len() <= MAX_LISTED && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
-}
-
-/// Claude's apps refuse a whole list over a dot.
-fn is_listable(name: &str) -> bool {
-    fits_but_for_dots(name) && !name.contains('.')
-}
-
-/// A quick test that spares ordinary names the search among made-up ones.
-pub(super) fn may_be_made_up(name: &str) -> bool {
-    name.rsplit_once('_')
-        .is_some_and(|(_, end)| end.len() == HASH_DIGITS && end.bytes().all(|b| b.is_ascii_hexdigit()))
-}
-
-/// The listed name of each tool, with its connector's name in front if `combined`. A dot becomes `_`.
-/// A name that will still not do is replaced by one that depends only on the connector's and the tool's.
-pub(super) fn listed(connector: &str, tools: &[&str], combined: bool) -> Vec<String> {
-    let mut sharing = HashMap::<String, usize>::new();
-    tools.iter().for_each(|tool| *sharing.entry(folded(tool)).or_default() += 1);
-    let name = |tool: &&str| {
-        let undotted = tool.replace('.', "_");
-        let plain = if combined { format!("{connector}__{undotted}") } else { undotted };
-        let fold = folded(tool);
-        let distinct = fold == *tool || sharing[&fold] == 1;
-        // `a_` with `x` would read as `a` with `_x`, and a connector `a.b` must not read as `a_b`.
-        if is_listable(&plain) && distinct && !(combined && connector.ends_with('_')) {
-            return plain;
-        }
-        let room = MAX_LISTED - HASH_DIGITS - 1;
-        let mut stem = String::new();
-        if combined {
-            stem = folded(connector);
-            stem.truncate(room.saturating_sub(fold.len() + 2).max(SHORT_CONNECTOR));
-            stem.push_str("__");
-        }
-        stem.push_str(&fold);
-        stem.truncate(room);
-        format!("{stem}_{}", &hex::encode(Sha256::digest(format!("{connector}\0{tool}")))[..HASH_DIGITS])
+/// The connector and real tool name behind a name that a client sent.
+pub fn resolve_tool(
+    services: &Services,
+    caller: &Caller,
+    endpoint: Option<&str>,
+    name: &str,
+) -> Option<(String, String)> {
+    let connectors = services.connectors.all();
+    let catalog_of = |connector: &str| {
+        let connector = connectors.get(connector)?;
+        connector.catalog(caller).or_else(|| connector.last_catalog(caller))
     };
-    tools.iter().map(name).collect()
+    let real = |connector: String, tool: &str, listed: fn(&Tool) -> &str| {
+        let catalog =
+            tool.contains('_').then(|| catalog_of(&connector)).flatten().filter(|it| it.tool(tool).is_none());
+        let renamed = catalog.as_ref().and_then(|catalog| catalog.tools.iter().find(|it| listed(it) == name));
+        (connector, renamed.map_or(tool, |it| &it.name).to_owned())
+    };
+    if let Some(connector) = endpoint {
+        return Some(real(connector.to_owned(), name, |tool| &tool.listed_alone));
+    }
+    if names::may_be_made_up(name)
+        && let Some(found) =
+            connectors.keys().filter_map(|connector| catalog_of(connector)).find_map(|catalog| {
+                let tool = catalog.tools.iter().find(|tool| tool.listed_combined == name)?;
+                Some((catalog.connector.clone(), tool.name.clone()))
+            })
+    {
+        return Some(found);
+    }
+    split_name(services, name).map(|(connector, tool)| real(connector, &tool, |tool| &tool.listed_combined))
 }
 
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    #[test]
-    fn ordinary_names_are_kept() {
-        assert_eq!(
-            listed("agents", &["agents.list", "get-sum"], true),
-            ["agents__agents_list", "agents__get-sum"]
-        );
-        assert_eq!(listed("c", &["a.b", "a_b"], false)[1], "a_b");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn listed_names_fit_every_client_and_stay_distinct(
-            connector in "[a-z_.-]{1,40}",
-            tools in prop::collection::hash_set("[ab_. 天-]{1,3}|[ab]{40,60}", 1..30),
-            combined: bool,
-        ) {
-            let tools: Vec<&str> = tools.iter().map(String::as_str).collect();
-            let names = listed(&connector, &tools, combined);
-            prop_assert!(names.iter().all(|name| is_listable(name)));
-            prop_assert_eq!(names.iter().map(|name| folded(name)).collect::<HashSet<_>>().len(), tools.len());
-            for (name, tool) in names.iter().zip(&tools) {
-                prop_assert!(may_be_made_up(name) || name.ends_with(&tool.replace('.', "_")));
-            }
-        }
-    }
+/// `<connector>__<name>`, split at the first `__` that follows a connector's name.
+pub fn split_name(services: &Services, name: &str) -> Option<(String, String)> {
+    let first = name.find("__")?;
+    let connectors = services.connectors.all();
+    // A connector's name may end in one underscore.
+    let at = [first, first + 1]
+        .into_iter()
+        .find(|&at| name[at..].starts_with("__") && connectors.contains_key(&name[..at]))?;
+    Some((name[..at].to_owned(), name[at + 2..].to_owned()))
+}
+/// What our tool is called beside this connector's, which keep their names.
+pub fn own_name(services: &Services, caller: &Caller, connector: Option<&str>, name: &str) -> String {
+    let is_taken = connector.is_some_and(|connector| {
+        let catalog = services.connectors.get(connector).ok().and_then(|connector| connector.catalog(caller));
+        catalog.is_some_and(|catalog| catalog.tool(name).is_some())
+            && services.policy().may_use(&caller.agent, connector, name)
+    });
+    if is_taken { format!("{YIELDING}{name}") } else { name.to_owned() }
 }

@@ -5,10 +5,13 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use switchboard_model::{
+    catalog::{Catalog, List},
+    policy::Policy,
+};
 use wildmatch::WildMatchPattern;
 
-use super::{List, Offer, View};
-use crate::policy::Policy;
+use super::View;
 
 const EXPLICIT: &str = "switchboard://";
 
@@ -16,55 +19,60 @@ fn explicit_uri(connector: &str, uri: &str) -> String {
     format!("{EXPLICIT}{connector}/{uri}")
 }
 
-fn unrestricted(view: &View) -> impl Iterator<Item = &Offer> + Clone {
-    let all = view.claimants.iter().map(|offer| &**offer);
-    all.filter(|offer| Policy::is_unrestricted(&view.agent, &offer.connector))
+fn unrestricted(view: &View) -> impl Iterator<Item = &Catalog> + Clone {
+    let all = view.claimants.iter().map(|catalog| &**catalog);
+    all.filter(|catalog| Policy::is_unrestricted(&view.agent, &catalog.connector))
 }
 
 /// The entries of the resource or template list.
-pub(crate) fn listed_resources(view: &View, list: List) -> Vec<Bytes> {
+pub fn listed_resources(view: &View, list: List) -> Vec<Bytes> {
     let mut taken = HashSet::new();
-    let live: HashSet<&str> = view.offers.iter().map(|offer| offer.connector.as_str()).collect();
-    let items = unrestricted(view).flat_map(|offer| offer.items(list).iter().map(move |item| (offer, item)));
-    let listed = items.filter_map(|(offer, item)| {
+    let live: HashSet<&str> = view.catalogs.iter().map(|catalog| catalog.connector.as_str()).collect();
+    let items =
+        unrestricted(view).flat_map(|catalog| catalog.items(list).iter().map(move |item| (catalog, item)));
+    let listed = items.filter_map(|(catalog, item)| {
         let definition = match taken.insert(&item.key) && !item.key.starts_with(EXPLICIT) {
             true => item.definition.to_bytes(),
-            false => {
-                item.definition.clone().with(list.key(), explicit_uri(&offer.connector, &item.key)).to_bytes()
-            }
+            false => item
+                .definition
+                .clone()
+                .with(list.key(), explicit_uri(&catalog.connector, &item.key))
+                .to_bytes(),
         };
-        live.contains(offer.connector.as_str()).then_some(definition)
+        live.contains(catalog.connector.as_str()).then_some(definition)
     });
     listed.collect()
 }
 
 /// The connector for a URI or a URI template, and what that connector calls it.
-pub(crate) fn route_resource(view: &View, uri: &str) -> Option<(String, String)> {
+pub fn route_resource(view: &View, uri: &str) -> Option<(String, String)> {
     if let Some(explicit) = uri.strip_prefix(EXPLICIT) {
         return explicit.split_once('/').map(|(connector, uri)| (connector.to_owned(), uri.to_owned()));
     }
     // Restricted connectors come last, so that the caller learns why it is refused.
-    let all = view.claimants.iter().map(|offer| &**offer);
+    let all = view.claimants.iter().map(|catalog| &**catalog);
     let owner = owner(unrestricted(view), uri).or_else(|| owner(all, uri))?;
     Some((owner.connector.clone(), uri.to_owned()))
 }
 
-fn owner<'a>(offers: impl Iterator<Item = &'a Offer> + Clone, uri: &str) -> Option<&'a Offer> {
-    let offers = offers.filter(|offer| offer.description.has("resources", None));
-    let keys = |offer: &'a Offer| {
-        offer.items(List::Resources).iter().chain(offer.items(List::Templates)).map(|item| &item.key)
+fn owner<'a>(catalogs: impl Iterator<Item = &'a Catalog> + Clone, uri: &str) -> Option<&'a Catalog> {
+    let catalogs = catalogs.filter(|catalog| catalog.description.has("resources", None));
+    let keys = |catalog: &'a Catalog| {
+        catalog.items(List::Resources).iter().chain(catalog.items(List::Templates)).map(|item| &item.key)
     };
     let scheme = |uri: &str| uri.split_once(':').map(|(scheme, _)| scheme.to_owned());
     // A guess is made only when there is one candidate: a URI may itself be private.
-    let only = |test: &dyn Fn(&'a Offer) -> bool| {
-        let mut candidates = offers.clone().filter(|offer| test(offer));
+    let only = |test: &dyn Fn(&'a Catalog) -> bool| {
+        let mut candidates = catalogs.clone().filter(|catalog| test(catalog));
         candidates.next().filter(|_| candidates.next().is_none())
     };
-    (offers.clone().find(|offer| keys(offer).any(|key| key == uri)))
+    (catalogs.clone().find(|catalog| keys(catalog).any(|key| key == uri)))
         .or_else(|| {
-            offers.clone().find(|offer| offer.items(List::Templates).iter().any(|item| fits(&item.key, uri)))
+            catalogs
+                .clone()
+                .find(|catalog| catalog.items(List::Templates).iter().any(|item| fits(&item.key, uri)))
         })
-        .or_else(|| only(&|offer| keys(offer).any(|key| scheme(key) == scheme(uri))))
+        .or_else(|| only(&|catalog| keys(catalog).any(|key| scheme(key) == scheme(uri))))
         .or_else(|| only(&|_| true))
 }
 

@@ -3,11 +3,15 @@
 use bytes::Bytes;
 use serde_json::json;
 use switchboard_config::agents::Listing;
+use switchboard_model::{Error, ErrorCode};
 use switchboard_process::text::clip;
-use switchboard_proto::{json, json::Object, limits};
+use switchboard_proto::{
+    json::{self, Object},
+    limits,
+};
 
 use super::{Invocation, Outcome, OwnTool};
-use crate::policy::Request;
+use crate::catalog::resolve_tool;
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "call_tool",
@@ -31,26 +35,31 @@ pub(super) static TOOL: OwnTool = OwnTool {
             "annotations": { "readOnlyHint": false, "destructiveHint": true, "openWorldHint": true },
         })
     },
-    run: |call| Box::pin(run(call)),
+    run: |invocation| Box::pin(run(invocation)),
 };
 
-async fn run(call: Invocation) -> Result<Outcome, String> {
-    let name = call.text("name")?;
-    let given = call.arguments.get("arguments").cloned().unwrap_or_default();
+async fn run(invocation: Invocation) -> Result<Outcome, Error> {
+    let name = invocation.text("name")?;
+    let given = invocation.arguments.get("arguments").cloned().unwrap_or_default();
     let arguments = json::off_thread_if_heavy(given.len(), move || inner_arguments(given)).await;
-    let arguments = arguments?;
-    let Invocation { gateway, caller, scope, mut request, .. } = call;
-    if let Some(own) = gateway.own_tool(&caller, scope.as_deref(), &name) {
+    let arguments = arguments.map_err(Error::invalid_arguments)?;
+    let Invocation { gateway, scope, mut call, .. } = invocation;
+    if let Some(own) = super::find(&gateway.services, &call.caller, scope.as_deref(), &name) {
         return match own.name == TOOL.name {
-            true => Err("call_tool cannot call itself; give the name of the tool to run".into()),
+            true => Err(Error::invalid_arguments(
+                "call_tool cannot call itself; give the name of the tool to run",
+            )),
             false => Ok(Outcome::Instead(own, arguments)),
         };
     }
-    let (connector, tool) = gateway
-        .resolve_tool(&caller, scope.as_deref(), &name)
-        .ok_or_else(|| format!("unknown tool {:?}; use a name that find_tools gave", clip(&name, 200)))?;
-    request.params.set_raw("arguments", arguments);
-    Ok(Outcome::Forward(Request { connector, tool: Some(tool), ..request }))
+    let (connector, tool) = resolve_tool(&gateway.services, &call.caller, scope.as_deref(), &name)
+        .ok_or_else(|| {
+            let text = format!("unknown tool {:?}; use a name that find_tools gave", clip(&name, 200));
+            Error::new(ErrorCode::UnknownTool, text)
+        })?;
+    (call.connector, call.tool) = (connector, Some(tool));
+    call.set_arguments(arguments);
+    Ok(Outcome::Forward(call))
 }
 
 /// Models often write an object that has no schema as a string of JSON.

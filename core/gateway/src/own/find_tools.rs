@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 use switchboard_config::agents::Listing;
-use switchboard_proto::json::{self, Object};
-
-use super::{CONNECTOR, Invocation, Outcome, OwnTool};
-use crate::{
-    catalog::View,
-    search,
-    shape::{Source, text_result},
+use switchboard_model::{Error, catalog::List};
+use switchboard_proto::{
+    json::{self, Object},
+    tool_result::text_result,
 };
+
+use super::{Invocation, Outcome, OwnTool};
+use crate::catalog::{View, ranking};
 
 const USUAL_RESULTS: usize = 5;
 const MAX_RESULTS: usize = 25;
@@ -22,7 +22,7 @@ pub(super) static TOOL: OwnTool = OwnTool {
     is_listed: |agent| agent.settings.tools != Listing::All,
     works_unlisted: false,
     describe,
-    run: |call| Box::pin(run(call)),
+    run: |invocation| Box::pin(run(invocation)),
 };
 
 fn describe(view: &View) -> Value {
@@ -46,7 +46,7 @@ fn describe(view: &View) -> Value {
 
 /// A model searches only for what it thinks may be there.
 fn connectors(view: &View) -> String {
-    let mut names: Vec<&str> = view.tools().map(|(offer, _)| offer.connector.as_str()).collect();
+    let mut names: Vec<&str> = view.tools().map(|(catalog, _)| catalog.connector.as_str()).collect();
     names.dedup();
     let mut bytes = 0;
     let fits = |name: &&&str| {
@@ -61,16 +61,16 @@ fn connectors(view: &View) -> String {
     }
 }
 
-async fn run(call: Invocation) -> Result<Outcome, String> {
-    let query = call.text("query")?;
-    let limit = call.optional("limit", "a whole number")?.unwrap_or(USUAL_RESULTS).clamp(1, MAX_RESULTS);
-    let Invocation { gateway, caller, scope, .. } = call;
-    let view = gateway.current_view(&caller, scope.as_deref(), crate::catalog::List::Tools).await;
-    let view = view.map_err(|error| error.to_string())?;
+async fn run(invocation: Invocation) -> Result<Outcome, Error> {
+    let query = invocation.text("query")?;
+    let limit =
+        invocation.optional("limit", "a whole number")?.unwrap_or(USUAL_RESULTS).clamp(1, MAX_RESULTS);
+    let Invocation { gateway, scope, mut call, .. } = invocation;
+    let view = View::current(&gateway.services, &call.caller, scope.as_deref(), List::Tools).await?;
     // The first search after a change reads every description.
     let result = json::off_thread_if_heavy(usize::MAX, move || {
-        let entries = search::best(&view, &query, limit).into_iter().map(|(offer, tool)| {
-            let mut entry = view.entry(offer, tool, true);
+        let entries = ranking::best(&view, &query, limit).into_iter().map(|(catalog, tool)| {
+            let mut entry = view.entry(catalog, tool, true);
             entry.retain(|key| SHOWN.contains(&key));
             entry.to_bytes()
         });
@@ -78,8 +78,9 @@ async fn run(call: Invocation) -> Result<Outcome, String> {
         if found.get("tools").is_some_and(|tools| tools == "[]") {
             found.set("hint", "Nothing matched. Try other words, or the name of a connector.");
         }
-        let source = Source { caller, connector: CONNECTOR.into(), tool: None };
-        source.within_cap(&gateway, text_result(&json::to_text(&found.to_bytes())))
+        // No grant covers our own tools, so none is asked for when the rest is read.
+        call.tool = None;
+        gateway.shaper.within_cap(&call, text_result(&json::to_text(&found.to_bytes())))
     });
     Ok(Outcome::Answer(result.await))
 }

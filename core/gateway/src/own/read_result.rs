@@ -2,14 +2,11 @@
 
 use regex::RegexBuilder;
 use serde_json::json;
-use switchboard_proto::json;
+use switchboard_model::{Error, ErrorCode};
+use switchboard_proto::{json, tool_result::text_result};
 
 use super::{Invocation, Outcome, OwnTool};
-use crate::shape::{
-    cap::{self, NOTE_BYTES},
-    kept::LIFETIME,
-    text_result,
-};
+use crate::shape::{cap, cap::NOTE_BYTES, kept::LIFETIME};
 
 /// A page for an agent that has no cap.
 const UNCAPPED_PAGE_BYTES: usize = 1 << 20;
@@ -20,7 +17,7 @@ const MAX_MATCHES: usize = 100;
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "read_result",
-    is_listed: |agent| cap::of(agent).is_some(),
+    is_listed: |agent| agent.result_cap().is_some(),
     // Any agent's result is cut when no client could take it.
     works_unlisted: true,
     describe: |_| {
@@ -38,26 +35,33 @@ pub(super) static TOOL: OwnTool = OwnTool {
             "annotations": { "readOnlyHint": true, "openWorldHint": false },
         })
     },
-    run: |call| Box::pin(run(call)),
+    run: |invocation| Box::pin(run(invocation)),
 };
 
-async fn run(call: Invocation) -> Result<Outcome, String> {
-    let handle = call.text("handle")?;
-    let offset: usize = call.optional("offset", "a whole number of bytes")?.unwrap_or(0);
-    let search = call.optional::<String>("search", "a string")?.filter(|search| !search.is_empty());
-    let agent = &call.caller.agent;
-    let text = call.gateway.kept_result(agent, &handle).ok_or_else(|| {
+async fn run(invocation: Invocation) -> Result<Outcome, Error> {
+    let handle = invocation.text("handle")?;
+    let offset: usize = invocation.optional("offset", "a whole number of bytes")?.unwrap_or(0);
+    let search = invocation.optional::<String>("search", "a string")?.filter(|search| !search.is_empty());
+    let agent = &invocation.call.caller.agent;
+    let text = invocation.gateway.shaper.kept_result(agent, &handle).ok_or_else(|| {
         let minutes = LIFETIME.as_secs() / 60;
-        format!("no result has this handle. One lasts {minutes} minutes; call the tool again if that is safe")
+        let text = format!(
+            "no result has this handle. One lasts {minutes} minutes; call the tool again if that is safe"
+        );
+        Error::new(ErrorCode::NotFound, text)
     })?;
     if offset > text.len() {
-        return Err(format!("the offset is past the end; this result has {} bytes", text.len()));
+        return Err(Error::invalid_arguments(format_args!(
+            "the offset is past the end; this result has {} bytes",
+            text.len()
+        )));
     }
-    let room = cap::room(cap::of(agent).unwrap_or(UNCAPPED_PAGE_BYTES).min(cap::CLIENT_LIMIT), NOTE_BYTES);
+    let room =
+        cap::room(agent.result_cap().unwrap_or(UNCAPPED_PAGE_BYTES).min(cap::CLIENT_LIMIT), NOTE_BYTES);
     let result = json::off_thread_if_heavy(text.len(), move || {
         let start = text.floor_char_boundary(offset);
         let (shown, note) = match search {
-            Some(search) => matches(&text, start, &search, room)?,
+            Some(search) => matches(&text, start, &search, room).map_err(Error::invalid_arguments)?,
             None => page(&text, start, room),
         };
         Ok(Outcome::Answer(text_result(&cap::with_note(&shown, &note))))

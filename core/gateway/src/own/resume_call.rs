@@ -1,9 +1,10 @@
 //! `resume_call`: takes up a call that was answered "pending".
 
 use serde_json::json;
+use switchboard_model::Error;
 
 use super::{Invocation, Outcome, OwnTool};
-use crate::{approvals::ROUND_KEYS, pipeline::CallError, policy::Request};
+use crate::approvals::{ROUND_KEYS, not_held};
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "resume_call",
@@ -22,21 +23,19 @@ pub(super) static TOOL: OwnTool = OwnTool {
             "annotations": { "readOnlyHint": false, "destructiveHint": true, "openWorldHint": true },
         })
     },
-    run: |call| Box::pin(run(call)),
+    run: |invocation| Box::pin(run(invocation)),
 };
 
-async fn run(call: Invocation) -> Result<Outcome, String> {
-    let is_answering = call.request.params.string("requestState").is_some();
-    let principal = call.gateway.policy().roster.principal(&call.caller);
-    let stored = call.gateway.approvals.stored(&principal, &call.text("id")?, is_answering);
-    let stored = stored.filter(|stored| call.scope.as_ref().is_none_or(|scope| *scope == stored.connector));
-    let stored = stored.ok_or_else(|| CallError::NotHeld.to_string())?;
-    let Request { params, meta, wants_progress, .. } = call.request;
-    let mut request = Request { meta, wants_progress, ..stored };
+async fn run(invocation: Invocation) -> Result<Outcome, Error> {
+    let (id, Invocation { gateway, scope, call: now, .. }) = (invocation.text("id")?, invocation);
+    let is_answering = now.params.string("requestState").is_some();
+    let stored = gateway.approvals.stored(&gateway.policy(), &id, &now, is_answering);
+    let mut call =
+        stored.filter(|call| scope.is_none_or(|scope| scope == call.connector)).ok_or_else(not_held)?;
     if is_answering {
-        request.params.retain(|key| !ROUND_KEYS.contains(&key));
-        let answers = params.iter().filter(|(key, _)| ROUND_KEYS.contains(key));
-        answers.for_each(|(key, value)| request.params.set_raw(key, value.clone()));
+        call.params.retain(|key| !ROUND_KEYS.contains(&key));
+        let answers = now.params.iter().filter(|(key, _)| ROUND_KEYS.contains(key));
+        answers.for_each(|(key, value)| call.params.set_raw(key, value.clone()));
     }
-    Ok(Outcome::Forward(request))
+    Ok(Outcome::Forward(call))
 }

@@ -10,20 +10,23 @@ use proptest::{
     test_runner::{RngSeed, TestRunner},
 };
 use serde_json::{Value, json};
+use switchboard_audit::{Audit, notices::Notices};
 use switchboard_config::{agents::Agents, yaml::Document};
+use switchboard_model::{
+    ErrorCode,
+    catalog::{Catalog, Description},
+    connector::{Answer, Connector, ConnectorError, Events},
+    identity::{AgentRegistry, Credential, Origin, Via},
+    policy::{DelegatedGrant, Permit},
+};
 use switchboard_proto::{json, v1::ConnectorStatus};
 use switchboard_store::Store;
 
 use super::*;
 use crate::{
-    Services,
-    approvals::{Decision, Named},
-    catalog::{Description, Offer},
-    connector::{Answer, Connector, Events, Failure},
-    identity::{Credential, Origin, Roster, Via},
-    logs::{Audit, EventLog},
-    notices::Notices,
-    policy::{Loan, Permit},
+    approvals::{Reference, Verdict},
+    catalog::resolve_tool,
+    pipeline,
 };
 
 const CONNECTORS: [&str; 3] = ["c", "c_", CONNECTOR];
@@ -33,19 +36,23 @@ const NAMES: [&str; 6] = ["x", "_x", "x.y", "x_y", "x with spaces", "call_tool"]
 /// The connector and tool of each call that got through.
 type Reached = Arc<Mutex<Vec<(String, String)>>>;
 
-struct Recorder(Arc<Offer>, Reached);
+struct Recorder(Arc<Catalog>, Reached);
 
 impl Connector for Recorder {
-    fn offer(&self, _: &crate::identity::Caller) -> Option<Arc<Offer>> {
+    fn catalog(&self, _: &switchboard_model::identity::Caller) -> Option<Arc<Catalog>> {
         Some(self.0.clone())
     }
 
-    fn offers(&self) -> Vec<Arc<Offer>> {
+    fn catalogs(&self) -> Vec<Arc<Catalog>> {
         vec![self.0.clone()]
     }
 
-    fn call(self: Arc<Self>, permit: Permit, _: Events) -> BoxFuture<'static, Result<Answer, Failure>> {
-        self.1.lock().push((self.0.connector.clone(), permit.request().params.string("name").unwrap()));
+    fn call(
+        self: Arc<Self>,
+        permit: Permit,
+        _: Events,
+    ) -> BoxFuture<'static, Result<Answer, ConnectorError>> {
+        self.1.lock().push((self.0.connector.clone(), permit.params().string("name").unwrap()));
         Box::pin(async { Ok(Answer::new("{}".into(), Default::default())) })
     }
 
@@ -54,22 +61,22 @@ impl Connector for Recorder {
     }
 }
 
-fn offer(connector: &str) -> Arc<Offer> {
+fn catalog(connector: &str) -> Arc<Catalog> {
     let mut description = Description::default();
     description.lists[0] =
         NAMES.map(|name| json::encode(&json!({"name": name, "description": "tool"}))).into();
-    Arc::new(Offer::new(connector, description))
+    Arc::new(Catalog::new(connector, description))
 }
 
 async fn gateway(dir: &Path, reached: &Reached) -> Arc<Gateway> {
-    let (store, events) = (Store::open(&dir.join("db")).unwrap(), EventLog::new(dir, false));
-    let notices = Notices::new(events.clone());
-    let audit = Audit::open_dir(dir, notices.clone());
-    let services =
-        Services { store, events, notices, changes: Default::default(), redactor: Default::default() };
-    let gateway = Gateway::new(services, audit).await.unwrap();
-    let recorder = |name: &str| Arc::new(Recorder(offer(name), reached.clone())) as Arc<dyn Connector>;
-    gateway.set_connectors(CONNECTORS.iter().map(|name| (name.to_string(), recorder(name))).collect());
+    let (services, notices) =
+        (Services::load(Store::open(&dir.join("db")).unwrap()).await.unwrap(), Notices::default());
+    let gateway = Gateway::new(services, Audit::open_dir(dir, notices.clone()), notices);
+    let recorder = |name: &str| Arc::new(Recorder(catalog(name), reached.clone())) as Arc<dyn Connector>;
+    gateway
+        .services
+        .connectors
+        .replace(CONNECTORS.iter().map(|name| (name.to_string(), recorder(name))).collect());
     gateway
 }
 
@@ -78,8 +85,8 @@ fn caller(gateway: &Gateway, mut agent: Value) -> Arc<Caller> {
     agent["token_sha256"] = hex::encode(<sha2::Sha256 as sha2::Digest>::digest("key")).into();
     let file = json!({"agents": {"a": agent, "lender": {"grants": {"*": "*"}}}});
     let document = Document::parse(Path::new("f"), &file.to_string()).unwrap();
-    gateway.set_roster(Roster::new(&Agents::read(&document, "operator").unwrap(), "operator"));
-    Arc::new(gateway.authenticate(credential, Origin::local(Via::Grpc), "").unwrap())
+    gateway.set_agents(AgentRegistry::new(&Agents::read(&document, "operator").unwrap(), "operator"));
+    Arc::new(pipeline::authenticate(gateway, credential, Origin::local(Via::Grpc), "").unwrap())
 }
 
 /// As the ways in do it.
@@ -91,29 +98,28 @@ async fn send(
     arguments: Value,
 ) -> Object {
     let arguments = json::encode(&arguments);
-    let request = match gateway.own_tool(caller, at, name) {
-        Some(own) => {
-            match gateway.call_own(own, caller, at, Request::tool_call("", name, arguments)).await.unwrap() {
-                Handled::Forward(request) => request,
-                Handled::Answered(result) => return result,
-            }
-        }
+    let call = match find(&gateway.services, caller, at, name) {
+        Some(own) => match run(gateway, own, at, Call::of_tool(caller, "", name, arguments)).await.unwrap() {
+            Handled::Forward(call) => call,
+            Handled::Answered(result) => return result,
+        },
         None => {
-            let (connector, tool) = gateway.resolve_tool(caller, at, name).unwrap();
-            Request::tool_call(&connector, &tool, arguments)
+            let (connector, tool) = resolve_tool(&gateway.services, caller, at, name).unwrap();
+            Call::of_tool(caller, &connector, &tool, arguments)
         }
     };
     // The operator approves whatever is held, and the agent resumes it.
-    let outcome = gateway.call(caller, request).await;
-    if let Err(CallError::Pending(id)) = outcome {
-        gateway.approvals.decide(Named::Id(&id), Decision::Approve(Default::default())).unwrap();
+    let outcome = pipeline::call(gateway.clone(), call).await;
+    if let Err(Error { code: ErrorCode::Pending, .. }) = outcome {
+        let id = gateway.approvals.list().remove(0).id;
+        gateway.approvals.decide(Reference::Id(&id), Verdict::Approve(Default::default())).unwrap();
         return Box::pin(send(gateway, caller, None, "resume_call", json!({ "id": id }))).await;
     }
     outcome.map(|output| output.members).unwrap_or_default()
 }
 
 #[test]
-fn no_grant_loan_approval_alias_or_call_tool_gets_past_a_deny() {
+fn no_grant_delegation_approval_alias_or_call_tool_gets_past_a_deny() {
     let (dir, reached) = (tempfile::tempdir().unwrap(), Reached::default());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let gateway = runtime.block_on(gateway(dir.path(), &reached));
@@ -125,19 +131,19 @@ fn no_grant_loan_approval_alias_or_call_tool_gets_past_a_deny() {
         let [is_lent, is_wrapped, is_alone, by_alias, is_held] = choices;
         let ask = if is_held { json!({"*": "*"}) } else { json!({}) };
         let settings = json!({"tools": "search", "pin": {"*": "*"}, "grants": {grant.0: grant.1}, "deny": {deny.0: deny.1}, "ask": ask});
-        let (caller, offer) = (caller(&gateway, settings), offer(connector));
-        let (tool, at) = (&offer.tools[index], is_alone.then_some(connector));
+        let (caller, catalog) = (caller(&gateway, settings), catalog(connector));
+        let (tool, at) = (&catalog.tools[index], is_alone.then_some(connector));
         let [borrower, lender, of, lent] = ["a", "lender", connector, &tool.name].map(str::to_owned);
-        let loan = Loan { borrower, lender, connector: of, tool: lent, scope: Default::default(), expires: Timestamp::MAX };
-        gateway.set_loans(is_lent.then_some(loan).into_iter().collect());
+        let delegated = DelegatedGrant { borrower, lender, connector: of, tool: lent, scope: Default::default(), expires: Timestamp::MAX };
+        gateway.services.access.set_delegated_grants(is_lent.then_some(delegated).into_iter().collect());
         let name = match (is_alone, by_alias) {
             (true, true) => tool.listed_alone.clone(),
             (true, false) => tool.name.clone(),
             (false, true) => tool.listed_combined.clone(),
             (false, false) => format!("{connector}__{}", tool.name),
         };
-        let wrapper = gateway.own_name(&caller, at, "call_tool");
-        let is_wrapped = is_wrapped && gateway.own_tool(&caller, at, &wrapper).is_some();
+        let wrapper = own_name(&gateway.services, &caller, at, "call_tool");
+        let is_wrapped = is_wrapped && find(&gateway.services, &caller, at, &wrapper).is_some();
         let (sent, arguments) = if is_wrapped { (wrapper, json!({"name": name})) } else { (name, json!({})) };
 
         runtime.block_on(send(&gateway, &caller, at, &sent, arguments));

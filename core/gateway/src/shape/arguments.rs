@@ -36,13 +36,13 @@ fn takes_a_limit(sql: &str, is_read_only: bool) -> bool {
 }
 
 /// The arguments and what was changed in them, if anything was. `is_read_only` is the tool's own
-/// word: to any other, `count` may be how many to buy.
+/// claim: to any other, `count` may be how many to buy.
 pub(super) fn limit(
-    given: &Bytes,
+    mut arguments: Object,
     is_read_only: bool,
     sql_limit: Option<u64>,
 ) -> Option<(Bytes, Vec<String>)> {
-    let (mut arguments, mut changes) = (Object::parse(given).ok()?, Vec::new());
+    let mut changes = Vec::new();
     for name in PAGE_SIZES.into_iter().filter(|_| is_read_only) {
         let Some(json) = arguments.get(name) else { continue };
         let text = str::from_utf8(json).ok()?.trim_matches('"').trim();
@@ -78,7 +78,8 @@ mod tests {
     use super::*;
 
     fn limited(json: &str) -> Option<String> {
-        limit(&json.to_owned().into(), true, Some(100)).map(|(arguments, _)| to_text(&arguments))
+        limit(Object::parse(&json.to_owned().into()).unwrap(), true, Some(100))
+            .map(|(arguments, _)| to_text(&arguments))
     }
 
     #[test]

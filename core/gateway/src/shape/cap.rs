@@ -1,11 +1,16 @@
 //! A result that is too large becomes its start, and a handle to all of it.
 
 use bytes::Bytes;
+use jiff::Timestamp;
+use switchboard_model::{call::Call, identity::Agent};
 use switchboard_process::text::clip;
-use switchboard_proto::{json, json::Object, tool_result::ToolResult};
+use switchboard_proto::{
+    json::{self, Object},
+    tool_result::{ToolResult, text_result},
+};
 
-use super::{Source, compact, kept::MAX_BYTES_PER_AGENT, text_result};
-use crate::{Gateway, identity::Agent};
+use super::{Shaper, compact, kept::MAX_BYTES_PER_AGENT};
+use crate::catalog::{View, own_name};
 
 /// Some clients refuse a message of 10 MB.
 pub const CLIENT_LIMIT: usize = 9 << 20;
@@ -14,14 +19,8 @@ const TRIMMED_CHARS: usize = 1 << 20;
 /// Room for a short note, and for the JSON around the text in any revision.
 pub(crate) const NOTE_BYTES: usize = 256;
 
-/// The agent's `max_result_kb`, in bytes.
-pub(crate) fn of(agent: &Agent) -> Option<usize> {
-    let kb = agent.settings.max_result_kb;
-    (kb > 0.0).then_some((kb * 1024.0) as usize)
-}
-
 pub(super) fn limit(agent: &Agent) -> usize {
-    of(agent).map_or(CLIENT_LIMIT, |cap| cap.min(CLIENT_LIMIT))
+    agent.result_cap().map_or(CLIENT_LIMIT, |cap| cap.min(CLIENT_LIMIT))
 }
 
 /// What a cap leaves for text. One too small for the note still shows something.
@@ -56,16 +55,16 @@ fn kb(bytes: usize) -> f64 {
     (bytes as f64 / 102.4).round() / 10.0
 }
 
-impl Source {
-    pub(crate) fn within_cap(&self, gateway: &Gateway, result: Object) -> Object {
+impl Shaper {
+    pub(crate) fn within_cap(&self, call: &Call, result: Object) -> Object {
         let size = result.to_bytes().len();
-        if size > limit(&self.caller.agent) { self.cut(gateway, &result, size, &[]) } else { result }
+        if size > limit(&call.caller.agent) { self.cut(call, &result, size, &[]) } else { result }
     }
 
     /// `changes` are those made to the call's arguments.
-    pub(super) fn cut(&self, gateway: &Gateway, result: &Object, size: usize, changes: &[String]) -> Object {
-        let agent = &self.caller.agent;
-        let cap = of(agent).filter(|cap| *cap <= CLIENT_LIMIT);
+    pub(super) fn cut(&self, call: &Call, result: &Object, size: usize, changes: &[String]) -> Object {
+        let agent = &call.caller.agent;
+        let cap = agent.result_cap().filter(|cap| *cap <= CLIENT_LIMIT);
         let (mut text, readable) = as_text(result);
         let mut notes = vec![match cap {
             Some(cap) => format!("this result is {} KB, over your limit of {} KB", kb(size), kb(cap)),
@@ -78,12 +77,13 @@ impl Source {
         }
         let mut is_error = result.read("isError") == Some(true);
         // A client refuses a success without the structured content that the list promised.
-        if !is_error && self.promised_structure(gateway) {
+        if !is_error && self.lists_output_schema(call) {
             is_error = true;
             notes.push("the call succeeded, and is marked as an error only for being cut".into());
         }
-        let handle = crate::random_token::<12>();
-        let reader = gateway.own_name(&self.caller, self.caller.origin.endpoint.as_deref(), "read_result");
+        let handle = switchboard_model::random::random_token::<12>();
+        let reader =
+            own_name(&self.services, &call.caller, call.caller.origin.endpoint.as_deref(), "read_result");
         let note = |offset: usize| {
             format!(
                 r#"{}. Narrow the query, or page or search it with {reader} {{"handle":"{handle}","offset":{offset}}}"#,
@@ -97,13 +97,13 @@ impl Source {
             None => whole_lines(clip(readable, TRIMMED_CHARS)),
         };
         let cut = text_result(&with_note(shown, &note(shown.len())));
-        gateway.shaping.kept.keep(self, handle, text, std::time::Instant::now());
+        self.kept.keep(call, handle, text, Timestamp::now());
         if is_error { cut.with("isError", true) } else { cut }
     }
 
-    fn promised_structure(&self, gateway: &Gateway) -> bool {
-        let view = gateway.view(&self.caller, Some(&self.connector));
-        let mut listed = view.listed_tools().filter(|(_, tool)| self.tool.as_ref() == Some(&tool.name));
+    fn lists_output_schema(&self, call: &Call) -> bool {
+        let view = View::now(&self.services, &call.caller, Some(&call.connector));
+        let mut listed = view.listed_tools().filter(|(_, tool)| call.tool.as_ref() == Some(&tool.name));
         listed.any(|(_, tool)| view.definition(tool).has("outputSchema"))
     }
 }
@@ -132,7 +132,14 @@ fn as_text(result: &Object) -> (String, usize) {
 
 /// A JSON string's text, even if a server cut a surrogate pair in two.
 fn decoded(string: &Bytes) -> String {
-    ToolResult { is_error: false, text: string.clone(), content: Bytes::new(), structured: None }.plain_text()
+    ToolResult {
+        is_error: false,
+        error_code: None,
+        text: string.clone(),
+        content: Bytes::new(),
+        structured: None,
+    }
+    .plain_text()
 }
 
 /// Servers give structured content again as JSON text, or wrap their text in one member.

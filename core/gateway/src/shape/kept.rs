@@ -1,15 +1,12 @@
 //! The whole of each result that was cut: in memory, for its agent alone, for a while.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
+use switchboard_model::call::Call;
 
-use super::Source;
-use crate::{Gateway, identity::Agent};
+use crate::handles::Handles;
 
 /// Since it was made or last read.
 pub(crate) const LIFETIME: Duration = Duration::from_secs(15 * 60);
@@ -18,73 +15,63 @@ pub(super) const MAX_BYTES_PER_AGENT: usize = 64 << 20;
 const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
-struct Entry {
-    handle: String,
-    connector: String,
-    tool: Option<String>,
-    text: Arc<String>,
-    used: Instant,
+pub(super) struct KeptResult {
+    pub connector: String,
+    /// `None` for one of our own.
+    pub tool: Option<String>,
+    pub text: Arc<String>,
 }
 
-/// By agent, the least recently used first.
-#[derive(Default)]
-pub(crate) struct Kept(Mutex<HashMap<String, VecDeque<Entry>>>);
+pub(super) struct Kept(Mutex<Handles<KeptResult>>);
 
-fn bytes(entries: &VecDeque<Entry>) -> usize {
-    entries.iter().map(|entry| entry.text.len()).sum()
+impl Default for Kept {
+    fn default() -> Self {
+        Self(Mutex::new(Handles::new(LIFETIME)))
+    }
+}
+
+/// Returns whether the agent had a result.
+fn drop_least_recent(results: &mut Handles<KeptResult>, agent: &str) -> bool {
+    let oldest =
+        results.iter().filter(|(_, entry)| entry.agent == agent).min_by_key(|(_, entry)| entry.expires);
+    oldest.map(|(handle, _)| handle.to_owned()).is_some_and(|handle| results.remove(&handle).is_some())
+}
+
+/// If all results together are too large, the agent that has most.
+fn greediest(results: &Handles<KeptResult>) -> Option<String> {
+    let mut bytes = HashMap::<&str, usize>::new();
+    results.iter().for_each(|(_, entry)| *bytes.entry(&entry.agent).or_default() += entry.bytes);
+    let is_full = bytes.values().sum::<usize>() > MAX_BYTES;
+    bytes.into_iter().max_by_key(|(_, bytes)| *bytes).filter(|_| is_full).map(|(agent, _)| agent.to_owned())
 }
 
 impl Kept {
-    pub(super) fn keep(&self, source: &Source, handle: String, mut text: String, now: Instant) {
+    pub(super) fn keep(&self, call: &Call, handle: String, mut text: String, now: Timestamp) {
         text.shrink_to_fit();
-        let (connector, tool) = (source.connector.clone(), source.tool.clone());
-        self.insert(
-            &source.caller.agent.name,
-            Entry { handle, connector, tool, text: text.into(), used: now },
-        );
+        let result =
+            KeptResult { connector: call.connector.clone(), tool: call.tool.clone(), text: text.into() };
+        self.insert(&call.caller.agent.name, handle, result, now);
     }
 
-    fn insert(&self, agent: &str, entry: Entry) {
-        let mut agents = self.0.lock();
-        let own = agents.entry(agent.to_owned()).or_default();
-        own.push_back(entry);
-        while own.len() > MAX_RESULTS_PER_AGENT || bytes(own) > MAX_BYTES_PER_AGENT {
-            own.pop_front();
-        }
+    fn insert(&self, agent: &str, handle: String, result: KeptResult, now: Timestamp) {
+        let results = &mut *self.0.lock();
+        results.insert(handle, agent, result.text.len(), result, now);
+        let is_over = |(count, bytes)| count > MAX_RESULTS_PER_AGENT || bytes > MAX_BYTES_PER_AGENT;
+        while is_over(results.usage(agent)) && drop_least_recent(results, agent) {}
         // Whoever holds most gives way, so that a greedy agent costs a modest one nothing.
-        while agents.values().map(bytes).sum::<usize>() > MAX_BYTES {
-            agents.values_mut().max_by_key(|entries| bytes(entries)).and_then(VecDeque::pop_front);
-        }
+        while greediest(results).is_some_and(|agent| drop_least_recent(results, &agent)) {}
     }
 
-    fn take_up(&self, agent: &str, handle: &str, now: Instant) -> Option<Entry> {
-        let mut agents = self.0.lock();
-        let own = agents.get_mut(agent)?;
-        let entry = own.remove(own.iter().position(|entry| entry.handle == handle)?)?;
-        let entry = (now < entry.used + LIFETIME).then_some(Entry { used: now, ..entry })?;
-        own.push_back(entry.clone());
-        Some(entry)
+    pub(super) fn read(&self, agent: &str, handle: &str, now: Timestamp) -> Option<KeptResult> {
+        self.0.lock().renew(agent, handle, now).map(|entry| entry.value.clone())
     }
 
-    pub(super) fn sweep(&self, now: Instant) {
-        self.0.lock().retain(|_, entries| {
-            entries.retain(|entry| now < entry.used + LIFETIME);
-            !entries.is_empty()
-        });
+    pub(super) fn sweep(&self, now: Timestamp) {
+        self.0.lock().remove_expired(now);
     }
 
-    /// A later agent of the same name is another agent.
-    pub(crate) fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
-        self.0.lock().retain(|agent, _| is_known(agent));
-    }
-}
-
-impl Gateway {
-    /// A result is the agent's for as long as the tool that gave it is.
-    pub(crate) fn kept_result(&self, agent: &Agent, handle: &str) -> Option<Arc<String>> {
-        let entry = self.shaping.kept.take_up(&agent.name, handle, Instant::now())?;
-        let is_granted = entry.tool.is_none_or(|tool| self.policy().may_use(agent, &entry.connector, &tool));
-        is_granted.then_some(entry.text)
+    pub(super) fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
+        self.0.lock().remove_if(|_, entry| !is_known(&entry.agent));
     }
 }
 
@@ -92,34 +79,39 @@ impl Gateway {
 mod tests {
     use super::*;
 
-    fn entry(handle: impl ToString, text: &Arc<String>, used: Instant) -> Entry {
-        Entry { handle: handle.to_string(), connector: "c".into(), tool: None, text: text.clone(), used }
+    fn insert(kept: &Kept, agent: &str, handle: impl ToString, text: &Arc<String>, now: Timestamp) {
+        kept.insert(
+            agent,
+            handle.to_string(),
+            KeptResult { connector: "c".into(), tool: None, text: text.clone() },
+            now,
+        );
     }
 
     #[test]
     fn a_result_lasts_while_its_own_agent_reads_it() {
-        let (kept, start, almost) = (Kept::default(), Instant::now(), LIFETIME - Duration::from_secs(1));
-        kept.insert("a", entry("read", &Arc::default(), start));
-        kept.insert("a", entry("idle", &Arc::default(), start));
-        assert!(kept.take_up("b", "read", start).is_none());
-        assert!(kept.take_up("a", "read", start + almost).is_some());
-        assert!(kept.take_up("a", "idle", start + LIFETIME).is_none());
-        assert!(kept.take_up("a", "read", start + 2 * almost).is_some());
+        let (kept, start, almost) = (Kept::default(), Timestamp::now(), LIFETIME - Duration::from_secs(1));
+        insert(&kept, "a", "read", &Arc::default(), start);
+        insert(&kept, "a", "idle", &Arc::default(), start);
+        assert!(kept.read("b", "read", start).is_none());
+        assert!(kept.read("a", "read", start + almost).is_some());
+        assert!(kept.read("a", "idle", start + LIFETIME).is_none());
+        assert!(kept.read("a", "read", start + 2 * almost).is_some());
         kept.sweep(start + 3 * LIFETIME);
-        assert!(kept.0.lock().is_empty());
+        assert_eq!(kept.0.lock().iter().count(), 0);
     }
 
     #[test]
     fn the_limits_fall_on_the_oldest_results_of_the_greediest_agents() {
-        let (kept, now) = (Kept::default(), Instant::now());
+        let (kept, now) = (Kept::default(), Timestamp::now());
         let (small, large) = (Arc::new("x".to_owned()), Arc::new("x".repeat(MAX_BYTES_PER_AGENT / 8)));
-        (0..=MAX_RESULTS_PER_AGENT).for_each(|number| kept.insert("modest", entry(number, &small, now)));
+        (0..=MAX_RESULTS_PER_AGENT).for_each(|number| insert(&kept, "modest", number, &small, now));
         for agent in ["a", "b", "c", "d", "e"] {
-            (0..10).for_each(|number| kept.insert(agent, entry(number, &large, now)));
-            assert!(bytes(&kept.0.lock()[agent]) <= MAX_BYTES_PER_AGENT);
-            assert!(kept.take_up(agent, "9", now).is_some());
+            (0..10).for_each(|number| insert(&kept, agent, format!("{agent}{number}"), &large, now));
+            assert!(kept.0.lock().usage(agent).1 <= MAX_BYTES_PER_AGENT);
+            assert!(kept.read(agent, &format!("{agent}9"), now).is_some());
         }
-        assert!(kept.0.lock().values().map(bytes).sum::<usize>() <= MAX_BYTES);
-        assert!(kept.take_up("modest", "0", now).is_none() && kept.take_up("modest", "1", now).is_some());
+        assert!(kept.0.lock().iter().map(|(_, entry)| entry.bytes).sum::<usize>() <= MAX_BYTES);
+        assert!(kept.read("modest", "0", now).is_none() && kept.read("modest", "1", now).is_some());
     }
 }

@@ -1,153 +1,149 @@
-//! The pipeline's stage that spends fewer tokens: `compact` and the limits on a result's size.
+//! The pipeline's stages that spend fewer tokens: `compact` and the limits on a result's size.
 //! A result that no rule applies to keeps its bytes.
 
 mod arguments;
 pub(crate) mod cap;
 mod compact;
-pub(crate) mod definition;
 pub(crate) mod kept;
 mod slack;
 mod table;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use bytes::Bytes;
 pub use cap::CLIENT_LIMIT;
-use jiff::tz::TimeZone;
+use futures::future::BoxFuture;
+use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
-use serde::Serialize;
-use switchboard_proto::json::{self, Object};
-
-use crate::{
-    Gateway,
-    identity::{Caller, Via},
-    pipeline::Output,
-    policy::{Policy, Request},
+use switchboard_audit::Shaped;
+use switchboard_model::{
+    Error, Services,
+    call::Call,
+    identity::{Agent, Via},
+    policy::Policy,
 };
+use switchboard_proto::{json, tool_result::text_block};
 
-/// A connector's own part in `compact`.
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    pub sql_limit: Option<u64>,
-    pub is_slack: bool,
-}
+use crate::Output;
 
-/// What shaping did to a result, for the audit log.
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Shaped {
-    /// The size that the connector gave it.
-    #[serde(skip)]
-    pub bytes: usize,
-    pub sent: usize,
-    /// It was over `max_result_kb`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub capped: bool,
-    /// It was over what clients take.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub trimmed: bool,
-}
-
-pub(crate) struct State {
-    gateway: Weak<Gateway>,
-    pub kept: kept::Kept,
+pub struct Shaper {
+    services: Services,
+    kept: kept::Kept,
     slack_users: slack::Users,
     /// `None` for the host's.
     zone: Mutex<Option<TimeZone>>,
 }
 
-impl State {
-    pub(crate) fn new(gateway: Weak<Gateway>) -> Self {
-        Self { gateway, kept: Default::default(), slack_users: Default::default(), zone: Mutex::default() }
+/// Takes a call through the pipeline.
+pub(crate) trait Lookup: Fn(Call) -> BoxFuture<'static, Result<Output, Error>> + Send + Sync {}
+
+impl<F: Fn(Call) -> BoxFuture<'static, Result<Output, Error>> + Send + Sync> Lookup for F {}
+
+/// The tool that is called, unless the operator calls it: the operator's results are left whole.
+fn shaped_tool(call: &Call) -> Option<&str> {
+    call.tool.as_deref().filter(|_| call.caller.origin.via != Via::Admin)
+}
+
+impl Shaper {
+    pub(crate) fn new(services: Services) -> Self {
+        Self { services, kept: Default::default(), slack_users: Default::default(), zone: Mutex::default() }
     }
 
     pub(crate) fn sweep(&self) {
-        self.kept.sweep(std::time::Instant::now());
+        self.kept.sweep(Timestamp::now());
         self.slack_users.sweep();
     }
-}
 
-/// Whose result it is, and of what.
-pub(crate) struct Source {
-    pub caller: Arc<Caller>,
-    pub connector: String,
-    /// `None` for one of our own.
-    pub tool: Option<String>,
-}
+    pub(crate) fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
+        self.kept.retain_agents(is_known);
+    }
 
-/// What will be done to the result of one tool call.
-pub(crate) struct Plan {
-    gateway: Weak<Gateway>,
-    source: Source,
-    is_slack: bool,
-    /// How its arguments were changed.
-    changes: Vec<String>,
-}
-
-impl Gateway {
     /// Sets the zone of the times in Slack results, by its IANA name.
     pub fn set_time_zone(&self, name: Option<&str>) -> Result<(), String> {
         let zone = name.map(TimeZone::get).transpose();
-        *self.shaping.zone.lock() = zone.clone().unwrap_or_default();
+        *self.zone.lock() = zone.clone().unwrap_or_default();
         zone.map(drop).map_err(|_| "SB_TZ is not a time zone such as Europe/Paris; using the host's".into())
     }
 
-    /// Comes before authorization, so that the arguments that are checked are those that are sent.
-    pub(crate) async fn plan_shaping(&self, caller: &Arc<Caller>, request: &mut Request) -> Option<Plan> {
-        let tool = request.tool.clone().filter(|_| caller.origin.via != Via::Admin)?;
-        let (mut options, mut changes) = (Options::default(), Vec::new());
-        if caller.agent.settings.compact {
-            let connector = self.connector(&request.connector).ok()?;
-            options = connector.shaping();
-            // A loan may be for these exact arguments.
-            if Policy::holds(&caller.agent, &request.connector, &tool) {
-                let is_read_only = connector
-                    .offer(caller)
-                    .is_some_and(|offer| offer.tool(&tool).is_some_and(|tool| tool.is_read_only()));
-                let (given, sql_limit) = (request.arguments(), options.sql_limit.filter(|_| tool == "query"));
-                let limited = json::off_thread_if_heavy(given.len(), move || {
-                    arguments::limit(&given, is_read_only, sql_limit)
-                });
-                if let Some((arguments, told)) = limited.await {
-                    request.params.set_raw("arguments", arguments);
-                    changes = told;
-                }
-            }
-        }
-        let source =
-            Source { caller: caller.clone(), connector: request.connector.clone(), tool: Some(tool) };
-        Some(Plan { gateway: self.shaping.gateway.clone(), source, is_slack: options.is_slack, changes })
+    /// The whole of a result that was cut. It is the agent's for as long as the tool that gave it is.
+    pub(crate) fn kept_result(&self, agent: &Agent, handle: &str) -> Option<Arc<String>> {
+        let kept = self.kept.read(&agent.name, handle, Timestamp::now())?;
+        let is_granted =
+            kept.tool.is_none_or(|tool| self.services.policy().may_use(agent, &kept.connector, &tool));
+        is_granted.then_some(kept.text)
     }
-}
 
-pub(crate) async fn result(plan: Option<Plan>, output: Output) -> Output {
-    let applies = |plan: &Plan| {
-        let agent = &plan.source.caller.agent;
-        (agent.settings.compact || output.raw.len() > cap::limit(agent)) && !output.needs_input()
-    };
-    match plan.filter(applies) {
+    /// Under `compact`, the call asks for less. Also returns what was changed, to tell the agent.
+    pub(crate) async fn limit_arguments(&self, call: &Arc<Call>) -> (Arc<Call>, Vec<String>) {
+        let agent = &call.caller.agent;
+        // A delegated grant may be for these exact arguments.
+        let is_limited = |tool: &&str| agent.settings.compact && Policy::holds(agent, &call.connector, tool);
+        let Some(tool) = shaped_tool(call).filter(is_limited) else { return (call.clone(), Vec::new()) };
+        let Ok(connector) = self.services.connectors.get(&call.connector) else {
+            return (call.clone(), Vec::new());
+        };
+        let is_read_only = connector
+            .catalog(&call.caller)
+            .is_some_and(|catalog| catalog.tool(tool).is_some_and(|tool| tool.is_read_only()));
+        let sql_limit = connector
+            .definition()
+            .and_then(|definition| definition.default_sql_limit)
+            .filter(|_| tool == "query");
+        let mut call = call.clone();
+        json::off_thread_if_heavy(call.arguments().len(), move || {
+            let limited = call
+                .argument_members()
+                .and_then(|given| arguments::limit(given.into_owned(), is_read_only, sql_limit));
+            let Some((arguments, changes)) = limited else { return (call, Vec::new()) };
+            Arc::make_mut(&mut call).set_arguments(arguments);
+            (call, changes)
+        })
+        .await
+    }
+
+    /// `changes` are those of [`Self::limit_arguments`].
+    pub(crate) async fn shape(
+        self: &Arc<Self>,
+        call: &Arc<Call>,
+        changes: Vec<String>,
+        output: Output,
+        lookup: impl Lookup,
+    ) -> Output {
+        let agent = &call.caller.agent;
+        let applies = shaped_tool(call).is_some()
+            && (agent.settings.compact || output.raw.len() > cap::limit(agent))
+            && !output.needs_input();
         // Boxed, so that a call with nothing to shape does not carry this one's state.
-        Some(plan) => Box::pin(plan.apply(output)).await,
-        None => output,
+        if applies {
+            Box::pin(self.clone().apply(call.clone(), changes, output, lookup)).await
+        } else {
+            output
+        }
     }
-}
 
-impl Plan {
-    async fn apply(self, mut output: Output) -> Output {
-        let Some(gateway) = self.gateway.upgrade() else { return output };
-        let slack = match self.is_slack {
-            true => Some(slack::Style::of(&gateway, &self.source, &output.raw).await),
+    async fn apply(
+        self: Arc<Self>,
+        call: Arc<Call>,
+        changes: Vec<String>,
+        mut output: Output,
+        lookup: impl Lookup,
+    ) -> Output {
+        let connector = self.services.connectors.get(&call.connector).ok();
+        let is_slack =
+            connector.is_some_and(|connector| connector.definition().is_some_and(|it| it.slack_shaping));
+        let slack = match is_slack && call.caller.agent.settings.compact {
+            true => Some(slack::Style::of(&self, &call, &output.raw, lookup).await),
             false => None,
         };
         // Text is parsed whole, which costs about ten times a scan.
         json::off_thread_if_heavy(output.raw.len().saturating_mul(10), move || {
-            let (agent, bytes) = (&self.source.caller.agent, output.raw.len());
+            let (agent, bytes) = (&call.caller.agent, output.raw.len());
             let mut result = output.members.clone();
             if agent.settings.compact && result.read("isError") != Some(true) {
                 compact::result(&mut result, slack.as_ref());
             }
             let mut told = result.clone();
-            if !self.changes.is_empty() {
-                let note = text_block(&format!("[Switchboard: {}]", self.changes.join("; ")));
+            if !changes.is_empty() {
+                let note = text_block(&format!("[Switchboard: {}]", changes.join("; ")));
                 let blocks = told.array("content").unwrap_or_default();
                 told.set_raw("content", json::array(blocks.into_iter().chain([note])));
             }
@@ -155,10 +151,10 @@ impl Plan {
                 (output.raw, output.members) = (told.to_bytes(), told);
             }
             let size = output.raw.len();
-            let capped = cap::of(agent).is_some_and(|cap| size > cap && cap <= cap::CLIENT_LIMIT);
+            let capped = agent.result_cap().is_some_and(|cap| size > cap && cap <= cap::CLIENT_LIMIT);
             let trimmed = !capped && size > cap::CLIENT_LIMIT;
             if capped || trimmed {
-                output.members = self.source.cut(&gateway, &result, size, &self.changes);
+                output.members = self.cut(&call, &result, size, &changes);
                 output.raw = output.members.to_bytes();
             }
             output.shaped = Some(Shaped { bytes, sent: output.raw.len(), capped, trimmed });
@@ -166,12 +162,4 @@ impl Plan {
         })
         .await
     }
-}
-
-fn text_block(text: &str) -> Bytes {
-    Object::default().with("type", "text").with("text", text).to_bytes()
-}
-
-pub fn text_result(text: &str) -> Object {
-    Object::default().with_raw("content", json::array([text_block(text)]))
 }

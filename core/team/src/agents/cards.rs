@@ -31,7 +31,7 @@ pub(super) enum Kind {
 enum Matter<'a> {
     Pair(&'a str, &'a str),
     Request(ArpRequest),
-    Loan(ArpRequest, Offer),
+    DelegatedGrant(ArpRequest, Offer),
     Renewal(ArpGrant),
 }
 
@@ -91,7 +91,7 @@ fn matter<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Matter<'a>>
         Ok(Kind::Request) => waiting(false)?.map(Matter::Request),
         Ok(Kind::ToolAccess) => {
             let offer = Offer::read(&parsed(card.detail_json.as_deref())).ok();
-            waiting(true)?.zip(offer).map(|(request, offer)| Matter::Loan(request, offer))
+            waiting(true)?.zip(offer).map(|(request, offer)| Matter::DelegatedGrant(request, offer))
         }
         Ok(Kind::Renewal) => grants::find(session, &card.ref_id)?
             .filter(|grant| grant.revoked_at.is_none() && grant.expires_at > session.now())
@@ -121,7 +121,7 @@ pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<ArpDec
 /// Returns the id of the grant that this makes or renews.
 fn allow(session: &Session, matter: Matter) -> Result<Option<String>> {
     let are_agents = |names: [&str; 2]| {
-        let absent = names.into_iter().find(|name| session.policy.roster.get(name).is_none());
+        let absent = names.into_iter().find(|name| session.policy.registry.get(name).is_none());
         absent
             .map_or(Ok(()), |name| Err(format!("{name:?} is not an enabled agent. Enable it, or deny this.")))
     };
@@ -140,7 +140,7 @@ fn allow(session: &Session, matter: Matter) -> Result<Option<String>> {
             requests::put_in_inbox(session, &request)?;
             session.record("request_approved", requests::about(&request), Value::Null).map(|()| None)
         }
-        Matter::Loan(request, offer) => {
+        Matter::DelegatedGrant(request, offer) => {
             are_agents([&request.from, &request.to])?;
             can_lend(&request.to, &offer.connector, &offer.tool)?;
             requests::set_status(session, &request, FULFILLED)?;
@@ -161,7 +161,7 @@ fn deny(session: &Session, matter: Matter) -> Result<()> {
             requests::set_status(session, &request, DECLINED)?;
             session.record("request_declined", requests::about(&request), Value::Null)
         }
-        Matter::Loan(request, _) => {
+        Matter::DelegatedGrant(request, _) => {
             requests::set_status(session, &request, DECLINED)?;
             let about =
                 About { request: Some(&request.request_id), ..About::pair(&request.to, &request.from) };

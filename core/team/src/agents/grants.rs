@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use switchboard_gateway::policy::{Loan, Policy};
+use switchboard_model::policy::{DelegatedGrant, Policy};
 use switchboard_proto::v1::{ArpGrant, ArpRequest};
 use switchboard_store::{
     Revocations, Revoked,
@@ -71,7 +71,7 @@ impl Offer {
 
 /// What is borrowed cannot be lent on.
 pub(super) fn can_lend(session: &Session, lender: &str, connector: &str, tool: &str) -> bool {
-    session.policy.roster.get(lender).is_some_and(|lender| Policy::holds(lender, connector, tool))
+    session.policy.registry.get(lender).is_some_and(|lender| Policy::holds(lender, connector, tool))
 }
 
 pub(super) fn select(session: &Session, condition: &str, params: impl Params) -> Result<Vec<ArpGrant>> {
@@ -124,13 +124,13 @@ pub(super) fn running(session: &Session) -> Result<Vec<ArpGrant>> {
     select(session, "revoked_at IS NULL AND expires_at > ?", [session.now()])
 }
 
-pub(super) fn loans(session: &Session) -> Result<Vec<Loan>> {
+pub(super) fn loans(session: &Session) -> Result<Vec<DelegatedGrant>> {
     let loan = |grant: ArpGrant| {
         // A scope that cannot be read must not become no scope.
         let scope: Option<Map<_, _>> =
             serde_json::from_str(grant.scope_json.as_deref().unwrap_or("null")).ok()?;
         let ArpGrant { agent_id: borrower, lender, connector, tool, expires_at, .. } = grant;
-        Some(Loan {
+        Some(DelegatedGrant {
             borrower,
             lender,
             connector,

@@ -1,6 +1,6 @@
 //! Moving in from the original's `arp.sqlite`.
 
-use switchboard_gateway::iso_time;
+use switchboard_model::time::iso_time;
 use switchboard_store::rusqlite::{Connection, Result, params, params_from_iter, types::Value};
 
 use super::requests::deadline;

@@ -25,10 +25,9 @@ use std::{
 pub use import::import_original;
 use parking_lot::Mutex;
 pub(crate) use requests::waiting_for;
-use serde_json::json;
 use session::Session;
 use switchboard_config::agents::Agents;
-use switchboard_gateway::policy::Loan;
+use switchboard_model::policy::DelegatedGrant;
 use switchboard_store::rusqlite;
 
 use crate::{Context, StartError};
@@ -72,7 +71,7 @@ struct LoansInForce {
 impl Requests {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
         let requests = Arc::new(Self { context, loans: Arc::default() });
-        if !requests.context.is_brief {
+        if !requests.context.is_ephemeral {
             tokio::spawn(sweep_regularly(Arc::downgrade(&requests)));
         }
         Ok(requests)
@@ -95,13 +94,13 @@ impl Requests {
         });
         if let Err(error) = changing.await {
             // The loans of an agent that is gone must not pass to the next of its name.
-            self.context.gateway.set_loans(Vec::new());
+            self.context.services.access.set_delegated_grants(Vec::new());
             self.report(&error);
         }
     }
 
     fn report(&self, error: &Error) {
-        self.context.gateway.services.events.emit("arp_sweep_failed", json!({ "error": error.to_string() }));
+        tracing::info!(event = "arp_sweep_failed", error = %error);
     }
 
     /// Runs `job` as one transaction, then puts its loans in force and sends its notices.
@@ -113,11 +112,11 @@ impl Requests {
         let (context, loans, actor) = (self.context.clone(), self.loans.clone(), actor.to_owned());
         // Apart from the call, so that a revocation takes effect even if its caller hangs up.
         let running = tokio::spawn(async move {
-            let (gateway, numbering) = (context.gateway.clone(), loans.clone());
+            let (services, numbering) = (context.services.clone(), loans.clone());
             let (revoked, was_revoked) = std::sync::mpsc::sync_channel(1);
             let writing = context.store().write(move |db| {
-                let session = Session::new(db, gateway.policy(), actor);
-                let revocations = gateway.services.store.revocations();
+                let session = Session::new(db, services.policy(), actor);
+                let revocations = services.store.revocations();
                 grants::revoke_recorded(&session, revocations)?;
                 upkeep::expire_requests(&session)?;
                 let value = job(&session)?;
@@ -131,14 +130,14 @@ impl Requests {
             let written = writing.await;
             if written.is_err() && was_revoked.try_recv().is_ok() {
                 // A revocation holds even if its commit fails. The next commit brings the others back.
-                context.gateway.set_loans(Vec::new());
+                context.services.access.set_delegated_grants(Vec::new());
             }
             let (value, live, notices) = written?;
             if let Some((number, live)) = live {
                 loans.set(&context, number, live);
             }
             for text in notices {
-                context.gateway.services.notices.send(text, context.setting("SB_PUBLIC_URL"));
+                context.notices.send(text, context.setting("SB_PUBLIC_URL"));
             }
             Ok(value)
         });
@@ -147,18 +146,18 @@ impl Requests {
 }
 
 impl LoansInForce {
-    fn set(&self, context: &Context, number: u64, live: Vec<Loan>) {
+    fn set(&self, context: &Context, number: u64, live: Vec<DelegatedGrant>) {
         let mut last_set = self.last_set.lock();
         if number > *last_set {
             *last_set = number;
-            context.gateway.set_loans(live);
+            context.services.access.set_delegated_grants(live);
         }
     }
 }
 
 async fn sweep_regularly(requests: Weak<Requests>) {
     loop {
-        let since = switchboard_gateway::iso_time(jiff::Timestamp::now());
+        let since = switchboard_model::time::iso_time(jiff::Timestamp::now());
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(requests) = requests.upgrade() else { return };
         let sweeping = requests.transact(session::SYSTEM, move |session| {

@@ -19,7 +19,7 @@ impl Requests {
         &self,
         job: impl FnOnce(&Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let operator = self.context.gateway.policy().roster.operator().clone();
+        let operator = self.context.policy().registry.operator().clone();
         self.transact(&operator.name, job).await
     }
 
@@ -75,7 +75,7 @@ impl Requests {
             contact_policy,
         };
         let setting = self.as_operator(move |session| {
-            let is_agent = session.policy.roster.get(&agent_id).is_some();
+            let is_agent = session.policy.registry.get(&agent_id).is_some();
             require(is_agent, || format!("{agent_id:?} is not an enabled agent. See `sb agent list`."))?;
             profiles::update(session, &agent_id, change)
         });

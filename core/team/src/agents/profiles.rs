@@ -64,7 +64,7 @@ pub(super) fn mark_seen(session: &Session) -> Result<()> {
 pub(super) fn list(session: &Session) -> Result<Vec<ArpProfile>> {
     let mut all =
         session.all(&format!("SELECT {COLUMNS} FROM arp_profiles ORDER BY agent_id"), [], profile)?;
-    all.retain(|profile| session.policy.roster.get(&profile.agent_id).is_some());
+    all.retain(|profile| session.policy.registry.get(&profile.agent_id).is_some());
     Ok(all)
 }
 

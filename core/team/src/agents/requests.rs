@@ -4,7 +4,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use switchboard_gateway::iso_time;
+use switchboard_model::time::iso_time;
 use switchboard_process::text::clip;
 use switchboard_proto::v1::ArpRequest;
 use switchboard_store::rusqlite::{self, Connection, Row, params};
@@ -100,10 +100,10 @@ impl Draft {
         require(!to.is_empty(), || r#""to" is required"#.into())?;
         require(TYPES.contains(&&*r#type), || r#""type" must be info, task or tool_access"#.into())?;
         require(to != from, || "you cannot request yourself".into())?;
-        let roster = &session.policy.roster;
-        require(roster.get(&to).is_some(), || {
+        let registry = &session.policy.registry;
+        require(registry.get(&to).is_some(), || {
             let known: Vec<_> =
-                roster.agents().chain([roster.operator()]).map(|agent| &*agent.name).collect();
+                registry.agents().chain([registry.operator()]).map(|agent| &*agent.name).collect();
             format!("unknown agent {:?}. Known agents: {}", clip(&to, 100), known.join(", "))
         })?;
         let context_refs = json!(self.context_refs.unwrap_or_default());
@@ -227,7 +227,7 @@ fn deliver(session: &Session, request: &ArpRequest) -> Result<&'static str> {
     let delivered = "SELECT count(*) FROM (SELECT 1 FROM arp_requests
         WHERE from_agent = ?1 AND created_at > ?2 AND arrival IS NOT NULL AND (type != 'info' OR to_agent = ?3)
         LIMIT ?4 + 1)";
-    let operator = &session.policy.roster.operator().name;
+    let operator = &session.policy.registry.operator().name;
     let values = params![from, session.hours_from_now(-1), operator, MAX_NOTICES_PER_HOUR];
     if is_news && session.count(delivered, values)? <= MAX_NOTICES_PER_HOUR {
         session.notify(&format!("Notice: {}", describe(request)));

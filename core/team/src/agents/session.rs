@@ -7,7 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use switchboard_gateway::{iso_time, policy::Policy, random_bytes};
+use switchboard_model::{policy::Policy, random::random_bytes, time::iso_time};
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Params, Result as Sql, Row};
 
 use super::{Error, Result};
@@ -46,7 +46,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn is_operator(&self, name: &str) -> bool {
-        self.policy.roster.operator().name == name
+        self.policy.registry.operator().name == name
     }
 
     pub fn notify(&self, text: &str) {

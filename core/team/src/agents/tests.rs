@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use switchboard_config::{agents::Agents, yaml::Document};
-use switchboard_gateway::{identity::Roster, policy::Policy};
+use switchboard_model::{identity::AgentRegistry, policy::Policy};
 use switchboard_store::rusqlite::Connection;
 
 use super::*;
@@ -24,7 +24,7 @@ impl World {
         db.execute_batch(include_str!("../../../store/schema/agents.sql")).unwrap();
         let file = Document::parse(Path::new("f"), "agents: {a: {}, b: {grants: {'*': '*'}}}").unwrap();
         let mut policy = Policy::default();
-        policy.roster = Arc::new(Roster::new(&Agents::read(&file, "operator").unwrap(), "operator"));
+        policy.registry = Arc::new(AgentRegistry::new(&Agents::read(&file, "operator").unwrap(), "operator"));
         Self { db, policy: Arc::new(policy), time: Timestamp::now() }
     }
 

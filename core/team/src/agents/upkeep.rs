@@ -43,7 +43,7 @@ pub(super) fn forget_all_but(session: &Session, kept: &[String]) -> Result<()> {
          AND NOT (from_agent IN (SELECT value FROM json_each(?1)) AND to_agent IN (SELECT value FROM json_each(?1)))"
     );
     let present: Value =
-        kept.iter().chain([&session.policy.roster.operator().name]).map(String::as_str).collect();
+        kept.iter().chain([&session.policy.registry.operator().name]).map(String::as_str).collect();
     for request in session.all(&sql, [present.to_string()], requests::read)? {
         requests::set_status(session, &request, DECLINED)?;
         session.record("request_withdrawn", requests::about(&request), Value::Null)?;

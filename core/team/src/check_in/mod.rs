@@ -6,9 +6,8 @@ mod told;
 use news::{Extent, News};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use switchboard_gateway::{identity::Agent, policy::Policy};
+use switchboard_model::{identity::Agent, policy::Policy};
 use switchboard_store::rusqlite::Connection;
-
 pub(crate) use told::Change;
 use told::Told;
 
@@ -120,8 +119,9 @@ impl Sight {
         // A loan may be limited to certain arguments, so it opens no part. Nor does a grant on
         // somebody's own connector that has a built-in's name.
         let holds_any = |connector: &str, tools: &[&str]| {
-            let offer = context.gateway.connector(connector).ok().and_then(|found| found.offers().pop());
-            offer.is_some_and(|offer| offer.is_built_in)
+            let catalog =
+                context.services.connectors.get(connector).ok().and_then(|found| found.catalogs().pop());
+            catalog.is_some_and(|catalog| catalog.is_built_in)
                 && tools.iter().any(|tool| Policy::holds(agent, connector, tool))
         };
         let others_claims = !extent.inbox_only && holds_any("tasks", &["active", "list"]);

@@ -8,11 +8,12 @@ use switchboard_config::{
     env::Env,
 };
 use switchboard_process::text::clip;
+use switchboard_search::one_line;
 use switchboard_secrets::Redactor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::MAX_SOURCE_MIB;
-use crate::{search::one_line, secrets};
+use crate::secrets;
 
 const STDERR_TAIL_BYTES: usize = 4096;
 

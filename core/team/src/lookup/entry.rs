@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use serde::Serialize;
 use switchboard_config::directory::KINDS;
 use switchboard_process::text::clip;
+use switchboard_search::{Index, Mirrored, Searchable, fold, one_line};
 use switchboard_store::rusqlite::{Connection, Params, Result, Row, params};
 
-use crate::search::{Index, Mirrored, Searchable, fold, one_line, refresh::Problems};
+use crate::refresh::Problems;
 
 const MAX_FIELD_CHARS: usize = 8000;
 const MAX_ENTRIES_PER_SOURCE: usize = 1_000_000;

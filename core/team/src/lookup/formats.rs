@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 use switchboard_config::directory::FIELDS;
 use switchboard_process::text::clip;
+use switchboard_search::{fold, one_line};
 
 use super::entry::{Harvest, Record};
-use crate::search::{
-    arguments::Text,
+use crate::{
     files::{is_fence, without_comments},
-    fold, one_line,
+    loose::Text,
 };
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];

@@ -17,18 +17,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_config::directory::KINDS;
 use switchboard_process::text::clip;
+use switchboard_search::{Filter, Hit, Query, Searchable, fold, one_line, search};
 use switchboard_store::rusqlite::{self, Connection, params};
 
 use crate::{
     Context, StartError,
     builtin::{BuiltIn, Call, Effect, Refusal, Reply, tool},
-    search::{
-        Filter, Hit, Query, Searchable,
-        arguments::{Text, filled, limit},
-        fold, one_line,
-        refresh::{Refresher, keep_fresh},
-        search,
-    },
+    loose::{Text, filled, limit},
+    refresh::{Refresher, keep_fresh},
 };
 
 /// The most that a source's file or output may hold.

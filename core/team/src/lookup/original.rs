@@ -1,13 +1,11 @@
 //! Moving in from the original's `directory.sqlite`.
 
 use serde_json::{Value, json};
+use switchboard_search::Mirrored;
 use switchboard_store::rusqlite::{Connection, Result};
 
 use super::{Lookup, entry::Entry};
-use crate::search::{
-    Mirrored,
-    refresh::{Refreshed, save_report},
-};
+use crate::refresh::{Refreshed, save_report};
 
 /// Copies every row, in the caller's transaction, and returns the counts.
 pub fn import_original(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {

@@ -9,6 +9,7 @@ use switchboard_config::{
     directory::{Directory, FILE_NAME, Origin},
 };
 use switchboard_proto::json::off_thread_if_heavy;
+use switchboard_search::{Stored, mirror};
 use switchboard_store::{
     Error,
     rusqlite::{self, Connection},
@@ -19,10 +20,8 @@ use super::{
     entry::{Entry, Harvest},
     formats, slack,
 };
-use crate::search::{
-    Stored,
+use crate::{
     files::{decode, read_text},
-    mirror,
     refresh::{Problems, Refreshed, Refresher},
 };
 
@@ -69,7 +68,7 @@ impl Lookup {
             off_thread_if_heavy(usize::MAX, move || (path.exists(), Directory::load(&path, &env))).await;
         let origins =
             read.1.iter().flat_map(|directory| &directory.sources).flat_map(|source| &source.origin);
-        context.gateway.services.redactor.learn("lookup", &Vec::from_iter(origins.flat_map(Origin::secrets)));
+        context.services.redactor.learn("lookup", &Vec::from_iter(origins.flat_map(Origin::secrets)));
         read
     }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use reqwest::{Client, Response, StatusCode, header::RETRY_AFTER};
 use serde_json::Value;
 use switchboard_config::directory::Slack;
-use switchboard_gateway::web;
+use switchboard_model::web;
 use switchboard_process::text::clip;
 use switchboard_proto::json::off_thread_if_heavy;
 

@@ -1,5 +1,5 @@
 use super::{entry::Harvest, formats::Columns, *};
-use crate::search::{files::decode, refresh::Problems, tests::databases};
+use crate::{files::decode, fixtures::databases, refresh::Problems};
 
 type Parse = fn(&str, &mut Harvest) -> Result<(), String>;
 const FILE: Parse = |text, harvest| formats::file(text, "", &Columns::default(), harvest);

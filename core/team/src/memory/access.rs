@@ -1,12 +1,13 @@
 //! Who may read an entry: the one check, and its forms for SQL and for the search index.
 
 use switchboard_config::agents::Clearance;
-use switchboard_gateway::identity::Agent;
+use switchboard_model::identity::Agent;
 use switchboard_process::text::clip;
+use switchboard_search::Filter;
 use switchboard_store::rusqlite::Connection;
 
 use super::entry::{Entry, names};
-use crate::{builtin::Refusal, scope::Scope, search::Filter};
+use crate::{builtin::Refusal, scope::Scope};
 
 pub const LEVELS: [Clearance; 4] =
     [Clearance::Public, Clearance::Internal, Clearance::Restricted, Clearance::Secret];

@@ -5,13 +5,13 @@ use std::{borrow::Cow, collections::BTreeSet};
 use serde_json::{Value, json};
 use switchboard_config::agents::Clearance;
 use switchboard_proto::v1::{MemoryEntry, MemoryFact, MemoryNote};
+use switchboard_search::{Index, Searchable, fold};
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 
 use super::{
     access::{Audience, LEVELS, level_name, project_tags},
     similar::normal_title,
 };
-use crate::search::{Index, Searchable, fold};
 
 pub const FACT: &str = "fact";
 pub const RULE: &str = "rule";

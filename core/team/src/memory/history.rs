@@ -3,10 +3,11 @@
 use serde_json::Value;
 use switchboard_config::agents::Clearance;
 use switchboard_proto::v1::MemoryChange;
+use switchboard_search::one_line;
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::access::{Audience, Reader, stored_level};
-use crate::{builtin::Refusal, search::one_line};
+use crate::builtin::Refusal;
 
 /// Newest first.
 pub fn changes(db: &Connection, reference: &str, most: usize) -> Result<Vec<MemoryChange>> {

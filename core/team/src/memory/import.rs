@@ -20,10 +20,8 @@ use super::{
 };
 use crate::{
     builtin::Refusal,
-    search::{
-        arguments::{Text, filled},
-        files::without_comments,
-    },
+    files::without_comments,
+    loose::{Text, filled},
 };
 
 /// One transaction holds this many, so that agents' writes never wait long for an import.

@@ -1,11 +1,11 @@
 //! Storing entries, so that their history, counts and index always go with them.
 
 use jiff::Timestamp;
-use switchboard_gateway::iso_time;
+use switchboard_model::time::iso_time;
+use switchboard_search::{Changes, Searchable};
 use switchboard_store::rusqlite::{self, Connection, Result, params};
 
 use super::entry::Entry;
-use crate::search::{Changes, Searchable};
 
 pub struct Ledger<'a> {
     pub db: &'a Connection,

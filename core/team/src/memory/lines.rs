@@ -1,9 +1,9 @@
 //! Entries as the tools show them.
 
 use switchboard_process::text::clip;
+use switchboard_search::one_line;
 
 use super::{access::level_name, entry::Entry};
-use crate::search::one_line;
 
 const SUMMARY_CHARS: usize = 300;
 const VERIFIED: char = '✓';

@@ -33,7 +33,7 @@ pub use original::import_original;
 pub use rules::Rule;
 pub(crate) use rules::house_rules;
 use serde::de::DeserializeOwned;
-use switchboard_gateway::identity::Roster;
+use switchboard_model::identity::AgentRegistry;
 use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
 use switchboard_store::{
     Store,
@@ -44,8 +44,8 @@ use write::{Author, free_note_id};
 use crate::{
     Context, StartError,
     builtin::{BuiltIn, Call, Refusal, Reply},
+    loose::{Text, filled, limit},
     scope::Scope,
-    search::arguments::{Text, filled, limit},
 };
 
 pub struct Memory {
@@ -58,7 +58,7 @@ impl Memory {
     }
 
     pub fn operator(&self) -> Operator {
-        Operator::new(self.context.store().clone(), self.context.gateway.policy().roster.operator())
+        Operator::new(self.context.store().clone(), self.context.policy().registry.operator())
     }
 }
 
@@ -86,7 +86,7 @@ impl BuiltIn for Memory {
                 reveal::profile(store, who, required("entity", entity)?.to_lowercase(), filled(reason))
                     .await?
             }
-            "remember" => remember(store, who, parse(&call)?, &self.context.gateway.policy().roster).await?,
+            "remember" => remember(store, who, parse(&call)?, &self.context.policy().registry).await?,
             "update" => update(store, who, parse(&call)?).await?,
             "flag" => {
                 let tools::Flag { id_or_key, problem } = parse(&call)?;
@@ -178,7 +178,7 @@ async fn remember(
     store: &Store,
     who: Author,
     arguments: tools::Remember,
-    roster: &Roster,
+    registry: &AgentRegistry,
 ) -> Result<String, Refusal> {
     let (is_forced, scope) = (arguments.force == Some(true), &who.reader.scope);
     let is_everywhere = arguments.everywhere.unwrap_or(scope.is_widened);
@@ -193,7 +193,7 @@ async fn remember(
         ..AddNoteRequest::default()
     };
     let audience = access::Audience::of(note.applies_to.as_deref().unwrap_or_default());
-    let unread = match roster.agents().any(|agent| audience.includes(&agent.name)) {
+    let unread = match registry.agents().any(|agent| audience.includes(&agent.name)) {
         false if note.applies_to.is_some() => {
             " No agent sees it, since applies_to names none that exists. Leave it out for all."
         }

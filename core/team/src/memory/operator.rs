@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use switchboard_gateway::{identity::Agent, iso_time};
+use switchboard_model::{identity::Agent, time::iso_time};
 use switchboard_proto::v1::*;
+use switchboard_search::fold;
 use switchboard_store::{Store, rusqlite::params};
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
     history, import,
     write::{Author, MAX_REMARK_CHARS, free_note_id},
 };
-use crate::{builtin::Refusal, search::fold};
+use crate::builtin::Refusal;
 
 const HISTORY_LINES: usize = 200;
 const ACCESS_LINES: usize = 100_000;

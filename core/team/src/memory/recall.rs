@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use switchboard_process::text::clip;
+use switchboard_search::{Filter, Hit, Query, Searchable, fold, search, tagged};
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::{
@@ -10,7 +11,6 @@ use super::{
     entry::{Entry, FACT, names},
     lines::footnote,
 };
-use crate::search::{Filter, Hit, Query, Searchable, fold, search, tagged};
 
 pub(super) const MAX_LIMIT: usize = 25;
 /// How many notes of a topic or kind are looked at.

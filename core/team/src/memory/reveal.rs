@@ -1,7 +1,7 @@
 //! Reading entries whole. A gated one is shown only once the reason for it is on disk.
 
 use jiff::Timestamp;
-use switchboard_gateway::iso_time;
+use switchboard_model::time::iso_time;
 use switchboard_process::text::clip;
 use switchboard_store::{Store, rusqlite::params};
 

@@ -1,15 +1,16 @@
 //! House rules, for the check-in.
 
 use serde_json::Value;
-use switchboard_gateway::identity::Agent;
+use switchboard_model::identity::Agent;
 use switchboard_process::text::clip;
+use switchboard_search::one_line;
 use switchboard_store::rusqlite::{self, Connection, params};
 
 use super::{
     access::{READABLE, Reader},
     entry::Entry,
 };
-use crate::{scope::Scope, search::one_line};
+use crate::scope::Scope;
 
 /// More than fit in one check-in. The rest are found once these have been told.
 const UNTOLD_RULES: usize = 400;

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use switchboard_search::{Query, Searchable, fold, one_line, search};
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::{
     access::{READABLE, Reader},
     entry::{Entry, FACT},
 };
-use crate::search::{Query, Searchable, fold, one_line, search};
 
 const DUPLICATE_LIKENESS: f64 = 0.6;
 /// A search by words misses a title that is spelt differently, so the newest entries are compared too.

@@ -1,11 +1,11 @@
 use serde_json::Value;
 use switchboard_config::agents::{self, Clearance};
-use switchboard_gateway::identity::Agent;
+use switchboard_model::identity::Agent;
 use switchboard_store::rusqlite::{Connection, Row, types::ValueRef};
 use tempfile::TempDir;
 
 use super::{access::Reader, recall::Recall, *};
-use crate::search::tests::databases;
+use crate::fixtures::databases;
 
 fn agent(name: &str, memory_clearance: Clearance) -> Agent {
     Agent {

@@ -8,8 +8,8 @@ use super::{access::LEVEL_NAMES, entry::NOTE_KINDS};
 use crate::{
     arguments::clearable,
     builtin::{Effect, tool},
+    loose::Text,
     scope::InProject,
-    search::arguments::Text,
 };
 
 pub fn all() -> Vec<Tool> {

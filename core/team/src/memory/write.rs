@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use switchboard_config::agents::Clearance;
-use switchboard_gateway::{identity::Agent, unused_id};
+use switchboard_model::{identity::Agent, random::unused_id};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
+use switchboard_search::one_line;
 use switchboard_store::rusqlite::{self, Connection};
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     entry::{Entry, FACT, NOTE_KINDS, RULE},
     ledger::{Change, Ledger},
 };
-use crate::{builtin::Refusal, scope::Scope, search::one_line, secrets};
+use crate::{builtin::Refusal, scope::Scope, secrets};
 
 const MAX_TITLE_CHARS: usize = 160;
 const MAX_BODY_CHARS: usize = 4000;

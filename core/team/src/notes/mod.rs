@@ -13,17 +13,14 @@ pub use original::import_original;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_process::text::clip;
+use switchboard_search::{Filter, Query, Searchable, search};
 use switchboard_store::rusqlite::{Connection, Result};
 
 use crate::{
     Context, StartError,
     builtin::{BuiltIn, Call, Effect, Refusal, Reply, tool},
-    search::{
-        Filter, Query, Searchable,
-        arguments::{Text, filled, limit},
-        refresh::{Refresher, keep_fresh},
-        search,
-    },
+    loose::{Text, filled, limit},
+    refresh::{Refresher, keep_fresh},
 };
 
 const EXCERPT_CHARS: usize = 220;

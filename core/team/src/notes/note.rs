@@ -5,13 +5,11 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::Serialize;
 use switchboard_process::text::clip;
+use switchboard_search::{Index, Mirrored, Searchable, one_line};
 use switchboard_secrets::markdown::redact;
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use crate::{
-    search::{Index, Mirrored, Searchable, one_line},
-    secrets,
-};
+use crate::secrets;
 
 pub const TYPES: [&str; 4] = ["user", "feedback", "project", USUAL_TYPE];
 const USUAL_TYPE: &str = "reference";

@@ -1,13 +1,11 @@
 //! Moving in from the original's `notes.sqlite`.
 
 use serde_json::json;
+use switchboard_search::Mirrored;
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Result};
 
 use super::{Notes, note::Note};
-use crate::search::{
-    Mirrored,
-    refresh::{Refreshed, save_report},
-};
+use crate::refresh::{Refreshed, save_report};
 
 /// Copies every row, in the caller's transaction, and returns the counts. Credentials that the
 /// original let through are withheld.

@@ -11,13 +11,12 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use switchboard_proto::json::off_thread_if_heavy;
+use switchboard_search::{Stored, mirror};
 use switchboard_store::{Error, rusqlite};
 
 use super::{Notes, note::Note};
-use crate::search::{
-    Stored,
+use crate::{
     files::read_text,
-    mirror,
     refresh::{Problems, Refreshed, Refresher},
 };
 

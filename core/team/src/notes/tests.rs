@@ -1,7 +1,7 @@
 use switchboard_secrets::markdown::redact;
 
 use super::*;
-use crate::search::{files::decode, tests::databases};
+use crate::{files::decode, fixtures::databases};
 
 #[test]
 fn every_note_of_the_original_arrives_as_it_was() {

@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use switchboard_gateway::{
-    identity::Agent,
-    policy::Policy,
-    sessions::{Session, Sessions},
-};
+use switchboard_model::{identity::Agent, policy::Policy, sessions::Sessions, workspace::Session};
 use switchboard_process::text::clip;
 
 use super::Error;
@@ -23,23 +19,33 @@ pub(super) fn reads_mail(policy: &Policy, agent: &Agent) -> bool {
 
 /// The agents that a broadcast reaches.
 pub(super) fn audience(policy: &Policy) -> Vec<String> {
-    policy.roster.agents().filter(|agent| reads_mail(policy, agent)).map(|agent| agent.name.clone()).collect()
+    policy
+        .registry
+        .agents()
+        .filter(|agent| reads_mail(policy, agent))
+        .map(|agent| agent.name.clone())
+        .collect()
 }
 
 /// Who gets mail sent to this address. A name beats an alias, and an alias may be shared.
 pub(super) fn readers(policy: &Policy, address: &str) -> Vec<String> {
-    let (roster, lower) = (&policy.roster, address.trim().to_lowercase());
-    if let Some(agent) = roster.get(address.trim()) {
+    let (registry, lower) = (&policy.registry, address.trim().to_lowercase());
+    if let Some(agent) = registry.get(address.trim()) {
         return vec![agent.name.clone()];
     }
     let matching = |matches: &dyn Fn(&&Arc<Agent>) -> bool| -> Vec<String> {
-        roster.agents().chain([roster.operator()]).filter(matches).map(|agent| agent.name.clone()).collect()
+        registry
+            .agents()
+            .chain([registry.operator()])
+            .filter(matches)
+            .map(|agent| agent.name.clone())
+            .collect()
     };
     match matching(&|agent| agent.name.to_lowercase() == lower) {
         named if named.len() == 1 => named,
         // Names that differ only in case must be typed exactly.
         named if named.len() > 1 => Vec::new(),
-        _ if lower == OPERATOR => vec![roster.operator().name.clone()],
+        _ if lower == OPERATOR => vec![registry.operator().name.clone()],
         _ => matching(&|agent| agent.settings.aliases.iter().any(|alias| alias.to_lowercase() == lower)),
     }
 }
@@ -54,7 +60,7 @@ pub(super) fn recipients(policy: &Policy, sender: &str, address: &str) -> Result
         return Ok(found);
     }
     let names =
-        policy.roster.agents().flat_map(|agent| [&agent.name].into_iter().chain(&agent.settings.aliases));
+        policy.registry.agents().flat_map(|agent| [&agent.name].into_iter().chain(&agent.settings.aliases));
     let known: indexmap::IndexSet<&str> = names.map(String::as_str).chain([OPERATOR, EVERYONE]).collect();
     Err(Error::Refused(format!(
         "Unknown recipient {:?}. Known recipients: {}",
@@ -72,10 +78,10 @@ pub(super) fn session(
 ) -> Result<Option<Arc<Session>>, Error> {
     let address = address.trim();
     let owner = address.rsplit_once('@').filter(|_| readers(policy, address).is_empty());
-    let Some(agent) = owner.and_then(|(agent, _)| policy.roster.get(agent)) else { return Ok(None) };
+    let Some(agent) = owner.and_then(|(agent, _)| policy.registry.get(agent)) else { return Ok(None) };
     let mut open = sessions.list_open();
     let is_in_reach = |session: &Session| {
-        policy.roster.get(sender).is_some_and(|sender| sender.may_work_in(&session.workspace()))
+        policy.registry.get(sender).is_some_and(|sender| sender.may_work_in(&session.workspace()))
     };
     open.retain(|session| session.agent == agent.name && is_in_reach(session));
     if let Some(session) = open.iter().find(|session| session.name == address) {

@@ -1,7 +1,7 @@
 //! A message on its way to its readers' mailboxes.
 
 use jiff::Timestamp;
-use switchboard_gateway::{identity::Agent, policy::Policy, sessions::Sessions, unused_id};
+use switchboard_model::{identity::Agent, policy::Policy, random::unused_id, sessions::Sessions};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::Connection;
@@ -126,7 +126,7 @@ fn store(
     mail.to = mail.to.trim().to_lowercase();
     let (is_broadcast, mut copies) = (mail.to == address::EVERYONE, Vec::new());
     for reader in readers {
-        let project = match policy.roster.get(&reader) {
+        let project = match policy.registry.get(&reader) {
             _ if mail.project.is_empty() => "",
             Some(agent) if works_there(agent) => &mail.project,
             _ if is_broadcast => continue,

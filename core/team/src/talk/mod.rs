@@ -23,8 +23,7 @@ use jiff::{SignedDuration, Timestamp};
 pub(crate) use mailbox::{Unread, mark_unread, untold};
 use parking_lot::Mutex;
 pub(crate) use reader::Reader;
-use serde_json::json;
-use switchboard_gateway::policy::Policy;
+use switchboard_model::policy::Policy;
 use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::{self, Connection};
 use tokio::sync::watch;
@@ -87,11 +86,8 @@ impl Talk {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
         let (bells, followed, last_notice) = Default::default();
         let talk = Arc::new(Self { context, bells, followed, last_notice });
-        if !talk.context.is_brief {
-            tokio::spawn(follow_changes(
-                Arc::downgrade(&talk),
-                talk.context.gateway.services.changes.watch_lists(),
-            ));
+        if !talk.context.is_ephemeral {
+            tokio::spawn(follow_changes(Arc::downgrade(&talk), talk.context.services.changes.watch_lists()));
             tokio::spawn(purge_regularly(Arc::downgrade(&talk)));
         }
         Ok(talk)
@@ -100,7 +96,7 @@ impl Talk {
     /// Delivers what a new agent, grant or alias is owed. It is free while the policy stays as it is.
     async fn follow_roster(&self) -> Result<(), Error> {
         let mut followed = self.followed.lock().await;
-        let policy = self.context.gateway.policy();
+        let policy = self.context.policy();
         if Arc::ptr_eq(&followed, &policy) {
             return Ok(());
         }
@@ -145,11 +141,11 @@ impl Talk {
             )));
         }
         let (store, bells, policy) =
-            (self.context.store().clone(), self.bells.clone(), self.context.gateway.policy());
-        let (operator, gateway) = (policy.roster.operator().name.clone(), self.context.gateway.clone());
+            (self.context.store().clone(), self.bells.clone(), self.context.policy());
+        let (operator, services) = (policy.registry.operator().name.clone(), self.context.services.clone());
         // Apart from the call, so that readers are woken even if the sender hangs up during the commit.
         let posting = tokio::spawn(async move {
-            let sent = store.write(move |db| draft.deliver(db, &policy, &gateway.sessions)).await;
+            let sent = store.write(move |db| draft.deliver(db, &policy, &services.sessions)).await;
             sent.inspect(|sent| bells.ring(&sent.unread_by))
         });
         let sent = posting.await.map_err(|_| switchboard_store::Error::Interrupted)??;
@@ -165,7 +161,7 @@ impl Talk {
         if last.is_none_or(|last| last.elapsed() > NOTICE_PAUSE) {
             *last = Some(Instant::now());
             let text = format!("You have mail from {sender}. Read it with: sb talk inbox");
-            self.context.gateway.services.notices.send(text, None);
+            self.context.notices.send(text, None);
         }
     }
 
@@ -195,11 +191,7 @@ async fn purge_regularly(talk: Weak<Talk>) {
         tokio::time::sleep(PURGE_EVERY).await;
         let Some(talk) = talk.upgrade() else { return };
         if let Err(error) = talk.purge().await {
-            talk.context
-                .gateway
-                .services
-                .events
-                .emit("talk_purge_failed", json!({ "error": error.to_string() }));
+            tracing::info!(event = "talk_purge_failed", error = %error);
         }
     }
 }

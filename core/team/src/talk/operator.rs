@@ -11,7 +11,7 @@ const MAX_PAGE: u32 = 1000;
 
 impl Talk {
     fn operator(&self) -> String {
-        self.context.gateway.policy().roster.operator().name.clone()
+        self.context.policy().registry.operator().name.clone()
     }
 
     pub async fn send_as_operator(&self, request: SendMailRequest) -> Result<MailMessage, Error> {
@@ -72,7 +72,7 @@ impl Talk {
     }
 
     pub async fn import(&self, batch: Vec<MailMessage>) -> Result<ImportMailResponse, Error> {
-        let policy = self.context.gateway.policy();
+        let policy = self.context.policy();
         let imported = self.context.store().write(move |db| upkeep::import(db, &policy, batch)).await?;
         self.bells.ring_all();
         Ok(imported)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use switchboard_gateway::{identity::Caller, sessions::Sessions};
+use switchboard_model::{identity::Caller, sessions::Sessions};
 use switchboard_store::rusqlite::{Connection, Result};
 
 use crate::scope::Scope;

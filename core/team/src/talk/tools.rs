@@ -7,7 +7,7 @@ use rmcp::model::Tool;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use switchboard_gateway::{delivery::Delivery, identity::Agent};
+use switchboard_model::{delivery::Delivery, identity::Agent};
 use switchboard_process::text::printable;
 use switchboard_store::rusqlite::Connection;
 use tokio::{
@@ -215,12 +215,13 @@ impl Talk {
         if place.typed != place.name {
             result["effective_namespace"] = json!(place.name);
         }
-        let policy = self.context.gateway.policy();
+        let policy = self.context.policy();
         if letter.from_agent.is_some_and(|name| !address::readers(&policy, &name).contains(&me.name)) {
             result["from"] = json!(me.name);
         }
-        let can_read =
-            |name: &String| policy.roster.get(name).is_some_and(|agent| address::reads_mail(&policy, agent));
+        let can_read = |name: &String| {
+            policy.registry.get(name).is_some_and(|agent| address::reads_mail(&policy, agent))
+        };
         if sent.to != EVERYONE && !sent.unread_by.iter().any(can_read) {
             result["warning"] = Value::from("The recipient cannot read mail until it is granted talk.");
         }
@@ -230,7 +231,7 @@ impl Talk {
     /// The name to put at the head of the caller's mailbox.
     fn own_name(&self, me: &Agent, typed: Option<String>) -> Result<String, Error> {
         let Some(typed) = typed else { return Ok(me.name.clone()) };
-        match address::readers(&self.context.gateway.policy(), &typed) {
+        match address::readers(&self.context.policy(), &typed) {
             named if named.is_empty() => Ok(me.name.clone()),
             named if named.contains(&me.name) => Ok(typed),
             _ => Err(Error::Refused(format!(
@@ -292,7 +293,7 @@ impl Talk {
 
     /// Also false once the core is stopping, so that a wait ends in an empty page and not in an error.
     async fn rings_before(&self, bell: &mut watch::Receiver<()>, deadline: Instant) -> bool {
-        while Instant::now() < deadline && !self.context.gateway.is_draining() {
+        while Instant::now() < deadline && !self.context.services.access.in_flight.is_draining() {
             if let Ok(rung) = timeout_at(deadline.min(Instant::now() + NOTICE_A_STOP), bell.changed()).await {
                 return rung.is_ok();
             }

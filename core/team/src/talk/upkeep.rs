@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use switchboard_gateway::policy::Policy;
+use switchboard_model::policy::Policy;
 use switchboard_proto::v1::{ImportMailResponse, MailMessage};
 use switchboard_store::rusqlite::{Connection, Result, params};
 
@@ -22,7 +22,7 @@ pub(super) const PURGE_BATCH: usize = 500;
 pub(super) fn forward_to_aliases(db: &Connection, policy: &Policy) -> Result<()> {
     let mut query = db.prepare_cached("SELECT DISTINCT reader FROM talk_mailboxes")?;
     let names: Vec<String> = query.query_map([], |row| row.get(0))?.collect::<Result<_>>()?;
-    for name in names.iter().filter(|name| !policy.roster.is_taken(name)) {
+    for name in names.iter().filter(|name| !policy.registry.is_taken(name)) {
         let heirs = address::readers(policy, name);
         for heir in &heirs {
             db.prepare_cached(
@@ -55,7 +55,7 @@ pub(super) fn catch_up(db: &Connection, policy: &Policy, readers: &[String]) -> 
         let (seq, namespace, sender, project): (u64, String, String, String) = row?;
         let senders = address::readers(policy, &sender);
         let is_limited =
-            |reader: &str| policy.roster.get(reader).is_some_and(|agent| agent.settings.projects.is_some());
+            |reader: &str| policy.registry.get(reader).is_some_and(|agent| agent.settings.projects.is_some());
         let is_owed =
             |reader: &&String| !senders.contains(reader) && (project.is_empty() || !is_limited(reader));
         for reader in readers.iter().filter(is_owed) {

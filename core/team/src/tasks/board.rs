@@ -1,7 +1,7 @@
 //! The boards as the operator watches them.
 
 use serde_json::{Map, Value, json};
-use switchboard_gateway::identity::Caller;
+use switchboard_model::identity::Caller;
 use switchboard_store::rusqlite::{self, Connection};
 
 use super::{

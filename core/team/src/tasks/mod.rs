@@ -28,7 +28,7 @@ pub(crate) use overview::MAX_CLAIMS;
 pub use overview::{Claim, Overview};
 use rules::Actor;
 use serde_json::{Value, json};
-use switchboard_gateway::{delivery::Delivery, identity::Caller};
+use switchboard_model::{delivery::Delivery, identity::Caller};
 use task::Status;
 use tokio::sync::watch;
 
@@ -190,9 +190,9 @@ impl Tasks {
 /// The lanes that a task can be put in: the usual ones, and any that an agent's `lanes:` names.
 fn lanes(context: &Context) -> Vec<String> {
     let list = context.setting("SB_TASK_LANES").unwrap_or_else(|| DEFAULT_LANES.into());
-    let policy = context.gateway.policy();
+    let policy = context.policy();
     let worked =
-        policy.roster.agents().flat_map(|agent| agent.settings.lanes.iter().flatten()).map(String::as_str);
+        policy.registry.agents().flat_map(|agent| agent.settings.lanes.iter().flatten()).map(String::as_str);
     let lanes =
         list.split(',').chain(worked).map(|lane| lane.trim().to_lowercase()).filter(|lane| !lane.is_empty());
     lanes.collect::<indexmap::IndexSet<_>>().into_iter().collect()

@@ -1,6 +1,6 @@
 //! What a check-in tells of tasks.
 
-use switchboard_gateway::identity::Caller;
+use switchboard_model::identity::Caller;
 
 use super::{Tasks, engine::Engine, task::Task};
 use crate::builtin::Refusal;
@@ -50,7 +50,7 @@ impl Tasks {
             Engine::Sqlite(sqlite) => sqlite.read(move |books| books.overview(&actor)).await?,
             Engine::Hermes(hermes) => hermes.overview(&actor).await?,
         };
-        let policy = self.context.gateway.policy();
+        let policy = self.context.policy();
         let may_use = |tool| policy.may_use(&caller.agent, "tasks", tool);
         if !may_use("active") && !may_use("list") {
             overview.others.clear();

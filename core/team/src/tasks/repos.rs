@@ -2,9 +2,10 @@
 
 use std::{path::Path, sync::Arc};
 
-use switchboard_gateway::{
+use switchboard_model::{
     identity::Caller,
-    sessions::{Project, Sessions, plain_remote},
+    sessions::Sessions,
+    workspace::{Project, plain_remote},
 };
 
 use crate::{builtin::Refusal, scope::Scope};

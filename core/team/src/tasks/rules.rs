@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use switchboard_gateway::identity::{Agent, Caller};
+use switchboard_model::identity::{Agent, Caller};
 
 use super::{
     arguments::Action,

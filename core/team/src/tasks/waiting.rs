@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-
-use switchboard_gateway::delivery::{Arrival, Delivery};
+use switchboard_model::delivery::{Arrival, Delivery};
 use tokio::{runtime::Handle, sync::watch, time::Instant};
 
 use super::{
@@ -40,8 +39,7 @@ impl Tasks {
         loop {
             // The agent's lanes may change while it waits.
             let caller = &call.caller;
-            let agent =
-                caller.renewed(&self.context.gateway.policy().roster).unwrap_or(&caller.agent).clone();
+            let agent = caller.renewed(&self.context.policy().registry).unwrap_or(&caller.agent).clone();
             call.caller = Arc::new(caller.with_agent(agent));
             let actor = self.actor_of_call(&call)?;
             let lanes = lanes_to_search(&actor, next.lane.as_deref())?;
@@ -82,7 +80,7 @@ impl Tasks {
         }
         let glance = deadline.min(Instant::now() + self.engine.glance());
         let _ = tokio::time::timeout_at(glance, readied.changed()).await;
-        !self.context.gateway.is_draining()
+        !self.context.services.access.in_flight.is_draining()
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use switchboard_config::connections::{OAuthClient, Remote};
-use switchboard_gateway::random_token;
+use switchboard_model::random::random_token;
 use switchboard_process::text::clip;
 use switchboard_store::{Error, Store, rusqlite::OptionalExtension};
 use url::Url;

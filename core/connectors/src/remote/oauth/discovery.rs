@@ -7,16 +7,16 @@ use reqwest::{
 use rmcp::transport::auth::WWWAuthenticateParams;
 use serde::{Deserialize, de::DeserializeOwned};
 use switchboard_config::connections::OAuthClient;
-use switchboard_gateway::{
-    mcp::{Revision, upstream::Outgoing},
-    web,
-};
+use switchboard_model::{mcp::Revision, web};
 use switchboard_process::text::clip;
 use switchboard_proto::{json::Object, v1::Message};
 use url::Url;
 
 use super::requests::{Reply, Requests};
-use crate::remote::{address, endpoint::JSON_OR_EVENTS, streamable::VERSION};
+use crate::{
+    remote::{address, endpoint::JSON_OR_EVENTS, streamable::VERSION},
+    upstream::Outgoing,
+};
 
 const MAX_SCOPES: usize = 256;
 
@@ -119,11 +119,11 @@ pub(super) async fn discover(
 }
 
 async fn provoke_challenge(requests: &Requests) -> Result<Option<Challenge>, String> {
-    let probe = Outgoing::own("server/discover", Object::default(), Revision::NEWEST);
+    let probe = Outgoing::own("server/discover", Object::default(), Revision::LATEST);
     let post = requests
         .to(Method::POST, &requests.server)
         .header(CONTENT_TYPE, "application/json")
-        .header(VERSION, Revision::NEWEST.name())
+        .header(VERSION, Revision::LATEST.name())
         .header("mcp-method", &probe.method)
         .body(Message::request("0", &probe.method, probe.params).to_json());
     let response = post.header(ACCEPT, JSON_OR_EVENTS).send().await;

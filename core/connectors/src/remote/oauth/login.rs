@@ -7,9 +7,9 @@ use futures::{
     future::{BoxFuture, Shared, join_all},
 };
 use parking_lot::Mutex;
-use serde_json::json;
+use switchboard_audit::notices::Notices;
 use switchboard_config::connections::Remote;
-use switchboard_gateway::Services;
+use switchboard_model::Services;
 use switchboard_process::text::clip;
 
 use super::{
@@ -28,6 +28,7 @@ type Renewal = Shared<BoxFuture<'static, Result<Arc<Grant>, Trouble>>>;
 pub struct Login {
     connector: String,
     services: Services,
+    notices: Notices,
     state: Mutex<State>,
     /// Held while the grant is being replaced. It keeps a refreshed one that could not be stored
     /// yet, since the refresh token before it is spent.
@@ -54,11 +55,17 @@ fn not_stored(error: switchboard_store::Error) -> String {
 }
 
 impl Login {
-    pub(super) fn new(connector: &str, services: &Services, grant: Option<Grant>) -> Arc<Self> {
+    pub(super) fn new(
+        connector: &str,
+        services: &Services,
+        notices: &Notices,
+        grant: Option<Grant>,
+    ) -> Arc<Self> {
         grant.iter().for_each(|grant| services.redactor.learn(connector, &grant.secrets()));
         Arc::new(Self {
             connector: connector.to_owned(),
             services: services.clone(),
+            notices: notices.clone(),
             state: Mutex::new(State { grant: grant.map(Arc::new), ..State::default() }),
             changing: Default::default(),
             attempting: Default::default(),
@@ -87,7 +94,7 @@ impl Login {
         let grant = self.take_attempt(state, &redirect).await?.finish(remote, redirect).await?;
         let scopes = grant.scopes.clone();
         self.replace(grant, remote).await?;
-        self.services.events.emit("backend_signed_in", json!({ "server": self.connector }));
+        tracing::info!(event = "backend_signed_in", server = self.connector);
         Ok(scopes)
     }
 
@@ -149,7 +156,7 @@ impl Login {
         if grants.is_empty() {
             return Ok(None);
         }
-        self.services.events.emit("backend_signed_out", json!({ "server": self.connector }));
+        tracing::info!(event = "backend_signed_out", server = self.connector);
         Ok(Some(!join_all(grants.iter().map(|grant| grant.revoke(remote))).await.contains(&false)))
     }
 
@@ -261,9 +268,7 @@ impl Login {
         let (next, mut state) = (Arc::new(next), self.state.lock());
         state.grant = Some(next.clone());
         if let Some(why) = &next.refusal {
-            self.services
-                .events
-                .emit("backend_sign_in_ended", json!({ "server": self.connector, "error": why }));
+            tracing::info!(event = "backend_sign_in_ended", server = self.connector, error = why);
             self.notify(&mut state, &self.ended(why));
         }
         Ok(next)
@@ -291,7 +296,7 @@ impl Login {
 
     fn notify(&self, state: &mut State, text: &str) {
         state.has_notified = true;
-        self.services.notices.send(format!("Connector {}: {text}.", self.connector), None);
+        self.notices.send(format!("Connector {}: {text}.", self.connector), None);
     }
 
     /// Notes a refusal that no refresh can mend, for `sb status` and the next `sb login`. Gives the advice.

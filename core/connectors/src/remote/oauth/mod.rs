@@ -13,26 +13,33 @@ pub(super) use discovery::Challenge;
 pub(super) use grant::Grant;
 pub use login::Login;
 use parking_lot::Mutex;
-use switchboard_gateway::Services;
+use switchboard_audit::notices::Notices;
+use switchboard_model::Services;
 use switchboard_store::Error;
 
 /// Each connector's sign-in. They outlive reloads, so that a token never has two refreshers.
 #[derive(Clone)]
 pub struct Logins {
     services: Services,
+    notices: Notices,
     by_connector: Arc<Mutex<HashMap<String, Arc<Login>>>>,
 }
 
 impl Logins {
-    pub async fn load(services: &Services) -> Result<Self, Error> {
+    pub async fn load(services: &Services, notices: &Notices) -> Result<Self, Error> {
         let stored = grant::load_all(&services.store).await?.into_iter();
-        let logins = stored.map(|(name, grant)| (name.clone(), Login::new(&name, services, Some(grant))));
-        Ok(Self { services: services.clone(), by_connector: Arc::new(Mutex::new(logins.collect())) })
+        let logins =
+            stored.map(|(name, grant)| (name.clone(), Login::new(&name, services, notices, Some(grant))));
+        Ok(Self {
+            services: services.clone(),
+            notices: notices.clone(),
+            by_connector: Arc::new(Mutex::new(logins.collect())),
+        })
     }
 
     /// The sign-in of a connector that exists, which may be an empty one.
     pub fn of(&self, connector: &str) -> Arc<Login> {
-        let empty = || Login::new(connector, &self.services, None);
+        let empty = || Login::new(connector, &self.services, &self.notices, None);
         self.by_connector.lock().entry(connector.to_owned()).or_insert_with(empty).clone()
     }
 

@@ -9,7 +9,7 @@ use reqwest::{
 };
 use serde_json::Value;
 use switchboard_config::connections::Remote;
-use switchboard_gateway::web;
+use switchboard_model::web;
 use switchboard_process::text::clip;
 use url::Url;
 

@@ -13,10 +13,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use reqwest::{StatusCode, header::HeaderValue};
-use switchboard_gateway::{
-    connector::Failure,
-    mcp::{Revision, upstream::Outgoing},
-};
+use switchboard_model::{connector::ConnectorError, mcp::Revision};
 use switchboard_proto::{
     json::Object,
     jsonrpc::{self, code},
@@ -34,6 +31,7 @@ use crate::{
         body::is_about_request,
         endpoint::{OUTAGE_PAUSES, SESSION, Trouble},
     },
+    upstream::Outgoing,
 };
 
 /// How long the harmless request may take, and how long other requests wait for a new session.
@@ -66,7 +64,7 @@ enum Cause {
     /// The specification's 404, which needs no proof.
     SessionNotFound,
     Refusal(StatusCode),
-    Failure,
+    ConnectorError,
     LongOutage,
 }
 
@@ -89,7 +87,7 @@ enum Probe {
 
 struct Answered {
     session: Option<HeaderValue>,
-    outcome: Result<Bytes, Failure>,
+    outcome: Result<Bytes, ConnectorError>,
 }
 
 fn is_unknown_method(error: &Bytes) -> bool {
@@ -137,7 +135,7 @@ impl Streamable {
     pub(super) async fn recover(self: &Arc<Self>, link: &Link, trouble: &Trouble) -> Result<bool, Trouble> {
         let cause = match trouble.refusal() {
             _ if link.session.is_some() && says_session_not_found(trouble) => Cause::SessionNotFound,
-            status => status.map_or(Cause::Failure, Cause::Refusal),
+            status => status.map_or(Cause::ConnectorError, Cause::Refusal),
         };
         if self.checks.has_just_passed(cause) {
             self.check_later(link);
@@ -178,7 +176,7 @@ impl Streamable {
 
     async fn check_until_sure(&self, link: &Link) -> Result<(), Trouble> {
         for seconds in OUTAGE_PAUSES {
-            if self.check(link, Cause::Failure).await? != Finding::Unsure {
+            if self.check(link, Cause::ConnectorError).await? != Finding::Unsure {
                 return Ok(());
             }
             sleep(Duration::from_secs(seconds)).await;
@@ -192,7 +190,7 @@ impl Streamable {
         self.endpoint.spawn(async move {
             let Ok(_alone) = this.checks.background.try_lock() else { return };
             sleep(this.checks.pause_left()).await;
-            let probe = Outgoing::own("server/discover", Object::default(), Revision::NEWEST);
+            let probe = Outgoing::own("server/discover", Object::default(), Revision::LATEST);
             let message = Message::request("0", &probe.method, probe.params.clone());
             let mut pauses = OUTAGE_PAUSES.into_iter();
             while let Ok(Err(trouble)) =
@@ -204,7 +202,7 @@ impl Streamable {
                     None => return this.endpoint.give_up_if_hopeless(&Trouble::Down(trouble.text())),
                 }
             }
-            *this.checks.passed.lock() = Some((Instant::now(), Cause::Failure));
+            *this.checks.passed.lock() = Some((Instant::now(), Cause::ConnectorError));
         });
     }
 
@@ -282,7 +280,7 @@ impl Streamable {
     async fn probe(&self, link: &Link) -> Probe {
         match timeout(CHECK_WAIT, self.ask(link, "tools/list", Bytes::from_static(b"{}"))).await {
             Ok(
-                Ok(Answered { outcome: Err(Failure::Rejected(error)), .. })
+                Ok(Answered { outcome: Err(ConnectorError::Rejected(error)), .. })
                 | Err(Trouble::Status(StatusCode::NOT_FOUND, Some(error))),
             ) => {
                 if is_unknown_method(&error) {

@@ -9,11 +9,11 @@ use indexmap::IndexSet;
 use jiff::{Timestamp, tz::TimeZone};
 use regex::{Captures, Regex};
 use serde_json::{Map, Value};
+use switchboard_model::call::Call;
 use switchboard_process::text::clip;
 pub(super) use users::Users;
 
-use super::{Source, table};
-use crate::Gateway;
+use super::{Lookup, Shaper, table};
 
 const MATCH_CHARS: usize = 500;
 const MESSAGE_CHARS: usize = 3000;
@@ -35,12 +35,12 @@ pub(super) struct Style {
 
 impl Style {
     /// Only messages need names, so only they may cost a call for them.
-    pub(super) async fn of(gateway: &Gateway, source: &Source, result: &Bytes) -> Self {
+    pub(super) async fn of(shaper: &Shaper, call: &Call, result: &Bytes, lookup: impl Lookup) -> Self {
         let names = match HAS_MESSAGES.is_match(result) {
-            true => gateway.shaping.slack_users.names(gateway, source).await,
+            true => shaper.slack_users.names(&shaper.services.policy(), call, lookup).await,
             false => Default::default(),
         };
-        Self { names, zone: gateway.shaping.zone.lock().clone().unwrap_or_else(TimeZone::system) }
+        Self { names, zone: shaper.zone.lock().clone().unwrap_or_else(TimeZone::system) }
     }
 
     /// `None` if it is none of the answers that we know.

@@ -9,10 +9,11 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use switchboard_config::agents;
+use switchboard_model::{call::Call, identity::Agent, policy::Policy};
 use switchboard_proto::{json, tool_result::ToolResult};
 
 use super::first_text;
-use crate::{Gateway, identity::Agent, policy::Request, shape::Source};
+use crate::shape::Lookup;
 
 const TOOL: &str = "slack_list_users";
 const ARGUMENTS: &str = r#"{"limit":500}"#;
@@ -20,7 +21,7 @@ const MAX_USERS: usize = 10_000;
 const FRESH_FOR: Duration = Duration::from_secs(6 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 /// A result that is ready does not wait longer than this for its names.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) type Names = Arc<HashMap<String, String>>;
 
@@ -34,19 +35,17 @@ impl Users {
     }
 
     /// Empty for an agent that is not granted the list.
-    pub(super) async fn names(&self, gateway: &Gateway, source: &Source) -> Names {
-        let agent = &source.caller.agent;
-        if !gateway.policy().may_use(agent, &source.connector, TOOL)
-            || agent.settings.ask.covers(&source.connector, TOOL)
-        {
+    pub(super) async fn names(&self, policy: &Policy, call: &Call, lookup: impl Lookup) -> Names {
+        let agent = &call.caller.agent;
+        if !policy.may_use(agent, &call.connector, TOOL) || agent.settings.ask.covers(&call.connector, TOOL) {
             return Names::default();
         }
-        let key = (source.caller.agent.name.clone(), source.connector.clone());
+        let key = (call.caller.agent.name.clone(), call.connector.clone());
         let known = self.0.lock().get(&key).cloned();
         if let Some((names, _)) = known.filter(|(_, until)| Instant::now() < *until) {
             return names;
         }
-        let asked = tokio::time::timeout(PATIENCE, ask(gateway, source)).await.ok().flatten();
+        let asked = tokio::time::timeout(TIMEOUT, ask(call, lookup)).await.ok().flatten();
         let until = Instant::now() + if asked.is_some() { FRESH_FOR } else { RETRY_AFTER };
         let names = asked.unwrap_or_default();
         self.0.lock().insert(key, (names.clone(), until));
@@ -54,12 +53,12 @@ impl Users {
     }
 }
 
-async fn ask(gateway: &Gateway, Source { caller, connector, .. }: &Source) -> Option<Names> {
-    // The list is wanted unshaped. Authorization goes by the roster, and not by this copy.
+async fn ask(Call { caller, connector, .. }: &Call, lookup: impl Lookup) -> Option<Names> {
+    // The list is wanted unshaped. Authorization goes by the registry, and not by this copy.
     let settings = agents::Agent { compact: false, max_result_kb: 0.0, ..caller.agent.settings.clone() };
     let agent = Arc::new(Agent { name: caller.agent.name.clone(), settings, is_operator: false });
     let caller = Arc::new(caller.with_agent(agent));
-    let raw = gateway.call(&caller, Request::tool_call(connector, TOOL, ARGUMENTS.into())).await.ok()?.raw;
+    let raw = lookup(Call::of_tool(&caller, connector, TOOL, ARGUMENTS.into())).await.ok()?.raw;
     json::off_thread_if_heavy(10 * raw.len(), move || {
         let list: Value = serde_json::from_str(&ToolResult::read(&raw).plain_text()).ok()?;
         let name = |user: &Value| {

@@ -1,7 +1,7 @@
 //! The status machine.
 
 use serde_json::{Value, json};
-use switchboard_gateway::unused_id;
+use switchboard_model::random::unused_id;
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::params;
 

@@ -1,0 +1,98 @@
+//! Reading the audit log back, a batch at a time.
+
+use std::{
+    fmt,
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Seek, SeekFrom},
+    path::Path,
+};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::{audit::PREFIX, daily};
+
+const BATCH_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Default)]
+pub struct Filter {
+    pub since: Timestamp,
+    pub agent: Option<String>,
+    pub connector: Option<String>,
+    pub project: Option<String>,
+    pub session: Option<String>,
+}
+
+/// A place in the log: a file and an offset in it.
+#[derive(Clone, Default, PartialEq)]
+pub struct Cursor {
+    file: String,
+    offset: u64,
+}
+
+impl Cursor {
+    /// Anything but what `Display` wrote is the beginning.
+    pub fn parse(text: &str) -> Self {
+        let cursor =
+            |(file, offset): (&str, &str)| Some(Self { file: file.to_owned(), offset: offset.parse().ok()? });
+        text.split_once('@').and_then(cursor).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}@{}", self.file, self.offset)
+    }
+}
+
+#[derive(Deserialize)]
+struct Keys {
+    ts: Timestamp,
+    agent: Option<String>,
+    server: Option<String>,
+    project: Option<String>,
+    session: Option<String>,
+}
+
+impl Filter {
+    fn admits(&self, line: &[u8]) -> bool {
+        serde_json::from_slice::<Keys>(line).is_ok_and(|keys| {
+            keys.ts >= self.since
+                && (self.agent.is_none() || self.agent == keys.agent)
+                && (self.connector.is_none() || self.connector == keys.server)
+                && (self.project.is_none() || self.project == keys.project)
+                && (self.session.is_none() || self.session == keys.session)
+        })
+    }
+}
+
+/// The next matching lines after `cursor`, which is moved past them. None means the end, for now.
+/// Torn lines are skipped, and files from before `since` are not opened. Blocks.
+pub fn read_audit(dir: &Path, filter: &Filter, cursor: &mut Cursor) -> io::Result<Vec<String>> {
+    let first = daily::file_name(PREFIX, filter.since).max(cursor.file.clone());
+    let names = fs::read_dir(dir)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut names: Vec<_> =
+        names.filter(|name| name.starts_with(PREFIX) && name.ends_with(".jsonl") && *name >= first).collect();
+    names.sort();
+    let (mut lines, mut size) = (Vec::new(), 0);
+    for name in names {
+        let mut file = BufReader::new(File::open(dir.join(&name))?);
+        if name != cursor.file {
+            *cursor = Cursor { file: name, offset: 0 };
+        }
+        file.seek(SeekFrom::Start(cursor.offset))?;
+        let mut line = Vec::new();
+        while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            cursor.offset += line.len() as u64;
+            if filter.admits(&line) {
+                size += line.len();
+                lines.push(String::from_utf8_lossy(line.trim_ascii()).into_owned());
+            }
+            if size >= BATCH_BYTES {
+                return Ok(lines);
+            }
+            line.clear();
+        }
+    }
+    Ok(lines)
+}

@@ -1,0 +1,57 @@
+//! What comes out of the pipeline.
+
+use bytes::Bytes;
+use switchboard_audit::Shaped;
+use switchboard_model::{
+    connector::{Answer, ConnectorError, Subscription},
+    delivery::Delivery,
+    mcp::Revision,
+};
+use switchboard_proto::{
+    json::{self, Object},
+    limits::{MAX_JSON_ITEMS, MAX_JSON_KEYS},
+};
+
+/// A connector's result, with its top level opened.
+pub struct Output {
+    /// As the connector wrote it, unless it was shaped.
+    pub raw: Bytes,
+    pub members: Object,
+    pub revision: Revision,
+    pub subscription: Option<Subscription>,
+    pub delivery: Option<Delivery>,
+    pub shaped: Option<Shaped>,
+}
+
+impl Output {
+    pub(crate) async fn open(answer: Answer) -> Result<Self, ConnectorError> {
+        let Answer { result: raw, revision, subscription, delivery } = answer;
+        let json = raw.clone();
+        let members = json::off_thread_if_heavy(json.len(), move || members_of(&json))
+            .await
+            .map_err(ConnectorError::Lost)?;
+        Ok(Self { raw, members, revision, subscription, delivery, shaped: None })
+    }
+
+    /// Whether a stateless server asks for a retry with input, instead of answering.
+    pub fn needs_input(&self) -> bool {
+        self.revision.is_stateless() && self.members.string("resultType").as_deref() == Some("input_required")
+    }
+}
+
+fn members_of(result: &Bytes) -> Result<Object, String> {
+    let members = Object::parse(result).map_err(|_| match result.starts_with(b"{") {
+        true => format!("its result has more than {MAX_JSON_KEYS} keys"),
+        false => "its result is not a JSON object".to_owned(),
+    })?;
+    // Later stages would take a list that they cannot open for an empty one.
+    let is_too_long = |list: &Bytes| {
+        list.starts_with(b"[")
+            && memchr::memchr_iter(b',', list).count() >= MAX_JSON_ITEMS
+            && json::parse_array(list).is_err()
+    };
+    match members.get("content").is_some_and(is_too_long) {
+        true => Err(format!("its result has more than {MAX_JSON_ITEMS} content blocks")),
+        false => Ok(members),
+    }
+}

@@ -1,0 +1,108 @@
+//! The one path that every call takes, whichever way it came in: [`authenticate`], then [`start`],
+//! which runs `stages`.
+
+mod ask;
+mod authenticate;
+mod authorize;
+mod held_tool;
+mod markers;
+mod rate;
+mod running;
+mod scrub;
+
+use std::sync::Arc;
+
+pub(crate) use ask::folder_of;
+pub use authenticate::authenticate;
+use futures::FutureExt;
+pub(crate) use held_tool::check as check_tool_is_accepted;
+pub use running::{MAX_UNRELAYED_BYTES, RunningCall, Step};
+use switchboard_audit::Record;
+use switchboard_model::{Error, ErrorCode, call::Call, connector::Events, in_flight::Purpose};
+use switchboard_proto::limits::MAX_QUEUED_NOTIFICATIONS;
+use tokio::sync::mpsc;
+
+use crate::{Gateway, Output};
+
+/// Every stage of a call, in order. The first error ends it.
+async fn stages(
+    gateway: &Arc<Gateway>,
+    call: Arc<Call>,
+    events: Events,
+    record: &mut Record,
+) -> Result<Output, Error> {
+    // Stages that change the call come first, so that what is checked is what is sent.
+    let as_sent = ask::recognize_repeat(gateway, call).await?;
+    let (call, changes) = gateway.shaper.limit_arguments(&as_sent).await;
+
+    let decision = authorize::decide(gateway, &call).await?;
+    // From here to dispatch, only `ask` may await: it authorizes again when it has waited.
+    let call = decision.call().clone();
+    held_tool::check(gateway, &call)?;
+    markers::check(gateway, &call)?;
+    rate::take(gateway, &call)?;
+    let permit = ask::permit(gateway, decision, &as_sent, record).await?;
+
+    let connector = gateway.services.connectors.get(&call.connector)?;
+    record.reserve()?;
+    let answer = connector.clone().call(permit, events).await;
+
+    let answer = scrub::answer(gateway, answer).await;
+    let output = async { Output::open(answer?).await }.await.map_err(|error| error.of(&call.connector))?;
+    // A Slack result needs the users' names, which take a call of their own.
+    let lookup = |lookup| self::call(gateway.clone(), lookup).boxed();
+    Ok(gateway.shaper.shape(&as_sent, changes, output, lookup).await)
+}
+
+/// Starts a call. However it ends, it gets one audit line. `request_id` is the client's own, by which
+/// it may cancel.
+pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) -> Result<RunningCall, Error> {
+    let mut record = gateway.audit.open_call(&call).await;
+    // From here on, a revocation, a cancellation or a shutdown ends it at any stage.
+    let entered =
+        gateway.services.access.in_flight.enter(&call.caller, request_id, Purpose::Call(call.clone()));
+    let (guard, mut stopped) = match entered {
+        Ok(entered) => entered,
+        Err(error) => {
+            record.failed(&error);
+            return Err(error);
+        }
+    };
+    let (gateway, (sender, events)) = (gateway.clone(), mpsc::channel(MAX_QUEUED_NOTIFICATIONS));
+    let outcome = Box::pin(async move {
+        let outcome = tokio::select! {
+            biased;
+            stop = stopped.wait() => Err(stop),
+            outcome = stages(&gateway, call, sender, &mut record) => Ok(outcome),
+        };
+        let outcome =
+            outcome.unwrap_or_else(|stop| Err(if record.is_sent() { stop.into() } else { withdrawn() }));
+        match &outcome {
+            Ok(output) => {
+                record.shaped = output.shaped;
+                record.answered(output.raw.len(), &output.members);
+            }
+            Err(error) => record.failed(error),
+        }
+        outcome
+    });
+    Ok(RunningCall::new(outcome, guard, events))
+}
+
+/// A whole call, for callers that can use no events.
+// The future is named as `Send` because it may contain itself.
+#[expect(clippy::manual_async_fn)]
+pub fn call(gateway: Arc<Gateway>, call: Call) -> impl Future<Output = Result<Output, Error>> + Send {
+    async move {
+        let mut running = start(&gateway, Arc::new(call), "").await?;
+        loop {
+            if let Step::Done(outcome) = running.next().await {
+                return outcome;
+            }
+        }
+    }
+}
+
+fn withdrawn() -> Error {
+    Error::new(ErrorCode::Withdrawn, "the call was withdrawn while it waited; it did not run")
+}

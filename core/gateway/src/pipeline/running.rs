@@ -1,0 +1,111 @@
+//! A call on its way, as the way in sees it.
+
+use std::collections::VecDeque;
+
+use futures::future::BoxFuture;
+use switchboard_model::{
+    Error, ErrorCode,
+    connector::Event,
+    in_flight::{InFlightGuard, Stop},
+};
+use tokio::sync::mpsc;
+
+use crate::Output;
+
+/// The notifications that are kept for a call that nobody reads.
+pub const MAX_UNRELAYED_BYTES: usize = 32 << 10;
+
+type Outcome = Result<Output, Error>;
+
+pub enum Step {
+    Event(Event),
+    Done(Outcome),
+}
+
+/// Dropping it cancels the call, and audits that.
+pub struct RunningCall {
+    events: mpsc::Receiver<Event>,
+    /// Those that came while nobody read it.
+    unrelayed: VecDeque<Event>,
+    state: State,
+}
+
+/// Apart from the events, so that both can be awaited at once.
+struct State {
+    stages: Option<(BoxFuture<'static, Outcome>, InFlightGuard)>,
+    outcome: Option<Outcome>,
+}
+
+impl State {
+    async fn end(&mut self) {
+        if let Some((stages, _)) = &mut self.stages {
+            self.outcome = Some(stages.await);
+            self.stages = None;
+        }
+    }
+}
+
+impl RunningCall {
+    pub(super) fn new(
+        outcome: BoxFuture<'static, Outcome>,
+        guard: InFlightGuard,
+        events: mpsc::Receiver<Event>,
+    ) -> Self {
+        Self {
+            events,
+            unrelayed: VecDeque::new(),
+            state: State { stages: Some((outcome, guard)), outcome: None },
+        }
+    }
+
+    /// The next event, and after the last one the outcome, by then audited. Safe to cancel.
+    pub async fn next(&mut self) -> Step {
+        if let Some(event) = self.unrelayed.pop_front() {
+            return Step::Event(event);
+        }
+        tokio::select! {
+            biased;
+            () = self.state.end() => {}
+            Some(event) = self.events.recv() => return Step::Event(event),
+        }
+        let is_stopped = matches!(&self.state.outcome, Some(Err(error)) if matches!(error.code, ErrorCode::Cancelled | ErrorCode::Revoked | ErrorCode::CoreStopped));
+        if let Some(event) = self.events.try_recv().ok().filter(|_| !is_stopped) {
+            return Step::Event(event);
+        }
+        Step::Done(self.state.outcome.take().unwrap_or_else(|| Err(Stop::Cancelled.into())))
+    }
+
+    /// Lets the call run to its end while nobody reads it; [`Self::next`] then has the outcome.
+    /// Returns the size of that. Safe to cancel.
+    pub async fn settle(&mut self) -> usize {
+        let size_of = |event: &Event| match event {
+            Event::Progress(params) | Event::Log(params) | Event::Notification { params, .. } => {
+                params.len() + 64
+            }
+            Event::Question(_) => 0,
+        };
+        let mut kept: usize = self.unrelayed.iter().map(size_of).sum();
+        loop {
+            let event = tokio::select! {
+                biased;
+                Some(event) = self.events.recv() => event,
+                () = self.state.end() => break,
+            };
+            if kept + size_of(&event) <= MAX_UNRELAYED_BYTES {
+                kept += size_of(&event);
+                self.unrelayed.push_back(event);
+            }
+        }
+        match &self.state.outcome {
+            Some(Ok(Output { raw, .. }) | Err(Error { upstream: Some(raw), .. })) => raw.len(),
+            _ => 0,
+        }
+    }
+
+    /// From now on, it is this request that cancels it.
+    pub fn rename(&self, request_id: &str) {
+        if let Some((_, guard)) = &self.state.stages {
+            guard.rename(request_id);
+        }
+    }
+}

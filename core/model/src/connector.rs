@@ -1,0 +1,189 @@
+//! What a connector is to the gateway.
+
+use std::{any::Any, path::Path, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use switchboard_config::connections;
+use switchboard_proto::{json, v1::ConnectorStatus};
+use switchboard_secrets::Redactor;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    Error, ErrorCode,
+    catalog::{Catalog, List},
+    delivery::Delivery,
+    identity::Caller,
+    mcp::Revision,
+    policy::Permit,
+};
+
+pub trait Connector: Send + Sync + 'static {
+    /// What it offers this caller, if that is known and it is not failing. Never waits.
+    fn catalog(&self, caller: &Caller) -> Option<Arc<Catalog>>;
+
+    /// Every catalog that it is known to have, for anyone.
+    fn catalogs(&self) -> Vec<Arc<Catalog>>;
+
+    /// Why it is not for this caller's workspace, if it is not. The text continues "connector <name> ".
+    fn withheld_from(&self, _caller: &Caller) -> Option<&'static str> {
+        None
+    }
+
+    /// The folder on which this caller's calls would act, if that depends on the caller.
+    fn folder_for<'a>(&self, _caller: &'a Caller) -> Option<&'a Path> {
+        None
+    }
+
+    /// Sends one request, once. Dropping the future cancels it.
+    fn call(
+        self: Arc<Self>,
+        permit: Permit,
+        events: Events,
+    ) -> BoxFuture<'static, Result<Answer, ConnectorError>>;
+
+    /// Everything but the memory, which the caller measures.
+    fn status(&self) -> ConnectorStatus;
+
+    /// What it last offered, even if it is failing now.
+    fn last_catalog(&self, _caller: &Caller) -> Option<Arc<Catalog>> {
+        None
+    }
+
+    /// Starts learning what it offers this caller, unless that is known. Returns how long that
+    /// has been going on.
+    fn learn(&self, _caller: &Caller) -> Option<Duration> {
+        None
+    }
+
+    /// As [`Self::catalog`], but starts it if nothing else can tell.
+    fn require_catalog<'a>(
+        &'a self,
+        caller: &'a Caller,
+    ) -> BoxFuture<'a, Result<Arc<Catalog>, ConnectorError>> {
+        Box::pin(async move {
+            self.catalog(caller).ok_or_else(|| ConnectorError::NotSent("it offers nothing".into()))
+        })
+    }
+
+    /// Brings one list up to date if it may be stale, waiting a second at most.
+    fn freshen<'a>(&'a self, _caller: &'a Caller, _list: List) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    /// The result of `roots/list`, if it has roots of its own.
+    fn roots(&self, _caller: &Caller) -> Option<Bytes> {
+        None
+    }
+
+    /// Its entry of `connections.yaml`. A built-in has none.
+    fn definition(&self) -> Option<&connections::Connector> {
+        None
+    }
+
+    /// Lets go of what it keeps for agents that are gone.
+    fn retain_agents(&self, _is_known: &dyn Fn(&str) -> bool) {}
+}
+
+/// A connector's result, as it wrote it.
+pub struct Answer {
+    pub result: Bytes,
+    pub revision: Revision,
+    /// For `resources/subscribe`: the subscription lasts until this is dropped.
+    pub subscription: Option<Subscription>,
+    pub delivery: Option<Delivery>,
+}
+
+pub type Subscription = Box<dyn Any + Send + Sync>;
+
+impl Answer {
+    pub fn new(result: Bytes, revision: Revision) -> Self {
+        Self { result, revision, subscription: None, delivery: None }
+    }
+}
+
+/// Why a request has no result. The text continues "connector <name>: ".
+#[derive(Clone, Debug, PartialEq)]
+pub enum ConnectorError {
+    /// The server answered with this JSON-RPC error object.
+    Rejected(Bytes),
+    /// It certainly did not run.
+    NotSent(String),
+    /// It did not run: under `on_change: hold`, only what is listed can be called.
+    ToolHeld,
+    /// It may have run.
+    Lost(String),
+    /// It may have run, and was cancelled after this long.
+    TimedOut(Duration),
+}
+
+impl ConnectorError {
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Rejected(error) => switchboard_proto::jsonrpc::error_text(error),
+            Self::NotSent(why) | Self::Lost(why) => why.clone(),
+            Self::ToolHeld => {
+                "this tool is unknown, or is held until the operator accepts it in `sb changes`".into()
+            }
+            Self::TimedOut(limit) => format!("timed out after {limit:?}"),
+        }
+    }
+
+    /// The error of a call to `connector`.
+    pub fn of(self, connector: &str) -> Error {
+        let (code, outcome) = match self {
+            Self::Rejected(_) => (ErrorCode::ConnectorRejected, ""),
+            Self::NotSent(_) => (ErrorCode::ConnectorUnavailable, "; the call did not run"),
+            Self::ToolHeld => (ErrorCode::ToolHeld, "; the call did not run"),
+            Self::Lost(_) => (ErrorCode::ConnectorLost, "; the call may have run"),
+            Self::TimedOut(_) => (ErrorCode::TimedOut, "; the call may have run"),
+        };
+        let message = format!("connector {connector}: {}{outcome}", self.cause());
+        Error { code, message, upstream: if let Self::Rejected(error) = self { Some(error) } else { None } }
+    }
+}
+
+/// How a request ended, without credentials. A long answer is scanned off the serving thread.
+pub async fn redacted(
+    redactor: &Redactor,
+    outcome: Result<Bytes, ConnectorError>,
+) -> Result<Bytes, ConnectorError> {
+    let size = match &outcome {
+        Ok(json) | Err(ConnectorError::Rejected(json)) => json.len(),
+        Err(_) => 0,
+    };
+    let redactor = redactor.clone();
+    json::off_thread_if_heavy(size, move || match outcome {
+        Ok(result) => Ok(redactor.json(result)),
+        Err(ConnectorError::Rejected(error)) => Err(ConnectorError::Rejected(redactor.json(error))),
+        Err(ConnectorError::NotSent(why)) => Err(ConnectorError::NotSent(redactor.text(why))),
+        Err(ConnectorError::Lost(why)) => Err(ConnectorError::Lost(redactor.text(why))),
+        other => other,
+    })
+    .await
+}
+
+/// What a server says during a call. Each holds the message's `params`.
+#[derive(Debug)]
+pub enum Event {
+    Progress(Bytes),
+    Log(Bytes),
+    /// Any other notification that belongs to the call.
+    Notification {
+        method: String,
+        params: Bytes,
+    },
+    Question(Question),
+}
+
+/// A server's request to the client: elicitation or sampling.
+#[derive(Debug)]
+pub struct Question {
+    pub method: String,
+    pub params: Bytes,
+    /// Takes the result, or a JSON-RPC error object.
+    pub answer: oneshot::Sender<Result<Bytes, Bytes>>,
+}
+
+/// Where a connector puts a call's events, with `try_send`: it never waits for a slow reader.
+pub type Events = mpsc::Sender<Event>;

@@ -1,0 +1,137 @@
+//! One open window of a client.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::Workspace;
+
+/// A session that no `sb stdio` has attached to counts as open for this long after it was last heard.
+const UNATTACHED_LIFETIME: Duration = Duration::from_secs(600);
+const NAME_DIGITS: usize = 6;
+
+pub struct Session {
+    /// The same for the same window after a restart.
+    pub id: String,
+    /// Such as `claude-code@3f9a1c`.
+    pub name: String,
+    pub agent: String,
+    pub since: Timestamp,
+    pub(crate) process: String,
+    /// Empty unless the client runs all its windows in one process.
+    pub(crate) thread: String,
+    pub(crate) start: Arc<Workspace>,
+    state: Mutex<State>,
+}
+
+struct State {
+    workspace: Arc<Workspace>,
+    last_active: Timestamp,
+    attached: usize,
+    was_attached: bool,
+    open_until: Instant,
+    /// A client names its thread only in calls, so until then its servers are attached to this one.
+    stand_in: Option<Arc<Session>>,
+}
+
+/// Keeps a session open.
+pub struct Attachment(Arc<Session>);
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.attached -= 1;
+        state.open_until = Instant::now();
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.name)
+    }
+}
+
+impl Session {
+    /// It is closed until it is heard from.
+    pub(crate) fn new(agent: &str, process: &str, thread: &str, start: Arc<Workspace>) -> Self {
+        let window = if thread.is_empty() { process } else { thread };
+        let id = hex::encode(Sha256::digest(format!("{agent}\0{window}\0{}", start.folder.display())));
+        let since = Timestamp::now();
+        let state = State {
+            workspace: start.clone(),
+            last_active: since,
+            attached: 0,
+            was_attached: false,
+            open_until: Instant::now(),
+            stand_in: None,
+        };
+        Self {
+            name: format!("{agent}@{}", &id[..NAME_DIGITS]),
+            id,
+            agent: agent.to_owned(),
+            since,
+            process: process.to_owned(),
+            thread: thread.to_owned(),
+            start,
+            state: Mutex::new(state),
+        }
+    }
+
+    pub fn workspace(&self) -> Arc<Workspace> {
+        self.state.lock().workspace.clone()
+    }
+
+    pub fn last_active(&self) -> Timestamp {
+        self.state.lock().last_active
+    }
+
+    /// `None` while it is open.
+    pub fn closed_for(&self) -> Option<Duration> {
+        let state = self.state.lock();
+        let stand_in = state.stand_in.as_ref().filter(|_| !state.was_attached);
+        if state.attached > 0 || stand_in.is_some_and(|stand_in| stand_in.is_open()) {
+            return None;
+        }
+        Instant::now().checked_duration_since(state.open_until)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.closed_for().is_none()
+    }
+
+    pub(crate) fn touch(&self) {
+        let mut state = self.state.lock();
+        state.last_active = Timestamp::now();
+        if !state.was_attached {
+            state.open_until = Instant::now() + UNATTACHED_LIFETIME;
+        }
+    }
+
+    pub fn attach(self: &Arc<Self>) -> Attachment {
+        let mut state = self.state.lock();
+        state.attached += 1;
+        state.was_attached = true;
+        Attachment(self.clone())
+    }
+
+    pub(crate) fn move_to(&self, workspace: Arc<Workspace>) {
+        self.state.lock().workspace = workspace;
+    }
+
+    pub(crate) fn stands_in_for(&self, other: &Self) -> bool {
+        self.thread.is_empty()
+            && !other.thread.is_empty()
+            && (&self.agent, &self.process, &self.start.folder)
+                == (&other.agent, &other.process, &other.start.folder)
+    }
+
+    pub(crate) fn set_stand_in(&self, stand_in: &Arc<Self>) {
+        self.state.lock().stand_in = Some(stand_in.clone());
+    }
+}
