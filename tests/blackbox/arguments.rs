@@ -157,7 +157,12 @@ async fn an_unknown_argument_is_named_and_one_that_would_do_harm_is_refused() {
     let (_board, a, b) = pair().await;
     let sent = a.call("talk__send", json!({"to": "b", "message": "m", "subject": "s"})).await;
     assert_eq!(json_of(&sent)["status"], "sent");
-    assert_has!(sent["content"][1]["text"], "does not take, and ignored: subject");
+    assert_has!(json_of(&sent)["warning"], "does not take, and ignored: subject");
+    assert_eq!(
+        sent["content"].as_array().unwrap().len(),
+        1,
+        "REST joins the blocks, and the text must stay JSON"
+    );
 
     let note = |key: &str, value: &str| json!({"kind": "rule", "title": "t", "body": "b", key: value});
     assert_has!(a.refusal("memory__remember", note("sensitivty", "restricted")).await, "mean sensitivity?");

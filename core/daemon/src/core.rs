@@ -20,7 +20,7 @@ use switchboard_team::{Context, Team};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{layout::Layout, move_in};
+use crate::layout::Layout;
 
 pub struct Core {
     pub layout: Layout,
@@ -70,7 +70,7 @@ impl Core {
             // Its command has returned, and the file may be copied, before it stops.
             store.write_through().await?;
         }
-        move_in::import(&layout, &store).await?;
+        switchboard_migrate::import(&layout.for_migration(), &store).await?;
         let (events, notices) = (EventLog::install(&layout.logs, !is_ephemeral), Notices::default());
         let audit = Audit::open_dir(&layout.logs, notices.clone());
         let services = Services::load(store).await?;

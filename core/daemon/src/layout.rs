@@ -70,6 +70,16 @@ impl Layout {
         self.config.join(agents::FILE_NAME)
     }
 
+    pub fn for_migration(&self) -> switchboard_migrate::Home<'_> {
+        switchboard_migrate::Home {
+            root: &self.home,
+            data: &self.data,
+            database: self.database(),
+            backups: self.backups(),
+            env: &self.env,
+        }
+    }
+
     pub fn database(&self) -> PathBuf {
         self.data.join("switchboard.db")
     }

@@ -13,9 +13,9 @@ mod fence;
 mod grpc;
 mod layout;
 mod lock;
-mod memory_view;
+
 mod metrics;
-mod move_in;
+
 mod namesakes;
 mod os;
 mod reload;

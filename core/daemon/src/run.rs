@@ -25,11 +25,11 @@ use tokio::{
 
 use crate::{
     core::Core,
-    database,
-    grpc::{self, Listener},
+    database, grpc,
+    grpc::Listener,
     layout::Layout,
     lock::{HomeLock, Role},
-    move_in, upkeep,
+    upkeep,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
@@ -74,7 +74,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
         servers.spawn(grpc::serve(core.clone(), listener_kind, connections(listener)));
         socket_files.push(file);
     }
-    move_in::report(&core.layout, &core.services().store, &core.notices).await?;
+    switchboard_migrate::report(&core.layout.for_migration(), &core.services().store, &core.notices).await?;
     tokio::spawn(upkeep::run(core.clone()));
     tokio::spawn(database::watch(core.clone()));
     tokio::spawn(switchboard_process::memory::give_back());

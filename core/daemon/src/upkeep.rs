@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use switchboard_store::{Error, clock};
 
-use crate::{core::Core, move_in, reload::blocking};
+use crate::{core::Core, reload::blocking};
 
 const EVERY: Duration = Duration::from_secs(3600);
 const DEFAULT_LOG_DAYS: u16 = 90;
@@ -45,7 +45,8 @@ async fn prune_logs(core: &Core) -> Result<()> {
     let Ok(now) = now.await else { return Ok(()) };
     let before = Timestamp::from_second(now)? - SignedDuration::from_hours(24 * i64::from(days));
     // Somebody who has just moved in has not yet chosen to lose the logs that they brought.
-    let is_newcomer = chosen.is_none() && move_in::moved_in_at(&core.services().store).await? > Some(before);
+    let is_newcomer =
+        chosen.is_none() && switchboard_migrate::moved_in_at(&core.services().store).await? > Some(before);
     if days == 0 || is_newcomer {
         return Ok(());
     }

@@ -20,7 +20,7 @@ const MAX_BYTES: usize = 64 << 10;
 const FRESH_SECONDS: i64 = 3600;
 const MAX_REDIRECT_URIS: usize = 32;
 
-pub(crate) fn is_document(client_id: &str) -> bool {
+pub fn is_document(client_id: &str) -> bool {
     client_id.starts_with("https://")
 }
 

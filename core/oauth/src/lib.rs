@@ -11,7 +11,7 @@ mod fault;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod operator;
-mod original;
+
 mod redirects;
 mod requests;
 mod resource;
@@ -24,10 +24,10 @@ use std::{
 };
 
 use call::Call;
+pub use documents::is_document;
 use fault::Fault;
 use jiff::Timestamp;
 pub use operator::OperatorError;
-pub use original::import_original;
 use sign_ins::Changes;
 use switchboard_audit::{Audit, notices::Notices};
 use switchboard_config::env::Env;

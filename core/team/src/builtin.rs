@@ -1,11 +1,8 @@
 //! What it takes to be a built-in: a list of tools, and a function that answers them.
 
-use std::{
-    fmt::Display,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Relaxed},
 };
 
 use futures::future::BoxFuture;
@@ -15,6 +12,8 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use switchboard_model::{
+    Error, ErrorCode,
+    call::Call,
     catalog::{Catalog, Description},
     connector::{Answer, Connector, ConnectorError, Events},
     delivery::Delivery,
@@ -24,7 +23,13 @@ use switchboard_model::{
     time::iso_time,
 };
 use switchboard_process::text::clip;
-use switchboard_proto::{json, json::Object, jsonrpc::code, tool_result::text_result, v1::ConnectorStatus};
+use switchboard_proto::{
+    json,
+    json::Object,
+    jsonrpc::code,
+    tool_result::{error_result, text_block, text_result},
+    v1::ConnectorStatus,
+};
 use switchboard_secrets::Redactor;
 
 use crate::{arguments, secrets};
@@ -39,35 +44,49 @@ pub trait BuiltIn: Send + Sync + 'static {
     /// Arguments that its schemas leave out, and that call for no warning.
     const UNLISTED: &'static [&'static str] = &[];
 
+    /// Whether an error puts the name of a missing argument in quotes.
+    const QUOTES_NAMES: bool = false;
+
     fn tools() -> Vec<Tool>;
 
-    fn bad_arguments(why: String) -> Refusal {
-        Refusal::new(why)
+    /// The text of a result with `isError`. Some tools keep the wording of those that they replace.
+    fn error_text(error: &Error) -> String {
+        format!("Switchboard: {error}")
+    }
+
+    /// The same, for arguments that are refused before [`Self::call`].
+    fn bad_arguments_text(error: &Error) -> String {
+        format!("Switchboard: {error}")
     }
 
     /// `call.tool` is one of [`Self::tools`]. The future is dropped if the caller goes away.
-    fn call(&self, call: Call) -> impl Future<Output = Result<Reply, Refusal>> + Send;
+    fn call(&self, call: ToolCall) -> impl Future<Output = Result<Reply, Error>> + Send;
 }
 
 /// One authorized call. Identity is the caller's, never an argument's.
-pub struct Call {
+pub struct ToolCall {
     pub caller: Arc<Caller>,
     pub tool: String,
     /// In the types of the tool's schema, without those that were blank.
     pub arguments: Map<String, Value>,
     /// The names among them that the tool does not take. The reply will say so.
     pub ignored: Vec<String>,
+    /// Names the first required argument that is absent.
+    missing: Option<String>,
 }
 
-impl Call {
+impl ToolCall {
     /// The arguments as a `T`. The error names the argument that is wrong.
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
-        serde_path_to_error::deserialize(&self.arguments).map_err(|error| {
-            let text = error.inner().to_string();
-            match text.strip_prefix("missing field ") {
-                Some(name) => format!("{} is required", name.trim_matches('`')),
-                None => format!("{}: {}", error.path(), clip(&text, 200)),
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_path_to_error::deserialize(&self.arguments).map_err(|error| match &self.missing {
+            Some(missing) if error.path().iter().next().is_none() => {
+                Error::invalid_arguments(format_args!("{missing} is required"))
             }
+            _ => Error::invalid_arguments(format_args!(
+                "{}: {}",
+                error.path(),
+                clip(&error.inner().to_string(), 200)
+            )),
         })
     }
 }
@@ -75,8 +94,10 @@ impl Call {
 pub enum Reply {
     /// One text block.
     Text(String),
-    /// The same, and a warning in a second block, since the first may be JSON.
+    /// The same, and a warning in a second block.
     Warned(String, String),
+    /// An object, as indented JSON text alone.
+    JsonText(Value),
     /// An object, as compact JSON text and as `structuredContent`.
     Json(Value),
     /// One that marks something as read, told or claimed.
@@ -85,12 +106,18 @@ pub enum Reply {
 
 impl Reply {
     fn with_warning(self, warning: String) -> Self {
+        let warned = |mut value: Value, warning: String| {
+            if let Some(members) = value.as_object_mut() {
+                let earlier =
+                    members.get("warning").and_then(Value::as_str).map(|earlier| format!("{earlier} "));
+                members.insert("warning".into(), (earlier.unwrap_or_default() + &warning).into());
+            }
+            value
+        };
         match self {
             Self::Text(text) | Self::Warned(text, _) => Self::Warned(text, warning),
-            Self::Json(mut value) => {
-                value.as_object_mut().map(|members| members.insert("warning".into(), warning.into()));
-                Self::Json(value)
-            }
+            Self::Json(value) => Self::Json(warned(value, warning)),
+            Self::JsonText(value) => Self::JsonText(warned(value, warning)),
             Self::IfDelivered(reply, delivery) => {
                 Self::IfDelivered(Box::new(reply.with_warning(warning)), delivery)
             }
@@ -105,28 +132,9 @@ impl Reply {
     }
 }
 
-/// The whole text of a result with `isError`.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub String);
-
-impl Refusal {
-    /// `Switchboard: <why>`.
-    pub fn new(why: impl Display) -> Self {
-        Self(format!("Switchboard: {why}"))
-    }
-}
-
-impl From<switchboard_store::Error> for Refusal {
-    fn from(error: switchboard_store::Error) -> Self {
-        Self::new(error)
-    }
-}
-
-impl From<switchboard_store::rusqlite::Error> for Refusal {
-    fn from(error: switchboard_store::rusqlite::Error) -> Self {
-        switchboard_store::Error::from(error).into()
-    }
+/// A [`BuiltIn::error_text`] that says "Switchboard:" only of what is no fault of the call.
+pub(crate) fn plain_error_text(error: &Error) -> String {
+    if error.code == ErrorCode::StorageFailed { format!("Switchboard: {error}") } else { error.to_string() }
 }
 
 /// What a tool does to the team's data. Clients decide by it whether to ask their user first.
@@ -200,45 +208,60 @@ pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>, redactor: &Redactor) -> (S
 }
 
 impl<B: BuiltIn> Adapter<B> {
-    async fn answer(&self, permit: &Permit, tool: &str) -> Result<Reply, Refusal> {
-        let arguments = permit.call().arguments();
+    /// The checks that every built-in's arguments get.
+    fn read(&self, call: &Call, tool: &str) -> Result<ToolCall, Error> {
+        let arguments = call.arguments();
         let Some(Tool { input_schema: schema, annotations, .. }) =
             self.tools.iter().find(|known| known.name == tool)
         else {
-            return Err(Refusal::new(format_args!("unknown tool {:?}", clip(tool, 100))));
+            return Err(Error::new(
+                ErrorCode::UnknownTool,
+                format_args!("unknown tool {:?}", clip(tool, 100)),
+            ));
         };
         if arguments.len() > MAX_ARGUMENT_BYTES {
-            return Err(Refusal::new("the arguments are over the limit of 1 MiB"));
+            return Err(Error::new(ErrorCode::TooLarge, "the arguments are over the limit of 1 MiB"));
         }
-        let mut arguments = arguments::read(schema, &arguments).map_err(B::bad_arguments)?;
-        let ignored = arguments::ignored(schema, &arguments, B::UNLISTED).map_err(B::bad_arguments)?;
+        let mut arguments = arguments::read(schema, &arguments).map_err(Error::invalid_arguments)?;
+        let ignored =
+            arguments::ignored(schema, &arguments, B::UNLISTED).map_err(Error::invalid_arguments)?;
         if annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true)) {
-            secrets::refuse_known(&self.redactor, &mut arguments).map_err(B::bad_arguments)?;
+            secrets::refuse_known(&self.redactor, &mut arguments).map_err(Error::invalid_arguments)?;
         }
-        let warning = (!ignored.is_empty())
-            .then(|| format!("{tool} does not take, and ignored: {}", ignored.join(", ")));
-        let (caller, tool) = (permit.call().caller.clone(), tool.to_owned());
-        let reply = self.built_in.call(Call { caller, tool, arguments, ignored }).await?;
-        Ok(match warning {
-            Some(warning) => reply.with_warning(warning),
-            None => reply,
-        })
+        let mut required =
+            schema.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
+        let missing = required.find(|name| !arguments.contains_key(*name));
+        let missing = missing.map(|name| if B::QUOTES_NAMES { format!("{name:?}") } else { name.to_owned() });
+        Ok(ToolCall { caller: call.caller.clone(), tool: tool.to_owned(), arguments, ignored, missing })
+    }
+
+    async fn answer(&self, call: &Call, tool: &str) -> Answer {
+        let failed = |error: &Error, text: String| {
+            Answer::new(error_result(error.code, &text).to_bytes(), Revision::LATEST_STATEFUL)
+        };
+        let call = match self.read(call, tool) {
+            Ok(call) => call,
+            Err(error) => return failed(&error, B::bad_arguments_text(&error)),
+        };
+        let warning = (!call.ignored.is_empty())
+            .then(|| format!("{tool} does not take, and ignored: {}", call.ignored.join(", ")));
+        match self.built_in.call(call).await {
+            Ok(reply) => answer(warning.into_iter().fold(reply, Reply::with_warning)),
+            Err(error) => failed(&error, B::error_text(&error)),
+        }
     }
 }
 
-fn answer(outcome: Result<Reply, Refusal>) -> Answer {
-    let result = match outcome {
-        Ok(Reply::Text(text)) => text_result(&text),
-        Ok(Reply::Warned(text, warning)) => {
-            let blocks =
-                [text, format!("Warning: {warning}")].map(|text| json!({ "type": "text", "text": text }));
-            Object::default().with("content", json!(blocks))
-        }
-        Ok(Reply::Json(value)) => text_result(&value.to_string()).with("structuredContent", value),
-        Ok(Reply::IfDelivered(reply, delivery)) => {
-            return Answer { delivery: Some(delivery), ..answer(Ok(*reply)) };
-        }
-        Err(Refusal(text)) => text_result(&text).with("isError", true),
+fn answer(reply: Reply) -> Answer {
+    let result = match reply {
+        Reply::Text(text) => text_result(&text),
+        Reply::Warned(text, warning) => Object::default().with_raw(
+            "content",
+            json::array([text_block(&text), text_block(&format!("Warning: {warning}"))]),
+        ),
+        Reply::JsonText(value) => text_result(&json_text(&value)),
+        Reply::Json(value) => text_result(&value.to_string()).with("structuredContent", value),
+        Reply::IfDelivered(reply, delivery) => return Answer { delivery: Some(delivery), ..answer(*reply) },
     };
     Answer::new(result.to_bytes(), Revision::LATEST_STATEFUL)
 }
@@ -274,7 +297,7 @@ impl<B: BuiltIn> Connector for Adapter<B> {
                 .ok_or_else(|| ConnectorError::Rejected(json::encode(&no_method())))?;
             self.calls.fetch_add(1, Relaxed);
             let _counted = Counted(&self.calls);
-            Ok(answer(self.answer(&permit, tool).await))
+            Ok(self.answer(permit.call(), tool).await)
         })
     }
 
@@ -290,4 +313,13 @@ impl<B: BuiltIn> Connector for Adapter<B> {
             ..ConnectorStatus::default()
         }
     }
+}
+
+/// Indented, and all ASCII.
+pub(crate) fn json_text(value: &Value) -> String {
+    let escape = |unit| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    format!("{value:#}").encode_utf16().map(escape).collect()
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde_json::Value;
-use switchboard_model::{identity::Caller, sessions::Sessions};
+use switchboard_model::{Error, ErrorCode, identity::Caller, sessions::Sessions};
 
-use crate::builtin::{Call, Refusal};
+use crate::builtin::ToolCall;
 
 const EVERY_PROJECT: &str = "*";
 
@@ -34,15 +34,15 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub(crate) fn of_call(sessions: &Sessions, call: &Call) -> Result<Self, Refusal> {
+    pub(crate) fn of_call(sessions: &Sessions, call: &ToolCall) -> Result<Self, Error> {
         let mut scope = Self::of(sessions, &call.caller);
         match call.arguments.get("project").map(|asked| asked.as_str().map(str::trim)) {
             None | Some(Some("")) => {}
-            Some(None) => return Err(Refusal::new("project must be a project's name, or *")),
+            Some(None) => return Err(Error::invalid_arguments("project must be a project's name, or *")),
             Some(Some(EVERY_PROJECT)) => (scope.shown, scope.is_widened) = (scope.allowed.clone(), true),
             Some(Some(name)) if Some(name) == scope.project.as_deref() => {}
             Some(Some(name)) => {
-                let workspace = sessions.named(&call.caller.agent, name).map_err(Refusal::new)?;
+                let workspace = sessions.named(&call.caller.agent, name)?;
                 scope.project = workspace.project_name().map(str::to_owned);
                 scope.shown = Some(Vec::from_iter(scope.project.clone()));
             }
@@ -68,12 +68,15 @@ impl Scope {
     }
 
     /// What belongs to no project shows in all, so an agent that is limited to some may add none.
-    pub(crate) fn require_unlimited(&self) -> Result<(), Refusal> {
+    pub(crate) fn require_unlimited(&self) -> Result<(), Error> {
         let Some(allowed) = &self.allowed else { return Ok(()) };
         let names = if allowed.is_empty() { "none yet".to_owned() } else { allowed.join(", ") };
-        Err(Refusal::new(format_args!(
-            "this would show in every project, and you may work only in some ({names}). Name one as project."
-        )))
+        Err(Error::new(
+            ErrorCode::NotAllowed,
+            format_args!(
+                "this would show in every project, and you may work only in some ({names}). Name one as project."
+            ),
+        ))
     }
 
     /// An empty name is no project.

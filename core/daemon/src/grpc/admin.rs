@@ -14,28 +14,13 @@ use switchboard_proto::v1::{admin_server::Admin, *};
 use tokio_stream::wrappers::BroadcastStream;
 use tonic::{Request, Response, Status};
 
-use super::{Streamed, edge, tools};
+use super::{Reply, Streamed, detached, edge, tools};
 use crate::{core::Core, reload::blocking};
 
 /// A follower of the audit log gets new lines in batches, this far apart at least.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Service(pub Arc<Core>);
-
-type Reply<T> = Result<Response<T>, Status>;
-
-impl Service {
-    /// Work that changes something runs to its end, even if the client hangs up.
-    async fn detached<T: Send + 'static, F>(&self, work: impl FnOnce(Arc<Core>) -> F) -> Reply<T>
-    where
-        F: Future<Output = Result<T, Status>> + Send + 'static,
-    {
-        tokio::spawn(work(self.0.clone()))
-            .await
-            .map_err(|error| Status::internal(error.to_string()))?
-            .map(Response::new)
-    }
-}
 
 #[tonic::async_trait]
 impl Admin for Service {
@@ -52,7 +37,8 @@ impl Admin for Service {
     }
 
     async fn reload(&self, _: Request<Empty>) -> Reply<ReloadResponse> {
-        self.detached(|core| async move { Ok(core.reload().await) }).await
+        let core = self.0.clone();
+        detached(async move { Ok::<_, Status>(core.reload().await) }).await
     }
 
     async fn list_connectors(&self, _: Request<Empty>) -> Reply<ListConnectorsResponse> {
@@ -83,7 +69,7 @@ impl Admin for Service {
                 Status::not_found(format!("no running connector is named {name}. See `sb connect list`."))
             }
         })?;
-        self.detached(|_| async move {
+        detached(async move {
             match server.restart().await {
                 Err(ConnectorError::NotSent(why)) => {
                     Err(Status::failed_precondition(format!("connector {name}: {why}")))
@@ -104,7 +90,8 @@ impl Admin for Service {
     async fn change_agent(&self, request: Request<ChangeAgentRequest>) -> Reply<ChangeAgentResponse> {
         let ChangeAgentRequest { name, change, settings } = request.into_inner();
         let change = change.ok_or_else(|| Status::invalid_argument("no change was given"))?;
-        self.detached(|core| async move { core.change_agent(&name, change, &settings).await }).await
+        let core = self.0.clone();
+        detached(async move { core.change_agent(&name, change, &settings).await }).await
     }
 
     async fn list_tools(&self, request: Request<OperatorListToolsRequest>) -> Reply<ListToolsResponse> {

@@ -10,14 +10,15 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use switchboard_audit::{Cursor, Filter, read_audit, usage::timeline::Timeline};
+use switchboard_model::Error;
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{
     console_server::{Console, ConsoleServer},
     *,
 };
-use switchboard_team::builtin::Refusal;
 use tonic::{Request, Response, Status, service::Routes};
 
+use super::{Reply, reply};
 use crate::{core::Core, reload::blocking};
 
 const KEPT_TIMELINES: usize = 8;
@@ -36,15 +37,7 @@ struct Service {
     timelines: Arc<Mutex<Timelines>>,
 }
 
-type Reply<T> = Result<Response<T>, Status>;
-
-fn reply<T>(outcome: Result<T, Refusal>) -> Reply<T> {
-    let refused =
-        |why: &str| Status::failed_precondition(clip(why.trim_start_matches("Switchboard: "), 1000));
-    outcome.map(Response::new).map_err(|Refusal(why)| refused(&why))
-}
-
-fn task_report(outcome: Result<Value, Refusal>) -> Reply<TaskReport> {
+fn task_report(outcome: Result<Value, Error>) -> Reply<TaskReport> {
     reply(outcome.map(|report| TaskReport { json: report.to_string() }))
 }
 
@@ -107,11 +100,11 @@ impl Console for Service {
     }
 
     async fn search_memory(&self, request: Request<MemorySearch>) -> Reply<MemoryMatches> {
-        reply(self.core.search_memory(request.into_inner()).await)
+        reply(self.core.team.memory.operator().search_covered(request.into_inner()).await)
     }
 
     async fn read_entry(&self, request: Request<MemoryRef>) -> Reply<EntryReport> {
-        reply(self.core.memory_entry(request.into_inner()).await)
+        reply(self.core.team.memory.operator().covered_entry(request.into_inner()).await)
     }
 
     async fn read_names(&self, _: Request<Empty>) -> Reply<Names> {

@@ -11,13 +11,11 @@ use switchboard_proto::v1::{
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
-use super::Streamed;
+use super::{Reply, Streamed};
 use crate::core::Core;
 pub(super) use crate::edges::shared_variables as settings;
 
 pub(super) struct Service(pub Arc<Core>);
-
-type Reply<T> = Result<Response<T>, Status>;
 
 impl Service {
     fn require_monitor(&self, HealthzRequest { local, token }: &HealthzRequest) -> Result<(), Status> {

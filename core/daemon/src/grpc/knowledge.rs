@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use switchboard_model::{Error, ErrorCode};
 use switchboard_proto::v1::{
     knowledge_server::{Knowledge, KnowledgeServer},
     *,
 };
 use switchboard_team::{
-    builtin::Refusal,
     lookup::Lookup,
     memory::Operator,
     notes::Notes,
@@ -15,7 +15,7 @@ use switchboard_team::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use super::tools;
+use super::{Reply, detached, reply, tools};
 use crate::core::Core;
 
 /// The largest file that `sb memory import` takes, and room for the message around it.
@@ -28,21 +28,8 @@ pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
 
 struct Service(Arc<Core>);
 
-type Reply<T> = Result<Response<T>, Status>;
-
-fn reply<T>(outcome: Result<T, Refusal>) -> Reply<T> {
-    outcome.map(Response::new).map_err(|Refusal(why)| Status::failed_precondition(why))
-}
-
-/// Work of several transactions runs to its end, even if the client hangs up.
-async fn detached<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
-) -> Reply<T> {
-    reply(tokio::spawn(work).await.map_err(|error| Status::internal(error.to_string()))?)
-}
-
 async fn refresh_now(index: Arc<impl Refreshed>) -> Reply<RefreshReport> {
-    detached(async move { Ok(RefreshReport { json: refresh(&*index).await?.to_string() }) }).await
+    detached(async move { Ok::<_, Error>(RefreshReport { json: refresh(&*index).await?.to_string() }) }).await
 }
 
 impl Service {
@@ -52,8 +39,12 @@ impl Service {
 
     async fn last_refresh<R: Refreshed>(&self) -> Reply<RefreshReport> {
         let report = self.0.services().store.read(|db| {
-            let never =
-                || Refusal(format!("there has been no refresh yet. Run `sb {} refresh`.", R::COMMAND));
+            let never = || {
+                Error::new(
+                    ErrorCode::NotFound,
+                    format_args!("there has been no refresh yet. Run `sb {} refresh`.", R::COMMAND),
+                )
+            };
             Ok(RefreshReport { json: last_report(db, R::COMMAND)?.ok_or_else(never)?.to_string() })
         });
         reply(report.await)

@@ -11,6 +11,7 @@ use switchboard_proto::v1::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
+use super::{Reply, detached};
 use crate::core::Core;
 
 pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
@@ -20,20 +21,11 @@ pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
 #[derive(Clone)]
 struct Service(Arc<Core>);
 
-type Reply<T> = Result<Response<T>, Status>;
-
 fn refusal(connector: &str, error: LoginError) -> Status {
     match error {
         LoginError::OtherRedirect => Status::invalid_argument(error.to_string()),
         LoginError::Failed(why) => Status::failed_precondition(format!("connector {connector}: {why}.")),
     }
-}
-
-/// Runs to its end even if the client hangs up.
-async fn detached<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Status>> + Send + 'static,
-) -> Reply<T> {
-    tokio::spawn(work).await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
 }
 
 impl Service {

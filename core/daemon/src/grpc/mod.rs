@@ -33,7 +33,7 @@ use switchboard_proto::{
 };
 use tokio::net::UnixStream;
 use tonic::{
-    Request, Status,
+    Request, Response, Status,
     service::{InterceptorLayer, Routes},
     transport::{Server, server::UdsConnectInfo},
 };
@@ -42,6 +42,19 @@ use crate::core::Core;
 
 /// The largest unary request: the largest arguments, and room for the names around them.
 const MAX_UNARY_BYTES: usize = MAX_REQUEST_BYTES + MAX_FRAME_BYTES;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(outcome: Result<T, impl Into<Status>>) -> Reply<T> {
+    outcome.map(Response::new).map_err(Into::into)
+}
+
+/// Work that changes something runs to its end, even if the client hangs up.
+async fn detached<T: Send + 'static, E: Into<Status> + Send + 'static>(
+    work: impl Future<Output = Result<T, E>> + Send + 'static,
+) -> Reply<T> {
+    reply(tokio::spawn(work).await.map_err(|_| switchboard_model::Error::panicked())?)
+}
 
 type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 

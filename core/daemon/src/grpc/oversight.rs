@@ -16,7 +16,7 @@ use switchboard_proto::v1::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use super::{MAX_UNARY_BYTES, tools};
+use super::{MAX_UNARY_BYTES, Reply, tools};
 use crate::core::Core;
 
 pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
@@ -28,8 +28,6 @@ pub(super) fn for_edge(core: &Arc<Core>, routes: Routes) -> Routes {
 }
 
 struct Service(Arc<Core>);
-
-type Reply<T> = Result<Response<T>, Status>;
 
 fn refused(rule: &str, why: impl Into<String>) -> Reply<Explanation> {
     Ok(Response::new(Explanation { decision: "deny".into(), rule: rule.into(), why: why.into() }))

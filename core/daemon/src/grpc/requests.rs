@@ -7,9 +7,10 @@ use switchboard_proto::v1::{
     arp_server::{Arp, ArpServer},
     *,
 };
-use switchboard_team::agents::{Error, Requests};
+use switchboard_team::agents::Requests;
 use tonic::{Code, Request, Response, Status, service::Routes};
 
+use super::{Reply, reply};
 use crate::core::Core;
 
 pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
@@ -17,15 +18,6 @@ pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
 }
 
 struct Service(Arc<Requests>);
-
-type Reply<T> = Result<Response<T>, Status>;
-
-fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
-    outcome.map(Response::new).map_err(|error| {
-        let code = if matches!(error, Error::Refused(_)) { Code::FailedPrecondition } else { Code::Internal };
-        Status::new(code, clip(&error.to_string(), 1000))
-    })
-}
 
 #[tonic::async_trait]
 impl Arp for Service {

@@ -8,6 +8,7 @@ use switchboard_proto::v1::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
+use super::{Reply, detached};
 use crate::core::Core;
 
 pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
@@ -17,15 +18,6 @@ pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
 }
 
 struct Service(Arc<Core>);
-
-type Reply<T> = Result<Response<T>, Status>;
-
-/// An edit runs to its end, even if the client hangs up.
-async fn detached<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Status>> + Send + 'static,
-) -> Reply<T> {
-    tokio::spawn(work).await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
-}
 
 #[tonic::async_trait]
 impl Setup for Service {

@@ -8,10 +8,10 @@ use switchboard_proto::v1::{
     ListMailResponse, MailMessage, SendMailRequest,
     mail_server::{Mail, MailServer},
 };
-use switchboard_team::talk::{Error, Talk};
+use switchboard_team::talk::Talk;
 use tonic::{Code, Request, Response, Status, service::Routes};
 
-use super::MAX_UNARY_BYTES;
+use super::{MAX_UNARY_BYTES, Reply, reply};
 use crate::core::Core;
 
 pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
@@ -21,19 +21,6 @@ pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
 }
 
 struct Service(Arc<Talk>);
-
-type Reply<T> = Result<Response<T>, Status>;
-
-fn reply<T>(outcome: Result<T, Error>) -> Reply<T> {
-    outcome.map(Response::new).map_err(|error| {
-        let code = match error {
-            Error::Invalid(_) | Error::Refused(_) => Code::InvalidArgument,
-            Error::NotFound(_) => Code::NotFound,
-            Error::Store(_) => Code::Internal,
-        };
-        Status::new(code, clip(&error.to_string(), 1000))
-    })
-}
 
 #[tonic::async_trait]
 impl Mail for Service {

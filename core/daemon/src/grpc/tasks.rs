@@ -23,9 +23,7 @@ impl Tasks for Service {
         request: Request<AddBoardRequest>,
     ) -> Result<Response<AddBoardResponse>, Status> {
         let AddBoardRequest { slug, name } = request.into_inner();
-        let added = self.0.team.tasks.add_board(slug.clone(), name).await;
-        added
-            .map_err(|refusal| Status::failed_precondition(refusal.0.trim_start_matches("Switchboard: ")))?;
+        self.0.team.tasks.add_board(slug.clone(), name).await?;
         Ok(Response::new(AddBoardResponse { slug }))
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use switchboard_model::{Error, ErrorCode};
 use switchboard_proto::v1::{ArpCard, ArpDecided, ArpGrant, ArpRequest};
 use switchboard_store::rusqlite::{self, Row, params};
 
@@ -102,14 +103,24 @@ fn matter<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Matter<'a>>
 
 pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<ArpDecided> {
     let found = session.first(&format!("{SELECT} WHERE id = ?"), [id.min(i64::MAX as u64)], read)?;
-    let (card, decision) = found.ok_or_else(|| format!("no such approval: #{id}. See `sb arp list`."))?;
+    let (card, decision) = found.ok_or_else(|| {
+        Error::new(ErrorCode::NotFound, format_args!("no such approval: #{id}. See `sb arp list`."))
+    })?;
     let stale = || {
-        format!("approval #{id} no longer applies: what it asked has ended or changed. See `sb arp list`.")
+        let text = format!(
+            "approval #{id} no longer applies: what it asked has ended or changed. See `sb arp list`."
+        );
+        Error::new(ErrorCode::Conflict, text)
     };
     match decision.as_deref() {
         None => require(card.kind != "notify", || format!("#{id} is a notice, with nothing to decide"))?,
-        Some("closed") => return Err(stale().into()),
-        Some(decision) => return Err(format!("approval #{id} is already {decision}").into()),
+        Some("closed") => return Err(stale()),
+        Some(decision) => {
+            return Err(Error::new(
+                ErrorCode::Conflict,
+                format_args!("approval #{id} is already {decision}"),
+            ));
+        }
     }
     let matter = matter(session, &card)?.ok_or_else(stale)?;
     let sql = "UPDATE arp_cards SET decided_at = ?, decision = ? WHERE id = ?";
@@ -122,8 +133,12 @@ pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<ArpDec
 fn allow(session: &Session, matter: Matter) -> Result<Option<String>> {
     let are_agents = |names: [&str; 2]| {
         let absent = names.into_iter().find(|name| session.policy.registry.get(name).is_none());
-        absent
-            .map_or(Ok(()), |name| Err(format!("{name:?} is not an enabled agent. Enable it, or deny this.")))
+        absent.map_or(Ok(()), |name| {
+            Err(Error::new(
+                ErrorCode::Conflict,
+                format!("{name:?} is not an enabled agent. Enable it, or deny this."),
+            ))
+        })
     };
     let can_lend = |lender: &str, connector: &str, tool: &str| {
         require(grants::can_lend(session, lender, connector, tool), || {

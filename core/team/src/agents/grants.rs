@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use switchboard_model::policy::{DelegatedGrant, Policy};
+use switchboard_model::{
+    Error, ErrorCode,
+    policy::{DelegatedGrant, Policy},
+};
 use switchboard_proto::v1::{ArpGrant, ArpRequest};
 use switchboard_store::{
     Revocations, Revoked,
@@ -37,9 +40,9 @@ pub(super) struct Offer {
 impl Offer {
     pub fn read(payload: &Value) -> Result<Self> {
         let name = |key| payload[key].as_str().filter(|name: &&str| !name.is_empty());
-        let (connector, tool) = name("connector")
-            .zip(name("tool"))
-            .ok_or_else(|| "to lend a tool, payload.connector and payload.tool are required".to_owned())?;
+        let (connector, tool) = name("connector").zip(name("tool")).ok_or_else(|| {
+            Error::invalid_arguments("to lend a tool, payload.connector and payload.tool are required")
+        })?;
         let is_exact = |name: &str| !name.contains('*') && name.chars().count() <= MAX_NAME_CHARS;
         require(is_exact(connector) && is_exact(tool), || {
             "payload.connector and payload.tool must name one tool, without *".into()
@@ -177,7 +180,7 @@ pub(super) fn renew(session: &Session, grant: &ArpGrant) -> Result<()> {
 
 /// For the borrower, the lender or the operator.
 pub(super) fn revoke_by_id(session: &Session, id: &str) -> Result<()> {
-    let grant = find(session, id)?.ok_or_else(|| "no such grant".to_owned())?;
+    let grant = find(session, id)?.ok_or_else(|| Error::new(ErrorCode::NotFound, "no such grant"))?;
     let is_party = [&grant.agent_id, &grant.lender].contains(&&session.actor);
     require(is_party || session.is_operator(&session.actor), || "you are not involved in this grant".into())?;
     if grant.revoked_at.is_some() { Ok(()) } else { revoke(session, &grant) }

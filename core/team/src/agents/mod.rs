@@ -4,7 +4,7 @@
 mod audit;
 mod cards;
 mod grants;
-mod import;
+
 mod operator;
 mod pairs;
 mod profiles;
@@ -22,37 +22,16 @@ use std::{
     time::Duration,
 };
 
-pub use import::import_original;
 use parking_lot::Mutex;
+pub use requests::deadline;
 pub(crate) use requests::waiting_for;
 use session::Session;
 use switchboard_config::agents::Agents;
-use switchboard_model::policy::DelegatedGrant;
-use switchboard_store::rusqlite;
+use switchboard_model::{Error, policy::DelegatedGrant};
 
 use crate::{Context, StartError};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    Store(#[from] switchboard_store::Error),
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Store(error.into())
-    }
-}
-
-impl From<String> for Error {
-    fn from(why: String) -> Self {
-        Self::Refused(why)
-    }
-}
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 

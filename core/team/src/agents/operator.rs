@@ -1,5 +1,6 @@
 //! What the operator does.
 
+use switchboard_model::Error;
 use switchboard_proto::v1::{
     ArpAuditEntry, ArpDecided, ArpDecision, ArpGrant, ArpOpen, ArpPair, ArpProfile, ArpProfileChange,
 };
@@ -66,8 +67,9 @@ impl Requests {
     pub async fn set_profile(&self, change: ArpProfileChange) -> Result<ArpProfile> {
         let ArpProfileChange { agent_id, display_name, operator, capabilities, contact_policy } = change;
         let unknown = || "the policy must be info-auto, notify-operator or approval-required".to_owned();
-        let contact_policy =
-            contact_policy.map(|name| ContactPolicy::parse(&name).ok_or_else(unknown)).transpose()?;
+        let contact_policy = contact_policy
+            .map(|name| ContactPolicy::parse(&name).ok_or_else(|| Error::invalid_arguments(unknown())))
+            .transpose()?;
         let change = Change {
             display_name,
             operator,

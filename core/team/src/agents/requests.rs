@@ -4,7 +4,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use switchboard_model::time::iso_time;
+use switchboard_model::{Error, time::iso_time};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::ArpRequest;
 use switchboard_store::rusqlite::{self, Connection, Row, params};
@@ -70,7 +70,7 @@ pub(super) fn find(session: &Session, id: &str) -> Result<Option<ArpRequest>> {
 }
 
 /// An ISO time or date; without a zone it is UTC.
-pub(super) fn deadline(text: &str) -> Option<Timestamp> {
+pub fn deadline(text: &str) -> Option<Timestamp> {
     text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?)).ok()
 }
 
@@ -140,8 +140,11 @@ pub(super) fn create(session: &Session, draft: Draft, per_hour: u64) -> Result<(
         return Ok(first);
     }
     let not_a_time = || r#""expires_at" must be a time such as 2026-10-01T12:00:00Z"#.to_owned();
-    let deadline =
-        request.expires_at.as_deref().map(|text| deadline(text).ok_or_else(not_a_time)).transpose()?;
+    let deadline = request
+        .expires_at
+        .as_deref()
+        .map(|text| deadline(text).ok_or_else(|| Error::invalid_arguments(not_a_time())))
+        .transpose()?;
     require(per_hour == 0 || sent_this_hour(session, from, per_hour)? < per_hour, || {
         format!("rate limit: you have made {per_hour} requests in the last hour. Try again later.")
     })?;
@@ -269,7 +272,7 @@ pub(super) fn inbox(
         None => 0,
         Some(id) => session
             .first(sql, [id, &session.actor], |row| row.get(0))?
-            .ok_or_else(|| r#""cursor": no such request in your inbox"#.to_owned())?,
+            .ok_or_else(|| Error::invalid_arguments(r#""cursor": no such request in your inbox"#))?,
     };
     let (test, status) = status.map_or(("!=", AWAITING_OPERATOR), |status| ("=", status));
     let sql =

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use switchboard_model::{Error, ErrorCode};
 use switchboard_proto::v1::ArpRequest;
 use switchboard_store::rusqlite::params;
 
@@ -42,7 +43,7 @@ pub(super) struct FollowUp {
 fn visible(session: &Session, id: &str) -> Result<ArpRequest> {
     let request =
         requests::find(session, id)?.filter(|request| request.delivered || request.to != session.actor);
-    Ok(request.ok_or_else(|| "no such request".to_owned())?)
+    request.ok_or_else(|| Error::new(ErrorCode::NotFound, "no such request"))
 }
 
 fn store(session: &Session, id: &str, status: &str, payload: &Value, reason: Option<&str>) -> Result<()> {
@@ -60,7 +61,8 @@ fn store(session: &Session, id: &str, status: &str, payload: &Value, reason: Opt
 pub(super) fn respond(session: &Session, response: Response) -> Result<&'static str> {
     let Response { request_id: id, status, payload, reason } = response;
     let status = ANSWERS.into_iter().find(|answer| *answer == status);
-    let status = status.ok_or_else(|| r#""status" must be fulfilled, declined or needs_info"#.to_owned())?;
+    let status = status
+        .ok_or_else(|| Error::invalid_arguments(r#""status" must be fulfilled, declined or needs_info"#))?;
     let (request, payload) = (visible(session, &id)?, json!(payload));
     require(request.to == session.actor, || format!("only {:?} may respond to this request", request.to))?;
     let is_open = [PENDING, NEEDS_INFO, AWAITING_OPERATOR].contains(&&*request.status);

@@ -7,10 +7,10 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use switchboard_model::{policy::Policy, random::random_bytes, time::iso_time};
+use switchboard_model::{Error, ErrorCode, policy::Policy, random::random_bytes, time::iso_time};
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Params, Result as Sql, Row};
 
-use super::{Error, Result};
+use super::Result;
 use crate::secrets;
 
 /// The actor of what nobody asked for, such as an expiry.
@@ -92,7 +92,7 @@ pub(super) fn new_id(prefix: &str) -> String {
 }
 
 pub(super) fn require(holds: bool, why: impl FnOnce() -> String) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::Refused(why())) }
+    if holds { Ok(()) } else { Err(Error::new(ErrorCode::NotAllowed, why())) }
 }
 
 /// Refuses a field that is too long, or that holds a secret.
@@ -103,9 +103,12 @@ pub(super) fn vet(field: &str, value: &Value, max_chars: usize) -> Result<()> {
     })?;
     match secrets::find_in_json(value) {
         None => Ok(()),
-        Some(class) => Err(Error::Refused(format!(
-            "refused: {field:?} seems to hold a secret ({class}). To use a tool of another agent, ask for tool_access."
-        ))),
+        Some(class) => Err(Error::new(
+            ErrorCode::NotAllowed,
+            format!(
+                "refused: {field:?} seems to hold a secret ({class}). To use a tool of another agent, ask for tool_access."
+            ),
+        )),
     }
 }
 

@@ -134,7 +134,7 @@ fn every_row_of_the_original_arrives() {
     std::fs::copy(fixture, dir.path().join("arp.sqlite")).unwrap();
     let (original, world) = (Connection::open(dir.path().join("arp.sqlite")).unwrap(), World::new());
 
-    let counts = import_original(&world.db, &original).unwrap();
+    let counts = switchboard_migrate::requests::import(&world.db, &original).unwrap();
 
     let tables = ["profiles", "pairs", "requests", "responses", "grants", "cards", "audit"];
     assert_eq!(counts.iter().map(|(_, count)| *count).collect::<Vec<_>>(), [7, 7, 30, 20, 7, 37, 77]);

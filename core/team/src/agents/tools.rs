@@ -2,8 +2,9 @@
 
 use rmcp::model::Tool;
 use schemars::JsonSchema;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use switchboard_model::Error;
 use switchboard_proto::v1::ArpAuditEntry;
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     arguments::clearable,
-    builtin::{BuiltIn, Call, Effect, Refusal, Reply, tool},
+    builtin::{BuiltIn, Effect, Reply, ToolCall, tool},
 };
 
 const STATUSES: [&str; 6] = [PENDING, NEEDS_INFO, FULFILLED, DECLINED, EXPIRED, AWAITING_OPERATOR];
@@ -52,6 +53,8 @@ impl BuiltIn for Requests {
     const NAME: &'static str = "agents";
     const INSTRUCTIONS: &'static str = "Ask another agent for a fact, for work or for the loan of a tool. \
         The operator approves first contact and every loan. Never put a secret in a request.";
+
+    const QUOTES_NAMES: bool = true;
 
     fn tools() -> Vec<Tool> {
         use Effect::*;
@@ -99,7 +102,7 @@ impl BuiltIn for Requests {
         ]
     }
 
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
+    async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
         let per_hour = self
             .context
             .setting("SB_ARP_REQUESTS_PER_HOUR")
@@ -107,22 +110,15 @@ impl BuiltIn for Requests {
         let (caller, per_hour) =
             (call.caller.clone(), per_hour.map_or(requests::DEFAULT_PER_HOUR, u64::from));
         let answering = self.transact(&caller.agent.name, move |session| answer(session, &call, per_hour));
-        answering.await.map(Reply::Json).map_err(Refusal::new)
+        answering.await.map(Reply::Json)
     }
-}
-
-fn parse<T: DeserializeOwned>(call: &Call) -> Result<T> {
-    Ok(call.parse().map_err(|why| match why.strip_suffix(" is required") {
-        Some(name) => format!("{name:?} is required"),
-        None => why,
-    })?)
 }
 
 fn limit(given: Option<f64>, default: u32, max: u32) -> u32 {
     given.filter(|limit| *limit != 0.0).map_or(default, |limit| (limit as u32).clamp(1, max))
 }
 
-fn answer(session: &Session, call: &Call, per_hour: u64) -> Result<Value> {
+fn answer(session: &Session, call: &ToolCall, per_hour: u64) -> Result<Value> {
     let tool = call.tool.trim_start_matches("agents.");
     if !session.is_operator(&session.actor) {
         profiles::ensure(session, &session.actor)?;
@@ -133,21 +129,21 @@ fn answer(session: &Session, call: &Call, per_hour: u64) -> Result<Value> {
     let now = |status: &str| json!({ "request_id": call.arguments.get("request_id"), "status": status });
     Ok(match tool {
         "list" => json!({ "agents": profiles::list(session)? }),
-        "update_profile" => json!({ "profile": profiles::update(session, &session.actor, parse(call)?)? }),
+        "update_profile" => json!({ "profile": profiles::update(session, &session.actor, call.parse()?)? }),
         "request" => {
-            let (id, status) = requests::create(session, parse(call)?, per_hour)?;
+            let (id, status) = requests::create(session, call.parse()?, per_hour)?;
             json!({ "request_id": id, "status": status })
         }
-        "inbox" => inbox(session, parse(call)?)?,
-        "respond" => now(responses::respond(session, parse(call)?)?),
-        "follow_up" => now(responses::follow_up(session, parse(call)?)?),
-        "request_status" => responses::status(session, &parse::<RequestId>(call)?.request_id)?,
+        "inbox" => inbox(session, call.parse()?)?,
+        "respond" => now(responses::respond(session, call.parse()?)?),
+        "follow_up" => now(responses::follow_up(session, call.parse()?)?),
+        "request_status" => responses::status(session, &call.parse::<RequestId>()?.request_id)?,
         "revoke_grant" => {
-            grants::revoke_by_id(session, &parse::<GrantId>(call)?.grant_id)?;
+            grants::revoke_by_id(session, &call.parse::<GrantId>()?.grant_id)?;
             json!({ "revoked": true })
         }
         _ => {
-            let limit = limit(parse::<AuditArgs>(call)?.limit, audit::DEFAULT_ENTRIES, audit::MAX_ENTRIES);
+            let limit = limit(call.parse::<AuditArgs>()?.limit, audit::DEFAULT_ENTRIES, audit::MAX_ENTRIES);
             json!({ "entries": audit::newest(session, limit)?.iter().map(audit_entry).collect::<Value>() })
         }
     })

@@ -6,14 +6,14 @@ mod told;
 use news::{Extent, News};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use switchboard_model::{identity::Agent, policy::Policy};
+use switchboard_model::{Error, identity::Agent, policy::Policy};
 use switchboard_store::rusqlite::Connection;
 pub(crate) use told::Change;
 use told::Told;
 
 use crate::{
-    Context, agents,
-    builtin::{self, Call, Effect, Refusal, Reply},
+    Context, agents, builtin,
+    builtin::{Effect, Reply, ToolCall},
     marks::{Marks, Undo},
     memory,
     scope::Scope,
@@ -47,11 +47,11 @@ pub(crate) fn tool() -> rmcp::model::Tool {
     builtin::tool::<Arguments>("check_in", description, Effect::Reads)
 }
 
-pub(crate) async fn call(context: &Context, tasks: &Tasks, call: Call) -> Result<Reply, Refusal> {
-    let Arguments { new, session, inbox_only } = call.parse().map_err(Refusal::new)?;
+pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Result<Reply, Error> {
+    let Arguments { new, session, inbox_only } = call.parse()?;
     let session = session.filter(|session| !session.is_empty()).unwrap_or_else(|| call.caller.conversation());
     if session.chars().count() > MAX_SESSION_CHARS {
-        return Err(Refusal::new(format_args!(
+        return Err(Error::invalid_arguments(format_args!(
             "session is over the limit of {MAX_SESSION_CHARS} characters"
         )));
     }
@@ -75,11 +75,11 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: Call) -> Result
         let known = extent.known(&before);
         let mut news = sight.read(db, &reader, scope, &mailbox, &known)?;
         news.place = place;
-        news.tasks = overview.map(|overview| overview.map_err(|refusal| refusal.0));
+        news.tasks = overview.map(|overview| overview.map_err(|error| format!("Switchboard: {error}")));
         if let (false, Some(Ok(overview))) = (sight.others_claims, &mut news.tasks) {
             overview.others.clear();
         }
-        Ok::<_, Refusal>((news, revision, before))
+        Ok::<_, Error>((news, revision, before))
     });
     let (news, revision, before) = reading.await?;
     let (mut text, after) = news.tell(&agent.name, extent, &before);
@@ -89,7 +89,7 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: Call) -> Result
         let saving = context.store().write(move |db| {
             let is_first = told::save(db, &agent.name, &session, revision, &after)?;
             let undo = Undo::Told(Box::new(Change { agent: agent.name.clone(), session, before, after }));
-            Ok::<_, Refusal>((
+            Ok::<_, Error>((
                 is_first,
                 (is_first && has_news).then(|| marks.record(db, undo, || ())).transpose()?,
             ))
@@ -142,7 +142,7 @@ impl Sight {
         scope: Scope,
         mailbox: &talk::Reader,
         known: &Told,
-    ) -> Result<News, Refusal> {
+    ) -> Result<News, Error> {
         let mut news = News::default();
         if self.rules {
             news.rules = Some(memory::house_rules(db, agent, scope, known.rules.keys())?);

@@ -3,7 +3,7 @@
 mod command;
 mod entry;
 mod formats;
-mod original;
+
 mod refresh;
 mod slack;
 #[cfg(test)]
@@ -11,18 +11,18 @@ mod tests;
 
 use std::sync::Arc;
 
-use entry::Entry;
-pub use original::import_original;
+pub use entry::Entry;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_config::directory::KINDS;
+use switchboard_model::Error;
 use switchboard_process::text::clip;
 use switchboard_search::{Filter, Hit, Query, Searchable, fold, one_line, search};
 use switchboard_store::rusqlite::{self, Connection, params};
 
 use crate::{
     Context, StartError,
-    builtin::{BuiltIn, Call, Effect, Refusal, Reply, tool},
+    builtin::{BuiltIn, Effect, Reply, ToolCall, tool},
     loose::{Text, filled, limit},
     refresh::{Refresher, keep_fresh},
 };
@@ -58,14 +58,18 @@ impl BuiltIn for Lookup {
     const INSTRUCTIONS: &'static str = "The team's directory. Use it for an id, address or how-to before you \
                                         list users, channels or records through another connector.";
 
+    fn error_text(error: &Error) -> String {
+        crate::builtin::plain_error_text(error)
+    }
+
     fn tools() -> Vec<rmcp::model::Tool> {
         let description = "Find a person, channel, customer, vendor, product or guide, with its id, in one line. \
                            Far cheaper than listing them through another connector.";
         vec![tool::<Arguments>("lookup", description, Effect::Reads)]
     }
 
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        let Arguments { q, kind, limit: asked } = call.parse().map_err(Refusal)?;
+    async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
+        let Arguments { q, kind, limit: asked } = call.parse()?;
         let (q, kind) = (filled(q), filled(kind).map(|kind| kind.to_lowercase()));
         let text = match &kind {
             Some(kind) if !KINDS.contains(&kind.as_str()) => {
@@ -75,7 +79,7 @@ impl BuiltIn for Lookup {
             _ => {
                 let most = limit(asked, 5, 20);
                 let answer =
-                    move |db: &Connection| Ok::<_, Refusal>(answer(db, q.as_deref(), kind.as_deref(), most)?);
+                    move |db: &Connection| Ok::<_, Error>(answer(db, q.as_deref(), kind.as_deref(), most)?);
                 self.refresher.context.store().read(answer).await?
             }
         };

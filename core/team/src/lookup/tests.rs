@@ -13,7 +13,7 @@ fn read(saved: &str, parse: Parse) -> Result<(Vec<Entry>, Vec<String>), String> 
 #[test]
 fn every_entry_of_the_original_arrives_with_its_keys() {
     let (db, original, _dir) = databases("directory.sqlite");
-    assert_eq!(import_original(&db, &original).unwrap(), [("directory entries", 30)]);
+    assert_eq!(switchboard_migrate::directory::import(&db, &original).unwrap(), [("directory entries", 30)]);
     assert_eq!(refresh::counts(&db).unwrap()["slack"], 5);
     for q in ["nstar", "v 2"] {
         assert_eq!(

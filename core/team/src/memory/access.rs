@@ -1,13 +1,13 @@
 //! Who may read an entry: the one check, and its forms for SQL and for the search index.
 
 use switchboard_config::agents::Clearance;
-use switchboard_model::identity::Agent;
+use switchboard_model::{Error, identity::Agent};
 use switchboard_process::text::clip;
 use switchboard_search::Filter;
 use switchboard_store::rusqlite::Connection;
 
 use super::entry::{Entry, names};
-use crate::{builtin::Refusal, scope::Scope};
+use crate::scope::Scope;
 
 pub const LEVELS: [Clearance; 4] =
     [Clearance::Public, Clearance::Internal, Clearance::Restricted, Clearance::Secret];
@@ -23,10 +23,15 @@ pub fn level_name(level: Clearance) -> &'static str {
     LEVEL_NAMES[level as usize]
 }
 
-pub fn parse_level(name: &str) -> Result<Clearance, Refusal> {
+pub fn parse_level(name: &str) -> Result<Clearance, Error> {
     let position = LEVEL_NAMES.iter().position(|known| *known == name);
     position.map(|at| LEVELS[at]).ok_or_else(|| {
-        refusal!("\"sensitivity\" must be one of {}, not {:?}", LEVEL_NAMES.join(", "), clip(name, 40))
+        error!(
+            InvalidArguments,
+            "\"sensitivity\" must be one of {}, not {:?}",
+            LEVEL_NAMES.join(", "),
+            clip(name, 40)
+        )
     })
 }
 
@@ -98,18 +103,20 @@ impl Reader {
     }
 
     /// The entry at `reference`. One that may not be read gets the same refusal as one that does not exist.
-    pub fn entry(&self, db: &Connection, reference: &str) -> Result<Entry, Refusal> {
+    pub fn entry(&self, db: &Connection, reference: &str) -> Result<Entry, Error> {
         Entry::find(db, reference)?
             .filter(|entry| self.may_read(entry))
             .ok_or_else(|| self.not_found(reference))
     }
 
-    pub fn not_found(&self, reference: &str) -> Refusal {
+    pub fn not_found(&self, reference: &str) -> Error {
         let is_note_id = reference.starts_with("n_") && !reference.contains('.');
         let (what, reference) = (if is_note_id { "note" } else { "fact" }, clip(reference, 200));
         match self.is_operator {
-            true => refusal!("no {what} {reference:?}"),
-            false => refusal!("no {what} {reference:?} within your clearance ({})", level_name(self.level)),
+            true => error!(NotFound, "no {what} {reference:?}"),
+            false => {
+                error!(NotFound, "no {what} {reference:?} within your clearance ({})", level_name(self.level))
+            }
         }
     }
 

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 use switchboard_config::agents::Clearance;
+use switchboard_model::Error;
 use switchboard_proto::v1::MemoryChange;
 use switchboard_search::one_line;
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::access::{Audience, Reader, stored_level};
-use crate::builtin::Refusal;
 
 /// Newest first.
 pub fn changes(db: &Connection, reference: &str, most: usize) -> Result<Vec<MemoryChange>> {
@@ -22,7 +22,7 @@ pub fn changes(db: &Connection, reference: &str, most: usize) -> Result<Vec<Memo
 }
 
 /// The reader must be cleared for the entry as it is now, and for each change, as it was before and after.
-pub fn for_agent(db: &Connection, reader: &Reader, reference: &str, most: usize) -> Result<String, Refusal> {
+pub fn for_agent(db: &Connection, reader: &Reader, reference: &str, most: usize) -> Result<String, Error> {
     let entry = reader.entry(db, reference)?;
     let field = if entry.is_fact() { "value" } else { "title" };
     let (mut lines, mut may_read_after, mut has_been_gated) = (Vec::new(), true, entry.is_gated());

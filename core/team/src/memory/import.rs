@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use switchboard_model::Error;
 use switchboard_process::text::misspelt;
 use switchboard_proto::{
     json::off_thread_if_heavy,
@@ -19,7 +20,6 @@ use super::{
     write::{Author, free_note_id},
 };
 use crate::{
-    builtin::Refusal,
     files::without_comments,
     loose::{Text, filled},
 };
@@ -74,7 +74,7 @@ struct Item {
 }
 
 /// Checks the whole file before it stores any of it.
-pub async fn import(store: &Store, who: Author, json: String) -> Result<ImportMemoryResponse, Refusal> {
+pub async fn import(store: &Store, who: Author, json: String) -> Result<ImportMemoryResponse, Error> {
     let checker = who.clone();
     let mut items =
         off_thread_if_heavy(json.len(), move || read(&checker, &json)).await?.into_iter().peekable();
@@ -90,17 +90,18 @@ pub async fn import(store: &Store, who: Author, json: String) -> Result<ImportMe
     Ok(counts)
 }
 
-fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
+fn read(who: &Author, json: &str) -> Result<Vec<Item>, Error> {
     let json = &*without_comments(json.trim_start_matches('\u{feff}'));
     if json.trim().is_empty() {
-        return Err(refusal!(r#"it is empty. Expected an object with "facts" or "notes""#));
+        return Err(error!(InvalidArguments, r#"it is empty. Expected an object with "facts" or "notes""#));
     }
     check_spelling(&json.parse().unwrap_or_default())?;
     let mut reader = serde_json::Deserializer::from_str(json);
-    let file: File = serde_path_to_error::deserialize(&mut reader).map_err(|error| refusal!("{error}"))?;
-    reader.end().map_err(|error| refusal!("{error}"))?;
+    let file: File =
+        serde_path_to_error::deserialize(&mut reader).map_err(|error| error!(InvalidArguments, "{error}"))?;
+    reader.end().map_err(|error| error!(InvalidArguments, "{error}"))?;
     if file.facts.is_none() && file.notes.is_none() {
-        return Err(refusal!(r#"expected an object with "facts" or "notes""#));
+        return Err(error!(InvalidArguments, r#"expected an object with "facts" or "notes""#));
     }
     let is_verified =
         |written| filled(written).is_none_or(|text| !matches!(&*text.to_lowercase(), "0" | "false" | "no"));
@@ -110,7 +111,7 @@ fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
             number if number.starts_with(|c: char| c.is_ascii_digit() || c == '-') => number.to_owned(),
             other => {
                 serde_json::from_str::<Text>(other)
-                    .map_err(|_| refusal!("facts[{index}].value: expected text"))?
+                    .map_err(|_| error!(InvalidArguments, "facts[{index}].value: expected text"))?
                     .0
             }
         };
@@ -124,11 +125,13 @@ fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
             why: Some(WHY.to_owned()),
             version: None,
         };
-        let key = who.check_fact(&request).map_err(|why| refusal!("facts[{index}]: {why}"))?;
+        let key =
+            who.check_fact(&request).map_err(|why| error!(InvalidArguments, "facts[{index}]: {why}"))?;
         if let Some((first, value)) = keys.insert(key, (index, request.value.clone()))
             && value != request.value
         {
-            return Err(refusal!(
+            return Err(error!(
+                InvalidArguments,
                 "facts[{index}]: facts[{first}] has the same key and another value. Keep one of them."
             ));
         }
@@ -149,7 +152,7 @@ fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
             project: filled(note.project),
             ..AddNoteRequest::default()
         };
-        who.check_note(&request).map_err(|why| refusal!("notes[{index}]: {why}"))?;
+        who.check_note(&request).map_err(|why| error!(InvalidArguments, "notes[{index}]: {why}"))?;
         let is_id = |id: &String| {
             id.strip_prefix("n_").is_some_and(|rest| rest.len() == 6 && hex::decode(rest).is_ok())
         };
@@ -166,12 +169,12 @@ fn read(who: &Author, json: &str) -> Result<Vec<Item>, Refusal> {
 }
 
 /// An export has many more keys than are read. But a misspelt `sensitivity` would expose its value.
-fn check_spelling(file: &Value) -> Result<(), Refusal> {
+fn check_spelling(file: &Value) -> Result<(), Error> {
     let check = |place: &str, object: &Value, known: &[&str]| {
         let mut keys = object.as_object().into_iter().flat_map(|members| members.keys());
         let mistake = keys.find_map(|key| Some((key, misspelt(key, known)?)));
         mistake.map_or(Ok(()), |(key, known)| {
-            Err(refusal!("{place}{key:?} is not a key. Did you mean {known:?}?"))
+            Err(error!(InvalidArguments, "{place}{key:?} is not a key. Did you mean {known:?}?"))
         })
     };
     check("", file, &["facts", "notes"])?;
@@ -202,7 +205,7 @@ impl Item {
         who: &Author,
         taken: &mut HashSet<String>,
         counts: &mut ImportMemoryResponse,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Error> {
         let (stored, [added, updated, unchanged]) = match self.content {
             Content::Fact(fact) => (
                 store_fact(ledger, who, fact)?,
@@ -231,7 +234,7 @@ fn is_as_stored(entry: &Entry, fields: &[(&str, Option<&String>)]) -> bool {
 }
 
 /// `None` if there was nothing to change.
-fn store_fact(ledger: &mut Ledger, who: &Author, fact: SetFactRequest) -> Result<Option<Entry>, Refusal> {
+fn store_fact(ledger: &mut Ledger, who: &Author, fact: SetFactRequest) -> Result<Option<Entry>, Error> {
     let given = [
         ("value", Some(&fact.value)),
         ("label", fact.label.as_ref()),
@@ -253,7 +256,7 @@ fn store_note(
     note: AddNoteRequest,
     retires: bool,
     taken: &mut HashSet<String>,
-) -> Result<Option<Entry>, Refusal> {
+) -> Result<Option<Entry>, Error> {
     let id = id.filter(|id| !taken.contains(id));
     let by_id = id.as_ref().map(|id| Entry::find(ledger.db, id)).transpose()?.flatten();
     let clauses = "WHERE kind != 'fact' AND norm_title = ? AND project = ? ORDER BY retired";

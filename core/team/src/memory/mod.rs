@@ -1,20 +1,17 @@
 //! `memory`: facts and notes that all agents share, with clearances, history and logged reads.
 
-/// Memory's refusals have no prefix.
-macro_rules! refusal {
-    ($($format:tt)*) => {
-        $crate::builtin::Refusal(format!($($format)*))
-    };
-}
+macro_rules! error {
+($code:ident, $($format:tt)*) => { switchboard_model::Error::new(switchboard_model::ErrorCode::$code, format_args!($($format)*)) }; }
 
 mod access;
+mod covered;
 mod entry;
 mod history;
 mod import;
 mod ledger;
 mod lines;
 mod operator;
-mod original;
+
 mod recall;
 mod reveal;
 mod rules;
@@ -26,14 +23,13 @@ mod write;
 
 use std::sync::Arc;
 
-use entry::{Entry, FACT, NOTE_KINDS};
-use ledger::{Change, Ledger};
+use entry::NOTE_KINDS;
+pub use entry::{Entry, FACT};
+pub use ledger::{Change, Ledger};
 pub use operator::Operator;
-pub use original::import_original;
 pub use rules::Rule;
 pub(crate) use rules::house_rules;
-use serde::de::DeserializeOwned;
-use switchboard_model::identity::AgentRegistry;
+use switchboard_model::{Error, identity::AgentRegistry};
 use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
 use switchboard_store::{
     Store,
@@ -43,7 +39,7 @@ use write::{Author, free_note_id};
 
 use crate::{
     Context, StartError,
-    builtin::{BuiltIn, Call, Refusal, Reply},
+    builtin::{BuiltIn, Reply, ToolCall},
     loose::{Text, filled, limit},
     scope::Scope,
 };
@@ -67,35 +63,41 @@ impl BuiltIn for Memory {
     const INSTRUCTIONS: &'static str = "The team's shared memory. Use recall before you guess or ask, remember \
                                         for a lasting lesson, and flag for anything that proves wrong.";
 
+    const QUOTES_NAMES: bool = true;
+
+    fn error_text(error: &Error) -> String {
+        crate::builtin::plain_error_text(error)
+    }
+
     fn tools() -> Vec<rmcp::model::Tool> {
         tools::all()
     }
 
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
+    async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
         let scope = Scope::of_call(self.context.sessions(), &call)?;
         let (store, who) = (self.context.store(), Author::using_tools(&call.caller.agent, scope));
         let text = match call.tool.as_str() {
-            "recall" => recall(store, who, parse(&call)?).await?,
-            "get_fact" => get_fact(store, who, parse(&call)?).await?,
+            "recall" => recall(store, who, call.parse()?).await?,
+            "get_fact" => get_fact(store, who, call.parse()?).await?,
             "get_note" => {
-                let tools::GetNote { id, reason } = parse(&call)?;
+                let tools::GetNote { id, reason } = call.parse()?;
                 reveal::entry(store, who, required("id", id)?, filled(reason)).await?
             }
             "profile" => {
-                let tools::Profile { entity, reason } = parse(&call)?;
+                let tools::Profile { entity, reason } = call.parse()?;
                 reveal::profile(store, who, required("entity", entity)?.to_lowercase(), filled(reason))
                     .await?
             }
-            "remember" => remember(store, who, parse(&call)?, &self.context.policy().registry).await?,
-            "update" => update(store, who, parse(&call)?).await?,
+            "remember" => remember(store, who, call.parse()?, &self.context.policy().registry).await?,
+            "update" => update(store, who, call.parse()?).await?,
             "flag" => {
-                let tools::Flag { id_or_key, problem } = parse(&call)?;
+                let tools::Flag { id_or_key, problem } = call.parse()?;
                 let flagged = edit(store, move |ledger| who.flag(ledger, &id_or_key.0, &problem.0)).await?;
                 format!("Flagged {}.", flagged.reference)
             }
-            "set_fact" => set_fact(store, who, parse(&call)?).await?,
+            "set_fact" => set_fact(store, who, call.parse()?).await?,
             _ => {
-                let arguments: tools::History = parse(&call)?;
+                let arguments: tools::History = call.parse()?;
                 let reference = required("id_or_key", arguments.id_or_key)?;
                 let most = limit(arguments.limit, 20, 100);
                 store.read(move |db| history::for_agent(db, &who.reader, &reference, most)).await?
@@ -105,15 +107,8 @@ impl BuiltIn for Memory {
     }
 }
 
-fn parse<T: DeserializeOwned>(call: &Call) -> Result<T, Refusal> {
-    call.parse().map_err(|why| match why.strip_suffix(" is required") {
-        Some(name) => refusal!("\"{name}\" is required"),
-        None => Refusal(why),
-    })
-}
-
-fn required(name: &str, argument: Text) -> Result<String, Refusal> {
-    filled(Some(argument)).ok_or_else(|| refusal!("\"{name}\" is required"))
+fn required(name: &str, argument: Text) -> Result<String, Error> {
+    filled(Some(argument)).ok_or_else(|| error!(InvalidArguments, "\"{name}\" is required"))
 }
 
 /// Puts `former` in place of `name` in the notes that are only for some agents. A house rule binds
@@ -142,12 +137,12 @@ pub(crate) fn readdress(db: &Connection, name: &str, former: &str) -> rusqlite::
 /// Runs `work` as one transaction.
 async fn edit<T: Send + 'static>(
     store: &Store,
-    work: impl FnOnce(&mut Ledger) -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Refusal> {
+    work: impl FnOnce(&mut Ledger) -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
     store.write(|db| Ledger::with(db, work)).await
 }
 
-async fn recall(store: &Store, who: Author, arguments: tools::Recall) -> Result<String, Refusal> {
+async fn recall(store: &Store, who: Author, arguments: tools::Recall) -> Result<String, Error> {
     let lower = |argument| filled(argument).map(|text| text.to_lowercase());
     let recall = recall::Recall {
         q: filled(arguments.q),
@@ -157,16 +152,16 @@ async fn recall(store: &Store, who: Author, arguments: tools::Recall) -> Result<
         limit: limit(arguments.limit, 8, recall::MAX_LIMIT),
     };
     if recall.kind.as_deref().is_some_and(|kind| kind != FACT && !NOTE_KINDS.contains(&kind)) {
-        return Err(refusal!("\"kind\" must be one of {}", NOTE_KINDS.join(", ")));
+        return Err(error!(InvalidArguments, "\"kind\" must be one of {}", NOTE_KINDS.join(", ")));
     }
     store.read(move |db| Ok(recall.answer(db, &who.reader)?)).await
 }
 
-async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Result<String, Refusal> {
+async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Result<String, Error> {
     let key = match (filled(arguments.key), filled(arguments.entity), filled(arguments.field)) {
         (Some(key), ..) => key,
         (_, Some(entity), Some(field)) => format!("{entity}.{field}"),
-        _ => return Err(refusal!("\"key\" is required, or else \"entity\" and \"field\"")),
+        _ => return Err(error!(InvalidArguments, "\"key\" is required, or else \"entity\" and \"field\"")),
     };
     reveal::entry(store, who, key, filled(arguments.reason)).await
 }
@@ -179,7 +174,7 @@ async fn remember(
     who: Author,
     arguments: tools::Remember,
     registry: &AgentRegistry,
-) -> Result<String, Refusal> {
+) -> Result<String, Error> {
     let (is_forced, scope) = (arguments.force == Some(true), &who.reader.scope);
     let is_everywhere = arguments.everywhere.unwrap_or(scope.is_widened);
     let note = AddNoteRequest {
@@ -200,9 +195,11 @@ async fn remember(
         _ => "",
     };
     let refuse_duplicate = move |duplicate: Option<Entry>| match duplicate.filter(|_| !is_forced) {
-        Some(old) => {
-            Err(refusal!("A similar active note already exists. Update it, or pass force.\n{}", old.line()))
-        }
+        Some(old) => Err(error!(
+            Conflict,
+            "A similar active note already exists. Update it, or pass force.\n{}",
+            old.line()
+        )),
         None => Ok(()),
     };
     // The search runs beside the writer, which only looks for the same title arriving meanwhile.
@@ -222,7 +219,7 @@ async fn remember(
     Ok(format!("Saved as {reference}{place}.{unread}{}", related.collect::<String>()))
 }
 
-async fn update(store: &Store, who: Author, arguments: tools::Update) -> Result<String, Refusal> {
+async fn update(store: &Store, who: Author, arguments: tools::Update) -> Result<String, Error> {
     let request = EditNoteRequest {
         id: arguments.id.0,
         why: Some(required("why", arguments.why)?),
@@ -239,7 +236,7 @@ async fn update(store: &Store, who: Author, arguments: tools::Update) -> Result<
     Ok(format!("Updated {}.", edit(store, move |ledger| who.edit_note(ledger, request)).await?.reference))
 }
 
-async fn set_fact(store: &Store, who: Author, arguments: tools::SetFact) -> Result<String, Refusal> {
+async fn set_fact(store: &Store, who: Author, arguments: tools::SetFact) -> Result<String, Error> {
     let request = SetFactRequest {
         key: arguments.key.0,
         value: arguments.value.0,

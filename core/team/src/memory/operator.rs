@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use switchboard_model::{identity::Agent, time::iso_time};
+use switchboard_model::{Error, identity::Agent, time::iso_time};
 use switchboard_proto::v1::*;
 use switchboard_search::fold;
 use switchboard_store::{Store, rusqlite::params};
@@ -14,11 +14,11 @@ use super::{
     history, import,
     write::{Author, MAX_REMARK_CHARS, free_note_id},
 };
-use crate::builtin::Refusal;
 
 const HISTORY_LINES: usize = 200;
 const ACCESS_LINES: usize = 100_000;
 
+#[derive(Clone)]
 pub struct Operator {
     store: Store,
     who: Author,
@@ -29,7 +29,7 @@ impl Operator {
         Self { store, who: Author::trusted(operator) }
     }
 
-    pub async fn list(self, request: ListMemoryRequest) -> Result<MemoryEntries, Refusal> {
+    pub async fn list(self, request: ListMemoryRequest) -> Result<MemoryEntries, Error> {
         let listed = self.store.read(move |db| {
             let ListMemoryRequest { entity, topic, flagged, limit } = request;
             let most = if limit == 0 { u32::MAX } else { limit };
@@ -60,39 +60,42 @@ impl Operator {
         listed.await
     }
 
-    pub async fn get(self, request: MemoryRef) -> Result<MemoryEntry, Refusal> {
+    pub async fn get(self, request: MemoryRef) -> Result<MemoryEntry, Error> {
         self.store.read(move |db| self.who.reader.entry(db, &request.reference).map(Into::into)).await
     }
 
-    pub async fn set_fact(self, mut request: SetFactRequest) -> Result<MemoryEntry, Refusal> {
+    pub async fn set_fact(self, mut request: SetFactRequest) -> Result<MemoryEntry, Error> {
         request.why.get_or_insert_with(|| "sb memory set".to_owned());
         edit(&self.store, move |ledger| self.who.set_fact(ledger, request).map(Into::into)).await
     }
 
-    pub async fn add_note(self, request: AddNoteRequest) -> Result<MemoryEntry, Refusal> {
+    pub async fn add_note(self, request: AddNoteRequest) -> Result<MemoryEntry, Error> {
         let added = edit(&self.store, move |ledger| {
             self.who.add_note(ledger, &free_note_id(ledger.db)?, request, "sb memory note")
         });
         added.await.map(Into::into)
     }
 
-    pub async fn edit_note(self, mut request: EditNoteRequest) -> Result<MemoryEntry, Refusal> {
+    pub async fn edit_note(self, mut request: EditNoteRequest) -> Result<MemoryEntry, Error> {
         request.why.get_or_insert_with(|| "sb memory edit".to_owned());
         edit(&self.store, move |ledger| self.who.edit_note(ledger, request).map(Into::into)).await
     }
 
-    pub async fn verify(self, request: MemoryRef) -> Result<MemoryEntry, Refusal> {
+    pub async fn verify(self, request: MemoryRef) -> Result<MemoryEntry, Error> {
         self.mark(request, "verify", |entry| Ok(Entry { is_verified: true, ..entry })).await
     }
 
-    pub async fn unflag(self, request: MemoryRef) -> Result<MemoryEntry, Refusal> {
+    pub async fn unflag(self, request: MemoryRef) -> Result<MemoryEntry, Error> {
         self.mark(request, "unflag", |entry| Ok(Entry { flag: None, flagged_by: None, ..entry })).await
     }
 
-    pub async fn retire(self, request: MemoryRef) -> Result<MemoryEntry, Refusal> {
+    pub async fn retire(self, request: MemoryRef) -> Result<MemoryEntry, Error> {
         self.who.required("why", request.why.as_deref().unwrap_or_default(), MAX_REMARK_CHARS)?;
         let retire = |entry: Entry| match entry.is_fact() {
-            true => Err(refusal!("a fact cannot be retired: correct it with `sb memory set`, or purge it")),
+            true => Err(error!(
+                InvalidArguments,
+                "a fact cannot be retired: correct it with `sb memory set`, or purge it"
+            )),
             false => Ok(Entry { is_retired: true, ..entry }),
         };
         self.mark(request, "retire", retire).await
@@ -102,8 +105,8 @@ impl Operator {
         self,
         request: MemoryRef,
         action: &'static str,
-        change: fn(Entry) -> Result<Entry, Refusal>,
-    ) -> Result<MemoryEntry, Refusal> {
+        change: fn(Entry) -> Result<Entry, Error>,
+    ) -> Result<MemoryEntry, Error> {
         let marked = edit(&self.store, move |ledger| {
             let why = request.why.unwrap_or_else(|| format!("sb memory {action}"));
             self.who.optional("why", Some(&why), MAX_REMARK_CHARS)?;
@@ -113,7 +116,7 @@ impl Operator {
         marked.await.map(Into::into)
     }
 
-    pub async fn purge(self, request: PurgeMemoryRequest) -> Result<Empty, Refusal> {
+    pub async fn purge(self, request: PurgeMemoryRequest) -> Result<Empty, Error> {
         let purged = edit(&self.store, move |ledger| {
             self.who.required("why", &request.why, MAX_REMARK_CHARS)?;
             let last = history::changes(ledger.db, &request.reference.trim().to_lowercase(), 1)?.pop();
@@ -136,12 +139,12 @@ impl Operator {
         });
         purged.await?;
         self.store.vacuum().await.map_err(|error| {
-            refusal!("it is purged, but its text may still be in the database's file: {error}. Run the command again.")
+            error!(StorageFailed, "it is purged, but its text may still be in the database's file: {error}. Run the command again.")
         })?;
         Ok(Empty {})
     }
 
-    pub async fn history(self, request: MemoryRef) -> Result<MemoryHistory, Refusal> {
+    pub async fn history(self, request: MemoryRef) -> Result<MemoryHistory, Error> {
         let read = self.store.read(move |db| {
             let changes = history::changes(db, &request.reference.trim().to_lowercase(), HISTORY_LINES)?;
             if changes.is_empty() {
@@ -152,7 +155,7 @@ impl Operator {
         read.await
     }
 
-    pub async fn access(self, request: MemoryAccessRequest) -> Result<MemoryReads, Refusal> {
+    pub async fn access(self, request: MemoryAccessRequest) -> Result<MemoryReads, Error> {
         let since = Timestamp::now().checked_sub(Duration::from_secs(request.since_seconds));
         let since = iso_time(since.unwrap_or(Timestamp::MIN).max(Timestamp::UNIX_EPOCH));
         let read = self.store.read(move |db| {
@@ -169,7 +172,7 @@ impl Operator {
         read.await
     }
 
-    pub async fn import(self, request: ImportMemoryRequest) -> Result<ImportMemoryResponse, Refusal> {
+    pub async fn import(self, request: ImportMemoryRequest) -> Result<ImportMemoryResponse, Error> {
         import::import(&self.store, self.who, request.json).await
     }
 }

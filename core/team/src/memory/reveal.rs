@@ -1,7 +1,7 @@
 //! Reading entries whole. A gated one is shown only once the reason for it is on disk.
 
 use jiff::Timestamp;
-use switchboard_model::time::iso_time;
+use switchboard_model::{Error, time::iso_time};
 use switchboard_process::text::clip;
 use switchboard_store::{Store, rusqlite::params};
 
@@ -12,7 +12,6 @@ use super::{
     recall::{count_facts, first_facts},
     write::{Author, MAX_REMARK_CHARS},
 };
-use crate::builtin::Refusal;
 
 const MIN_REASON_CHARS: usize = 8;
 const PROFILE_FACTS: usize = 200;
@@ -23,16 +22,16 @@ pub async fn entry(
     who: Author,
     reference: String,
     reason: Option<String>,
-) -> Result<String, Refusal> {
+) -> Result<String, Error> {
     let reader = who.reader.clone();
     let entry = store.read(move |db| reader.entry(db, &reference)).await?;
     let Entry { reference, level, .. } = &entry;
     if entry.is_retired {
-        return Err(refusal!("{reference} is retired"));
+        return Err(error!(NotFound, "{reference} is retired"));
     } else if entry.is_gated() {
         let reason = reason.filter(|reason| is_enough(reason)).ok_or_else(|| {
             let level = level_name(*level);
-            refusal!("{reference} is {level} and requires a \"reason\" of {MIN_REASON_CHARS} characters or more, which is logged")
+            error!(InvalidArguments, "{reference} is {level} and requires a \"reason\" of {MIN_REASON_CHARS} characters or more, which is logged")
         })?;
         log_reads(store, who, vec![reference.clone()], reason).await?;
     }
@@ -45,10 +44,10 @@ pub async fn profile(
     who: Author,
     entity: String,
     reason: Option<String>,
-) -> Result<String, Refusal> {
+) -> Result<String, Error> {
     let (reader, name) = (who.reader.clone(), entity.clone());
     let read = store.read(move |db| {
-        Ok::<_, Refusal>((first_facts(db, &reader, &name, PROFILE_FACTS)?, count_facts(db, &reader, &name)?))
+        Ok::<_, Error>((first_facts(db, &reader, &name, PROFILE_FACTS)?, count_facts(db, &reader, &name)?))
     });
     let (facts, (readable, hidden)) = read.await?;
     if facts.is_empty() {
@@ -74,12 +73,7 @@ fn is_enough(reason: &str) -> bool {
     reason.chars().count() >= MIN_REASON_CHARS
 }
 
-async fn log_reads(
-    store: &Store,
-    who: Author,
-    references: Vec<String>,
-    reason: String,
-) -> Result<(), Refusal> {
+async fn log_reads(store: &Store, who: Author, references: Vec<String>, reason: String) -> Result<(), Error> {
     let logged = store.write(move |db| {
         who.required("reason", &reason, MAX_REMARK_CHARS)?;
         let now = iso_time(Timestamp::now());

@@ -17,7 +17,7 @@ fn agent(name: &str, memory_clearance: Clearance) -> Agent {
 
 fn moved_in() -> (Connection, Connection, TempDir) {
     let (db, original, dir) = databases("memory.sqlite");
-    let counts = import_original(&db, &original).unwrap();
+    let counts = switchboard_migrate::memory::import(&db, &original).unwrap();
     assert_eq!(counts, [("facts", 25), ("memory notes", 24), ("memory changes", 66), ("logged reads", 24)]);
     (db, original, dir)
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use switchboard_config::agents::Clearance;
-use switchboard_model::{identity::Agent, random::unused_id};
+use switchboard_model::{Error, identity::Agent, random::unused_id};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
 use switchboard_search::one_line;
@@ -15,7 +15,7 @@ use super::{
     entry::{Entry, FACT, NOTE_KINDS, RULE},
     ledger::{Change, Ledger},
 };
-use crate::{builtin::Refusal, scope::Scope, secrets};
+use crate::{scope::Scope, secrets};
 
 const MAX_TITLE_CHARS: usize = 160;
 const MAX_BODY_CHARS: usize = 4000;
@@ -53,11 +53,14 @@ impl Author {
     }
 
     /// Checks a field that may be absent or empty.
-    pub fn optional(&self, name: &str, text: Option<&str>, most_chars: usize) -> Result<(), Refusal> {
+    pub fn optional(&self, name: &str, text: Option<&str>, most_chars: usize) -> Result<(), Error> {
         let text = text.unwrap_or_default();
         let most_chars = most_chars * if self.is_trusted { OPERATOR_ALLOWANCE } else { 1 };
         if text.chars().count() > most_chars {
-            return Err(refusal!("\"{name}\" is too long: the limit is {most_chars} characters"));
+            return Err(error!(
+                InvalidArguments,
+                "\"{name}\" is too long: the limit is {most_chars} characters"
+            ));
         }
         match (!self.is_trusted).then(|| secrets::find(text)).flatten() {
             Some(class) => Err(secret_refusal(name, class)),
@@ -65,23 +68,23 @@ impl Author {
         }
     }
 
-    pub fn required(&self, name: &str, text: &str, most_chars: usize) -> Result<(), Refusal> {
+    pub fn required(&self, name: &str, text: &str, most_chars: usize) -> Result<(), Error> {
         if text.trim().is_empty() {
-            return Err(refusal!("\"{name}\" is required"));
+            return Err(error!(InvalidArguments, "\"{name}\" is required"));
         }
         self.optional(name, Some(text), most_chars)
     }
 
-    fn remarks(&self, fields: [(&str, &Option<String>); 3]) -> Result<(), Refusal> {
+    fn remarks(&self, fields: [(&str, &Option<String>); 3]) -> Result<(), Error> {
         fields.iter().try_for_each(|(name, text)| self.optional(name, text.as_deref(), MAX_REMARK_CHARS))
     }
 
     /// The level that was asked for, or else `current`.
-    fn level(&self, asked: Option<&str>, current: Clearance) -> Result<Clearance, Refusal> {
+    fn level(&self, asked: Option<&str>, current: Clearance) -> Result<Clearance, Error> {
         let level = asked.map_or(Ok(current), parse_level)?;
         if level > self.reader.level {
             let (level, own) = (level_name(level), level_name(self.reader.level));
-            return Err(refusal!("the sensitivity {level} is above your clearance ({own})"));
+            return Err(error!(NotAllowed, "the sensitivity {level} is above your clearance ({own})"));
         }
         Ok(level)
     }
@@ -93,7 +96,7 @@ impl Author {
         before: Option<&Entry>,
         after: Entry,
         why: &str,
-    ) -> Result<Entry, Refusal> {
+    ) -> Result<Entry, Error> {
         let (updated_by, updated_at) = (self.reader.name.clone(), ledger.now.clone());
         let mut after = Entry { is_verified: self.is_trusted, updated_by, updated_at, ..after };
         if self.is_trusted || after.is_fact() {
@@ -107,14 +110,14 @@ impl Author {
     }
 
     /// Checks a fact without the database, and returns its key.
-    pub fn check_fact(&self, fact: &SetFactRequest) -> Result<String, Refusal> {
+    pub fn check_fact(&self, fact: &SetFactRequest) -> Result<String, Error> {
         if !self.may_set_facts {
-            return Err(refusal!("you are not a memory admin. Use flag to report a wrong fact."));
+            return Err(error!(NotAllowed, "you are not a memory admin. Use flag to report a wrong fact."));
         }
         self.required("key", &fact.key, MAX_KEY_CHARS)?;
         let key = fact.key.trim().to_lowercase();
         if !(KEY.is_match(&key) || self.is_trusted && !key.contains(char::is_whitespace)) {
-            return Err(refusal!("\"key\" must look like entity.field, in a-z, 0-9 and _"));
+            return Err(error!(InvalidArguments, "\"key\" must look like entity.field, in a-z, 0-9 and _"));
         }
         self.required("value", &fact.value, MAX_BODY_CHARS)?;
         self.optional("label", fact.label.as_deref(), MAX_TITLE_CHARS)?;
@@ -129,14 +132,18 @@ impl Author {
         Ok(key)
     }
 
-    pub fn set_fact(&self, ledger: &mut Ledger, fact: SetFactRequest) -> Result<Entry, Refusal> {
+    pub fn set_fact(&self, ledger: &mut Ledger, fact: SetFactRequest) -> Result<Entry, Error> {
         let key = self.check_fact(&fact)?;
         let before = Entry::find(ledger.db, &key)?;
         if let Some(before) = &before {
             if !self.reader.may_read(before) {
-                return Err(refusal!("{key} is above your clearance ({})", level_name(self.reader.level)));
+                return Err(error!(
+                    NotAllowed,
+                    "{key} is above your clearance ({})",
+                    level_name(self.reader.level)
+                ));
             } else if !before.is_fact() {
-                return Err(refusal!("{key} is the id of a note"));
+                return Err(error!(Conflict, "{key} is the id of a note"));
             }
             check_version(before, fact.version)?;
         }
@@ -154,12 +161,12 @@ impl Author {
     }
 
     /// Checks a new note without the database.
-    pub fn check_note(&self, note: &AddNoteRequest) -> Result<Clearance, Refusal> {
+    pub fn check_note(&self, note: &AddNoteRequest) -> Result<Clearance, Error> {
         if note.kind.is_empty() {
-            return Err(refusal!("\"kind\" is required"));
+            return Err(error!(InvalidArguments, "\"kind\" is required"));
         } else if !NOTE_KINDS.contains(&note.kind.as_str()) {
             let (kinds, given) = (NOTE_KINDS.join(", "), clip(&note.kind, 40));
-            return Err(refusal!("\"kind\" must be one of {kinds}, not {given:?}"));
+            return Err(error!(InvalidArguments, "\"kind\" must be one of {kinds}, not {given:?}"));
         }
         self.required("title", &note.title, MAX_TITLE_CHARS)?;
         self.required("body", &note.body, MAX_BODY_CHARS)?;
@@ -178,7 +185,7 @@ impl Author {
         id: &str,
         note: AddNoteRequest,
         why: &str,
-    ) -> Result<Entry, Refusal> {
+    ) -> Result<Entry, Error> {
         let blank = Entry::blank(id, &note.kind, &self.reader.name, &ledger.now);
         let entry = Entry {
             level: self.check_note(&note)?,
@@ -192,12 +199,12 @@ impl Author {
         self.write(ledger, None, entry, why)
     }
 
-    pub fn edit_note(&self, ledger: &mut Ledger, edit: EditNoteRequest) -> Result<Entry, Refusal> {
+    pub fn edit_note(&self, ledger: &mut Ledger, edit: EditNoteRequest) -> Result<Entry, Error> {
         self.required("id", &edit.id, MAX_KEY_CHARS)?;
         if [&edit.title, &edit.body, &edit.topics, &edit.applies_to, &edit.sensitivity, &edit.project]
             == [&None; 6]
         {
-            return Err(refusal!("nothing to change: give a new title, body or topics"));
+            return Err(error!(InvalidArguments, "nothing to change: give a new title, body or topics"));
         }
         edit.title.iter().try_for_each(|title| self.required("title", title, MAX_TITLE_CHARS))?;
         edit.body.iter().try_for_each(|body| self.required("body", body, MAX_BODY_CHARS))?;
@@ -206,9 +213,12 @@ impl Author {
         let before = self.unretired(ledger.db, &edit.id)?;
         let id = &before.reference;
         if before.is_fact() {
-            return Err(refusal!("no note {id:?}: that is the key of a fact"));
+            return Err(error!(NotFound, "no note {id:?}: that is the key of a fact"));
         } else if before.kind == RULE && before.is_verified && !self.reader.is_operator {
-            return Err(refusal!("{id} is a verified rule, which only the operator can change. Use flag."));
+            return Err(error!(
+                NotAllowed,
+                "{id} is a verified rule, which only the operator can change. Use flag."
+            ));
         }
         check_version(&before, edit.version)?;
         if edit.project.as_ref().is_some_and(|project| project.is_empty() != before.project.is_empty()) {
@@ -227,7 +237,7 @@ impl Author {
         self.write(ledger, Some(&before), after, &edit.why.unwrap_or_default())
     }
 
-    pub fn flag(&self, ledger: &mut Ledger, reference: &str, problem: &str) -> Result<Entry, Refusal> {
+    pub fn flag(&self, ledger: &mut Ledger, reference: &str, problem: &str) -> Result<Entry, Error> {
         self.required("id_or_key", reference, MAX_KEY_CHARS)?;
         self.required("problem", problem, MAX_REMARK_CHARS)?;
         let before = self.unretired(ledger.db, reference)?;
@@ -239,9 +249,9 @@ impl Author {
         )?)
     }
 
-    fn unretired(&self, db: &Connection, reference: &str) -> Result<Entry, Refusal> {
+    fn unretired(&self, db: &Connection, reference: &str) -> Result<Entry, Error> {
         let entry = self.reader.entry(db, reference)?;
-        if entry.is_retired { Err(refusal!("{} is retired", entry.reference)) } else { Ok(entry) }
+        if entry.is_retired { Err(error!(NotFound, "{} is retired", entry.reference)) } else { Ok(entry) }
     }
 }
 
@@ -249,18 +259,20 @@ pub fn free_note_id(db: &Connection) -> rusqlite::Result<String> {
     unused_id::<3, _>("n_", |id| Ok(Entry::find(db, id)?.is_some()))
 }
 
-fn secret_refusal(field: &str, class: &str) -> Refusal {
-    refusal!(
+fn secret_refusal(field: &str, class: &str) -> Error {
+    error!(
+        InvalidArguments,
         "Refused: \"{field}\" seems to hold a secret ({class}). Keep it in a password manager, and say here where it is."
     )
 }
 
-fn check_version(entry: &Entry, expected: Option<i64>) -> Result<(), Refusal> {
+fn check_version(entry: &Entry, expected: Option<i64>) -> Result<(), Error> {
     let Entry { reference, version, .. } = entry;
     match expected.filter(|expected| expected != version) {
-        Some(read) => {
-            Err(refusal!("{reference} has changed: it is at version {version}, not {read}. Read it again."))
-        }
+        Some(read) => Err(error!(
+            Conflict,
+            "{reference} has changed: it is at version {version}, not {read}. Read it again."
+        )),
         None => Ok(()),
     }
 }

@@ -1,24 +1,25 @@
 //! `notes`: a searchable copy of the Markdown notes that agents keep on each machine.
 
 mod note;
-mod original;
+
 mod refresh;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-use note::{MAX_NAME_CHARS, Note, TYPES};
-pub use original::import_original;
+pub use note::Note;
+use note::{MAX_NAME_CHARS, TYPES};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use switchboard_model::Error;
 use switchboard_process::text::clip;
 use switchboard_search::{Filter, Query, Searchable, search};
 use switchboard_store::rusqlite::{Connection, Result};
 
 use crate::{
     Context, StartError,
-    builtin::{BuiltIn, Call, Effect, Refusal, Reply, tool},
+    builtin::{BuiltIn, Effect, Reply, ToolCall, tool},
     loose::{Text, filled, limit},
     refresh::{Refresher, keep_fresh},
 };
@@ -67,6 +68,10 @@ impl BuiltIn for Notes {
     const INSTRUCTIONS: &'static str = "Notes that agents keep on the team's machines, about its people, \
                                         projects and past feedback. Search them for background before you ask.";
 
+    fn error_text(error: &Error) -> String {
+        crate::builtin::plain_error_text(error)
+    }
+
     fn tools() -> Vec<rmcp::model::Tool> {
         let search =
             "Search the notes that agents keep on the team's machines: preferences, projects, past feedback.";
@@ -76,11 +81,11 @@ impl BuiltIn for Notes {
         ]
     }
 
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
+    async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
         let store = self.refresher.context.store();
         let answer = store.read(move |db| match call.tool.as_str() {
-            "search_notes" => Ok::<_, Refusal>(search_notes(db, call.parse().map_err(Refusal)?)?),
-            _ => Ok(read_note(db, call.parse().map_err(Refusal)?)?),
+            "search_notes" => Ok::<_, Error>(search_notes(db, call.parse()?)?),
+            _ => Ok(read_note(db, call.parse()?)?),
         });
         answer.await.map(Reply::Text)
     }

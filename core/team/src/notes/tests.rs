@@ -6,7 +6,7 @@ use crate::{files::decode, fixtures::databases};
 #[test]
 fn every_note_of_the_original_arrives_as_it_was() {
     let (db, original, _dir) = databases("notes.sqlite");
-    assert_eq!(import_original(&db, &original).unwrap(), [("indexed notes", 24)]);
+    assert_eq!(switchboard_migrate::notes::import(&db, &original).unwrap(), [("indexed notes", 24)]);
     let mut rows = original.prepare("SELECT name, body, updated FROM notes").unwrap();
     for row in rows.query_map([], |row| <(String, String, String)>::try_from(row)).unwrap() {
         let (name, body, updated) = row.unwrap();

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use switchboard_model::{identity::Agent, policy::Policy, sessions::Sessions, workspace::Session};
+use switchboard_model::{
+    Error, ErrorCode, identity::Agent, policy::Policy, sessions::Sessions, workspace::Session,
+};
 use switchboard_process::text::clip;
-
-use super::Error;
 
 pub(super) const EVERYONE: &str = "all";
 const OPERATOR: &str = "operator";
@@ -62,11 +62,14 @@ pub(super) fn recipients(policy: &Policy, sender: &str, address: &str) -> Result
     let names =
         policy.registry.agents().flat_map(|agent| [&agent.name].into_iter().chain(&agent.settings.aliases));
     let known: indexmap::IndexSet<&str> = names.map(String::as_str).chain([OPERATOR, EVERYONE]).collect();
-    Err(Error::Refused(format!(
-        "Unknown recipient {:?}. Known recipients: {}",
-        clip(address, 100),
-        Vec::from_iter(known).join(", ")
-    )))
+    Err(Error::new(
+        ErrorCode::NotAllowed,
+        format!(
+            "Unknown recipient {:?}. Known recipients: {}",
+            clip(address, 100),
+            Vec::from_iter(known).join(", ")
+        ),
+    ))
 }
 
 /// The open session of this name, if the address has the form of one: `agent@digits`.
@@ -89,11 +92,10 @@ pub(super) fn session(
     }
     let names: Vec<&str> =
         open.iter().map(|session| session.name.as_str()).chain([agent.name.as_str()]).collect();
-    Err(Error::Refused(format!(
-        "No session {:?} is open. Write to one of: {}",
-        clip(address, 100),
-        names.join(", ")
-    )))
+    Err(Error::new(
+        ErrorCode::NotAllowed,
+        format!("No session {:?} is open. Write to one of: {}", clip(address, 100), names.join(", ")),
+    ))
 }
 
 /// The namespace that `typed` means: its letters, digits and `-_.`, without outer dots.
@@ -101,11 +103,17 @@ pub(super) fn namespace(typed: &str) -> Result<String, Error> {
     let kept: String = typed.chars().filter(|c| c.is_alphanumeric() || "-_.".contains(*c)).collect();
     let name = kept.trim_matches('.');
     if typed.chars().count() > MAX_NAMESPACE_CHARS {
-        Err(Error::Refused(format!("The namespace is over the limit of {MAX_NAMESPACE_CHARS} characters")))
+        Err(Error::new(
+            ErrorCode::NotAllowed,
+            format!("The namespace is over the limit of {MAX_NAMESPACE_CHARS} characters"),
+        ))
     } else if name.is_empty() && !typed.is_empty() {
-        Err(Error::Refused(format!(
-            "The namespace {typed:?} has no letter, digit, - or _. Leave it out to use the shared one."
-        )))
+        Err(Error::new(
+            ErrorCode::NotAllowed,
+            format!(
+                "The namespace {typed:?} has no letter, digit, - or _. Leave it out to use the shared one."
+            ),
+        ))
     } else {
         Ok(name.to_owned())
     }

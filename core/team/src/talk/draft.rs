@@ -1,12 +1,14 @@
 //! A message on its way to its readers' mailboxes.
 
 use jiff::Timestamp;
-use switchboard_model::{identity::Agent, policy::Policy, random::unused_id, sessions::Sessions};
+use switchboard_model::{
+    Error, ErrorCode, identity::Agent, policy::Policy, random::unused_id, sessions::Sessions,
+};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::Connection;
 
-use super::{Error, address, mailbox};
+use super::{address, mailbox};
 
 const MAX_UNREAD: u64 = 250_000;
 /// The namespaces, projects and sessions, taken together, in which one reader may have unread mail.
@@ -75,10 +77,13 @@ impl Draft {
                 let thread = match thread.filter(|earlier| !earlier.is_empty()) {
                     Some(earlier) => mailbox::thread_of(db, Some(&mail.from), &earlier, &mail.namespace)?
                         .ok_or_else(|| {
-                            Error::Refused(format!(
-                                "thread: you have no message {:?} in this namespace",
-                                clip(&earlier, 100)
-                            ))
+                            Error::new(
+                                ErrorCode::NotAllowed,
+                                format!(
+                                    "thread: you have no message {:?} in this namespace",
+                                    clip(&earlier, 100)
+                                ),
+                            )
                         })?,
                     None => mail.thread.clone(),
                 };
@@ -97,7 +102,9 @@ impl Draft {
                 let answered =
                     mailbox::received(db, &mail.from, &id, (!anywhere).then_some(&*mail.namespace))?;
                 let MailMessage { seq, namespace, from, from_session, from_project: project, thread, .. } =
-                    answered.ok_or_else(|| Error::NotFound(id.clone()))?;
+                    answered.ok_or_else(|| {
+                        Error::new(ErrorCode::NotFound, format_args!("you have no message {id}"))
+                    })?;
                 mailbox::ack(db, &mail.from, seq)?;
                 let (r#type, reply_to) = ("reply".into(), Some(id));
                 MailMessage {
@@ -138,9 +145,12 @@ fn store(
         if fits && unread < MAX_UNREAD {
             copies.push((reader, project.to_owned()));
         } else if !is_broadcast {
-            return Err(Error::Refused(format!(
-                "The mailbox of {reader} is full: it takes {MAX_UNREAD} unread messages in {MAX_MAILBOXES} namespaces, projects and sessions"
-            )));
+            return Err(Error::new(
+                ErrorCode::NotAllowed,
+                format!(
+                    "The mailbox of {reader} is full: it takes {MAX_UNREAD} unread messages in {MAX_MAILBOXES} namespaces, projects and sessions"
+                ),
+            ));
         }
     }
     let seq = mailbox::deliver(db, &mail, &copies)?;

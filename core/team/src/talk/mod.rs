@@ -23,9 +23,9 @@ use jiff::{SignedDuration, Timestamp};
 pub(crate) use mailbox::{Unread, mark_unread, untold};
 use parking_lot::Mutex;
 pub(crate) use reader::Reader;
-use switchboard_model::policy::Policy;
+use switchboard_model::{Error, ErrorCode, policy::Policy};
 use switchboard_proto::v1::MailMessage;
-use switchboard_store::rusqlite::{self, Connection};
+use switchboard_store::rusqlite::Connection;
 use tokio::sync::watch;
 
 use crate::{Context, StartError, secrets};
@@ -35,25 +35,6 @@ const DEFAULT_KEEP_DAYS: u16 = 30;
 const PURGE_EVERY: Duration = Duration::from_secs(3600);
 /// The operator is told of new mail this often at most.
 const NOTICE_PAUSE: Duration = Duration::from_secs(60);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// An argument is missing, or of the wrong type.
-    #[error("{0}")]
-    Invalid(String),
-    #[error("{0}")]
-    Refused(String),
-    #[error("you have no message {0}")]
-    NotFound(String),
-    #[error(transparent)]
-    Store(#[from] switchboard_store::Error),
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Store(error.into())
-    }
-}
 
 pub struct Talk {
     context: Context,
@@ -117,28 +98,32 @@ impl Talk {
         let setting = self.context.setting("MCP_TALK_MAX_MESSAGE_CHARS");
         let limit = setting.and_then(|limit| limit.trim().parse().ok()).unwrap_or(DEFAULT_MESSAGE_CHARS);
         let length = body.chars().count();
-        Err(Error::Refused(if limit > 0 && length > limit {
-            format!(
-                "Message too long: {length} chars (max {limit}). Put the detail in a file or a task, and say where."
-            )
-        } else if body.trim().is_empty() {
-            "The message is empty".to_owned()
-        } else if let Some(class) = secrets::find(body) {
-            format!(
-                "Message refused: it seems to hold a secret ({class}). Say where the secret is kept instead."
-            )
-        } else {
-            return Ok(());
-        }))
+        Err(Error::new(
+            ErrorCode::NotAllowed,
+            if limit > 0 && length > limit {
+                format!(
+                    "Message too long: {length} chars (max {limit}). Put the detail in a file or a task, and say where."
+                )
+            } else if body.trim().is_empty() {
+                "The message is empty".to_owned()
+            } else if let Some(class) = secrets::find(body) {
+                format!(
+                    "Message refused: it seems to hold a secret ({class}). Say where the secret is kept instead."
+                )
+            } else {
+                return Ok(());
+            },
+        ))
     }
 
     /// Stores a message and wakes its readers, who are returned in `unread_by`.
     async fn post(&self, draft: Draft) -> Result<MailMessage, Error> {
         self.vet(&draft.body)?;
         if let Some(class) = secrets::find(&draft.namespace) {
-            return Err(Error::Refused(format!(
-                "Message refused: its namespace seems to hold a secret ({class})."
-            )));
+            return Err(Error::new(
+                ErrorCode::NotAllowed,
+                format!("Message refused: its namespace seems to hold a secret ({class})."),
+            ));
         }
         let (store, bells, policy) =
             (self.context.store().clone(), self.bells.clone(), self.context.policy());

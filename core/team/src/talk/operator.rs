@@ -1,10 +1,11 @@
 //! What the operator does with mail, beyond the tools.
 
+use switchboard_model::{Error, ErrorCode};
 use switchboard_proto::v1::{
     ImportMailResponse, ListMailRequest, ListMailResponse, MailMessage, SendMailRequest, send_mail_request,
 };
 
-use super::{Address, Draft, Error, Talk, address, mailbox, upkeep};
+use super::{Address, Draft, Talk, address, mailbox, upkeep};
 
 const DEFAULT_PAGE: u32 = 50;
 const MAX_PAGE: u32 = 1000;
@@ -23,11 +24,14 @@ impl Talk {
             Some(send_mail_request::Address::ReplyTo(id)) => {
                 Address::Reply { id, anywhere: namespace.is_empty() }
             }
-            None => return Err(Error::Invalid("to or reply_to is required".into())),
+            None => return Err(Error::invalid_arguments("to or reply_to is required")),
         };
         let SendMailRequest { project, message: body, .. } = request;
         if !project.is_empty() && self.context.sessions().projects.named(&project).is_none() {
-            return Err(Error::Refused(format!("no project is named {project:?}. See `sb projects`.")));
+            return Err(Error::new(
+                ErrorCode::NotAllowed,
+                format!("no project is named {project:?}. See `sb projects`."),
+            ));
         }
         self.post(Draft {
             from: self.operator(),

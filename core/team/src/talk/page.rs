@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::Value;
 use switchboard_process::text::{clip, printable};
 use switchboard_proto::v1::MailMessage;
 
@@ -14,15 +13,6 @@ const PREVIEW_CHARS: usize = 160;
 /// A line of a body that would pass for the first line of another sender's message.
 static FORGED_ENTRY: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?mR)^(.*\|.*\|.*->.*\(\w+\))").expect("a valid pattern"));
-
-/// Indented, and all ASCII.
-pub(super) fn json_text(value: &Value) -> String {
-    let escape = |unit| match u8::try_from(unit) {
-        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    format!("{value:#}").encode_utf16().map(escape).collect()
-}
 
 /// The name that the message would have had in a queue folder. No such file exists.
 pub(super) fn file_name(mail: &MailMessage) -> String {

@@ -1,10 +1,10 @@
 //! Reading a mailbox, with or without acknowledging.
 
+use switchboard_model::Error;
 use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::Connection;
 
 use super::{
-    Error,
     mailbox::{self, Range},
     page::{self, Page},
     reader::Reader,

@@ -5,9 +5,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use rmcp::model::Tool;
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use switchboard_model::{delivery::Delivery, identity::Agent};
+use switchboard_model::{Error, ErrorCode, delivery::Delivery, identity::Agent};
 use switchboard_process::text::printable;
 use switchboard_store::rusqlite::Connection;
 use tokio::{
@@ -16,16 +15,17 @@ use tokio::{
 };
 
 use super::{
-    Address, Draft, Error, Talk,
+    Address, Draft, Talk,
     address::{self, EVERYONE},
     arguments::*,
     mailbox::{self, Range},
-    page::{self, Page, json_text},
+    page::{self, Page},
     reader::Reader,
     reading::Reading,
 };
 use crate::{
-    builtin::{self, BuiltIn, Call, Effect, Refusal, Reply},
+    builtin,
+    builtin::{BuiltIn, Effect, Reply, ToolCall},
     marks::{Marks, Undo},
     scope::{InProject, Scope},
 };
@@ -83,20 +83,28 @@ impl BuiltIn for Talk {
         ]
     }
 
-    fn bad_arguments(why: String) -> Refusal {
-        Refusal(format!("Input validation error: {why}"))
+    fn bad_arguments_text(error: &Error) -> String {
+        format!("Input validation error: {error}")
     }
 
-    async fn call(&self, call: Call) -> Result<Reply, Refusal> {
-        self.answer(&call).await.map_err(|error| match error {
-            Error::Invalid(why) => Self::bad_arguments(why),
-            error => {
-                let mut body = json!({ "status": "error", "error": error.to_string() });
-                if call.tool == "reply" {
-                    body["reply_to"] = call.arguments.get("id").cloned().into();
-                }
-                Refusal(json_text(&body))
+    fn error_text(error: &Error) -> String {
+        if error.code == ErrorCode::InvalidArguments {
+            Self::bad_arguments_text(error)
+        } else {
+            error.to_string()
+        }
+    }
+
+    async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
+        self.answer(&call).await.map_err(|error| {
+            if error.code == ErrorCode::InvalidArguments {
+                return error;
             }
+            let mut body = json!({ "status": "error", "error": error.message });
+            if call.tool == "reply" {
+                body["reply_to"] = call.arguments.get("id").cloned().into();
+            }
+            Error::new(error.code, builtin::json_text(&body))
         })
     }
 }
@@ -106,19 +114,15 @@ fn tool<Arguments: JsonSchema>(name: &'static str, description: &'static str, ef
     builtin::tool::<Both<Arguments, Namespaced>>(name, description, effect)
 }
 
-fn parse<T: DeserializeOwned>(call: &Call) -> Result<T, Error> {
-    call.parse().map_err(Error::Invalid)
-}
-
 /// A call's namespace, as typed and as meant.
-struct Place {
+struct Namespace {
     typed: String,
     name: String,
 }
 
-impl Place {
-    fn of(call: &Call) -> Result<Self, Error> {
-        let typed = parse::<Namespaced>(call)?.namespace.unwrap_or_default();
+impl Namespace {
+    fn of(call: &ToolCall) -> Result<Self, Error> {
+        let typed = call.parse::<Namespaced>()?.namespace.unwrap_or_default();
         Ok(Self { name: address::namespace(&typed)?, typed })
     }
 
@@ -134,56 +138,57 @@ fn reach(agent: &Agent) -> Option<String> {
     (!agent.settings.talk_admin).then(|| agent.name.clone())
 }
 
-fn not_found(id: &str) -> String {
-    json_text(&json!({ "status": "not_found", "id": id }))
+fn not_found(id: &str) -> Reply {
+    Reply::JsonText(json!({ "status": "not_found", "id": id }))
 }
 
 impl Talk {
-    async fn answer(&self, call: &Call) -> Result<Reply, Error> {
-        let (me, place) = (&*call.caller.agent, Place::of(call)?);
-        let range = || parse(call).map(Paging::range);
+    async fn answer(&self, call: &ToolCall) -> Result<Reply, Error> {
+        let (me, space) = (&*call.caller.agent, Namespace::of(call)?);
+        let range = || call.parse().map(Paging::range);
         self.follow_roster().await?;
-        let text = match &*call.tool {
+        match &*call.tool {
             "send" => {
-                let SendArgs { to, thread } = parse(call)?;
-                self.send_as(call, &place, Address::To { name: to, thread }, parse(call)?).await
+                let SendArgs { to, thread } = call.parse()?;
+                self.send_as(call, &space, Address::To { name: to, thread }, call.parse()?).await
             }
-            "broadcast" => self.send_as(call, &place, Address::Broadcast, parse(call)?).await,
+            "broadcast" => self.send_as(call, &space, Address::Broadcast, call.parse()?).await,
             "reply" => {
-                let MessageId { id } = parse(call)?;
-                self.send_as(call, &place, Address::Reply { id, anywhere: false }, parse(call)?).await
+                let MessageId { id } = call.parse()?;
+                self.send_as(call, &space, Address::Reply { id, anywhere: false }, call.parse()?).await
             }
-            "check" | "chk" => return self.check(call, &place, parse(call)?, range()?, Duration::ZERO).await,
+            "check" | "chk" => self.check(call, &space, call.parse()?, range()?, Duration::ZERO).await,
             "wait" => {
-                let (WaitArgs { timeout_seconds }, mut check) = (parse(call)?, parse::<CheckArgs>(call)?);
+                let (WaitArgs { timeout_seconds }, mut check) = (call.parse()?, call.parse::<CheckArgs>()?);
                 check.include_body.get_or_insert(true);
                 let seconds = timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).clamp(0.0, MAX_WAIT_SECONDS);
-                return self.check(call, &place, check, range()?, Duration::from_secs_f64(seconds)).await;
+                self.check(call, &space, check, range()?, Duration::from_secs_f64(seconds)).await
             }
-            "ack" => self.ack(me, place, parse(call)?).await,
-            "list" => self.list(call, &place, parse(call)?, range()?).await,
-            "clean" => self.clean(call, place, parse(call)?).await,
-            _ => self.thread(me, &place, parse(call)?, range()?).await,
-        };
-        text.map(Reply::Text)
+            "ack" => self.ack(me, space, call.parse()?).await,
+            "list" => self.list(call, &space, call.parse()?, range()?).await,
+            "clean" => self.clean(call, space, call.parse()?).await,
+            _ => self.thread(me, &space, call.parse()?, range()?).await,
+        }
     }
 
-    fn scope(&self, call: &Call) -> Result<Scope, Error> {
-        Scope::of_call(self.context.sessions(), call).map_err(|refusal| Error::Refused(refusal.0))
+    fn scope(&self, call: &ToolCall) -> Result<Scope, Error> {
+        Scope::of_call(self.context.sessions(), call)
+            .map_err(|error| Error::new(ErrorCode::NotAllowed, format_args!("Switchboard: {error}")))
     }
 
-    fn reader(&self, call: &Call) -> Result<Reader, Error> {
+    fn reader(&self, call: &ToolCall) -> Result<Reader, Error> {
         Ok(Reader::new(self.context.sessions(), &call.caller, self.scope(call)?))
     }
 
     async fn send_as(
         &self,
-        call: &Call,
-        place: &Place,
+        call: &ToolCall,
+        space: &Namespace,
         address: Address,
         letter: Letter,
-    ) -> Result<String, Error> {
+    ) -> Result<Reply, Error> {
         let (me, scope) = (&call.caller.agent, self.scope(call)?);
+        let answered = if let Address::Reply { id, .. } = &address { id.clone() } else { String::new() };
         let typed = match &address {
             Address::To { name, .. } => Some(name.clone()),
             _ => None,
@@ -194,17 +199,17 @@ impl Talk {
             from_session: call.caller.session_name().unwrap_or_default().to_owned(),
             project: scope.project.filter(|_| !scope.is_widened).unwrap_or_default(),
             address,
-            namespace: place.name.clone(),
+            namespace: space.name.clone(),
             body: letter.message,
         };
         let sent = match self.post(draft).await {
-            Err(Error::NotFound(id)) => return Ok(not_found(&id)),
+            Err(error) if error.code == ErrorCode::NotFound => return Ok(not_found(&answered)),
             sent => sent?,
         };
         let to = typed.unwrap_or_else(|| sent.to.clone());
         let mut result = json!({ "status": "sent", "id": sent.id, "to": to, "file": page::file_name(&sent) });
-        if !place.typed.is_empty() {
-            result["namespace"] = json!(place.typed);
+        if !space.typed.is_empty() {
+            result["namespace"] = json!(space.typed);
         }
         if !sent.project.is_empty() {
             result["project"] = json!(sent.project);
@@ -212,8 +217,8 @@ impl Talk {
         if let Some(id) = &sent.reply_to {
             (result["reply_to"], result["original_from"]) = (json!(id), json!(sent.to));
         }
-        if place.typed != place.name {
-            result["effective_namespace"] = json!(place.name);
+        if space.typed != space.name {
+            result["effective_namespace"] = json!(space.name);
         }
         let policy = self.context.policy();
         if letter.from_agent.is_some_and(|name| !address::readers(&policy, &name).contains(&me.name)) {
@@ -225,7 +230,7 @@ impl Talk {
         if sent.to != EVERYONE && !sent.unread_by.iter().any(can_read) {
             result["warning"] = Value::from("The recipient cannot read mail until it is granted talk.");
         }
-        Ok(json_text(&result))
+        Ok(Reply::JsonText(result))
     }
 
     /// The name to put at the head of the caller's mailbox.
@@ -234,17 +239,17 @@ impl Talk {
         match address::readers(&self.context.policy(), &typed) {
             named if named.is_empty() => Ok(me.name.clone()),
             named if named.contains(&me.name) => Ok(typed),
-            _ => Err(Error::Refused(format!(
-                "You are {:?} and can read only your own mail. Leave `agent` out.",
-                me.name
-            ))),
+            _ => Err(Error::new(
+                ErrorCode::NotAllowed,
+                format!("You are {:?} and can read only your own mail. Leave `agent` out.", me.name),
+            )),
         }
     }
 
     async fn check(
         &self,
-        call: &Call,
-        place: &Place,
+        call: &ToolCall,
+        space: &Namespace,
         args: CheckArgs,
         range: Range,
         patience: Duration,
@@ -254,7 +259,7 @@ impl Talk {
         let cap = (me.settings.max_result_kb > 0.0).then_some((me.settings.max_result_kb * 900.0) as usize);
         let reading = Reading {
             reader: self.reader(call)?,
-            namespace: place.name.clone(),
+            namespace: space.name.clone(),
             broadcasts: args.include_broadcasts.unwrap_or(true),
             with_bodies: args.include_body.unwrap_or(false),
             range,
@@ -270,7 +275,7 @@ impl Talk {
                 _ => (store.read(move |db| reading.look(db)).await?, None),
             };
             if !page.messages.is_empty() || !self.rings_before(&mut bell, deadline).await {
-                return Ok(Reply::Text(place.page(&title, &page)).with(delivery));
+                return Ok(Reply::Text(space.page(&title, &page)).with(delivery));
             }
         }
     }
@@ -301,12 +306,12 @@ impl Talk {
         false
     }
 
-    async fn ack(&self, me: &Agent, place: Place, MessageId { id }: MessageId) -> Result<String, Error> {
+    async fn ack(&self, me: &Agent, space: Namespace, MessageId { id }: MessageId) -> Result<Reply, Error> {
         let reader = me.name.clone();
         let acknowledging = self.context.store().write(move |db| {
-            Ok(match mailbox::received(db, &reader, &id, Some(&place.name))? {
+            Ok(match mailbox::received(db, &reader, &id, Some(&space.name))? {
                 Some(mail) if mailbox::ack(db, &reader, mail.seq)? => {
-                    json_text(&json!({ "status": "deleted", "id": id }))
+                    Reply::JsonText(json!({ "status": "deleted", "id": id }))
                 }
                 _ => not_found(&id),
             })
@@ -314,9 +319,15 @@ impl Talk {
         acknowledging.await
     }
 
-    async fn list(&self, call: &Call, place: &Place, args: ListArgs, range: Range) -> Result<String, Error> {
+    async fn list(
+        &self,
+        call: &ToolCall,
+        space: &Namespace,
+        args: ListArgs,
+        range: Range,
+    ) -> Result<Reply, Error> {
         let (reader, namespace) =
-            (reach(&call.caller.agent).map(|_| self.reader(call)).transpose()?, place.name.clone());
+            (reach(&call.caller.agent).map(|_| self.reader(call)).transpose()?, space.name.clone());
         let listing =
             move |db: &Connection| Ok::<_, Error>(mailbox::pending(db, reader.as_ref(), &namespace, range)?);
         let (total, messages) = self.context.store().read(listing).await?;
@@ -330,10 +341,10 @@ impl Talk {
             is_acknowledged: false,
             remark: None,
         };
-        Ok(place.page("All pending messages", &page))
+        Ok(Reply::Text(space.page("All pending messages", &page)))
     }
 
-    async fn clean(&self, call: &Call, place: Place, args: CleanArgs) -> Result<String, Error> {
+    async fn clean(&self, call: &ToolCall, space: Namespace, args: CleanArgs) -> Result<Reply, Error> {
         let cutoff = match args.hours.unwrap_or(24) {
             0 => Timestamp::MAX,
             hours => Timestamp::now() - SignedDuration::from_hours(hours.min(1_000_000).into()),
@@ -341,19 +352,19 @@ impl Talk {
         let reader = reach(&call.caller.agent).map(|_| self.reader(call)).transpose()?;
         let cutoff = mailbox::time(cutoff);
         let cleaning =
-            move |db: &Connection| Ok::<_, Error>(mailbox::clean(db, reader.as_ref(), &place.name, &cutoff)?);
+            move |db: &Connection| Ok::<_, Error>(mailbox::clean(db, reader.as_ref(), &space.name, &cutoff)?);
         let deleted = self.context.store().write(cleaning).await?;
-        Ok(json_text(&json!({ "status": "cleaned", "deleted": deleted })))
+        Ok(Reply::JsonText(json!({ "status": "cleaned", "deleted": deleted })))
     }
 
     async fn thread(
         &self,
         me: &Agent,
-        place: &Place,
+        space: &Namespace,
         args: MessageId,
         range: Range,
-    ) -> Result<String, Error> {
-        let (agent, id, namespace) = (reach(me), args.id.clone(), place.name.clone());
+    ) -> Result<Reply, Error> {
+        let (agent, id, namespace) = (reach(me), args.id.clone(), space.name.clone());
         let reading = self.context.store().read(move |db| {
             let Some(thread) = mailbox::thread_of(db, agent.as_deref(), &id, &namespace)? else {
                 return Ok(None);
@@ -370,6 +381,6 @@ impl Talk {
             is_acknowledged: false,
             remark: None,
         };
-        Ok(place.page(&format!("Thread {thread}"), &page))
+        Ok(Reply::Text(space.page(&format!("Thread {thread}"), &page)))
     }
 }

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use switchboard_model::policy::Policy;
+use switchboard_model::{Error, ErrorCode, policy::Policy};
 use switchboard_proto::v1::{ImportMailResponse, MailMessage};
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::{
-    Error,
     address::{self, EVERYONE},
     mailbox::{self, time},
 };
@@ -72,8 +71,10 @@ pub(super) fn import(
 ) -> Result<ImportMailResponse, Error> {
     let (audience, mut unknown, mut added) = (address::audience(policy), BTreeSet::new(), 0);
     for mail in batch {
-        let created =
-            mail.created.parse().map_err(|error| Error::Refused(format!("{}: {error}", mail.id)))?;
+        let created = mail
+            .created
+            .parse()
+            .map_err(|error| Error::new(ErrorCode::NotAllowed, format!("{}: {error}", mail.id)))?;
         let (from, to, thread) = (mail.from.to_lowercase(), mail.to.to_lowercase(), mail.id.clone());
         let mail = MailMessage {
             from,

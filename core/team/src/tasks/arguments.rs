@@ -5,8 +5,7 @@ use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-
-use crate::builtin::Refusal;
+use switchboard_model::Error;
 
 pub const DEFAULT_TTL_MINUTES: i64 = 60;
 const MAX_METADATA_BYTES: usize = 64 << 10;
@@ -112,9 +111,9 @@ pub struct Find {
 }
 
 impl Find {
-    pub fn checked(self) -> Result<Self, Refusal> {
+    pub fn checked(self) -> Result<Self, Error> {
         match self.query.chars().count() {
-            ..3 => Err(Refusal::new("query must have at least 3 characters")),
+            ..3 => Err(Error::invalid_arguments("query must have at least 3 characters")),
             _ => Ok(self),
         }
     }
@@ -203,10 +202,12 @@ pub struct Complete {
 }
 
 impl Complete {
-    pub fn checked(self) -> Result<Self, Refusal> {
+    pub fn checked(self) -> Result<Self, Error> {
         match serde_json::to_vec(&self.metadata).is_ok_and(|json| json.len() <= MAX_METADATA_BYTES) {
             true => Ok(self),
-            false => Err(Refusal::new("metadata is over 64 KiB. Put it in a file, and give its path.")),
+            false => {
+                Err(Error::invalid_arguments("metadata is over 64 KiB. Put it in a file, and give its path."))
+            }
         }
     }
 }
@@ -248,9 +249,9 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub fn checked(self) -> Result<Self, Refusal> {
+    pub fn checked(self) -> Result<Self, Error> {
         if self.fields().is_empty() {
-            Err(Refusal::new(
+            Err(Error::invalid_arguments(
                 "nothing to change: give title, body, append_body, priority, assignee, parents or clear",
             ))
         } else {
@@ -286,12 +287,14 @@ pub struct Park {
 }
 
 impl Park {
-    pub fn checked(mut self, zone: TimeZone) -> Result<Self, Refusal> {
+    pub fn checked(mut self, zone: TimeZone) -> Result<Self, Error> {
         let Some(until) = &self.until else { return Ok(self) };
         let today = Timestamp::now().to_zoned_datetime(zone.clone()).date();
         let day = until.parse::<Date>().ok().filter(|day| *day > today);
         let start = day.and_then(|day| day.to_zoned_datetime(zone).ok()).ok_or_else(|| {
-            Refusal::new(format_args!("until must be a day after {today}, as YYYY-MM-DD, not '{until}'"))
+            Error::invalid_arguments(format_args!(
+                "until must be a day after {today}, as YYYY-MM-DD, not '{until}'"
+            ))
         })?;
         (self.until, self.wakes) = (Some(start.date().to_string()), Some(start.timestamp()));
         Ok(self)

@@ -1,7 +1,7 @@
 //! The boards as the operator watches them.
 
 use serde_json::{Map, Value, json};
-use switchboard_model::identity::Caller;
+use switchboard_model::{Error, identity::Caller};
 use switchboard_store::rusqlite::{self, Connection};
 
 use super::{
@@ -9,7 +9,6 @@ use super::{
     arguments::{List, Query, Show},
     engine::Engine,
 };
-use crate::builtin::Refusal;
 
 const OPEN: [&str; 7] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled"];
 const TASKS_PER_STATUS: i64 = 50;
@@ -17,7 +16,7 @@ const LATEST_DONE: u32 = 10;
 
 impl Tasks {
     /// The boards, the lanes, and for each status its first tasks and their total.
-    pub async fn board(&self, operator: &Caller, board: Option<String>) -> Result<Value, Refusal> {
+    pub async fn board(&self, operator: &Caller, board: Option<String>) -> Result<Value, Error> {
         let actor = self.actor(operator);
         let list = |status: Option<&str>| {
             let status = status.map(str::to_owned);
@@ -41,14 +40,14 @@ impl Tasks {
         let mut done = list(Some("done")).await?;
         if let Engine::Sqlite(sqlite) = &self.engine {
             done["tasks"] =
-                sqlite.store.read(move |db| Ok::<_, Refusal>(latest_done(db, board)?)).await?.into();
+                sqlite.store.read(move |db| Ok::<_, Error>(latest_done(db, board)?)).await?.into();
         }
         statuses.insert("done".into(), done);
         let boards = self.engine.query(actor.clone(), Query::Boards).await?;
         Ok(json!({ "boards": boards["boards"], "lanes": actor.lanes, "statuses": statuses }))
     }
 
-    pub async fn task(&self, operator: &Caller, id: String) -> Result<Value, Refusal> {
+    pub async fn task(&self, operator: &Caller, id: String) -> Result<Value, Error> {
         self.engine.query(self.actor(operator), Query::Show(Show { id, board: None, page: None })).await
     }
 }

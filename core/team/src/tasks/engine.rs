@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
+use switchboard_model::{Error, ErrorCode};
 use tokio::sync::watch;
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
     sqlite::Sqlite,
     task::Task,
 };
-use crate::{Context, StartError, builtin::Refusal};
+use crate::{Context, StartError};
 
 #[derive(Clone)]
 pub enum Engine {
@@ -29,14 +30,14 @@ impl Engine {
         }
     }
 
-    pub async fn query(&self, actor: Actor, query: Query) -> Result<Value, Refusal> {
+    pub async fn query(&self, actor: Actor, query: Query) -> Result<Value, Error> {
         match self {
             Self::Sqlite(sqlite) => sqlite.read(move |books| books.query(&actor.scope, &query)).await,
             Self::Hermes(hermes) => hermes.query(&actor, query).await,
         }
     }
 
-    pub async fn change(&self, actor: Actor, change: Change) -> Result<Value, Refusal> {
+    pub async fn change(&self, actor: Actor, change: Change) -> Result<Value, Error> {
         match self.clone() {
             Self::Sqlite(sqlite) => sqlite.write(move |books| books.change(&actor, change)).await,
             // A change there has several steps, which a caller that goes away must not cut short.
@@ -45,14 +46,14 @@ impl Engine {
     }
 
     /// Claims the best ready task in `lanes`.
-    pub async fn take(&self, actor: Actor, lanes: Vec<String>, next: Next) -> Result<Option<Task>, Refusal> {
+    pub async fn take(&self, actor: Actor, lanes: Vec<String>, next: Next) -> Result<Option<Task>, Error> {
         match self {
             Self::Sqlite(sqlite) => sqlite.write(move |books| books.take(&actor, &lanes, &next)).await,
             Self::Hermes(hermes) => hermes.take(&actor, lanes, &next).await,
         }
     }
 
-    pub async fn reserve(&self, actor: Actor, request: Reserve) -> Result<Value, Refusal> {
+    pub async fn reserve(&self, actor: Actor, request: Reserve) -> Result<Value, Error> {
         match self {
             Self::Sqlite(sqlite) => sqlite.write(move |books| books.reserve(&actor, request)).await,
             Self::Hermes(hermes) => hermes.reserve(actor, request).await,
@@ -60,7 +61,7 @@ impl Engine {
     }
 
     /// Returns once lapsed claims have ended and every change that has been announced can be read.
-    pub async fn settle(&self) -> Result<(), Refusal> {
+    pub async fn settle(&self) -> Result<(), Error> {
         match self {
             Self::Sqlite(sqlite) => sqlite.write(|_| Ok(())).await,
             Self::Hermes(_) => Ok(()),
@@ -76,7 +77,9 @@ impl Engine {
 
 /// Runs `work` even if the future is dropped. Its outcome is then dropped too.
 pub async fn to_its_end<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
-) -> Result<T, Refusal> {
-    tokio::spawn(work).await.map_err(|_| Refusal::new("the call was cut short; it may have run"))?
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(work)
+        .await
+        .map_err(|_| Error::new(ErrorCode::ConnectorLost, "the call was cut short; it may have run"))?
 }

@@ -6,7 +6,7 @@ mod board;
 mod engine;
 mod globs;
 mod hermes;
-mod import;
+
 mod overview;
 mod repos;
 mod reservations;
@@ -22,19 +22,18 @@ use std::sync::Arc;
 
 use arguments::{Action, Change, List, Query};
 use engine::Engine;
-pub use import::import_original;
 use jiff::{Timestamp, tz::TimeZone};
 pub(crate) use overview::MAX_CLAIMS;
 pub use overview::{Claim, Overview};
 use rules::Actor;
 use serde_json::{Value, json};
-use switchboard_model::{delivery::Delivery, identity::Caller};
+use switchboard_model::{Error, ErrorCode, delivery::Delivery, identity::Caller};
 use task::Status;
 use tokio::sync::watch;
 
 use crate::{
     Context, StartError,
-    builtin::{BuiltIn, Call, Refusal, Reply},
+    builtin::{BuiltIn, Reply, ToolCall},
     check_in,
     scope::Scope,
 };
@@ -57,12 +56,13 @@ impl Tasks {
     }
 
     /// Adds a board, or renames one and brings it back from the archive. Only the operator does.
-    pub async fn add_board(&self, slug: String, name: Option<String>) -> Result<(), Refusal> {
+    pub async fn add_board(&self, slug: String, name: Option<String>) -> Result<(), Error> {
         match &self.engine {
             Engine::Sqlite(sqlite) => sqlite.write(move |books| books.add_board(&slug, name)).await,
-            Engine::Hermes(_) => {
-                Err(Refusal::new("the boards are Hermes'. Add one with `hermes kanban boards create`."))
-            }
+            Engine::Hermes(_) => Err(Error::new(
+                ErrorCode::NotAllowed,
+                "the boards are Hermes'. Add one with `hermes kanban boards create`.",
+            )),
         }
     }
 
@@ -70,7 +70,7 @@ impl Tasks {
         Actor::new(caller, "", lanes(&self.context), Scope::of(self.context.sessions(), caller))
     }
 
-    fn actor_of_call(&self, call: &Call) -> Result<Actor, Refusal> {
+    fn actor_of_call(&self, call: &ToolCall) -> Result<Actor, Error> {
         let token = call.arguments.get("claim_token").and_then(Value::as_str).unwrap_or_default();
         Ok(Actor::new(
             &call.caller,
@@ -81,7 +81,7 @@ impl Tasks {
     }
 
     /// A project gets its board with its first task, or when somebody looks for it. Hermes' boards are its own.
-    async fn open_board(&self, scope: &Scope) -> Result<(), Refusal> {
+    async fn open_board(&self, scope: &Scope) -> Result<(), Error> {
         let (Engine::Sqlite(sqlite), Some(project)) = (&self.engine, scope.project.clone()) else {
             return Ok(());
         };
@@ -92,35 +92,35 @@ impl Tasks {
         Ok(())
     }
 
-    async fn answer(&self, call: Call) -> Result<(Value, Option<Delivery>), Refusal> {
+    async fn answer(&self, call: ToolCall) -> Result<(Value, Option<Delivery>), Error> {
         let actor = self.actor_of_call(&call)?;
         if call.tool == "boards" || call.arguments.contains_key("board") {
             // Tasks stay readable on a full disk, and a call that needs the board says that it is missing.
             let _ = self.open_board(&actor.scope).await;
         }
         match call.tool.as_str() {
-            "next" => self.next(parse(&call)?, call).await,
+            "next" => self.next(call.parse()?, call).await,
             _ => Ok((self.answer_at_once(actor, call).await?, None)),
         }
     }
 
-    async fn answer_at_once(&self, actor: Actor, call: Call) -> Result<Value, Refusal> {
+    async fn answer_at_once(&self, actor: Actor, call: ToolCall) -> Result<Value, Error> {
         let query = match call.tool.as_str() {
             "boards" => Query::Boards,
             "active" => return self.active(actor).await,
-            "list" => return self.list(actor, parse(&call)?).await,
-            "find" => Query::Find(parse::<arguments::Find>(&call)?.checked()?),
-            "show" => Query::Show(parse(&call)?),
+            "list" => return self.list(actor, call.parse()?).await,
+            "find" => Query::Find(call.parse::<arguments::Find>()?.checked()?),
+            "show" => Query::Show(call.parse()?),
 
             "reserve" => {
-                let mut request: arguments::Reserve = parse(&call)?;
+                let mut request: arguments::Reserve = call.parse()?;
                 request.repo =
                     repos::resolve(self.context.sessions(), &call.caller, &actor.scope, &request.repo)
                         .await?;
                 return self.engine.reserve(actor, request).await;
             }
             "unreserve" => {
-                let mut request: arguments::Unreserve = parse(&call)?;
+                let mut request: arguments::Unreserve = call.parse()?;
                 request.repo =
                     repos::resolve(self.context.sessions(), &call.caller, &actor.scope, &request.repo)
                         .await?;
@@ -131,27 +131,27 @@ impl Tasks {
         self.engine.query(actor, query).await
     }
 
-    fn change(&self, call: &Call) -> Result<Change, Refusal> {
+    fn change(&self, call: &ToolCall) -> Result<Change, Error> {
         let action = match call.tool.as_str() {
-            "create" => return Ok(Change::Create(parse(call)?)),
-            "start" => return Ok(Change::Start(parse(call)?)),
-            "claim" => parse(call).map(Action::Claim),
-            "heartbeat" => parse(call).map(Action::Heartbeat),
-            "comment" => parse(call).map(Action::Comment),
-            "complete" => parse(call).and_then(arguments::Complete::checked).map(Action::Complete),
-            "release" => parse(call).map(Action::Release),
-            "block" => parse(call).map(Action::Block),
-            "edit" => parse(call).and_then(arguments::Edit::checked).map(Action::Edit),
+            "create" => return Ok(Change::Create(call.parse()?)),
+            "start" => return Ok(Change::Start(call.parse()?)),
+            "claim" => call.parse().map(Action::Claim),
+            "heartbeat" => call.parse().map(Action::Heartbeat),
+            "comment" => call.parse().map(Action::Comment),
+            "complete" => call.parse().and_then(arguments::Complete::checked).map(Action::Complete),
+            "release" => call.parse().map(Action::Release),
+            "block" => call.parse().map(Action::Block),
+            "edit" => call.parse().and_then(arguments::Edit::checked).map(Action::Edit),
             "park" => {
-                parse::<arguments::Park>(call).and_then(|park| park.checked(self.zone())).map(Action::Park)
+                call.parse::<arguments::Park>().and_then(|park| park.checked(self.zone())).map(Action::Park)
             }
-            "unpark" => parse(call).map(Action::Unpark),
-            other => Err(Refusal::new(format_args!("unknown tool {other:?}"))),
+            "unpark" => call.parse().map(Action::Unpark),
+            other => Err(Error::new(ErrorCode::UnknownTool, format_args!("unknown tool {other:?}"))),
         };
-        Ok(Change::Of(parse(call)?, action?))
+        Ok(Change::Of(call.parse()?, action?))
     }
 
-    async fn active(&self, actor: Actor) -> Result<Value, Refusal> {
+    async fn active(&self, actor: Actor) -> Result<Value, Error> {
         let hidden = repos::hidden(self.context.sessions(), &actor.scope);
         let mut active = self.engine.query(actor, Query::Active).await?;
         let (reserved, total) = self.context.store().read(move |db| reservations::list(db, hidden)).await?;
@@ -164,7 +164,7 @@ impl Tasks {
         Ok(active)
     }
 
-    async fn list(&self, actor: Actor, mut list: List) -> Result<Value, Refusal> {
+    async fn list(&self, actor: Actor, mut list: List) -> Result<Value, Error> {
         list.status.as_deref().map(Status::parse).transpose()?;
         list.assignees = match (list.mine, &list.assignee) {
             (true, _) => Some(actor.own_lanes()),
@@ -198,10 +198,6 @@ fn lanes(context: &Context) -> Vec<String> {
     lanes.collect::<indexmap::IndexSet<_>>().into_iter().collect()
 }
 
-fn parse<T: serde::de::DeserializeOwned>(call: &Call) -> Result<T, Refusal> {
-    call.parse().map_err(Refusal::new)
-}
-
 impl BuiltIn for Tasks {
     const NAME: &'static str = "tasks";
     // These say where, or come only from runners and hooks.
@@ -222,7 +218,7 @@ impl BuiltIn for Tasks {
         [check_in::tool()].into_iter().chain(tools::all()).collect()
     }
 
-    async fn call(&self, mut call: Call) -> Result<Reply, Refusal> {
+    async fn call(&self, mut call: ToolCall) -> Result<Reply, Error> {
         if call.tool == "check_in" {
             return check_in::call(&self.context, self, call).await;
         }
@@ -230,7 +226,7 @@ impl BuiltIn for Tasks {
         if call.tool == "unreserve" && !call.arguments.contains_key("paths") {
             let ids = ["id", "task_id"].into_iter().filter(|name| call.arguments.contains_key(*name));
             if let Some(ignored) = call.ignored.iter().map(String::as_str).chain(ids).next() {
-                return Err(Refusal::new(format_args!(
+                return Err(Error::invalid_arguments(format_args!(
                     "unreserve does not take {ignored:?}, and without paths it releases everything, so nothing was changed"
                 )));
             }

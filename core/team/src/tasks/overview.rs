@@ -1,9 +1,8 @@
 //! What a check-in tells of tasks.
 
-use switchboard_model::identity::Caller;
+use switchboard_model::{Error, identity::Caller};
 
 use super::{Tasks, engine::Engine, task::Task};
-use crate::builtin::Refusal;
 
 pub(crate) const MAX_CLAIMS: usize = 20;
 pub(super) const MAX_READY: u32 = 100;
@@ -44,7 +43,7 @@ impl From<Task> for Claim {
 
 impl Tasks {
     /// Leaves out what the agent's grants would not let it find with the other tools.
-    pub async fn overview(&self, caller: &Caller) -> Result<Overview, Refusal> {
+    pub async fn overview(&self, caller: &Caller) -> Result<Overview, Error> {
         let actor = self.actor(caller);
         let mut overview = match &self.engine {
             Engine::Sqlite(sqlite) => sqlite.read(move |books| books.overview(&actor)).await?,

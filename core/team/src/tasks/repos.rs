@@ -3,12 +3,13 @@
 use std::{path::Path, sync::Arc};
 
 use switchboard_model::{
+    Error, ErrorCode,
     identity::Caller,
     sessions::Sessions,
     workspace::{Project, plain_remote},
 };
 
-use crate::{builtin::Refusal, scope::Scope};
+use crate::scope::Scope;
 
 /// The name under which the repository's reservations are kept.
 pub(super) async fn resolve(
@@ -16,22 +17,18 @@ pub(super) async fn resolve(
     caller: &Caller,
     scope: &Scope,
     repo: &str,
-) -> Result<String, Refusal> {
+) -> Result<String, Error> {
     let all = sessions.projects.all();
     let own = scope.project.as_deref().and_then(|name| sessions.projects.named(name));
     let project = if matches!(repo, "" | "." | "./") {
         own.ok_or_else(|| {
-            Refusal::new("repo is required outside a project. Give its name, full path or URL.")
+            Error::invalid_arguments("repo is required outside a project. Give its name, full path or URL.")
         })?
     } else {
         let name = last_name(repo)?;
         let is_local = caller.session.is_some() || caller.agent.is_operator;
         let at_path = match is_local && repo.starts_with('/') {
-            true => sessions
-                .around(repo.as_ref())
-                .await
-                .map_err(Refusal::new)?
-                .and_then(|found| found.project.clone()),
+            true => sessions.around(repo.as_ref()).await?.and_then(|found| found.project.clone()),
             false => None,
         };
         let remote =
@@ -58,9 +55,10 @@ pub(super) async fn resolve(
     };
     match scope.allows(&project.name) {
         true => Ok(shared_name(&sessions.projects.all(), &project).to_owned()),
-        false => {
-            Err(Refusal::new(format_args!("repo: '{repo}' is outside the projects that you may work in")))
-        }
+        false => Err(Error::new(
+            ErrorCode::NotAllowed,
+            format_args!("repo: '{repo}' is outside the projects that you may work in"),
+        )),
     }
 }
 
@@ -94,11 +92,13 @@ fn ends_in(path: &Path, name: &str) -> bool {
     last_name(&path.to_string_lossy()).is_ok_and(|last| last == name)
 }
 
-fn last_name(repo: &str) -> Result<String, Refusal> {
+fn last_name(repo: &str) -> Result<String, Error> {
     let last = repo.trim_end_matches(".git").rsplit(['/', '\\', ':']).find(|name| !name.is_empty());
     let name = last.map(|name| name.trim_end_matches(".git").to_lowercase());
     name.filter(|name| !["", ".", "..", "~"].contains(&name.as_str())).ok_or_else(|| {
-        Refusal::new(format_args!("repo: '{repo}' names no repository. Give its name, full path or URL."))
+        Error::invalid_arguments(format_args!(
+            "repo: '{repo}' names no repository. Give its name, full path or URL."
+        ))
     })
 }
 

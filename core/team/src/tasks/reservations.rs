@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
+use switchboard_model::{Error, ErrorCode};
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{self, Connection, Params, params};
 
@@ -12,7 +13,6 @@ use super::{
     rules::Actor,
     windows::Window,
 };
-use crate::builtin::Refusal;
 
 const MAX_PATHS: usize = 100;
 const MAX_PATH_CHARS: usize = 300;
@@ -51,7 +51,7 @@ fn select(db: &Connection, condition: &str, params: impl Params) -> rusqlite::Re
 }
 
 /// The first ones, and how many there are.
-pub fn list(db: &Connection, hidden_repos: Vec<String>) -> Result<(Vec<Reservation>, usize), Refusal> {
+pub fn list(db: &Connection, hidden_repos: Vec<String>) -> Result<(Vec<Reservation>, usize), Error> {
     let hidden = Value::from(hidden_repos);
     let shown =
         "WHERE (expires IS NULL OR expires > unixepoch()) AND repo NOT IN (SELECT value FROM json_each(?))";
@@ -60,11 +60,12 @@ pub fn list(db: &Connection, hidden_repos: Vec<String>) -> Result<(Vec<Reservati
     Ok((first, count.query_row([&hidden], |row| row.get(0))?))
 }
 
-fn read_paths(patterns: &[String]) -> Result<Vec<String>, Refusal> {
+fn read_paths(patterns: &[String]) -> Result<Vec<String>, Error> {
     let mut paths = Vec::new();
     for pattern in patterns {
-        let wrong =
-            |why: &str| Refusal::new(format_args!("paths: '{}' {why}", clip(pattern, MAX_PATH_CHARS)));
+        let wrong = |why: &str| {
+            Error::invalid_arguments(format_args!("paths: '{}' {why}", clip(pattern, MAX_PATH_CHARS)))
+        };
         if pattern.chars().count() > MAX_PATH_CHARS {
             return Err(wrong(&format!("is over {MAX_PATH_CHARS} characters")));
         }
@@ -84,11 +85,11 @@ fn read_paths(patterns: &[String]) -> Result<Vec<String>, Refusal> {
     }
     paths.sort();
     paths.dedup();
-    if paths.is_empty() { Err(Refusal::new("paths is required")) } else { Ok(paths) }
+    if paths.is_empty() { Err(Error::invalid_arguments("paths is required")) } else { Ok(paths) }
 }
 
 /// Reserves all the paths or none. The caller has checked that the actor holds the task.
-pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result<Value, Refusal> {
+pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result<Value, Error> {
     let (repo, paths) = (request.repo, read_paths(&request.paths)?);
     db.prepare_cached("DELETE FROM task_reservations WHERE expires <= ?")?.execute([now])?;
     refuse_overlap(&select(db, "WHERE repo = ?", [&repo])?, &paths, actor)?;
@@ -105,7 +106,7 @@ pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result
     let (here, own): (usize, usize) =
         db.prepare_cached(counts)?.query_row((&repo, agent), |row| row.try_into())?;
     if here > MAX_PER_REPO || own > MAX_PER_AGENT {
-        return Err(Refusal::new(format_args!(
+        return Err(Error::invalid_arguments(format_args!(
             "the limits are {MAX_PER_REPO} reserved paths in a repository and {MAX_PER_AGENT} for an agent. \
              Unreserve some, or use a glob."
         )));
@@ -114,19 +115,22 @@ pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result
     Ok(json!({ "repo": repo, "reserved": paths, "task": request.task, "expires": expires }))
 }
 
-fn refuse_overlap(standing: &[Reservation], paths: &[String], actor: &Actor) -> Result<(), Refusal> {
+fn refuse_overlap(standing: &[Reservation], paths: &[String], actor: &Actor) -> Result<(), Error> {
     let wanted: Vec<_> = paths.iter().map(|path| (path, Glob::parse(path))).collect();
     let mut steps = MAX_STEPS;
     for other in standing.iter().filter(|other| !other.window.admits(&actor.window)) {
         let theirs = Glob::parse(&other.path);
         for (path, glob) in &wanted {
             let overlaps = glob.overlaps(&theirs, &mut steps).map_err(|_| {
-                Refusal::new(
+                Error::invalid_arguments(
                     "these paths take too long to compare with the reserved ones. Use fewer or simpler.",
                 )
             })?;
             if overlaps {
-                return Err(Refusal::new(format_args!("cannot reserve '{path}': {}", other.explain(actor))));
+                return Err(Error::new(
+                    ErrorCode::Conflict,
+                    format_args!("cannot reserve '{path}': {}", other.explain(actor)),
+                ));
             }
         }
     }
@@ -145,7 +149,7 @@ impl Reservation {
 
 /// Without paths it ends the window's own. Named paths may be those of any window of the agent, so
 /// that a new session can clear up after an old one; and the operator's may be anyone's.
-pub fn end(db: &Connection, actor: &Actor, request: Unreserve) -> Result<Value, Refusal> {
+pub fn end(db: &Connection, actor: &Actor, request: Unreserve) -> Result<Value, Error> {
     let repo = request.repo;
     let paths = request.paths.as_deref().filter(|paths| !paths.is_empty()).map(read_paths).transpose()?;
     let mut ended = Vec::new();
@@ -156,7 +160,10 @@ pub fn end(db: &Connection, actor: &Actor, request: Unreserve) -> Result<Value, 
         };
         if is_meant && standing.holder != actor.name() && !actor.is_operator() {
             let (path, holder) = (standing.path, standing.holder);
-            return Err(Refusal::new(format_args!("cannot unreserve '{path}': {holder} has reserved it")));
+            return Err(Error::new(
+                ErrorCode::Conflict,
+                format_args!("cannot unreserve '{path}': {holder} has reserved it"),
+            ));
         } else if is_meant {
             let mut delete =
                 db.prepare_cached("DELETE FROM task_reservations WHERE repo = ? AND path = ?")?;

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use switchboard_model::identity::{Agent, Caller};
+use switchboard_model::{
+    Error, ErrorCode,
+    identity::{Agent, Caller},
+};
 
 use super::{
     arguments::Action,
     task::{LOCK_PREFIX, MAX_BODY_CHARS, Status, Task},
     windows::Window,
 };
-use crate::{builtin::Refusal, scope::Scope};
+use crate::scope::Scope;
 
 const HUMAN: &str = "human";
 
@@ -83,19 +86,23 @@ impl Actor {
     }
 
     /// The lane that `name` means.
-    pub fn lane(&self, name: &str) -> Result<String, Refusal> {
+    pub fn lane(&self, name: &str) -> Result<String, Error> {
         let lane = name.to_lowercase();
         self.lanes.contains(&lane).then_some(lane).ok_or_else(|| {
-            Refusal::new(format_args!("unknown assignee '{name}'. The lanes are: {}", self.lanes.join(", ")))
+            Error::invalid_arguments(format_args!(
+                "unknown assignee '{name}'. The lanes are: {}",
+                self.lanes.join(", ")
+            ))
         })
     }
 
-    pub fn require_lane(&self, lane: &str) -> Result<(), String> {
-        match self.works(lane) {
-            true => Ok(()),
-            false if lane.eq_ignore_ascii_case(HUMAN) => Err("lane 'human' is for a person".into()),
-            false => Err(format!("you do not work lane '{lane}', only {}", self.worked_lanes().join(", "))),
-        }
+    pub fn require_lane(&self, lane: &str) -> Result<(), Error> {
+        let why = match self.works(lane) {
+            true => return Ok(()),
+            false if lane.eq_ignore_ascii_case(HUMAN) => "lane 'human' is for a person".into(),
+            false => format!("you do not work lane '{lane}', only {}", self.worked_lanes().join(", ")),
+        };
+        Err(Error::new(ErrorCode::NotAllowed, why))
     }
 }
 
@@ -145,7 +152,7 @@ pub fn started_before(task: &Task, held_in: Option<&Window>, actor: &Actor) -> V
     if holds(task, held_in, actor) { json!({ "task": task }) } else { json!({ "task": task, "note": note }) }
 }
 
-pub fn check(action: &Action, task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Refusal> {
+pub fn check(action: &Action, task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Error> {
     let state = task.state();
     let lane = task.assignee.as_deref();
     let is_claimed = task.claimed_by.is_some();
@@ -159,8 +166,8 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Window>, actor: &Act
         Action::Claim(claim) if task.holder() == Some(actor.name()) => {
             require(claim.take_over || is_own_window(held_in, actor), || format!("{state}. {OTHER_WINDOW}"))
         }
-        Action::Claim(_) if is_claimed => Err(state),
-        Action::Claim(_) => Err(format!("{state}; it must be 'ready'")),
+        Action::Claim(_) if is_claimed => Err(conflict(state)),
+        Action::Claim(_) => Err(conflict(format!("{state}; it must be 'ready'"))),
         Action::Complete(_) if task.status == Status::Review && !is_claimed => {
             if is_for_a_person {
                 actor.require_lane(HUMAN)
@@ -169,7 +176,9 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Window>, actor: &Act
             }
         }
         Action::Heartbeat(_) | Action::Complete(_) | Action::Release(_) | Action::Block(_) => holder(),
-        Action::Edit(_) | Action::Park(_) if !task.status.is_open() => Err(format!("it is closed ({state})")),
+        Action::Edit(_) | Action::Park(_) if !task.status.is_open() => {
+            Err(conflict(format!("it is closed ({state})")))
+        }
         Action::Edit(edit) => {
             let leaves_lane = edit.assignee.as_ref().is_some_and(|new| !new.eq_ignore_ascii_case(HUMAN));
             let fits = edit.append_body.is_none()
@@ -183,32 +192,40 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Window>, actor: &Act
             format!("{state}; it must be 'scheduled' or 'blocked'")
         }),
     };
-    verdict.map_err(|why| Refusal::new(format_args!("cannot {} {}: {why}", action.verb(), task.id)))
+    verdict.map_err(|why| Error::new(why.code, format_args!("cannot {} {}: {why}", action.verb(), task.id)))
 }
 
 const OTHER_WINDOW: &str = "Another window of your key holds it. If you gave a claim_token, repeat it. \
     If that session has ended, call claim with take_over: true.";
 
 /// The operator stands in for any holder.
-fn require_holder(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), String> {
-    require(holds(task, held_in, actor) || (actor.is_operator() && task.claimed_by.is_some()), || {
-        let advice = match task.holder() {
-            Some(holder) if holder == actor.name() => OTHER_WINDOW,
-            _ if task.claimed_by.is_some() => "Leave it to its holder, and comment what they should know.",
-            _ if task.status == Status::Ready => "Nobody has it now, so claim it first.",
-            _ => "Call show to see what happened.",
-        };
-        format!("you don't hold its claim ({}). {advice}", task.state())
-    })
+fn require_holder(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Error> {
+    if holds(task, held_in, actor) || (actor.is_operator() && task.claimed_by.is_some()) {
+        return Ok(());
+    }
+    let advice = match task.holder() {
+        Some(holder) if holder == actor.name() => OTHER_WINDOW,
+        _ if task.claimed_by.is_some() => "Leave it to its holder, and comment what they should know.",
+        _ if task.status == Status::Ready => "Nobody has it now, so claim it first.",
+        _ => "Call show to see what happened.",
+    };
+    Err(Error::new(
+        ErrorCode::ClaimLost,
+        format_args!("you don't hold its claim ({}). {advice}", task.state()),
+    ))
 }
 
-pub fn check_reserve(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Refusal> {
+pub fn check_reserve(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Error> {
     require_holder(task, held_in, actor)
-        .map_err(|why| Refusal::new(format_args!("cannot reserve for {}: {why}", task.id)))
+        .map_err(|why| Error::new(why.code, format_args!("cannot reserve for {}: {why}", task.id)))
 }
 
-fn require(condition: bool, why_not: impl FnOnce() -> String) -> Result<(), String> {
-    if condition { Ok(()) } else { Err(why_not()) }
+fn conflict(why: String) -> Error {
+    Error::new(ErrorCode::Conflict, why)
+}
+
+fn require(condition: bool, why_not: impl FnOnce() -> String) -> Result<(), Error> {
+    if condition { Ok(()) } else { Err(conflict(why_not())) }
 }
 
 #[cfg(test)]

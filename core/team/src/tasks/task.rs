@@ -5,9 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use switchboard_model::Error;
 use switchboard_process::text::clip;
-
-use crate::builtin::Refusal;
 
 pub const MAX_BODY_CHARS: usize = 20_000;
 const PREVIEW_CHARS: usize = 200;
@@ -30,9 +29,9 @@ pub enum Status {
 }
 
 impl Status {
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
+    pub fn parse(text: &str) -> Result<Self, Error> {
         let text = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text);
-        Self::deserialize(text).map_err(|error| Refusal::new(format_args!("bad status: {error}")))
+        Self::deserialize(text).map_err(|error| Error::invalid_arguments(format_args!("bad status: {error}")))
     }
 
     pub fn is_open(self) -> bool {

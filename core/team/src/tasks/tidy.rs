@@ -1,9 +1,10 @@
 //! The limits on the tools' arguments. Numbers are brought within theirs. Text is taken whole or refused.
 
 use serde_json::{Map, Value};
+use switchboard_model::Error;
 
 use super::{arguments::DEFAULT_TTL_MINUTES, task::MAX_BODY_CHARS};
-use crate::{arguments::number, builtin::Refusal, secrets};
+use crate::{arguments::number, secrets};
 
 const MAX_TITLE_CHARS: usize = 300;
 /// Of ids, keys, queries and other short text.
@@ -29,7 +30,7 @@ const NAMES: [&str; 12] = [
     "claim_token",
 ];
 
-pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Refusal> {
+pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Error> {
     let withholds = arguments.get("withhold_secrets") == Some(&Value::Bool(true));
     for (name, value) in arguments.iter_mut() {
         let name = name.as_str();
@@ -39,7 +40,9 @@ pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Refusa
                 *value = whole_number(name, value)?.into();
             }
             ("parents", Value::Array(parents)) if parents.len() > MAX_PARENTS => {
-                return Err(Refusal::new(format_args!("parents: a task can have {MAX_PARENTS} at most")));
+                return Err(Error::invalid_arguments(format_args!(
+                    "parents: a task can have {MAX_PARENTS} at most"
+                )));
             }
             // `clear` has named it.
             ("body" | "assignee", Value::String(text)) if tool == "edit" && text.is_empty() => {}
@@ -54,7 +57,7 @@ pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Refusa
             _ => {}
         }
         if !is_withheld && let Some(class) = secret_in(name, value) {
-            return Err(Refusal::new(format_args!(
+            return Err(Error::invalid_arguments(format_args!(
                 "{name} seems to hold a secret ({class}), so nothing was changed. Say where the secret is kept instead."
             )));
         }
@@ -71,8 +74,9 @@ fn secret_in(name: &str, value: &Value) -> Option<&'static str> {
     }
 }
 
-fn whole_number(name: &str, value: &Value) -> Result<Option<i64>, Refusal> {
-    let number = number(value).ok_or_else(|| Refusal::new(format_args!("{name}: expected a number")))?;
+fn whole_number(name: &str, value: &Value) -> Result<Option<i64>, Error> {
+    let number =
+        number(value).ok_or_else(|| Error::invalid_arguments(format_args!("{name}: expected a number")))?;
     Ok(Some(match name {
         "ttl_minutes" if number == 0.0 => return Ok(Some(DEFAULT_TTL_MINUTES)),
         "limit" | "page" if number == 0.0 => return Ok(None),
@@ -85,7 +89,7 @@ fn whole_number(name: &str, value: &Value) -> Result<Option<i64>, Refusal> {
     } as i64))
 }
 
-fn check_length(tool: &str, name: &str, text: &str) -> Result<(), Refusal> {
+fn check_length(tool: &str, name: &str, text: &str) -> Result<(), Error> {
     let (limit, way_out) = match (tool, name) {
         (_, "title") => (MAX_TITLE_CHARS, " Put the rest in the body."),
         ("reserve", "reason") => (MAX_NAME_CHARS, ""),
@@ -94,7 +98,7 @@ fn check_length(tool: &str, name: &str, text: &str) -> Result<(), Refusal> {
         _ => return Ok(()),
     };
     match text.chars().count() {
-        length if length > limit => Err(Refusal::new(format_args!(
+        length if length > limit => Err(Error::invalid_arguments(format_args!(
             "{name} is over {limit} characters (it has {length}), so nothing was changed.{way_out}"
         ))),
         _ => Ok(()),
@@ -113,7 +117,7 @@ mod tests {
 
     use super::*;
 
-    fn tidied(tool: &str, arguments: Value) -> Result<Value, Refusal> {
+    fn tidied(tool: &str, arguments: Value) -> Result<Value, Error> {
         let mut arguments = arguments.as_object().unwrap().clone();
         tidy(tool, &mut arguments).map(|()| arguments.into())
     }

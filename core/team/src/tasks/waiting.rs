@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use switchboard_model::delivery::{Arrival, Delivery};
+use switchboard_model::{
+    Error,
+    delivery::{Arrival, Delivery},
+};
 use tokio::{runtime::Handle, sync::watch, time::Instant};
 
 use super::{
@@ -13,7 +16,7 @@ use super::{
     rules::{Actor, Claiming},
     task::Task,
 };
-use crate::builtin::{Call, Refusal};
+use crate::builtin::ToolCall;
 
 /// Releases a task whose claim never reached its caller. If that is in doubt, the claim is left to
 /// lapse: the caller may be at work on it.
@@ -32,8 +35,8 @@ impl Tasks {
     pub(super) async fn next(
         &self,
         next: Next,
-        mut call: Call,
-    ) -> Result<(Value, Option<Delivery>), Refusal> {
+        mut call: ToolCall,
+    ) -> Result<(Value, Option<Delivery>), Error> {
         let deadline = Instant::now() + Duration::from_secs(next.wait_seconds);
         let mut readied = self.readied.subscribe();
         loop {
@@ -58,7 +61,7 @@ impl Tasks {
     }
 
     /// Waits until a task may have become ready since `cursor`, and returns the cursor of now.
-    pub(super) async fn wait_for_ready(&self, cursor: Option<i64>, seconds: u64) -> Result<i64, Refusal> {
+    pub(super) async fn wait_for_ready(&self, cursor: Option<i64>, seconds: u64) -> Result<i64, Error> {
         let deadline = Instant::now() + Duration::from_secs(seconds);
         let mut readied = self.readied.subscribe();
         loop {
@@ -84,11 +87,11 @@ impl Tasks {
     }
 }
 
-fn lanes_to_search(actor: &Actor, asked: Option<&str>) -> Result<Vec<String>, Refusal> {
+fn lanes_to_search(actor: &Actor, asked: Option<&str>) -> Result<Vec<String>, Error> {
     let worked = actor.worked_lanes();
     let Some(asked) = asked else { return Ok(worked) };
     let own = worked.into_iter().find(|lane| lane.eq_ignore_ascii_case(asked));
     let lane = own.map_or_else(|| actor.lane(asked), Ok)?;
-    actor.require_lane(&lane).map_err(Refusal::new)?;
+    actor.require_lane(&lane)?;
     Ok(vec![lane])
 }

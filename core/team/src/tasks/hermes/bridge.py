@@ -36,7 +36,11 @@ EDIT_COMMENT = re.compile(r"\[edited\] (?!priority$)|\[unparked\]|\[parked\] unt
 
 
 class Refused(Exception):
-    pass
+    """`code` is one of Switchboard's error codes."""
+
+    def __init__(self, code: str, text: str) -> None:
+        super().__init__(text)
+        self.code = code
 
 
 def iso(seconds: int | None) -> str | None:
@@ -76,7 +80,7 @@ class Card:
 
     def refusal(self, verb: str) -> Refused:
         state = f"status={self.task.status}, claimed_by={self.task.claim_lock or 'nobody'}"
-        return Refused(f"cannot {verb} {self.task.id}: {state}")
+        return Refused("conflict", f"cannot {verb} {self.task.id}: {state}")
 
     def set(self, column: str, value: Any) -> None:
         """For the changes that Hermes has no function for."""
@@ -145,7 +149,7 @@ def lane(name: str) -> str:
         return "default"
     if wanted in names:
         return wanted
-    raise Refused(f"unknown assignee '{name}'. The lanes and profiles are: {', '.join(lanes + names)}")
+    raise Refused("invalid_arguments", f"unknown assignee '{name}'. The lanes and profiles are: {', '.join(lanes + names)}")
 
 
 class Request:
@@ -159,7 +163,7 @@ class Request:
     def open_boards(self) -> Iterator[tuple[str, Any]]:
         slugs, wanted = [board["slug"] for board in self.boards], self.args.get("board")
         if wanted and wanted not in slugs:
-            raise Refused(f"unknown board '{wanted}'. The boards are: {', '.join(slugs)}")
+            raise Refused("not_found", f"unknown board '{wanted}'. The boards are: {', '.join(slugs)}")
         for slug in [wanted] if wanted else slugs:
             db = self.stack.enter_context(connect(board=slug))
             self.sweep(slug, db)
@@ -199,7 +203,7 @@ class Request:
                 if self.args.get("expected_claim", lock) != lock:
                     raise card.refusal(verb)
                 return card
-        raise Refused(f"no task {self.args['id']}")
+        raise Refused("not_found", f"no task {self.args['id']}")
 
     def note(self, card: Card, text: str) -> Json:
         card.call("add_comment", self.agent, text)
@@ -363,11 +367,11 @@ class Request:
         """Checks them all before it changes any."""
         for parent in parents:
             if not kanban.get_task(card.db, parent):
-                raise Refused(f"unknown parent task {parent} on board '{card.board}'")
+                raise Refused("not_found", f"unknown parent task {parent} on board '{card.board}'")
         seen, ancestors = set(), list(parents)
         while ancestors:
             if (ancestor := ancestors.pop()) == card.task.id:
-                raise Refused(f"cannot edit {ancestor}: these parents would make a cycle")
+                raise Refused("conflict", f"cannot edit {ancestor}: these parents would make a cycle")
             if ancestor not in seen:
                 seen.add(ancestor)
                 ancestors += kanban.parent_ids(card.db, ancestor)
@@ -400,7 +404,9 @@ def main() -> None:
         with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
             answer = getattr(Request(request["agent"], request["args"], stack), f"op_{request['op']}")
             reply = {"ok": True, "data": answer()}
-    except (Refused, ValueError, RuntimeError) as error:
+    except Refused as error:
+        reply = {"ok": False, "error": str(error), "code": error.code}
+    except (ValueError, RuntimeError) as error:
         reply = {"ok": False, "error": str(error)}
     print(json.dumps(reply), flush=True)
 

@@ -4,6 +4,7 @@ use std::{path::PathBuf, process::Stdio, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use switchboard_model::{Error, ErrorCode};
 use switchboard_process::text::clip;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -11,7 +12,7 @@ use tokio::{
     sync::Semaphore,
 };
 
-use crate::{Context, StartError, builtin::Refusal};
+use crate::{Context, StartError};
 
 const SCRIPT: &str = include_str!("bridge.py");
 pub const TIME_LIMIT: Duration = Duration::from_secs(45);
@@ -33,6 +34,8 @@ struct Answer {
     data: Value,
     #[serde(default)]
     error: String,
+    #[serde(default)]
+    code: String,
 }
 
 impl Bridge {
@@ -55,16 +58,23 @@ impl Bridge {
         Ok(Self { context, dir, program, arguments, slots: Semaphore::new(MAX_PROCESSES) })
     }
 
-    pub async fn ask(&self, op: &str, agent: &str, mut args: Value) -> Result<Value, Refusal> {
+    pub async fn ask(&self, op: &str, agent: &str, mut args: Value) -> Result<Value, Error> {
         args.as_object_mut().into_iter().for_each(|args| args.retain(|_, value| !value.is_null()));
         let request = json!({ "op": op, "agent": agent, "args": args }).to_string();
         let answer = tokio::time::timeout(TIME_LIMIT, self.run(request)).await.unwrap_or_else(|_| {
             Err(format!("gave no answer in {TIME_LIMIT:?} and was ended; the call may have run"))
         });
-        match answer.map_err(|why| Refusal::new(format_args!("the Hermes bridge {why}")))? {
+        match answer
+            .map_err(|why| Error::new(ErrorCode::ConnectorLost, format_args!("the Hermes bridge {why}")))?
+        {
             Answer { ok: true, data, .. } if data.is_object() => Ok(data),
-            Answer { ok: true, .. } => Err(Refusal::new("the Hermes bridge's data is not an object")),
-            Answer { error, .. } => Err(Refusal::new(clip(&error, 2000))),
+            Answer { ok: true, .. } => {
+                Err(Error::new(ErrorCode::ConnectorLost, "the Hermes bridge's data is not an object"))
+            }
+            Answer { error, code, .. } => Err(Error::new(
+                ErrorCode::parse(&code).unwrap_or(ErrorCode::StorageFailed),
+                clip(&error, 2000),
+            )),
         }
     }
 

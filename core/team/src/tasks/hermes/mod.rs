@@ -7,6 +7,7 @@ use bridge::Bridge;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use switchboard_model::{Error, ErrorCode};
 use switchboard_store::{Store, rusqlite};
 use tokio::sync::{Mutex, MutexGuard, watch};
 
@@ -18,9 +19,9 @@ use super::{
     task::{Status, Task},
     windows::{self, Window},
 };
-use crate::{Context, StartError, builtin::Refusal};
+use crate::{Context, StartError};
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, Error>;
 
 /// The ready tasks that `next` tries, in case Hermes' own workers take the first.
 const CANDIDATES: i64 = 3;
@@ -34,8 +35,12 @@ pub struct Hermes {
 }
 
 fn member<T: DeserializeOwned>(data: &Value, name: &str) -> Result<T> {
-    T::deserialize(&data[name])
-        .map_err(|error| Refusal::new(format_args!("the Hermes bridge's {name} cannot be read: {error}")))
+    T::deserialize(&data[name]).map_err(|error| {
+        Error::new(
+            ErrorCode::ConnectorLost,
+            format_args!("the Hermes bridge's {name} cannot be read: {error}"),
+        )
+    })
 }
 
 impl Hermes {
@@ -74,7 +79,7 @@ impl Hermes {
 
     async fn turn(&self) -> Result<MutexGuard<'_, ()>> {
         let turn = tokio::time::timeout(bridge::TIME_LIMIT, self.turn.lock()).await;
-        turn.map_err(|_| Refusal::new("Hermes is busy with other calls; this one did not run"))
+        turn.map_err(|_| Error::new(ErrorCode::Busy, "Hermes is busy with other calls; this one did not run"))
     }
 
     async fn start(&self, actor: &Actor, args: Value) -> Result<Value> {
@@ -128,7 +133,7 @@ impl Hermes {
                 Err(error) => refusal = Some(error),
             }
         }
-        refusal.filter(|refusal| !refusal.0.contains("cannot claim")).map_or(Ok(None), Err)
+        refusal.filter(|refusal| refusal.code != ErrorCode::Conflict).map_or(Ok(None), Err)
     }
 
     pub async fn reserve(&self, actor: Actor, request: Reserve) -> Result<Value> {

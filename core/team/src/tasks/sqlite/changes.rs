@@ -1,19 +1,17 @@
 //! The status machine.
 
 use serde_json::{Value, json};
-use switchboard_model::random::unused_id;
+use switchboard_model::{Error, ErrorCode, random::unused_id};
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::params;
 
 use super::{Books, Result, queries::without_nulls, rows::time};
-use crate::{
-    builtin::Refusal,
-    tasks::{
-        arguments::{Action, Block, Change, Complete, Create, Edit, Park, Start},
-        rules::{self, Actor, Claiming},
-        task::{Status, Task},
-        windows,
-    },
+use crate::tasks::{
+    arguments::{Action, Block, Change, Complete, Create, Edit, Park, Start},
+    rules,
+    rules::{Actor, Claiming},
+    task::{Status, Task},
+    windows,
 };
 
 impl Books<'_> {
@@ -145,7 +143,10 @@ impl Books<'_> {
         for parent in &parents {
             if !self.exists("SELECT 1 FROM tasks WHERE id = ? AND board = ?", (parent, &task.board))? {
                 let (parent, board) = (clip(parent, 100), &task.board);
-                return Err(Refusal::new(format_args!("unknown parent task {parent} on board '{board}'")));
+                return Err(Error::new(
+                    ErrorCode::NotFound,
+                    format_args!("unknown parent task {parent} on board '{board}'"),
+                ));
             }
             self.execute("INSERT INTO task_parents VALUES (?, ?)", (&task.id, parent))?;
         }
@@ -161,10 +162,13 @@ impl Books<'_> {
             SELECT id FROM waiting JOIN task_parents ON task_id = ?1 AND parent_id = id LIMIT 1";
         match self.rows(sql, [&task.id], |row| row.get::<_, String>(0))?.pop() {
             None => Ok(()),
-            Some(parent) => Err(Refusal::new(format_args!(
-                "cannot edit {0}: parent {parent} would make a cycle, since it waits for {0}",
-                task.id
-            ))),
+            Some(parent) => Err(Error::new(
+                ErrorCode::Conflict,
+                format_args!(
+                    "cannot edit {0}: parent {parent} would make a cycle, since it waits for {0}",
+                    task.id
+                ),
+            )),
         }
     }
 

@@ -12,12 +12,11 @@ pub(super) mod tests;
 use std::{cell::Cell, sync::Arc};
 
 use jiff::Timestamp;
+use switchboard_model::Error;
 use switchboard_store::{Store, rusqlite::Connection};
 use tokio::sync::watch;
 
-use crate::builtin::Refusal;
-
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]
 pub struct Sqlite {

@@ -2,12 +2,11 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-
+use switchboard_model::{Error, ErrorCode};
 use switchboard_store::rusqlite::{self, OptionalExtension, Params, Row, params};
 
 use super::{Books, Result};
 use crate::{
-    builtin::Refusal,
     scope::Scope,
     tasks::{
         arguments::Target,
@@ -95,7 +94,7 @@ impl Books<'_> {
             {
                 Ok(task)
             }
-            _ => Err(Refusal::new(format_args!("no task {}", target.id))),
+            _ => Err(Error::new(ErrorCode::NotFound, format_args!("no task {}", target.id))),
         }
     }
 

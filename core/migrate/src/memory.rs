@@ -1,27 +1,19 @@
 //! Moving in from the original's `memory.sqlite`.
 
-use switchboard_store::rusqlite::{Connection, Result, Row, params_from_iter, types::Value};
+use switchboard_store::rusqlite::{Connection, Result, Row};
+use switchboard_team::memory::{Entry, FACT, Ledger, stored_level};
 
-use super::{
-    access::stored_level,
-    entry::{Entry, FACT},
-    ledger::Ledger,
-};
+use crate::copy_rows;
 
 /// Copies every row, in the caller's transaction, and returns the counts.
-pub fn import_original(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
+pub fn import(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
     let entries = |sql: &str, read: fn(&Row) -> Result<Entry>| {
         Ledger::with(db, |ledger| {
             let mut statement = original.prepare(sql)?;
             statement.query_map([], read)?.try_fold(0, |count, entry| ledger.add(entry?).map(|_| count + 1))
         })
     };
-    let log = |select: &str, insert: &str| {
-        let (mut select, mut insert) = (original.prepare(select)?, db.prepare(insert)?);
-        let columns = select.column_count();
-        let cells = |row: &Row| (0..columns).map(|column| row.get(column)).collect::<Result<Vec<Value>>>();
-        select.query_map([], cells)?.map(|row| insert.execute(params_from_iter(row?))).sum::<Result<usize>>()
-    };
+    let log = |select, insert| copy_rows(original, select, db, insert);
     let facts = entries("SELECT * FROM facts ORDER BY rowid", fact)?;
     let notes = entries("SELECT * FROM notes ORDER BY rowid", note)?;
     let changes = log(

@@ -1,9 +1,10 @@
 //! Moving in from the original's `arp.sqlite`.
 
 use switchboard_model::time::iso_time;
-use switchboard_store::rusqlite::{Connection, Result, params, params_from_iter, types::Value};
+use switchboard_store::rusqlite::{Connection, Result, params};
+use switchboard_team::agents::deadline;
 
-use super::requests::deadline;
+use crate::copy_rows;
 
 /// Each kind of row: its table here, its columns here, and the query that gives them there.
 const COPIES: [(&str, &str, &str); 7] = [
@@ -60,7 +61,7 @@ const COPIES: [(&str, &str, &str); 7] = [
 ];
 
 /// Copies every row, within the caller's transaction, and returns how many of each kind.
-pub fn import_original(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
+pub fn import(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
     let counts = COPIES.iter().map(|(kind, into, query)| Ok((*kind, copy(db, into, original, query)?)));
     let counts = counts.collect::<Result<_>>()?;
     // The original took any text for an expiry. What is no time never expires.
@@ -75,10 +76,6 @@ pub fn import_original(db: &Connection, original: &Connection) -> Result<Vec<(&'
 }
 
 fn copy(db: &Connection, into: &str, original: &Connection, query: &str) -> Result<usize> {
-    let mut source = original.prepare(query)?;
-    let columns = source.column_count();
-    let mut insert = db.prepare(&format!("INSERT INTO {into} VALUES ({})", vec!["?"; columns].join(", ")))?;
-    let rows = source
-        .query_map([], |row| (0..columns).map(|column| row.get(column)).collect::<Result<Vec<Value>>>())?;
-    rows.map(|row| insert.execute(params_from_iter(row?))).sum()
+    let places = vec!["?"; original.prepare(query)?.column_count()].join(", ");
+    copy_rows(original, query, db, &format!("INSERT INTO {into} VALUES ({places})"))
 }

@@ -1,6 +1,8 @@
 //! Moving in from the original Switchboard's `tasks.sqlite`.
 
-use switchboard_store::rusqlite::{Connection, Result, params_from_iter, types::Value};
+use switchboard_store::rusqlite::{Connection, Result};
+
+use crate::copy_rows;
 
 /// For each kind of row: how it is read there, and written here.
 const COPIES: [(&str, &str, &str); 5] = [
@@ -45,22 +47,17 @@ const COPIES: [(&str, &str, &str); 5] = [
 
 /// Copies every row of `original` inside the caller's transaction, and counts them by kind.
 /// Each task's editors are found from its whole history.
-pub fn import_original(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
-    let copy = |(kind, select, insert): (&'static str, &str, &str)| {
-        let (mut select, mut insert) = (original.prepare(select)?, db.prepare(insert)?);
-        let (columns, mut count) = (select.column_count(), 0);
-        let mut rows = select.query([])?;
-        while let Some(row) = rows.next()? {
-            let values = (0..columns).map(|column| row.get(column)).collect::<Result<Vec<Value>>>()?;
-            count += insert.execute(params_from_iter(values))?;
-        }
-        Ok((kind, count))
-    };
-    COPIES.into_iter().map(copy).collect()
+pub fn import(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
+    COPIES
+        .into_iter()
+        .map(|(kind, select, insert)| Ok((kind, copy_rows(original, select, db, insert)?)))
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use switchboard_store::rusqlite::types::Value;
+
     use super::*;
 
     fn rows(db: &Connection, sql: &str) -> Vec<Vec<Value>> {
@@ -83,9 +80,9 @@ mod tests {
         let park = "UPDATE tasks SET scheduled_reason = ?2 WHERE id = ?1";
         original.execute(park, ["t_043b026c", "until 2099-01-15: later"]).unwrap();
         original.execute(park, ["t_bbf33fef", "until 2020-01-15: forgotten"]).unwrap();
-        let db = crate::tasks::sqlite::tests::empty_database();
+        let db = crate::empty_database(&dir);
 
-        let counts = import_original(&db, &original).unwrap();
+        let counts = import(&db, &original).unwrap();
 
         let expected =
             [("boards", 4), ("tasks", 35), ("task parents", 5), ("task comments", 49), ("task events", 111)];

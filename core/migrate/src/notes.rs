@@ -3,13 +3,14 @@
 use serde_json::json;
 use switchboard_search::Mirrored;
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Result};
-
-use super::{Notes, note::Note};
-use crate::refresh::{Refreshed, save_report};
+use switchboard_team::{
+    notes::{Note, Notes},
+    refresh::{Refreshed, save_report},
+};
 
 /// Copies every row, in the caller's transaction, and returns the counts. Credentials that the
 /// original let through are withheld.
-pub fn import_original(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
+pub fn import(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
     let sql = "SELECT name, host, '', type, CAST(mtime AS INTEGER), description, body FROM notes";
     let mut notes: Vec<Note> =
         original.prepare(sql)?.query_map([], Note::from_row)?.collect::<Result<_>>()?;

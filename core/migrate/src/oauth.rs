@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use switchboard_oauth::is_document;
 use switchboard_store::rusqlite::{self, Connection, Row, params, types::Type};
 
-use crate::{Digest, documents, now};
+type Digest = [u8; 32];
 
 /// Too far behind to pass for a retry.
 const REPLACED: i64 = -2;
@@ -22,10 +23,7 @@ struct Token {
 
 /// Copies the clients, and the sign-ins that still work, inside the caller's transaction. Returns
 /// how many of each kind. Requests that were under way are left behind.
-pub fn import_original(
-    db: &Connection,
-    original: &Connection,
-) -> rusqlite::Result<Vec<(&'static str, usize)>> {
+pub fn import(db: &Connection, original: &Connection) -> rusqlite::Result<Vec<(&'static str, usize)>> {
     let clients = import_clients(db, original)?;
     let tokens: Vec<Token> = original
         .prepare(
@@ -103,14 +101,15 @@ fn chains(tokens: &[Token]) -> Vec<Vec<&Token>> {
 
 /// Returns how many tokens it copied: none if no token of the chain still works.
 fn import_sign_in(db: &Connection, chain: &[&Token]) -> rusqlite::Result<usize> {
-    let unexpired: Vec<_> = chain.iter().filter(|token| token.expires_at > now()).collect();
+    let unexpired: Vec<_> =
+        chain.iter().filter(|token| token.expires_at > jiff::Timestamp::now().as_second()).collect();
     let working = unexpired.iter().filter(|token| token.revoked_at.is_none());
     let Some(latest) = working.max_by_key(|token| token.created_at) else { return Ok(0) };
     let is_known =
         db.prepare_cached("SELECT 1 FROM oauth_tokens WHERE sha256 = ?")?.exists([latest.sha256])?;
     let (agent, client_id) = &latest.holder;
     // A document can be fetched again, but a registered client is nothing without its row.
-    if documents::is_document(client_id) {
+    if is_document(client_id) {
         db.execute(
             "INSERT OR IGNORE INTO oauth_clients (id, redirect_uris, stored_at) VALUES (?, '[]', 0)",
             [client_id],
@@ -150,12 +149,12 @@ mod tests {
         Services,
         identity::{AgentRegistry, Credential, Origin, Via},
     };
+    use switchboard_oauth::Authority;
     use switchboard_proto::v1::{Header, OauthCall, oauth_call::Step, oauth_reply::Reply};
     use switchboard_store::{Error, Store};
     use tempfile::TempDir;
 
     use super::*;
-    use crate::{Authority, clients::tests::database};
 
     const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/original-home");
     const PUBLIC: (&str, &str) = ("client_id", "sbc_fixture-public-0000000");
@@ -166,9 +165,9 @@ mod tests {
         Connection::open(path).unwrap()
     }
 
-    async fn moved_in(dir: &TempDir) -> Arc<Authority> {
+    async fn moved_in(dir: &TempDir) -> (Arc<Authority>, Services) {
         let (store, original) = (Store::open(&dir.path().join("db")).unwrap(), copy(dir));
-        let counts = store.write(move |db| Ok::<_, Error>(import_original(db, &original)?)).await.unwrap();
+        let counts = store.write(move |db| Ok::<_, Error>(import(db, &original)?)).await.unwrap();
         assert_eq!(counts[..2], [("OAuth clients", 4), ("OAuth sign-ins", 2)]);
         let (services, notices) = (Services::load(store).await.unwrap(), Notices::default());
         let audit = Audit::open_dir(dir.path(), notices.clone());
@@ -184,7 +183,7 @@ mod tests {
         let agents = Agents::load(format!("{FIXTURE}/config/agents.yaml").as_ref(), "operator").unwrap();
         services.access.set_agents(AgentRegistry::new(&agents, "operator"));
         assert_eq!(authority.agents_changed(&Agents::default(), &agents).await, 0);
-        authority
+        (authority, services)
     }
 
     /// The fixture's secrets are padded with zeros.
@@ -213,9 +212,9 @@ mod tests {
     #[tokio::test]
     async fn what_worked_still_works_and_what_was_dead_stays_dead() {
         let dir = tempfile::tempdir().unwrap();
-        let authority = moved_in(&dir).await;
+        let (authority, services) = moved_in(&dir).await;
         let agent = |token| {
-            let (policy, credential) = (authority.services.policy(), Credential::bearer(&secret(token)));
+            let (policy, credential) = (services.policy(), Credential::bearer(&secret(token)));
             policy
                 .registry
                 .authenticate(&credential, &Origin::local(Via::Mcp))
@@ -243,12 +242,12 @@ mod tests {
     #[test]
     fn two_machines_with_one_client_id_stay_apart_and_a_second_import_adds_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        let (db, original) = (database(), copy(&dir));
+        let (db, original) = (crate::empty_database(&dir), copy(&dir));
         let second = "INSERT INTO tokens VALUES (?, 'refresh', 'gpt-connector', ?, NULL, 1790937000, 4070908800, NULL)";
         original.execute(second, ["a".repeat(64).as_str(), PUBLIC.1]).unwrap();
         original.execute(second, ["b".repeat(64).as_str(), "https://unlisted.example/client.json"]).unwrap();
 
-        assert_eq!(import_original(&db, &original).unwrap()[1], ("OAuth sign-ins", 4));
-        assert!(import_original(&db, &original).unwrap().iter().all(|(_, count)| *count == 0));
+        assert_eq!(import(&db, &original).unwrap()[1], ("OAuth sign-ins", 4));
+        assert!(import(&db, &original).unwrap().iter().all(|(_, count)| *count == 0));
     }
 }

@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 use switchboard_search::Mirrored;
 use switchboard_store::rusqlite::{Connection, Result};
-
-use super::{Lookup, entry::Entry};
-use crate::refresh::{Refreshed, save_report};
+use switchboard_team::{
+    lookup::{Entry, Lookup},
+    refresh::{Refreshed, save_report},
+};
 
 /// Copies every row, in the caller's transaction, and returns the counts.
-pub fn import_original(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
+pub fn import(db: &Connection, original: &Connection) -> Result<Vec<(&'static str, usize)>> {
     let mut statement = original.prepare(
         "SELECT source, kind, coalesce(ref, ''), entries.title, coalesce(keys, ''), entries.line, coalesce(weight, 0.0)
          FROM entries LEFT JOIN entries_fts ON entries_fts.rowid = id ORDER BY id",

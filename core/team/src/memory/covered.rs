@@ -1,13 +1,16 @@
 //! Memory without its restricted and secret texts, so that watching it needs no audit line.
 
 use serde_json::Value;
-use switchboard_proto::v1::{
-    EntryReport, ListMemoryRequest, MemoryEntries, MemoryEntry, MemoryFact, MemoryMatches, MemoryNote,
-    MemoryRef, MemorySearch,
+use switchboard_model::Error;
+use switchboard_proto::{
+    json::off_thread_if_heavy,
+    v1::{
+        EntryReport, ListMemoryRequest, MemoryEntries, MemoryEntry, MemoryFact, MemoryMatches, MemoryNote,
+        MemoryRef, MemorySearch,
+    },
 };
-use switchboard_team::builtin::Refusal;
 
-use crate::{core::Core, reload::blocking};
+use super::Operator;
 
 /// Facts, and as many notes.
 const SEARCHED_ENTRIES: u32 = 5000;
@@ -46,19 +49,19 @@ fn matches(MemoryEntries { mut facts, mut notes }: MemoryEntries, words: &str) -
     MemoryMatches { facts, notes, total_facts, total_notes, is_all_searched }
 }
 
-impl Core {
-    pub async fn search_memory(
-        &self,
+impl Operator {
+    pub async fn search_covered(
+        self,
         MemorySearch { words, flagged }: MemorySearch,
-    ) -> Result<MemoryMatches, Refusal> {
+    ) -> Result<MemoryMatches, Error> {
         let request = ListMemoryRequest { flagged, limit: SEARCHED_ENTRIES, ..ListMemoryRequest::default() };
-        let entries = self.team.memory.operator().list(request).await?;
-        Ok(blocking(move || matches(entries, &words)).await)
+        let entries = self.list(request).await?;
+        Ok(off_thread_if_heavy(usize::MAX, move || matches(entries, &words)).await)
     }
 
-    pub async fn memory_entry(&self, entry: MemoryRef) -> Result<EntryReport, Refusal> {
-        let mut changes = self.team.memory.operator().history(entry.clone()).await?.changes;
-        let MemoryEntry { mut fact, mut note } = self.team.memory.operator().get(entry).await?;
+    pub async fn covered_entry(self, entry: MemoryRef) -> Result<EntryReport, Error> {
+        let mut changes = self.clone().history(entry.clone()).await?.changes;
+        let MemoryEntry { mut fact, mut note } = self.get(entry).await?;
         let is_sensitive_now = cover(fact.as_mut_slice(), note.as_mut_slice());
         let mut is_covered = is_sensitive_now;
         let was_sensitive = |snapshot: &str| {
