@@ -23,7 +23,7 @@ pub const FILE_NAME: &str = "agents.yaml";
 #[derive(JsonSchema)]
 #[schemars(title = "agents.yaml")]
 #[expect(dead_code, reason = "it exists for its schema")]
-pub(crate) struct FileShape {
+pub(crate) struct FileSchema {
     agents: Option<IndexMap<String, Agent>>,
 }
 
@@ -54,7 +54,7 @@ pub struct Agent {
     #[schemars(with = "Option<String>")]
     pub rate: Option<Rate>,
     /// The date or time from which it is refused.
-    #[serde(deserialize_with = "limits::moment")]
+    #[serde(deserialize_with = "limits::timestamp")]
     #[schemars(with = "Option<String>")]
     pub expires: Option<Timestamp>,
     /// Shorter tool lists and results.
@@ -130,7 +130,7 @@ impl Agent {
 
 /// What is wrong with a refused entry, without what follows from that.
 pub fn mistake(problem: &Problem) -> &str {
-    problem.text.rsplit_once(". Agent \"").map_or(&problem.text, |(mistake, _)| mistake)
+    problem.cause()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
@@ -185,7 +185,7 @@ impl Agents {
 
     pub fn read(document: &Document, operator: &str) -> Result<Self, Problem> {
         let top = entry::map_at(document, &[])?;
-        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileShape>());
+        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileSchema>());
         let known = entry::keys_of::<Agent>();
         let mut entries = IndexMap::new();
         for name in entry::map_at(document, &["agents"])?.keys() {
@@ -198,9 +198,8 @@ impl Agents {
                 let unknown = entry::unknown_keys(document, &at, &entry, &known).into_iter().next();
                 unknown.map_or_else(|| entry::read(document, &at, entry), Err)
             });
-            let refused = |problem: Problem| Problem {
-                text: format!("{}. Agent {name:?} is refused until this is mended.", problem.text),
-                ..problem
+            let refused = |error: Problem| {
+                error.with_consequence(&format!(". Agent {name:?} is refused until this is mended."))
             };
             entries.insert(name.clone(), agent.map_err(refused));
         }
@@ -231,6 +230,14 @@ mod tests {
             ("deny: {mail: }", "agents.yaml:3: agents.bad.deny.mail: expected \"*\""),
             ("deny: {mail: \"a, b\"}", "agents.yaml:3: agents.bad.deny.mail: write several tools as a list"),
             ("memory_clearance: Secret", "agents.yaml:3: agents.bad.memory_clearance: unknown variant"),
+            (
+                "lanes: a sequence",
+                r#"agents.yaml:3: agents.bad.lanes: invalid type: string "a sequence", expected a list"#,
+            ),
+            (
+                "tools: 7",
+                "agents.yaml:3: agents.bad.tools: invalid type: integer `7`, expected one of all, search, both",
+            ),
             ("token_sha256: abc", "agents.yaml:3: agents.bad.token_sha256: expected the 64 hex digits"),
         ] {
             let agents = read(&format!("agents:\n  bad:\n    {line}\n  good:\n    max_result_kb: '32'\n"));

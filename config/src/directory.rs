@@ -10,12 +10,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use switchboard_secrets::{Secret, Setting};
-use url::Url;
 
 use crate::{
     Problem,
     connections::script,
-    entry::{self, Scalar, Span},
+    entry::{self, Scalar, TimeSpan},
     env::Env,
     yaml::Document,
 };
@@ -25,20 +24,20 @@ pub const KINDS: [&str; 9] =
     ["person", "channel", "customer", "account", "vendor", "stock", "product", "team", "guide"];
 /// The fields of an entry.
 pub const FIELDS: [&str; 6] = ["kind", "ref", "title", "line", "keys", "weight"];
-const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const SLACK_API: &str = "https://slack.com/api";
 
 /// Switchboard's directory.yaml.
 #[derive(JsonSchema)]
 #[schemars(title = "directory.yaml")]
 #[expect(dead_code, reason = "it exists for its schema")]
-pub(crate) struct FileShape {
-    sources: Vec<Written>,
+pub(crate) struct FileSchema {
+    sources: Vec<RawSource>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(rename = "Source", deny_unknown_fields)]
-struct Written {
+struct RawSource {
     /// A source that fails keeps the entries that it had under this name. By default, its type.
     name: Option<Scalar>,
     r#type: Type,
@@ -61,7 +60,7 @@ struct Written {
     env: IndexMap<String, Scalar>,
     /// command: how long it may run. slack: how long a request may take. By default, 60 seconds.
     #[serde(default)]
-    timeout: Span,
+    timeout: TimeSpan,
     /// slack: a token with the scopes users:read, users:read.email, channels:read and groups:read.
     token: Option<Scalar>,
     /// slack: instead of https://slack.com/api.
@@ -130,10 +129,8 @@ impl Origin {
     pub fn secrets(&self) -> Vec<Secret> {
         match self {
             Self::Command(Command { args, env, .. }) => {
-                let before = std::iter::once("").chain(args.iter().map(String::as_str));
-                let args = before.zip(args).map(|(before, argument)| Setting::argument(before, argument));
                 let env = env.iter().map(|(name, value)| Setting::new(name, value));
-                env.chain(args).flat_map(Setting::secrets).collect()
+                env.chain(Setting::arguments(args)).flat_map(Setting::secrets).collect()
             }
             Self::Slack(slack) => Setting::new("token", &slack.token).secrets(),
             Self::File { .. } | Self::Guide { .. } => Vec::new(),
@@ -151,22 +148,22 @@ impl Directory {
 
     pub fn read(document: &Document, path: &Path, env: &Env) -> Result<Self, Problem> {
         let top = entry::map_at(document, &[])?;
-        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileShape>());
-        // Taken for empty, a file that is half written would empty the directory.
+        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileSchema>());
+        // A missing list is an error: read as empty, a half-written file would empty the directory.
         let Some(Value::Array(items)) = top.get("sources") else {
             let not_a_list =
                 || document.problem(&["sources"], "expected a list; write `sources: []` for none");
             return Err(warnings.pop().filter(|_| !top.contains_key("sources")).unwrap_or_else(not_a_list));
         };
-        let (known, dir) = (entry::keys_of::<Written>(), path.parent().unwrap_or(path));
+        let (known, dir) = (entry::keys_of::<RawSource>(), path.parent().unwrap_or(path));
         let mut sources = Vec::new();
         for (index, item) in items.iter().enumerate() {
             let at = ["sources", &index.to_string()];
             let map = item.as_object().ok_or_else(|| document.problem(&at, "expected a map with a `type`"));
             let origin = map.and_then(|map| {
                 warnings.extend(entry::unknown_keys(document, &at, map, &known));
-                let written = entry::read(document, &at, map.clone())?;
-                Resolver { document, at, env, dir }.origin(written)
+                let raw = entry::read(document, &at, map.clone())?;
+                Resolver { document, at, env, dir }.origin(raw)
             });
             let names = ["name", "type"].map(|key| Scalar::deserialize(&item[key]).unwrap_or_default().0);
             let name = names.into_iter().find(|name| !name.is_empty()).unwrap_or_else(|| at.join("."));
@@ -191,13 +188,9 @@ impl Resolver<'_> {
     fn expand(&self, key: &str, Scalar(text): Scalar) -> Result<String, Problem> {
         let mut unset = Vec::new();
         let expanded = self.env.expand(&text, &mut unset);
-        let not_set = |name| {
-            self.problem(
-                &[key],
-                format_args!("{name} is not set. Add it to an env file, then run `sb reload`."),
-            )
-        };
-        unset.first().map(not_set).map_or(Ok(expanded), Err)
+        let Some(name) = unset.first() else { return Ok(expanded) };
+        Err(self
+            .problem(&[key], format_args!("{name} is not set. Add it to an env file, then run `sb reload`.")))
     }
 
     fn expand_map(
@@ -209,28 +202,28 @@ impl Resolver<'_> {
     }
 
     /// A value without which the source cannot work.
-    fn needed(&self, key: &str, written: Option<Scalar>) -> Result<String, Problem> {
-        let expanded = Some(self.expand(key, written.unwrap_or_default())?).filter(|it| !it.is_empty());
+    fn required(&self, key: &str, raw: Option<Scalar>) -> Result<String, Problem> {
+        let expanded = Some(self.expand(key, raw.unwrap_or_default())?).filter(|it| !it.is_empty());
         expanded.ok_or_else(|| self.problem(&[key], "this type of source needs it"))
     }
 
-    fn origin(self, written: Written) -> Result<Origin, Problem> {
-        let Written { name: _name, path, map, kind, cwd, env, token, api_url, team_id, .. } = written;
-        let timeout = written.timeout.0.unwrap_or(USUAL_TIMEOUT);
+    fn origin(self, raw: RawSource) -> Result<Origin, Problem> {
+        let RawSource { name: _name, path, map, kind, cwd, env, token, api_url, team_id, .. } = raw;
+        let timeout = raw.timeout.0.unwrap_or(DEFAULT_TIMEOUT);
         if kind.as_deref().is_some_and(|kind| !KINDS.contains(&kind)) {
             return Err(self.problem(&["kind"], format_args!("expected one of {}", KINDS.join(", "))));
         } else if let Some(field) = map.keys().find(|field| !FIELDS.contains(&field.as_str())) {
             return Err(self.problem(&["map", field], format_args!("expected one of {}", FIELDS.join(", "))));
         }
-        Ok(match written.r#type {
+        Ok(match raw.r#type {
             Type::File => Origin::File {
-                path: self.dir.join(self.needed("path", path)?),
+                path: self.dir.join(self.required("path", path)?),
                 columns: self.expand_map("map", map)?,
                 kind,
             },
-            Type::Guide => Origin::Guide { path: self.dir.join(self.needed("path", path)?) },
+            Type::Guide => Origin::Guide { path: self.dir.join(self.required("path", path)?) },
             Type::Command => {
-                let argv = match written.command.or(written.cmd) {
+                let argv = match raw.command.or(raw.cmd) {
                     Some(Argv::Program(program)) => vec![program],
                     Some(Argv::WithArguments(argv)) => argv,
                     None => Vec::new(),
@@ -243,7 +236,7 @@ impl Resolver<'_> {
                 };
                 let mut argv = argv.into_iter();
                 Origin::Command(Command {
-                    program: self.needed("command", argv.next())?,
+                    program: self.required("command", argv.next())?,
                     args: argv.zip(1..).map(expand).collect::<Result<_, _>>()?,
                     cwd: self.dir.join(self.expand("cwd", cwd.unwrap_or_default())?),
                     env: self.expand_map("env", env)?,
@@ -252,13 +245,13 @@ impl Resolver<'_> {
                 })
             }
             Type::Slack => {
-                let api_url = self.needed("api_url", api_url.or(Some(Scalar(SLACK_API.to_owned()))))?;
-                if !Url::parse(&api_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+                let api_url = self.required("api_url", api_url.or(Some(Scalar(SLACK_API.to_owned()))))?;
+                if !entry::is_http_url(&api_url) {
                     return Err(self.problem(&["api_url"], "expected an http:// or https:// address"));
                 }
                 let api_url = api_url.trim_end_matches('/').to_owned();
-                let team_id = team_id.map(|id| self.needed("team_id", Some(id))).transpose()?;
-                Origin::Slack(Slack { token: self.needed("token", token)?, api_url, team_id, timeout })
+                let team_id = team_id.map(|id| self.required("team_id", Some(id))).transpose()?;
+                Origin::Slack(Slack { token: self.required("token", token)?, api_url, team_id, timeout })
             }
         })
     }

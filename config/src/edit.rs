@@ -41,17 +41,17 @@ pub fn edit_file(path: &Path, edits: &[Edit]) -> Result<(), Problem> {
     update_file(path, |saved| edit_text(path, saved, edits))
 }
 
-/// Replaces the file's text by what `update` makes of it. What somebody saves meanwhile is kept.
+/// Applies `update` to the file's text, and retries if another program saves the file meanwhile.
 pub fn update_file(path: &Path, update: impl Fn(&str) -> Result<String, Problem>) -> Result<(), Problem> {
     let cannot = |error| Problem::new(path, None, format_args!("cannot write it: {error}"));
     let mut saved = yaml::read_text(path)?;
     for _ in 0..MAX_TRIES {
-        // Editing and syncing take long, and the last look and the rename do not.
+        // Do the slow work first, so that little time passes between the final check and the rename.
         let updated = update(saved.as_deref().unwrap_or_default());
-        let draft = updated.map(|text| Draft::write(path, text.as_bytes()));
+        let pending = updated.map(|text| PendingFile::write(path, text.as_bytes()));
         let now = yaml::read_text(path)?;
         if now == saved {
-            return draft?.and_then(Draft::rename).map_err(cannot);
+            return pending?.and_then(PendingFile::rename).map_err(cannot);
         }
         saved = now;
     }
@@ -60,16 +60,16 @@ pub fn update_file(path: &Path, update: impl Fn(&str) -> Result<String, Problem>
 
 /// Replaces the file, or the one that it links to, in one step, with mode 0600.
 pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    Draft::write(path, contents)?.rename()
+    PendingFile::write(path, contents)?.rename()
 }
 
 /// A file's next contents, on disk beside it.
-struct Draft {
+struct PendingFile {
     file: NamedTempFile,
     target: PathBuf,
 }
 
-impl Draft {
+impl PendingFile {
     fn write(path: &Path, contents: &[u8]) -> io::Result<Self> {
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         // The core clears files of this name when it starts.
@@ -162,10 +162,8 @@ fn write(map: &Mapping, key: &str, value: &Value) -> Option<()> {
         // JSON is YAML: a list goes on one line, and fits both block and flow maps.
         Value::Array(items) => {
             let items: Vec<String> = items.iter().map(Value::to_string).collect();
-            map.set(
-                key,
-                YamlFile::from_str(&format!("[{}]", items.join(", "))).ok()?.document()?.as_sequence()?,
-            );
+            let list = YamlFile::from_str(&format!("[{}]", items.join(", "))).ok()?;
+            map.set(key, list.document()?.as_sequence()?);
         }
         Value::String(text) => map.set(key, text),
         Value::Bool(flag) => map.set(key, *flag),

@@ -1,9 +1,9 @@
 //! What the files have in common: a map of named entries, each read into a type, with mistakes
 //! and unknown keys reported by line.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error},
@@ -11,7 +11,7 @@ use serde::{
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
-use crate::{Problem, yaml::Document};
+use crate::{Problem, value::ValueReader, yaml::Document};
 
 /// The keys that `T` takes.
 pub(crate) fn keys_of<T: JsonSchema>() -> Vec<String> {
@@ -36,12 +36,10 @@ pub(crate) fn unknown_keys(
     known: &[String],
 ) -> Vec<Problem> {
     let problem = |key: &String| {
-        let likeness = |known: &&String| (strsim::jaro_winkler(&key.to_lowercase(), known) * 1e6) as u32;
-        let nearest = known.iter().max_by_key(likeness).map_or("", String::as_str);
-        document.problem(
-            &[at, &[key]].concat(),
-            format_args!("unknown key; the nearest known one is `{nearest}`"),
-        )
+        let similarity = |known: &&String| (strsim::jaro_winkler(&key.to_lowercase(), known) * 1e6) as u32;
+        let nearest = known.iter().max_by_key(similarity).map_or("", String::as_str);
+        let text = format!("unknown key; the nearest known one is `{nearest}`");
+        document.problem(&[at, &[key]].concat(), text)
     };
     entry.keys().filter(|key| !known.contains(key)).map(problem).collect()
 }
@@ -53,21 +51,24 @@ pub(crate) fn read<T: DeserializeOwned>(
     mut entry: Map<String, Value>,
 ) -> Result<T, Problem> {
     entry.retain(|_, value| !value.is_null());
-    serde_path_to_error::deserialize(Value::Object(entry)).map_err(|error| {
+    serde_path_to_error::deserialize(ValueReader(Value::Object(entry))).map_err(|error| {
         let inner = error.path().iter().filter_map(|segment| match segment {
             Segment::Map { key } => Some(key.clone()),
             Segment::Seq { index } => Some(index.to_string()),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
         let keys: Vec<String> = at.iter().map(|key| (*key).to_owned()).chain(inner).collect();
-        let text =
-            error.inner().to_string().replace("a boolean", "true or false").replace("sequence", "list");
-        document.problem(&keys, text)
+        document.problem(&keys, error.inner())
     })
 }
 
+pub(crate) fn is_http_url(text: &str) -> bool {
+    url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+}
+
 /// Text that may be written as a number or a boolean. `null` is empty.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(with = "Value", description = "", extend("type" = ["string", "number", "boolean", "null"]))]
 pub(crate) struct Scalar(pub String);
 
 impl<'de> Deserialize<'de> for Scalar {
@@ -81,21 +82,13 @@ impl<'de> Deserialize<'de> for Scalar {
     }
 }
 
-impl JsonSchema for Scalar {
-    fn schema_name() -> Cow<'static, str> {
-        "Scalar".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "number", "boolean", "null"] })
-    }
-}
-
 /// A length of time: seconds, or text such as `30m`. Zero means "not set".
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Span(pub Option<Duration>);
+#[derive(Clone, Copy, Debug, Default, JsonSchema)]
+#[schemars(rename = "Span", with = "Value", extend("type" = ["string", "number"]))]
+#[schemars(description = "Seconds, or a time such as 30m.")]
+pub(crate) struct TimeSpan(pub Option<Duration>);
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for TimeSpan {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
         let Scalar(text) = Scalar::deserialize(deserializer)?;
@@ -106,15 +99,5 @@ impl<'de> Deserialize<'de> for Span {
         let wrong = || D::Error::custom("expected seconds, or a time such as 90s, 30m or 2h, up to a year");
         let span = span.filter(|span| *span <= YEAR).ok_or_else(wrong)?;
         Ok(Self((!span.is_zero()).then_some(span)))
-    }
-}
-
-impl JsonSchema for Span {
-    fn schema_name() -> Cow<'static, str> {
-        "Span".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "number"], "description": "Seconds, or a time such as 30m." })
     }
 }

@@ -82,7 +82,7 @@ impl Env {
     }
 
     /// The variables of an env file, and the numbers of the lines that are neither one nor a comment.
-    /// `$`, `#` and `\` mean themselves: passwords hold them.
+    /// `$`, `#` and `\` are literal, since passwords hold them; a dotenv crate would interpret them.
     pub fn parse(text: &str) -> (Self, Vec<usize>) {
         let (mut variables, mut skipped) = (BTreeMap::new(), Vec::new());
         let lines = text.trim_start_matches(BOM).lines().flat_map(|line| line.split('\r'));

@@ -1,9 +1,7 @@
 //! `connector glob -> tool globs`, the shape of `grants:` and `deny:`.
 
-use std::borrow::Cow;
-
 use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 use wildmatch::WildMatchPattern;
@@ -26,7 +24,9 @@ impl Glob {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(with = "Value", extend("type" = "object"))]
+#[schemars(extend("additionalProperties" = { "type": ["string", "array"], "items": { "type": "string" } }))]
 pub struct Patterns(Vec<(Glob, Vec<Glob>)>);
 
 impl Patterns {
@@ -122,15 +122,9 @@ impl Patterns {
 
     /// Each entry in the command line's form.
     pub fn to_words(&self) -> Vec<String> {
-        let word = |(connector, tools): &(Glob, Vec<Glob>)| match tools
-            .iter()
-            .map(|tool| tool.text.as_str())
-            .collect::<Vec<_>>()
-            .join(",")
-            .as_str()
-        {
-            "*" => connector.text.clone(),
-            tools => format!("{}:{tools}", connector.text),
+        let word = |(connector, tools): &(Glob, Vec<Glob>)| {
+            let tools = Vec::from_iter(tools.iter().map(|tool| tool.text.as_str())).join(",");
+            if tools == "*" { connector.text.clone() } else { format!("{}:{tools}", connector.text) }
         };
         self.0.iter().map(word).collect()
     }
@@ -160,19 +154,6 @@ impl<'de> Deserialize<'de> for Patterns {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let entries = IndexMap::<String, Tools>::deserialize(deserializer)?;
         Ok(Self(entries.into_iter().map(|(connector, tools)| (Glob::new(&connector), tools.0)).collect()))
-    }
-}
-
-impl JsonSchema for Patterns {
-    fn schema_name() -> Cow<'static, str> {
-        "Patterns".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "type": "object",
-            "additionalProperties": { "type": ["string", "array"], "items": { "type": "string" } },
-        })
     }
 }
 

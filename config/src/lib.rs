@@ -11,7 +11,7 @@ pub mod limits;
 mod problem;
 pub mod projects;
 pub mod rules;
-mod secrets;
+mod value;
 pub mod yaml;
 
 pub use problem::Problem;
@@ -22,9 +22,9 @@ pub const STARTER_CONNECTIONS: &str = include_str!("../examples/starter.yaml");
 /// The JSON Schema of each file, by the name it has in `config/schemas/`.
 pub fn schemas() -> [(&'static str, schemars::Schema); 3] {
     [
-        ("connections.schema.json", schemars::schema_for!(connections::FileShape)),
-        ("agents.schema.json", schemars::schema_for!(agents::FileShape)),
-        ("directory.schema.json", schemars::schema_for!(directory::FileShape)),
+        ("connections.schema.json", schemars::schema_for!(connections::FileSchema)),
+        ("agents.schema.json", schemars::schema_for!(agents::FileSchema)),
+        ("directory.schema.json", schemars::schema_for!(directory::FileSchema)),
     ]
 }
 

@@ -46,7 +46,7 @@ impl<'de> Deserialize<'de> for Rate {
 }
 
 /// A time with its offset, or a date, which means the start of that day in UTC.
-pub(crate) fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+pub(crate) fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
     let Scalar(text) = Scalar::deserialize(deserializer)?;
     let date = || TimeZone::UTC.to_timestamp(Date::strptime("%F", &text)?.into());
     let wrong =

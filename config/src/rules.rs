@@ -1,7 +1,6 @@
 //! `require:`, a CEL expression over a call's `args` for each grant pattern.
 
 use std::{
-    borrow::Cow,
     collections::{HashMap, HashSet},
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -10,7 +9,7 @@ use std::{
 
 use cel::{Context, Env, Program, Value};
 use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
@@ -24,7 +23,9 @@ const MAX_EXPRESSION_BYTES: usize = 4096;
 
 static LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(with = "serde_json::Value", extend("type" = ["object", "null"]))]
+#[schemars(extend("additionalProperties" = { "type": ["string", "boolean"] }))]
 pub struct Rules(Vec<Rule>);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,16 +120,6 @@ impl<'de> Deserialize<'de> for Rules {
             .map(rule)
             .collect::<Result<_, _>>()
             .map(Self)
-    }
-}
-
-impl JsonSchema for Rules {
-    fn schema_name() -> Cow<'static, str> {
-        "Rules".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["object", "null"], "additionalProperties": { "type": ["string", "boolean"] } })
     }
 }
 

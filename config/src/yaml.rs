@@ -1,21 +1,23 @@
-//! Reading files, and the only calls to `serde_yaml`, which is archived upstream.
+//! Reads YAML files. Values come from `serde_yaml`, which is archived upstream and called only here:
+//! other parsers resolve scalars, merge keys and duplicates differently, which would change what users'
+//! files mean. It reports no positions, so line numbers come from `granit-parser`.
 
 use std::{
-    cell::Cell,
+    cell::OnceCell,
+    collections::HashMap,
     fmt,
     fs::File,
     io::{ErrorKind, Read},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use granit_parser::{Event, Parser, Span};
 use serde_json::Value;
 
 use crate::Problem;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
-/// Finding a line reads the file again, so only this many problems in a file get one.
-const MAX_LOCATED_PROBLEMS: usize = 100;
 pub(crate) const BOM: char = '\u{feff}';
 
 /// The text of a configuration file as saved, or `None` if there is no such file.
@@ -39,7 +41,8 @@ pub struct Document {
     pub root: Value,
     path: PathBuf,
     text: String,
-    located: Cell<usize>,
+    /// Parsed when the first error needs a line.
+    positions: OnceCell<Node>,
 }
 
 impl Document {
@@ -61,25 +64,23 @@ impl Document {
         };
         let mut root: serde_yaml::Value = serde_yaml::from_str(text).map_err(invalid)?;
         root.apply_merge().map_err(invalid)?;
-        Ok(Self { root: to_json(root), path: path.to_owned(), text: text.to_owned(), located: Cell::new(0) })
+        let (path, text) = (path.to_owned(), text.to_owned());
+        Ok(Self { root: to_json(root), path, text, positions: OnceCell::new() })
     }
 
     /// A problem with the key at `keys`, on its line or that of its nearest parent.
     pub fn problem(&self, keys: &[impl AsRef<str>], text: impl fmt::Display) -> Problem {
         let keys: Vec<&str> = keys.iter().map(AsRef::as_ref).collect();
-        self.located.set(self.located.get() + 1);
-        let depths = if self.located.get() > MAX_LOCATED_PROBLEMS { 0 } else { keys.len() };
-        let line = (1..=depths).rev().find_map(|depth| self.line_of(&keys[..depth]));
+        let root = self.positions.get_or_init(|| Node::root_of(&self.text));
+        let nodes = keys.iter().scan(root, |node, key| {
+            *node = node.children.get(*key)?;
+            Some(node.line)
+        });
+        let line = nodes.last();
         match keys.is_empty() {
             true => Problem::new(&self.path, Some(1), text),
             false => Problem::new(&self.path, line, format_args!("{}: {text}", keys.join("."))),
         }
-    }
-
-    /// serde_yaml tells positions only in errors, so this walks to the key and fails there.
-    fn line_of(&self, keys: &[&str]) -> Option<usize> {
-        let error = Walk(keys).deserialize(serde_yaml::Deserializer::from_str(&self.text)).err()?;
-        error.to_string().contains(ARRIVED).then(|| Some(error.location()?.line()))?
     }
 }
 
@@ -102,68 +103,48 @@ fn to_json(yaml: serde_yaml::Value) -> Value {
     }
 }
 
-const ARRIVED: &str = "arrived at the key";
-
-struct Walk<'a>(&'a [&'a str]);
-
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
+/// Where a YAML node is. An alias shares its anchor's children, so aliases are never expanded.
+#[derive(Clone, Default)]
+struct Node {
+    /// For a map's value, the line of its key.
+    line: usize,
+    scalar: String,
+    /// By key, or by index in a list.
+    children: Arc<HashMap<String, Node>>,
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
-    type Value = ();
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(if self.0.is_empty() { ARRIVED } else { "a map or a list" })
+impl Node {
+    fn root_of(text: &str) -> Self {
+        let events = Parser::new_from_str(text).map_while(Result::ok);
+        let mut events = events
+            .filter(|(event, _)| !matches!(event, Event::StreamStart { .. } | Event::DocumentStart { .. }));
+        Self::read(&mut events, &mut HashMap::new()).unwrap_or_default()
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (wanted, rest) = self.0.split_first().ok_or_else(|| de::Error::custom(ARRIVED))?;
-        while let Some(found) = map.next_key_seed(Key { wanted, last: rest.is_empty() })? {
-            if found {
-                map.next_value_seed(Walk(rest))?;
-            } else {
-                map.next_value::<IgnoredAny>()?;
+    /// `None` at the end of a map or a list. The parser's nesting limits bound the recursion.
+    fn read(
+        events: &mut dyn Iterator<Item = (Event, Span)>,
+        anchors: &mut HashMap<usize, Self>,
+    ) -> Option<Self> {
+        let (event, span) = events.next()?;
+        let line = span.start.line();
+        let mut next = || Self::read(events, anchors);
+        let (anchor, scalar, children) = match event {
+            Event::Alias { anchor_id, .. } => return Some(Self { line, ..anchors.get(&anchor_id)?.clone() }),
+            Event::Scalar { anchor_id, value, .. } => (anchor_id, value.into_owned(), HashMap::new()),
+            Event::SequenceStart { anchor_id, .. } => {
+                let item = |index: usize| Some((index.to_string(), next()?));
+                (anchor_id, String::new(), (0..).map_while(item).collect())
             }
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let (index, rest) = self.0.split_first().ok_or_else(|| de::Error::custom(ARRIVED))?;
-        for _ in 0..index.parse().map_err(de::Error::custom)? {
-            items.next_element::<IgnoredAny>()?;
-        }
-        items.next_element_seed(Walk(rest)).map(drop)
-    }
-}
-
-struct Key<'a> {
-    wanted: &'a str,
-    last: bool,
-}
-
-impl<'de> DeserializeSeed<'de> for Key<'_> {
-    type Value = bool;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
-        deserializer.deserialize_str(self)
-    }
-}
-
-impl Visitor<'_> for Key<'_> {
-    type Value = bool;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a key")
-    }
-
-    fn visit_str<E: de::Error>(self, key: &str) -> Result<bool, E> {
-        if key == self.wanted && self.last { Err(E::custom(ARRIVED)) } else { Ok(key == self.wanted) }
+            Event::MappingStart { anchor_id, .. } => {
+                let member = || next().and_then(|key| Some((key.scalar, Self { line: key.line, ..next()? })));
+                (anchor_id, String::new(), std::iter::from_fn(member).collect())
+            }
+            _ => return None,
+        };
+        let node = Self { line, scalar, children: Arc::new(children) };
+        anchors.insert(anchor, node.clone());
+        Some(node)
     }
 }
 
@@ -178,6 +159,23 @@ mod tests {
         let line = |keys: &[&str]| document.problem(keys, "").line.unwrap();
         assert_eq!([line(&["a"]), line(&["a", "b"]), line(&["a", "7"])], [2, 3, 5]);
         assert_eq!([line(&["a", "7", "0"]), line(&["a", "7", "1", "y"]), line(&["a", "absent"])], [6, 7, 2]);
+    }
+
+    #[test]
+    fn lines_are_found_through_aliases_and_after_loosely_indented_values() {
+        let text =
+            "a: &shared\n  b: [\n1,\n]\n  c: \"x\ny\"\nd: *shared\ne:\n  <<: *shared\n  f: !tag {g: 1}\n";
+        let document = Document::parse(Path::new("f"), text).unwrap();
+        let line = |keys: &[&str]| document.problem(keys, "").line.unwrap();
+        assert_eq!([line(&["a", "b", "0"]), line(&["a", "c"]), line(&["d"])], [3, 5, 7]);
+        assert_eq!([line(&["d", "c"]), line(&["e", "c"]), line(&["e", "f", "g"])], [5, 8, 10]);
+    }
+
+    #[test]
+    fn every_error_in_a_long_file_has_a_line() {
+        let text: String = (1..=500).map(|number| format!("key{number}: 0\n")).collect();
+        let document = Document::parse(Path::new("f"), &text).unwrap();
+        assert!((1..=500).all(|number| document.problem(&[format!("key{number}")], "").line == Some(number)));
     }
 
     #[test]

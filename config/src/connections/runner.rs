@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Program;
+use super::definition::Program;
 
 const NPX_FLAGS_WITH_VALUES: &str = "--package -p --call -c --registry --cache --prefix --loglevel \
     --userconfig --node-options --workspace -w --script-shell --before";

@@ -14,7 +14,7 @@ pub(super) const MAX_PATHS: usize = 100;
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a map of read, write and network, or {} for the defaults")]
 #[schemars(rename = "Sandbox", deny_unknown_fields)]
-pub(super) struct Written {
+pub(super) struct RawSandbox {
     /// Files and folders that it may read and run, beside the system's and its own program.
     pub read: Option<Vec<Scalar>>,
     /// Files and folders that it may also change.
@@ -34,7 +34,7 @@ pub struct Sandbox {
     pub fence: Option<Fence>,
 }
 
-/// What the core knows and the file does not.
+/// The sandbox's paths that come from the core's own layout, not from the file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fence {
     /// Holds the connector's own home and caches.
@@ -54,10 +54,10 @@ pub(super) fn default_if_empty(entry: &mut Map<String, Value>) {
 }
 
 /// An unknown key that, if it were only skipped, could leave the server less confined than was meant.
-pub(super) fn misspelling(entry: &Map<String, Value>) -> Option<String> {
+pub(super) fn misspelt_key(entry: &Map<String, Value>) -> Option<String> {
     let outer = entry.keys().find(|key| *key != KEY && strsim::osa_distance(&key.to_lowercase(), KEY) <= 2);
     outer.cloned().or_else(|| {
-        let (inner, known) = (entry.get(KEY)?.as_object()?, entry::keys_of::<Written>());
+        let (inner, known) = (entry.get(KEY)?.as_object()?, entry::keys_of::<RawSandbox>());
         inner.keys().find(|key| !known.contains(key)).map(|key| format!("{KEY}.{key}"))
     })
 }

@@ -2,25 +2,13 @@
 
 use std::path::Path;
 
-use serde::Serialize;
 use url::Url;
 
-use super::{Connector, Isolate, Program, Transport};
+use super::definition::{Connector, Isolate, Program, Transport};
 
 pub const WORKSPACE_FOLDER: &str = "${workspaceFolder}";
 const WORKSPACE_NAME: &str = "${workspaceFolderBasename}";
 const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "dash", "ksh", "fish"];
-
-/// What a connector with `isolate: workspace` or `isolate: session` takes from the workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct WorkspaceUse {
-    pub is_cwd: bool,
-    pub is_root: bool,
-    /// The definition has `${workspaceFolder}` in it.
-    pub is_named: bool,
-    /// `needs_workspace: false`.
-    pub is_optional: bool,
-}
 
 pub(super) fn is_variable(name: &str) -> bool {
     matches!(name, "workspaceFolder" | "workspaceFolderBasename")

@@ -1,4 +1,4 @@
-//! JSON's escapes, in text that need not be JSON, with the way back to where each byte came from.
+//! Decodes JSON escapes in any text, and maps offsets in the result back to the original.
 
 use std::ops::Range;
 
@@ -54,7 +54,7 @@ pub(crate) fn unescape(text: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Turns offsets in what [`unescape`] made of `text` into offsets in `text`.
-pub(crate) fn trace_back<'a>(text: &[u8], offsets: impl Iterator<Item = &'a mut usize>) {
+pub(crate) fn map_back<'a>(text: &[u8], offsets: impl Iterator<Item = &'a mut usize>) {
     let mut offsets: Vec<_> = offsets.collect();
     offsets.sort_unstable();
     let (mut escapes, mut saved) = (escapes(text).peekable(), 0);

@@ -1,4 +1,4 @@
-//! Credentials that their issuer's prefix gives away.
+//! Credentials that can be recognised by their issuer's prefix.
 
 use std::{ops::Range, sync::LazyLock};
 

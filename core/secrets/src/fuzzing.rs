@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{Redactor, Secret, Setting, markdown, secret::Reach, text};
+use crate::{Redactor, Secret, Setting, markdown, secret::Scope, text};
 
 /// The first line is a setting's name, the second its value, and the rest what a server says.
 pub fn redaction(input: &str) {
@@ -32,7 +32,7 @@ pub fn redaction(input: &str) {
     let result = json!({ "a": printed, "b": json!({ "c": printed }).to_string() }).to_string();
     let clean: serde_json::Value = serde_json::from_slice(&redactor.json(result.into())).expect("valid JSON");
     // A value that shares characters with the marker can be put together again from it.
-    if Reach::of(value) == Reach::Anywhere && !value.contains(['[', ']']) && !"redacted:N".contains(value) {
+    if Scope::of(value) == Scope::Anywhere && !value.contains(['[', ']']) && !"redacted:N".contains(value) {
         assert!(!redactor.text(printed).contains(value));
         assert!(
             clean

@@ -33,7 +33,7 @@ static CREDENTIAL_COLUMN: LazyLock<Regex> = LazyLock::new(|| {
 
 /// What the lines so far mean for the next one.
 #[derive(Clone, Copy, PartialEq)]
-enum Within {
+enum State {
     Prose,
     /// From `-----BEGIN` to `-----END`.
     Pem,
@@ -45,11 +45,11 @@ enum Within {
 
 /// The text that may be shown, and how many of its lines were withheld.
 pub fn redact(text: &str) -> (String, usize) {
-    let (mut shown, mut within, mut withheld) = (Vec::new(), Within::Prose, 0);
+    let (mut shown, mut state, mut withheld) = (Vec::new(), State::Prose, 0);
     let mut lines = text.lines().peekable();
     while let Some(line) = lines.next() {
         let replacement;
-        (replacement, within) = judge(line, lines.peek().copied().unwrap_or_default(), within);
+        (replacement, state) = classify_line(line, lines.peek().copied().unwrap_or_default(), state);
         withheld += usize::from(replacement.is_some());
         shown.push(replacement.unwrap_or(line));
     }
@@ -66,31 +66,31 @@ fn is_table_rule(line: &str) -> bool {
 }
 
 /// What to show instead of `line`, and what follows from it.
-fn judge(line: &str, next: &str, within: Within) -> (Option<&'static str>, Within) {
+fn classify_line(line: &str, next: &str, state: State) -> (Option<&'static str>, State) {
     let last_marker = line.rfind("-----BEGIN").max(line.rfind("-----END")).map(|at| &line[at..]);
-    match (within, last_marker) {
-        (Within::AnnouncedCode, _) if is_fence(line) => (None, Within::Prose),
-        (Within::AnnouncedCode, _) => (Some(WITHHELD_LINE), within),
-        (_, Some(marker)) if marker.starts_with("-----BEGIN") => (Some(WITHHELD_LINE), Within::Pem),
-        (_, Some(_)) => (Some(WITHHELD_LINE), Within::Prose),
-        (Within::Pem, _) => (Some(WITHHELD_LINE), within),
-        (Within::CredentialTable, _) if is_table_rule(line) => (None, within),
-        (Within::CredentialTable, _) if line.contains('|') => (Some(WITHHELD_ROW), within),
-        (Within::Announced, _) if line.trim().is_empty() => (None, within),
-        (Within::Announced, _) if is_fence(line) => (None, Within::AnnouncedCode),
+    match (state, last_marker) {
+        (State::AnnouncedCode, _) if is_fence(line) => (None, State::Prose),
+        (State::AnnouncedCode, _) => (Some(WITHHELD_LINE), state),
+        (_, Some(marker)) if marker.starts_with("-----BEGIN") => (Some(WITHHELD_LINE), State::Pem),
+        (_, Some(_)) => (Some(WITHHELD_LINE), State::Prose),
+        (State::Pem, _) => (Some(WITHHELD_LINE), state),
+        (State::CredentialTable, _) if is_table_rule(line) => (None, state),
+        (State::CredentialTable, _) if line.contains('|') => (Some(WITHHELD_ROW), state),
+        (State::Announced, _) if line.trim().is_empty() => (None, state),
+        (State::Announced, _) if is_fence(line) => (None, State::AnnouncedCode),
         _ => {
             let is_suspect = SUSPECT.is_match(line) || text::find(line).is_some();
             let is_header = line.trim_start().starts_with('|') || line.contains('|') && is_table_rule(next);
             let follows = if is_header && CREDENTIAL_COLUMN.is_match(line) {
-                Within::CredentialTable
+                State::CredentialTable
             } else if is_suspect && line.trim_end_matches([' ', '*', '`', '|']).ends_with([':', '=']) {
-                Within::Announced
+                State::Announced
             } else {
-                Within::Prose
+                State::Prose
             };
             // A row such as `| PIN | 1234 |` is no header, and holds the value itself.
-            let holds_value = follows == Within::CredentialTable && !is_table_rule(next);
-            ((is_suspect || holds_value || within == Within::Announced).then_some(WITHHELD_LINE), follows)
+            let holds_value = follows == State::CredentialTable && !is_table_rule(next);
+            ((is_suspect || holds_value || state == State::Announced).then_some(WITHHELD_LINE), follows)
         }
     }
 }

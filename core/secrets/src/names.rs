@@ -32,7 +32,7 @@ const RELATED: &str = "login oauth session";
 const SECRET_KEYS: &str = "access admin api app application auth consumer encryption hmac licence license master \
     private role secret service signing subscription";
 /// Words that make a `key` one that is meant to be shown.
-const SHOWN_KEYS: &str = "pub public publishable site";
+const PUBLIC_KEYS: &str = "pub public publishable site";
 /// Words that mostly make a `key` a name.
 const NAMING_KEYS: &str = "board cache component dedup epic field file flag foreign host idempotency index issue \
     lookup object org organization partition primary project repo routing row sort space team ticket";
@@ -58,7 +58,7 @@ const SWITCHES: &str = "allow disable enable ignore max min no require skip use"
 /// A first word of a flag that takes no value.
 const BARE_FLAGS: &str = "disable enable ignore require skip";
 
-pub(crate) fn is_among(list: &str, word: &str) -> bool {
+pub(crate) fn in_list(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known.eq_ignore_ascii_case(word))
 }
 
@@ -76,18 +76,18 @@ fn words(name: &str) -> Vec<String> {
 /// The class of the last of `words`.
 fn of_last(words: &[&str]) -> Class {
     match *words {
-        [.., kind, "key" | "keys"] if is_among(SHOWN_KEYS, kind) => Class::Public,
-        [.., kind, "key" | "keys"] if is_among(NAMING_KEYS, kind) => Class::Mentioned,
-        [.., kind, "key" | "keys"] if is_among(SECRET_KEYS, kind) => Class::Certain,
-        // Other tokens are a model's, and are counted.
+        [.., kind, "key" | "keys"] if in_list(PUBLIC_KEYS, kind) => Class::Public,
+        [.., kind, "key" | "keys"] if in_list(NAMING_KEYS, kind) => Class::Mentioned,
+        [.., kind, "key" | "keys"] if in_list(SECRET_KEYS, kind) => Class::Certain,
+        // Any other `token` means a count of language-model tokens.
         [.., "access" | "api" | "auth" | "bearer", "tokens"] => Class::Certain,
         [.., "seed" | "recovery", "phrase"] => Class::Certain,
         [.., "api", "hash"] | [.., "ntfy", "topic"] => Class::Likely,
-        [.., last] if is_among(CERTAIN, last) => Class::Certain,
+        [.., last] if in_list(CERTAIN, last) => Class::Certain,
         [.., last] if CERTAIN_ENDINGS.split(' ').any(|ending| last.ends_with(ending)) => Class::Certain,
-        [.., last] if is_among(LIKELY, last) => Class::Likely,
-        [.., last] if is_among(RELATED, last) => Class::Related,
-        [.., last] if is_among(PUBLIC, last) => Class::Public,
+        [.., last] if in_list(LIKELY, last) => Class::Likely,
+        [.., last] if in_list(RELATED, last) => Class::Related,
+        [.., last] if in_list(PUBLIC, last) => Class::Public,
         _ => Class::Neutral,
     }
 }
@@ -95,22 +95,22 @@ fn of_last(words: &[&str]) -> Class {
 pub(crate) fn classify(name: &str) -> Class {
     let words = words(name);
     let mut words: Vec<&str> = words.iter().map(String::as_str).collect();
-    while words.len() > 1 && words.last().is_some_and(|last| is_among(ENCODINGS, last)) {
+    while words.len() > 1 && words.last().is_some_and(|last| in_list(ENCODINGS, last)) {
         words.pop();
     }
     match words[..] {
         ["no", _, ..] if name.starts_with('-') => return Class::Public,
         [first, _]
-            if name.starts_with('-') && is_among(BARE_FLAGS, first) && of_last(&words) >= Class::Likely =>
+            if name.starts_with('-') && in_list(BARE_FLAGS, first) && of_last(&words) >= Class::Likely =>
         {
             return Class::Mentioned;
         }
         [.., thing, last]
-            if is_among(ADDRESSES, last) && is_among("doc folder page sheet spreadsheet", thing) =>
+            if in_list(ADDRESSES, last) && in_list("doc folder page sheet spreadsheet", thing) =>
         {
             return Class::Public;
         }
-        [.., last] if is_among(ADDRESSES, last) => return Class::Neutral,
+        [.., last] if in_list(ADDRESSES, last) => return Class::Neutral,
         // A session's id is a credential only if it looks like one.
         [.., "session", "id"] => return Class::Related,
         _ => {}
@@ -118,14 +118,14 @@ pub(crate) fn classify(name: &str) -> Class {
     let earlier = (1..words.len()).map(|end| of_last(&words[..end])).max().unwrap_or(Class::Neutral);
     let last = words.last().copied().unwrap_or_default();
     match (of_last(&words), earlier) {
-        (Class::Public, _) if is_among(ABOUT, last) || is_among("key keys", last) => Class::Public,
+        (Class::Public, _) if in_list(ABOUT, last) || in_list("key keys", last) => Class::Public,
         // A key's id is sent in the clear beside what the key signs.
         (Class::Public, _) if matches!(words[..], [.., "key", "id" | "sid"]) => Class::Public,
-        (Class::Public, Class::Certain) if is_among(OWNERS, last) => Class::Qualified,
+        (Class::Public, Class::Certain) if in_list(OWNERS, last) => Class::Qualified,
         (Class::Public, Class::Certain) => Class::Mentioned,
-        (Class::Public, Class::Likely) if is_among(OWNERS, last) => Class::Mentioned,
+        (Class::Public, Class::Likely) if in_list(OWNERS, last) => Class::Mentioned,
         (Class::Neutral | Class::Related | Class::Likely, Class::Certain) => Class::Qualified,
-        (Class::Neutral, Class::Likely) if is_among(STAGES, last) => Class::Likely,
+        (Class::Neutral, Class::Likely) if in_list(STAGES, last) => Class::Likely,
         (Class::Neutral | Class::Related, Class::Likely | Class::Mentioned) => Class::Mentioned,
         (Class::Neutral, Class::Related) => Class::Related,
         (class, _) => class,
@@ -135,20 +135,19 @@ pub(crate) fn classify(name: &str) -> Class {
 /// Whether `value` is the number of a switch or a limit: `USE_TOKEN=1`, but not `MIN_IO_PASSWORD=12345678`.
 pub(crate) fn is_limit(name: &str, value: &str) -> bool {
     values::is_number(value)
-        && matches!(&words(name)[..], [first, rest @ ..] if is_among(SWITCHES, first) && (rest.len() == 1 || value.len() < 6))
+        && matches!(&words(name)[..], [first, rest @ ..] if in_list(SWITCHES, first) && (rest.len() == 1 || value.len() < 6))
 }
 
 /// Whether it names a password, which unlike a key is seldom given as a file. `PWD` alone is a folder.
 pub(crate) fn is_password(name: &str) -> bool {
-    let is_one = |word: &String| {
-        is_among("pass passcode passphrase passwd pw pwd", word) || word.ends_with("password")
-    };
+    let is_one =
+        |word: &String| in_list("pass passcode passphrase passwd pw pwd", word) || word.ends_with("password");
     name != "PWD" && words(name).iter().any(is_one)
 }
 
 /// Whether its last word has an everyday meaning too, as in `UPLOAD_KEY`.
 pub(crate) fn is_ambiguous(name: &str) -> bool {
-    words(name).last().is_some_and(|last| is_among("key keys licence license seed", last))
+    words(name).last().is_some_and(|last| in_list("key keys licence license seed", last))
 }
 
 pub(crate) fn ends_in_id(name: &str) -> bool {
@@ -158,8 +157,8 @@ pub(crate) fn ends_in_id(name: &str) -> bool {
 /// Whether whoever knows an address of this name can use it.
 pub(crate) fn is_secret_address(name: &str) -> bool {
     let words = words(name);
-    words.iter().any(|word| is_among("webhook webhooks hook ntfy secret", word))
-        && !words.iter().any(|word| is_among("base callback public manager", word))
+    words.iter().any(|word| in_list("webhook webhooks hook ntfy secret", word))
+        && !words.iter().any(|word| in_list("base callback public manager", word))
 }
 
 /// Whether a setting of this name is usually a credential, whatever its value.

@@ -25,16 +25,16 @@ const URL_ENCODINGS: [&AsciiSet; 3] = [
 ];
 const FORM_ENCODING: &AsciiSet = &RESERVED.remove(b'*').remove(b' ').add(b'~');
 
-/// Where a value is taken for the credential, from the fewest places to the most.
+/// The contexts in which a value is redacted, from narrowest to widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(crate) enum Reach {
+pub(crate) enum Scope {
     /// After a credential's name, or as a URL's password.
     InContext,
     WholeWord,
     Anywhere,
 }
 
-impl Reach {
+impl Scope {
     pub(crate) fn of(value: &str) -> Self {
         match value.chars().count() {
             _ if values::is_word(value) => Self::InContext,
@@ -49,7 +49,7 @@ impl Reach {
 pub struct Secret {
     name: String,
     value: String,
-    pub(crate) reach: Reach,
+    pub(crate) reach: Scope,
 }
 
 impl fmt::Debug for Secret {
@@ -61,7 +61,7 @@ impl fmt::Debug for Secret {
 impl Secret {
     /// A value that could be ordinary text is hidden only where it stands as a credential.
     pub fn new(name: &str, value: &str) -> Self {
-        Self::with_reach(name, value, Reach::of(value))
+        Self::with_scope(name, value, Scope::of(value))
     }
 
     /// A value that the user has listed, and so is hidden even if it is an ordinary word.
@@ -70,11 +70,11 @@ impl Secret {
         let value =
             value.split_once(' ').filter(|(first, _)| values::is_scheme(first)).map_or(value, |it| it.1);
         let is_long = value.chars().count() >= MIN_ANYWHERE_CHARS;
-        Self::with_reach(name, value, if is_long { Reach::Anywhere } else { Reach::WholeWord })
+        Self::with_scope(name, value, if is_long { Scope::Anywhere } else { Scope::WholeWord })
     }
 
     /// The name is reduced to what needs no escaping anywhere.
-    pub(crate) fn with_reach(name: &str, value: &str, reach: Reach) -> Self {
+    pub(crate) fn with_scope(name: &str, value: &str, reach: Scope) -> Self {
         let name = name.trim_start_matches('-').chars().filter(|c| values::is_in_name(*c));
         Self { name: name.take(MAX_NAME_CHARS).collect(), value: value.to_owned(), reach }
     }
@@ -89,19 +89,19 @@ impl Secret {
 
     /// The value as written and as decoded, the parts of it that are credentials by themselves, and
     /// its URL encodings. Some may repeat.
-    pub(crate) fn forms(&self) -> Vec<(String, Reach)> {
+    pub(crate) fn forms(&self) -> Vec<(String, Scope)> {
         let unescaped = escapes::unescape(self.value.as_bytes()).and_then(|it| String::from_utf8(it).ok());
         let decoded = percent_decode_str(&self.value).decode_utf8().ok().map(String::from);
         let mut forms = vec![(self.value.clone(), self.reach)];
         for plain in unescaped.into_iter().chain(decoded).filter(|plain| *plain != self.value) {
-            let reach = Reach::of(&plain).min(self.reach);
+            let reach = Scope::of(&plain).min(self.reach);
             forms.push((plain, reach));
         }
         for (whole, reach) in forms.clone() {
             let encoded = URL_ENCODINGS.map(|set| utf8_percent_encode(&whole, set).to_string());
             let in_a_form = utf8_percent_encode(&whole, FORM_ENCODING).to_string().replace(' ', "+");
             forms.extend(encoded.into_iter().chain([in_a_form]).map(|form| (form, reach)));
-            forms.extend(parts(&whole).map(|part| (part.to_owned(), Reach::of(part).min(reach))));
+            forms.extend(parts(&whole).map(|part| (part.to_owned(), Scope::of(part).min(reach))));
         }
         forms.retain(|(form, _)| form.chars().count() >= MIN_CHARS);
         forms

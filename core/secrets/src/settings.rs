@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::{
     formats,
     names::{self, Class},
-    secret::{Reach, Secret},
+    secret::{Scope, Secret},
     values,
 };
 
@@ -24,7 +24,7 @@ pub struct Setting<'a> {
     name: &'a str,
     value: &'a str,
     class: Class,
-    /// Whether a random look is enough.
+    /// Whether a random-looking value counts as a credential.
     guesses: bool,
     /// Whether a connector may be given it.
     is_used: bool,
@@ -34,7 +34,7 @@ struct Part<'a> {
     name: &'a str,
     /// A slice of the setting's value.
     text: &'a str,
-    reach: Reach,
+    reach: Scope,
 }
 
 impl<'a> Setting<'a> {
@@ -56,12 +56,18 @@ impl<'a> Setting<'a> {
         Self::new(if is_flag { before } else { "" }, value)
     }
 
-    /// A variable of a process's environment. Those are full of ids, so a random look is not enough.
+    /// Each argument of a command line, as [`Self::argument`].
+    pub fn arguments(args: &'a [String]) -> impl Iterator<Item = Self> {
+        let previous = std::iter::once("").chain(args.iter().map(String::as_str));
+        previous.zip(args).map(|(before, value)| Self::argument(before, value))
+    }
+
+    /// A variable of a process's environment. Those are full of ids, so looking random is not enough.
     pub fn inherited(name: &'a str, value: &'a str) -> Self {
         Self { guesses: false, ..Self::new(name, value) }
     }
 
-    /// A variable that is merely there. Words under a name such as `UPLOAD_KEY` are then taken for words.
+    /// A variable that no connector uses. Words under a name such as `UPLOAD_KEY` are then taken for words.
     pub fn unused(name: &'a str, value: &'a str) -> Self {
         Self { is_used: false, ..Self::inherited(name, value) }
     }
@@ -78,7 +84,7 @@ impl<'a> Setting<'a> {
     }
 
     pub fn secrets(self) -> Vec<Secret> {
-        let secret = |Part { name, text, reach }: Part| Secret::with_reach(name, text, reach);
+        let secret = |Part { name, text, reach }: Part| Secret::with_scope(name, text, reach);
         self.parts().into_iter().map(secret).collect()
     }
 
@@ -100,7 +106,7 @@ impl<'a> Setting<'a> {
 
     fn parts(self) -> Vec<Part<'a>> {
         let named = |fallback| if self.name.is_empty() { fallback } else { self.name };
-        let part = |name, text| Part { name, text, reach: Reach::of(text) };
+        let part = |name, text| Part { name, text, reach: Scope::of(text) };
         let mut parts = Vec::from_iter(self.whole());
         for (name, value) in assignments(self.value).take(MAX_INNER) {
             parts.extend(
@@ -135,7 +141,7 @@ impl<'a> Setting<'a> {
             let has_path = text.splitn(4, '/').nth(3).is_some_and(|path| !path.is_empty());
             let is_secret = names::is_secret_address(self.name)
                 || self.class == Class::Certain && text.starts_with("http");
-            return part(Reach::Anywhere).filter(|_| has_path && is_secret);
+            return part(Scope::Anywhere).filter(|_| has_path && is_secret);
         } else if values::is_switch(text) || self.is_path(text) || values::is_scheme(text) {
             return None;
         }
@@ -145,27 +151,27 @@ impl<'a> Setting<'a> {
         let is_one_piece = !text.contains(' ') && !values::is_email(text);
         let is_generated = || values::has_random_run(text, RELATED_RUN) || values::is_uuid(text);
         match self.class {
-            Class::Certain => part(Reach::of(text)),
+            Class::Certain => part(Scope::of(text)),
             Class::Likely
                 if !self.is_used
                     && names::is_ambiguous(self.name)
                     && values::is_phrase(text)
                     && !values::is_number(text) =>
             {
-                part(Reach::InContext)
+                part(Scope::InContext)
             }
             Class::Likely | Class::Qualified => match text {
                 _ if values::is_email(text) || values::is_method(text) => None,
-                _ if values::is_number(text) && Reach::of(text) == Reach::InContext => None,
-                _ if values::is_everyday(text) => part(Reach::InContext),
-                _ => part(Reach::of(text)),
+                _ if values::is_number(text) && Scope::of(text) == Scope::InContext => None,
+                _ if values::is_everyday(text) => part(Scope::InContext),
+                _ => part(Scope::of(text)),
             },
             Class::Mentioned if is_one_piece => {
                 let is_made_up = text.len() >= RELATED_RUN && text.contains(PASSWORD_SIGNS);
-                part(Reach::of(text)).filter(|_| is_made_up || is_generated())
+                part(Scope::of(text)).filter(|_| is_made_up || is_generated())
             }
-            Class::Related if self.guesses && is_one_piece && is_generated() => part(Reach::of(text)),
-            Class::Neutral if is_random() => part(Reach::Anywhere),
+            Class::Related if self.guesses && is_one_piece && is_generated() => part(Scope::of(text)),
+            Class::Neutral if is_random() => part(Scope::Anywhere),
             _ => None,
         }
     }
@@ -355,7 +361,7 @@ mod tests {
     }
 
     fn is_hidden_everywhere(setting: Setting) -> bool {
-        setting.secrets().iter().any(|it| it.reach == Reach::Anywhere && it.value() == setting.value)
+        setting.secrets().iter().any(|it| it.reach == Scope::Anywhere && it.value() == setting.value)
     }
 
     #[test]

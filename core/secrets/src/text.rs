@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::{
     Setting, formats,
-    names::{self, Class, is_among},
-    secret::Reach,
+    names::{self, Class, in_list},
+    secret::Scope,
     values::{is_commit_id, is_made_of_words, is_words},
 };
 
@@ -35,7 +35,7 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 /// Values that say where a secret is, or stand in for one.
-static POINTER: LazyLock<Regex> = LazyLock::new(|| {
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?xi-u)^(?:
             [<\[{(] | \*\*\* | xxxx | \.\.\. | \$[{(] | \$(?-i:[A-Z_][A-Z0-9_]*)$ | %\w+%$ | ~?/[a-z]+/ | \./
@@ -57,7 +57,7 @@ static NAMES_A_COUNT: LazyLock<Regex> = LazyLock::new(|| {
 static NEXT_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ ']([A-Za-z]+)"));
 static LONG_RUN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/_-]{32,}"));
 /// Words after which a long run is a name or a digest.
-static NAMES_A_THING: LazyLock<Regex> = LazyLock::new(|| {
+static NAMES_AN_ID: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i-u)(?:\b|_)(?:ids?|folder|file|sheet|doc|drive|commit|hash|digest|checksum|cursor|sha\d*|ssh-\w+|(?:public|cache|idempotency)[ _-]key)(?: is)?[[:punct:] ]{0,4}$",
     )
@@ -87,11 +87,11 @@ fn scan(text: &str, rule: Rule) -> Option<&'static str> {
     let is_bearer = |found: regex::Captures| {
         let is_header =
             line_before(text, found.get_match().start()).trim_end_matches([' ', '"']).ends_with(':');
-        !is_pointer(&found[1]) && (is_header || !is_words(&found[1]))
+        !is_reference(&found[1]) && (is_header || !is_words(&found[1]))
     };
     let is_url_password = |found: regex::Captures| {
         let is_default = found[1] == found[2] && is_words(&found[2]) || &found[2] == "pass";
-        !(is_pointer(&found[2]) || rule == Rule::Lenient && is_default)
+        !(is_reference(&found[2]) || rule == Rule::Lenient && is_default)
     };
     let is_variable = |found: regex::Captures| is_credential(&found[1], &found[2], rule);
     let assignment = |found: regex::Captures| assigned(&found).filter(|_| !is_ordinary(text, &found, rule));
@@ -144,13 +144,13 @@ fn is_credential(name: &str, value: &str, rule: Rule) -> bool {
     let is_plain =
         |value| rule == Rule::Lenient && is_words(value) && !is_passphrase(value) && !value.contains(':');
     let secrets = Setting::unused(name, value).secrets();
-    secrets.iter().any(|it| it.reach == Reach::Anywhere && !is_pointer(it.value()) && !is_plain(it.value()))
+    secrets.iter().any(|it| it.reach == Scope::Anywhere && !is_reference(it.value()) && !is_plain(it.value()))
 }
 
-fn is_pointer(value: &str) -> bool {
+fn is_reference(value: &str) -> bool {
     let is_variable = value.contains('_') && value.bytes().all(|b| b.is_ascii_uppercase() || b == b'_');
     let in_a_shell = value.strip_prefix('$').is_some_and(|name| is_words(name.trim_end_matches(CLOSERS)));
-    is_variable || in_a_shell || POINTER.is_match(value)
+    is_variable || in_a_shell || REFERENCE.is_match(value)
 }
 
 /// Whether what follows a credential's name is prose, code or a count.
@@ -181,7 +181,7 @@ fn is_ordinary(text: &str, found: &regex::Captures, rule: Rule) -> bool {
     let is_prose = sign == ": "
         && before.strip_suffix(' ').is_some_and(|before| before.ends_with(char::is_alphabetic))
         && value == &found["value"]
-        && next.is_some_and(|next| !is_among("and for now please then", next));
+        && next.is_some_and(|next| !in_list("and for now please then", next));
     let is_joined = name.contains(|c: char| c == '_' || c.is_ascii_uppercase());
     let is_identifier = is_lower
         && (is_member
@@ -213,7 +213,7 @@ fn assigned(found: &regex::Captures) -> Option<&'static str> {
         None if value.contains(|c: char| c.is_ascii_digit() || "!@#$%^&*".contains(c)) => length >= 6,
         None => length >= fewest_letters && value.is_ascii(),
     };
-    (is_secret && !is_pointer(value)).then_some(class)
+    (is_secret && !is_reference(value)).then_some(class)
 }
 
 /// What may follow a value in a sentence or in code.
@@ -228,7 +228,7 @@ fn line_before(text: &str, at: usize) -> &str {
 }
 
 fn long_run(before: &str, run: &str, rule: Rule) -> Option<&'static str> {
-    if NAMES_A_THING.is_match(before) || run.starts_with("sha") && run[3..7].contains('-') {
+    if NAMES_AN_ID.is_match(before) || run.starts_with("sha") && run[3..7].contains('-') {
         return None;
     } else if run.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         // Alone, a hex key cannot be told from a commit id.

@@ -1,6 +1,6 @@
 //! What a value looks like.
 
-use crate::names::is_among;
+use crate::names::in_list;
 
 /// A run of letters and digits this long, with both, is taken for a token.
 const RANDOM_RUN: usize = 16;
@@ -29,15 +29,15 @@ pub(crate) fn is_number(value: &str) -> bool {
 }
 
 pub(crate) fn is_switch(value: &str) -> bool {
-    is_among(SWITCHES, value)
+    in_list(SWITCHES, value)
 }
 
 pub(crate) fn is_method(value: &str) -> bool {
-    is_among(METHODS, value)
+    in_list(METHODS, value)
 }
 
 pub(crate) fn is_scheme(word: &str) -> bool {
-    is_among(SCHEMES, word)
+    in_list(SCHEMES, word)
 }
 
 /// Whether it could be a word in ordinary text, as `postgres` and `PLATFORM` could.
@@ -49,7 +49,7 @@ pub(crate) fn is_word(value: &str) -> bool {
     let has_one_case = value.get(1..) == lower.get(1..) || value == value.to_ascii_uppercase();
     let is_speakable = lower.split(['a', 'e', 'i', 'o', 'u', 'y']).all(|consonants| consonants.len() <= 4);
     let has_ending = || WORD_ENDINGS.split(' ').any(|ending| lower.ends_with(ending));
-    // Nobody writes `topsecret` or `mytoken` but as a credential.
+    // Words such as `topsecret` and `mytoken` are only ever credentials.
     let is_made_up = ["secret", "token", "password"]
         .iter()
         .any(|word| lower.contains(word) && lower.trim_end_matches('s') != *word);
@@ -87,7 +87,7 @@ pub(crate) fn is_words(value: &str) -> bool {
         let is_long_word = piece.len() <= LONG_WORD - 2
             && piece.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
             && piece.get(..SHORT_WORD).is_some_and(is_word);
-        is_word(piece) || is_long_word || is_among(TERMS, piece)
+        is_word(piece) || is_long_word || in_list(TERMS, piece)
     };
     // Random letters fall into many short pieces.
     !pieces.is_empty() && value.len() >= pieces.len() * 3 && pieces.iter().all(is_one)
@@ -100,8 +100,8 @@ pub(crate) fn is_commit_id(text: &str) -> bool {
 /// Whether it begins with a slash, but neither with a usual folder nor ends as a file does.
 pub(crate) fn is_unusual_path(value: &str) -> bool {
     let top = value.strip_prefix('/').and_then(|rest| rest.split('/').next());
-    top.is_some_and(|top| !is_among(ROOT_FOLDERS, top))
-        && !value.rsplit_once('.').is_some_and(|(_, ending)| is_among(FILE_ENDINGS, ending))
+    top.is_some_and(|top| !in_list(ROOT_FOLDERS, top))
+        && !value.rsplit_once('.').is_some_and(|(_, ending)| in_list(FILE_ENDINGS, ending))
 }
 
 /// Whether most of `run` is what could be lower-case words, as in a path or an identifier.
@@ -168,7 +168,7 @@ pub(crate) fn is_path(value: &str) -> bool {
     // One base64 key in 64 begins with a slash, but hardly any with a folder's name.
     let top = value.strip_prefix('/').and_then(|rest| rest.split('/').next());
     let is_file = value.chars().all(|c| is_in_name(c) || c == '/')
-        && value.rsplit_once('.').is_some_and(|(_, ending)| is_among(FILE_ENDINGS, ending));
+        && value.rsplit_once('.').is_some_and(|(_, ending)| in_list(FILE_ENDINGS, ending));
     top.is_some_and(|top| top.len() >= 3 && is_phrase(top) || is_phrase(value) || is_made_of_words(value))
         || is_file
         || ["~/", "./", "../", "$HOME/"].iter().any(|start| value.starts_with(start))

@@ -11,7 +11,7 @@ use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use super::context;
 use crate::{
     escapes, formats,
-    secret::{Reach, Secret},
+    secret::{Scope, Secret},
 };
 
 /// How many times over a credential may be escaped.
@@ -33,7 +33,7 @@ struct Pattern {
     text: String,
     /// Every name that it was found under. The first is shown.
     names: Vec<String>,
-    reach: Reach,
+    reach: Scope,
     base64_phase: Option<usize>,
 }
 
@@ -52,7 +52,7 @@ impl Finder {
         let (mut patterns, mut places) = (Vec::<Pattern>::new(), HashMap::new());
         for secret in secrets {
             let plain = secret.forms().into_iter().map(|(text, reach)| (text, reach, None));
-            let encoded = in_base64(secret).map(|(text, phase)| (text, Reach::Anywhere, Some(phase)));
+            let encoded = in_base64(secret).map(|(text, phase)| (text, Scope::Anywhere, Some(phase)));
             for (text, reach, base64_phase) in plain.chain(encoded) {
                 let place = *places.entry(text.clone()).or_insert(patterns.len());
                 if place == patterns.len() {
@@ -65,15 +65,15 @@ impl Finder {
                 }
             }
         }
-        let (anywhere, bounded) = patterns.into_iter().partition(|pattern| pattern.reach == Reach::Anywhere);
+        let (anywhere, bounded) = patterns.into_iter().partition(|pattern| pattern.reach == Scope::Anywhere);
         Self([anywhere, bounded].into_iter().filter_map(Patterns::new).collect())
     }
 
-    /// In no order. Two may overlap.
+    /// Matches are unordered, and may overlap.
     pub(super) fn find(&self, text: &[u8], is_json: bool) -> Vec<Found<'_>> {
         let escaped = if self.0.is_empty() { None } else { self.find_escaped(text, MAX_LEVELS) };
         let mut found = match escaped {
-            // What JSON says is what it decodes to. A match in its bytes could split an escape.
+            // JSON is searched only after decoding, since a match in the raw bytes could split an escape.
             Some(found) if is_json => found,
             escaped => [escaped.unwrap_or_default(), self.find_plain(text)].concat(),
         };
@@ -90,7 +90,7 @@ impl Finder {
         let plain = (levels > 0).then(|| escapes::unescape(text))??;
         let mut found = self.find_plain(&plain);
         found.extend(self.find_escaped(&plain, levels - 1).unwrap_or_default());
-        escapes::trace_back(text, found.iter_mut().flat_map(|(range, _)| [&mut range.start, &mut range.end]));
+        escapes::map_back(text, found.iter_mut().flat_map(|(range, _)| [&mut range.start, &mut range.end]));
         Some(found)
     }
 }
@@ -115,9 +115,9 @@ impl Patterns {
             let (pattern, range) = (&self.patterns[found.pattern().as_usize()], found.range());
             from = range.start + 1;
             let counts = match pattern.reach {
-                Reach::Anywhere => true,
-                Reach::WholeWord => context::is_whole_word(text, &range),
-                Reach::InContext => {
+                Scope::Anywhere => true,
+                Scope::WholeWord => context::is_whole_word(text, &range),
+                Scope::InContext => {
                     context::is_whole_word(text, &range)
                         && context::is_credential(text, &range, &pattern.names)
                 }
@@ -136,10 +136,10 @@ impl Patterns {
     }
 }
 
-/// The characters that the value alone decides, at each of the three places where it may begin in a
-/// group. A file comes as base64, and so does the token of `Authorization: Basic`.
+/// The base64 characters that depend only on the value, for each of its three possible alignments.
+/// A file comes as base64, and so does the token of `Authorization: Basic`.
 fn in_base64(secret: &Secret) -> impl Iterator<Item = (String, usize)> {
-    let offsets = (0..3).filter(|_| secret.reach == Reach::Anywhere && secret.value().len() >= 8);
+    let offsets = (0..3).filter(|_| secret.reach == Scope::Anywhere && secret.value().len() >= 8);
     offsets.map(|offset| {
         let bytes = [&[0; 2][..offset], secret.value().as_bytes()].concat();
         let (start, end) = ((offset * 8).div_ceil(6), bytes.len() * 8 / 6);

@@ -23,14 +23,14 @@ const MARKER: &str = "[redacted:";
 const AGENT_KEY: &str = "agent_key";
 
 /// How many credentials that were learnt from one source stay hidden, the latest first.
-const MAX_LEARNT: usize = 32;
+const MAX_ROTATED: usize = 32;
 
 /// A set of credentials to hide. Clones share it.
 #[derive(Clone, Default)]
-pub struct Redactor(Arc<Mutex<Known>>);
+pub struct Redactor(Arc<Mutex<RedactorState>>);
 
 #[derive(Default)]
-struct Known {
+struct RedactorState {
     registered: BTreeMap<u64, Vec<Secret>>,
     last_id: u64,
     learnt: BTreeMap<String, VecDeque<Secret>>,
@@ -55,7 +55,10 @@ impl Drop for Registration {
 
 impl Redactor {
     pub fn new(secrets: &[Secret]) -> Self {
-        Self(Arc::new(Mutex::new(Known { registered: [(0, secrets.to_vec())].into(), ..Known::default() })))
+        Self(Arc::new(Mutex::new(RedactorState {
+            registered: [(0, secrets.to_vec())].into(),
+            ..RedactorState::default()
+        })))
     }
 
     #[must_use]
@@ -81,7 +84,7 @@ impl Redactor {
             }
             learnt.push_front(secret.clone());
         }
-        learnt.truncate(MAX_LEARNT.max(secrets.len()));
+        learnt.truncate(MAX_ROTATED.max(secrets.len()));
     }
 
     /// Valid JSON stays valid.
@@ -104,7 +107,7 @@ impl Redactor {
         let mut markers = memchr::memmem::find_iter(text, MARKER).map(after).peekable();
         markers.peek()?;
         let names: HashSet<String> = {
-            let Known { registered, learnt, .. } = &*self.0.lock();
+            let RedactorState { registered, learnt, .. } = &*self.0.lock();
             let all = registered.values().flatten().chain(learnt.values().flatten());
             all.map(Secret::name).chain([AGENT_KEY]).map(str::to_owned).collect()
         };
@@ -123,7 +126,7 @@ impl Redactor {
     }
 
     fn finder(&self) -> Arc<Finder> {
-        let Known { registered, learnt, finder, .. } = &mut *self.0.lock();
+        let RedactorState { registered, learnt, finder, .. } = &mut *self.0.lock();
         let all = registered.values().flatten().chain(learnt.values().flatten());
         finder.get_or_insert_with(|| Arc::new(Finder::new(all))).clone()
     }

@@ -17,7 +17,7 @@ pub(super) fn replace(text: &[u8], mut found: Vec<Found>, is_json: bool) -> Opti
             true => text[range.clone()].iter().all(is_in_number),
             false => !is_json || !escapes::has_bare_quote(&text[range.clone()]),
         };
-        // What runs across JSON's own punctuation only looks like a credential.
+        // A match that spans JSON punctuation is a coincidence, and is skipped.
         if !fits {
             continue;
         }

@@ -2,14 +2,14 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::{finder::MAX_LEVELS, *};
-use crate::{Setting, secret::Reach};
+use crate::{Setting, secret::Scope};
 
 fn redactor(values: &[&str]) -> Redactor {
     let names = ["A", "B"].into_iter();
     Redactor::new(
         &names
             .zip(values)
-            .map(|(name, value)| Secret::with_reach(name, value, Reach::Anywhere))
+            .map(|(name, value)| Secret::with_scope(name, value, Scope::Anywhere))
             .collect::<Vec<_>>(),
     )
 }

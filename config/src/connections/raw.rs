@@ -1,4 +1,4 @@
-//! One connector as the file has it, and the way from there to a [`Connector`].
+//! One entry of `connections.yaml` as written, and its conversion to a [`Connector`].
 
 use std::{
     path::{Path, PathBuf},
@@ -9,16 +9,18 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_secrets::Secret;
-use url::Url;
 
 use super::{
-    Connector, Declared, Isolate, OAuthClient, OnChange, Program, Remote, Sandbox, Start, Transport,
-    WORKSPACE_FOLDER, WorkspaceUse, sandbox, script, workspace,
+    definition::*,
+    sandbox::{self, Sandbox},
+    script, secrets,
+    workspace::{self, WORKSPACE_FOLDER},
 };
 use crate::{
     Problem,
-    entry::{Scalar, Span},
+    entry::{self, Scalar, TimeSpan},
     env::Env,
+    problem::ErrorKind,
     projects::Projects,
     yaml::Document,
 };
@@ -31,13 +33,11 @@ const MAX_MESSAGE_MB: u16 = 64;
 const MAX_INSTANCES: usize = 32;
 const SQL_LIMIT: u64 = 100;
 const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
-pub(super) const NEEDS_A_SERVER: &str = "needs either `command` or `url`, and not both";
-pub(super) const IS_NOT_SET: &str = "is not set, so it does not start";
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Connector")]
-pub(crate) struct Written {
+pub(crate) struct RawConnector {
     /// The program to run: looked up on PATH, with no shell.
     command: Option<Scalar>,
     args: Vec<Scalar>,
@@ -57,17 +57,17 @@ pub(crate) struct Written {
     /// One request at a time, in order of arrival.
     serialize: bool,
     /// How long the handshake may take; 60 s by default.
-    connect_timeout: Span,
+    connect_timeout: TimeSpan,
     /// How long a call may take; 30 m by default.
-    timeout: Span,
+    timeout: TimeSpan,
     /// How long it may answer nothing, with no call to explain that, before it is restarted; 30 s by default.
-    hang_timeout: Span,
+    hang_timeout: TimeSpan,
     /// lazy: the first call starts it.
     start: Start,
     /// Stop it after this long without a call; the next call starts it.
-    idle_stop: Span,
+    idle_stop: TimeSpan,
     /// Stop it this long after the last session that used it has ended.
-    linger: Span,
+    linger: TimeSpan,
     /// A process for each agent, workspace or session.
     isolate: Isolate,
     /// false: under `isolate: workspace`, a caller that works in no folder gets a process in $HOME.
@@ -95,14 +95,14 @@ pub(crate) struct Written {
     /// More to redact: names of its variables or headers, or values such as ${NAME}.
     secrets: Vec<Scalar>,
     /// Confine the command to the files named here, and keep Switchboard's own from it.
-    sandbox: Option<sandbox::Written>,
+    sandbox: Option<sandbox::RawSandbox>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number of rows, true or false")]
 enum SqlLimit {
     Rows(u64),
-    Usual(bool),
+    Flag(bool),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -118,7 +118,7 @@ enum Questions {
     Elicitation,
 }
 
-impl Written {
+impl RawConnector {
     pub(super) fn is_enabled(&self) -> bool {
         self.enabled != Some(false)
     }
@@ -145,11 +145,20 @@ impl Written {
     ) -> Result<Connector, Problem> {
         let has_workspace = matches!(self.isolate, Isolate::Workspace | Isolate::Session);
         let (unset, variables) = Default::default();
-        let own = &self.env;
+        let connector_env = &self.env;
         let words: Vec<&str> = self.command.iter().chain(&self.args).map(|word| word.0.as_str()).collect();
         let script = script::position(&words).map(|at| (at - 1).to_string());
-        let mut expander =
-            Expander { document, name, env, warnings, has_workspace, own, script, unset, variables };
+        let mut expander = Expander {
+            document,
+            name,
+            env,
+            warnings,
+            has_workspace,
+            connector_env,
+            script,
+            unset,
+            variables,
+        };
         let base = if has_workspace { Path::new(WORKSPACE_FOLDER) } else { home };
         let cwd = self.cwd.as_ref().filter(|cwd| !cwd.0.is_empty());
         let transport = match (&self.command, &self.url) {
@@ -164,7 +173,10 @@ impl Written {
                 },
             }),
             (None, Some(url)) => Transport::Remote(self.remote(&url.0, &mut expander)?),
-            _ => return Err(expander.problem(&[], NEEDS_A_SERVER)),
+            _ => {
+                let error = expander.problem(&[], "needs either `command` or `url`, and not both");
+                return Err(error.with_kind(ErrorKind::NoTransport));
+            }
         };
         if self.protocol.as_deref().is_some_and(|revision| !REVISIONS.contains(&revision)) {
             return Err(expander.problem(&["protocol"], &format!("expected one of {}", REVISIONS.join(", "))));
@@ -179,6 +191,7 @@ impl Written {
             is_optional: self.needs_workspace == Some(false),
             is_named: has_relative_cwd || expander.variables.iter().any(|name| workspace::is_variable(name)),
         };
+        let max_message_mb = if self.max_message_mb == 0 { MAX_MESSAGE_MB } else { self.max_message_mb };
         Ok(Connector {
             start_error: expander
                 .unset
@@ -203,14 +216,10 @@ impl Written {
             on_change: self.on_change,
             roots: roots.into_iter().map(|root| workspace::root_uri(root, base)).collect(),
             protocol: self.protocol,
-            max_message_bytes: usize::from(if self.max_message_mb == 0 {
-                MAX_MESSAGE_MB
-            } else {
-                self.max_message_mb
-            }) << 20,
+            max_message_bytes: usize::from(max_message_mb) << 20,
             default_sql_limit: match self.default_sql_limit {
                 Some(SqlLimit::Rows(rows)) if rows > 0 => Some(rows),
-                Some(SqlLimit::Usual(true)) => Some(SQL_LIMIT),
+                Some(SqlLimit::Flag(true)) => Some(SQL_LIMIT),
                 _ => None,
             },
             slack_shaping: self.slack_shaping || name.starts_with("slack-"),
@@ -218,24 +227,23 @@ impl Written {
     }
 
     fn sandbox(&self, expander: &mut Expander) -> Result<Option<Sandbox>, Problem> {
-        let Some(written) = &self.sandbox else { return Ok(None) };
+        let Some(raw) = &self.sandbox else { return Ok(None) };
         if self.url.is_some() {
             return Err(expander.problem(&[sandbox::KEY], "only a `command` can be confined; take this out"));
         }
         Ok(Some(Sandbox {
-            read: expander.sandbox_paths("read", written.read.as_deref().unwrap_or_default())?,
-            write: expander.sandbox_paths("write", written.write.as_deref().unwrap_or_default())?,
-            network: written.network.unwrap_or(true),
+            read: expander.sandbox_paths("read", raw.read.as_deref().unwrap_or_default())?,
+            write: expander.sandbox_paths("write", raw.write.as_deref().unwrap_or_default())?,
+            network: raw.network.unwrap_or(true),
             has_cwd: self.cwd.as_ref().is_some_and(|cwd| !cwd.0.is_empty()),
             fence: None,
         }))
     }
 
-    fn remote(&self, written_url: &str, expander: &mut Expander) -> Result<Remote, Problem> {
-        let url = expander.text(&["url"], written_url);
+    fn remote(&self, raw_url: &str, expander: &mut Expander) -> Result<Remote, Problem> {
+        let url = expander.text(&["url"], raw_url);
         // An unset variable has its warning, and fails this connector only.
-        let web = Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        if !web && !url.contains("${") {
+        if !entry::is_http_url(&url) && !url.contains("${") {
             return Err(expander.problem(&["url"], "expected an http:// or https:// address"));
         }
         let mut oauth = self.oauth.clone();
@@ -261,7 +269,7 @@ struct Expander<'a> {
     /// Whether `${workspaceFolder}` will be filled in.
     has_workspace: bool,
     /// The connector's `env`.
-    own: &'a IndexMap<String, Scalar>,
+    connector_env: &'a IndexMap<String, Scalar>,
     /// The key in `args` of the script that a shell or an interpreter runs.
     script: Option<String>,
     unset: Vec<String>,
@@ -287,15 +295,17 @@ impl Expander<'_> {
             // The server fills in its own variables, as `mcp-remote` does, and a shell its `${1}` or `${a%b}`.
             let is_name = !name.starts_with(|c: char| c.is_ascii_digit())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.:-".contains(c));
-            let is_the_scripts =
+            let is_script_variable =
                 keys.get(1).copied() == self.script.as_deref() && !workspace::is_variable(&name);
-            let is_the_servers =
-                keys[0] == "args" && (self.own.contains_key(&name) || !is_name || is_the_scripts);
-            if is_the_servers || self.has_workspace && workspace::is_variable(&name) {
+            let is_server_variable = keys[0] == "args"
+                && (self.connector_env.contains_key(&name) || !is_name || is_script_variable);
+            if is_server_variable || self.has_workspace && workspace::is_variable(&name) {
                 continue;
             }
-            let text = format!("{name} {IS_NOT_SET}. {}, then run `sb reload`.", remedy(&name));
-            self.warnings.push(self.problem(keys, &text));
+            let warning =
+                self.problem(keys, &format!("{name} is not set")).with_kind(ErrorKind::UnsetVariable);
+            let consequence = format!(", so it does not start. {}, then run `sb reload`.", remedy(&name));
+            self.warnings.push(warning.with_consequence(&consequence));
             self.unset.push(name);
         }
         expanded
@@ -309,7 +319,7 @@ impl Expander<'_> {
 
     fn secrets(&mut self, transport: &Transport, listed: &[Scalar]) -> Vec<Secret> {
         let listed: Vec<&str> = listed.iter().map(|entry| entry.0.as_str()).collect();
-        let (secrets, problems) = crate::secrets::find(transport, &listed, &self.variables, self.env);
+        let (secrets, problems) = secrets::find(transport, &listed, &self.variables, self.env);
         for (index, text) in problems {
             self.warnings.push(self.problem(&["secrets", &index.to_string()], text));
         }

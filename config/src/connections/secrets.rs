@@ -2,7 +2,8 @@
 
 use switchboard_secrets::{MIN_CHARS, Secret, Setting};
 
-use crate::{connections::Transport, env::Env};
+use super::definition::Transport;
+use crate::env::Env;
 
 /// The credentials of one connector, and what is wrong with entries of its `secrets:`, by their
 /// index. `variables` are the names that its definition expands.
@@ -19,8 +20,7 @@ pub(crate) fn find(
         Transport::Stdio(program) => {
             settings
                 .extend(program.env.iter().map(|(name, value)| Setting::new(name, value)).chain(variables));
-            let before = std::iter::once("").chain(program.args.iter().map(String::as_str));
-            settings.extend(before.zip(&program.args).map(|(before, it)| Setting::argument(before, it)));
+            settings.extend(Setting::arguments(&program.args));
             &program.env
         }
         Transport::Remote(remote) => {

@@ -1,39 +1,37 @@
 //! `connections.yaml`: the servers to run or reach, and the env files that hold their secrets.
 
+mod definition;
+mod raw;
 mod runner;
 mod sandbox;
 pub(crate) mod script;
+mod secrets;
 mod workspace;
-mod written;
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
+pub use definition::*;
 use indexmap::IndexMap;
+use raw::RawConnector;
 pub use runner::{PackageRun, Runner};
 pub use sandbox::{Fence, Sandbox};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use serde::Deserialize;
 use switchboard_secrets::{Secret, Setting};
-pub use workspace::{WORKSPACE_FOLDER, WorkspaceUse};
-use written::Written;
+pub use workspace::WORKSPACE_FOLDER;
 
 use crate::{
     Problem,
     entry::{self, Scalar},
     env::Env,
-    projects::Projects,
+    problem::ErrorKind,
     yaml::{self, Document},
 };
 
 pub const FILE_NAME: &str = "connections.yaml";
 /// Names that no connector may take.
 pub const BUILT_IN: [&str; 5] = ["agents", "tasks", "lookup", "memory", "notes"];
-/// A built-in that came after users could choose the name, so theirs wins.
+/// A built-in whose name a user's connector may take, which then hides it.
 pub const YIELDING_BUILT_IN: &str = "talk";
 /// These say where the files and sockets are, so they are read before any file is.
 const NOT_FROM_FILES: [&str; 3] = ["SB_HOME", "SB_CONFIG_DIR", "SB_RUN_DIR"];
@@ -41,12 +39,12 @@ const NOT_FROM_FILES: [&str; 3] = ["SB_HOME", "SB_CONFIG_DIR", "SB_RUN_DIR"];
 /// Switchboard's connections.yaml.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(title = "connections.yaml")]
-pub(crate) struct FileShape {
+pub(crate) struct FileSchema {
     /// Files of KEY=value lines, relative to this one. A later one wins; a missing one is skipped.
     #[serde(default)]
     env_files: Vec<Scalar>,
     #[serde(skip_deserializing, rename = "connections")]
-    #[schemars(with = "Option<IndexMap<String, Written>>", !skip_deserializing)]
+    #[schemars(with = "Option<IndexMap<String, RawConnector>>", !skip_deserializing)]
     _connections: (),
 }
 
@@ -54,7 +52,7 @@ pub(crate) struct FileShape {
 pub struct Connections {
     /// The process's variables over those of the env files.
     pub env: Env,
-    /// Those that are missing too.
+    /// Includes files that do not exist.
     pub env_files: Vec<PathBuf>,
     pub env_files_found: Vec<PathBuf>,
     /// The enabled connectors, in the file's order.
@@ -66,148 +64,6 @@ pub struct Connections {
     pub warnings: Vec<Problem>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Declared {
-    pub name: String,
-    pub enabled: bool,
-    pub command: Option<String>,
-    pub args: Vec<String>,
-    pub url: Option<String>,
-    pub serialize: bool,
-}
-
-/// A connector's definition, with variables expanded and defaults filled in.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Connector {
-    pub transport: Transport,
-    pub serialize: bool,
-    pub connect_timeout: Duration,
-    pub timeout: Duration,
-    /// How long it may answer nothing, with no call to explain that, before it is restarted.
-    #[serde(skip)]
-    pub hang_timeout: Duration,
-    pub start: Start,
-    pub idle_stop: Option<Duration>,
-    pub isolate: Isolate,
-    pub interactive: bool,
-    // The next two are left out when unset, so that a stored offer keeps its fingerprint.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub refuses_sampling: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub workspace: Option<WorkspaceUse>,
-    /// `None` offers it everywhere.
-    #[serde(skip)]
-    pub projects: Option<Projects>,
-    /// How long it runs on after the last session that used it has ended.
-    #[serde(skip)]
-    pub linger: Option<Duration>,
-    #[serde(skip)]
-    pub max_instances: usize,
-    /// Not in the fingerprint: it changes nothing that the server offers.
-    #[serde(skip)]
-    pub on_change: OnChange,
-    /// The revision to speak, instead of finding out.
-    pub protocol: Option<String>,
-    /// As `file://` URIs, unless they wait for a workspace.
-    pub roots: Vec<String>,
-    pub max_message_bytes: usize,
-    pub default_sql_limit: Option<u64>,
-    pub slack_shaping: bool,
-    /// Its credentials, which are redacted from what any connector says.
-    pub secrets: Vec<Secret>,
-    pub sandbox: Option<Sandbox>,
-    /// Why it must not be started as it is written.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_error: Option<String>,
-}
-
-impl Connector {
-    /// Differs whenever the definition does, and reveals none of it.
-    pub fn fingerprint(&self) -> String {
-        hex::encode(Sha256::digest(serde_json::to_vec(self).unwrap_or_default()))
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum OnChange {
-    #[default]
-    Report,
-    Hold,
-}
-
-#[derive(Clone, PartialEq, Serialize)]
-pub enum Transport {
-    Stdio(Program),
-    Remote(Remote),
-}
-
-/// Shows no field: any may hold a secret.
-impl fmt::Debug for Transport {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(if matches!(self, Self::Stdio(_)) { "Stdio" } else { "Remote" })
-    }
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Program {
-    pub command: String,
-    pub args: Vec<String>,
-    /// Beside the few that it inherits.
-    pub env: IndexMap<String, String>,
-    pub cwd: PathBuf,
-}
-
-#[derive(Clone, Default, PartialEq, Serialize)]
-pub struct Remote {
-    pub url: String,
-    pub headers: IndexMap<String, String>,
-    pub oauth: OAuthClient,
-    /// The variables that it names and that are not set.
-    pub unset: Vec<String>,
-}
-
-/// How to present ourselves at `sb login`. With nothing set, we register as a new client.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(deny_unknown_fields)]
-pub struct OAuthClient {
-    /// A client registered beforehand, or the https URL of a client metadata document.
-    pub client_id: Option<String>,
-    pub client_secret: Option<String>,
-    /// What to ask for, instead of what the server suggests.
-    pub scopes: Vec<String>,
-    /// The loopback port of the redirect, for a client registered with a fixed one.
-    pub redirect_port: Option<u16>,
-    /// The whole redirect, such as http://localhost:8080/callback, for a client registered with it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub redirect_uri: Option<String>,
-    /// The issuer that the authorization server's metadata must name, if that is not its own address.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub issuer: Option<String>,
-    /// false leaves out the `resource` parameter, for a provider that refuses it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Start {
-    #[default]
-    Eager,
-    Lazy,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Isolate {
-    #[default]
-    None,
-    Agent,
-    Workspace,
-    Session,
-}
-
 impl Connections {
     /// Reads the file and its env files. One mistake refuses the whole file.
     pub fn load(path: &Path, process: &Env) -> Result<Self, Problem> {
@@ -216,25 +72,21 @@ impl Connections {
 
     /// Only the variables, for when the rest of the file may be wrong.
     pub fn load_env(path: &Path, process: &Env) -> Result<Env, Problem> {
-        read_env_files(
-            &env_files(&Document::read(path)?, path, process)?,
-            process,
-            &mut Vec::new(),
-            &mut Vec::new(),
-        )
+        let files = env_files(&Document::read(path)?, path, process)?;
+        read_env_files(&files, process, &mut Vec::new(), &mut Vec::new())
     }
 
     pub fn read(document: &Document, path: &Path, process: &Env) -> Result<Self, Problem> {
         let top = entry::map_at(document, &[])?;
-        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileShape>());
+        let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileSchema>());
         let env_files = env_files(document, path, process)?;
         let (mut secrets, mut in_variables) = (Vec::new(), Vec::new());
         let env = read_env_files(&env_files, process, &mut warnings, &mut in_variables)?;
         let home = path.parent().and_then(Path::parent).unwrap_or(path);
-        let known = entry::keys_of::<Written>();
+        let known = entry::keys_of::<RawConnector>();
         let known_inside = [
             ("oauth", entry::keys_of::<OAuthClient>()),
-            (sandbox::KEY, entry::keys_of::<sandbox::Written>()),
+            (sandbox::KEY, entry::keys_of::<sandbox::RawSandbox>()),
         ];
         let (mut connectors, mut declared) = (IndexMap::new(), Vec::new());
         for name in entry::map_at(document, &["connections"])?.keys() {
@@ -247,10 +99,10 @@ impl Connections {
                     unknown.extend(entry::unknown_keys(document, &["connections", name, key], inner, known));
                 }
             }
-            let unsafe_key = sandbox::misspelling(&entry);
-            let written: Written = entry::read(document, &at, entry)?;
-            declared.push(written.declared(name));
-            if written.is_enabled() {
+            let unsafe_key = sandbox::misspelt_key(&entry);
+            let raw: RawConnector = entry::read(document, &at, entry)?;
+            declared.push(raw.declared(name));
+            if raw.is_enabled() {
                 check_name(name).map_err(|text| document.problem(&at, text))?;
                 if name == YIELDING_BUILT_IN {
                     warnings.push(
@@ -259,17 +111,17 @@ impl Connections {
                 }
                 // A misspelt `command` is the real mistake, not the missing one.
                 let misspelt = |problem: Problem| match unknown.first() {
-                    Some(first) if problem.text.contains(written::NEEDS_A_SERVER) => first.clone(),
+                    Some(first) if problem.kind == ErrorKind::NoTransport => first.clone(),
                     _ => problem,
                 };
                 let mut connector =
-                    written.resolve(document, name, &env, home, &mut warnings).map_err(misspelt)?;
+                    raw.resolve(document, name, &env, home, &mut warnings).map_err(misspelt)?;
                 connector.start_error = connector.start_error.or(unsafe_key.map(|key| {
                     format!("`{key}` is an unknown key, so it might run less confined than you meant. Correct it, then run `sb reload`")
                 }));
                 secrets.extend(connector.secrets.clone());
                 connectors.insert(name.clone(), connector);
-            } else if let Ok(disabled) = written.resolve(document, name, &env, home, &mut Vec::new()) {
+            } else if let Ok(disabled) = raw.resolve(document, name, &env, home, &mut Vec::new()) {
                 secrets.extend(disabled.secrets);
             }
             warnings.extend(unknown);
@@ -282,7 +134,7 @@ impl Connections {
 
 /// Whether a warning is that a definition names a variable that is not set.
 pub fn is_about_unset_variable(warning: &Problem) -> bool {
-    warning.text.contains(written::IS_NOT_SET)
+    warning.kind == ErrorKind::UnsetVariable
 }
 
 pub fn check_name(name: &str) -> Result<(), &'static str> {
@@ -297,7 +149,7 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
 }
 
 fn env_files(document: &Document, path: &Path, process: &Env) -> Result<Vec<PathBuf>, Problem> {
-    let shape: FileShape = entry::read(document, &[], entry::map_at(document, &[])?)?;
+    let shape: FileSchema = entry::read(document, &[], entry::map_at(document, &[])?)?;
     let locate = |Scalar(file): &Scalar| path.with_file_name(process.expand(file, &mut Vec::new()));
     Ok(shape.env_files.iter().map(locate).collect())
 }
@@ -318,11 +170,8 @@ fn read_env_files(
         for name in
             NOT_FROM_FILES.iter().filter(|name| variables.get(name).is_some() && process.get(name).is_none())
         {
-            warnings.push(Problem::new(
-                file,
-                None,
-                format_args!("{name} has no effect here; set it in the environment"),
-            ));
+            let text = format!("{name} has no effect here; set it in the environment");
+            warnings.push(Problem::new(file, None, text));
         }
         // A value that is overridden is still in its file.
         secrets
@@ -335,6 +184,8 @@ fn read_env_files(
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn load(files: &[(&str, &str)]) -> Result<Connections, String> {
