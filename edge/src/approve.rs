@@ -12,7 +12,7 @@ use tonic::Code;
 use crate::{
     Edge,
     body::Body,
-    page::{self, Mood, Page},
+    page::{self, Icon, Page},
     peer::Peer,
     respond::{self, Response},
 };
@@ -32,7 +32,7 @@ pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, body: &mut Body) -> R
     let link = ApprovalLink {
         secret: field("t").unwrap_or_default().into_owned(),
         approve: (head.method == Method::POST).then(|| field("decision").as_deref() == Some("approve")),
-        address: if peer.is_local { String::new() } else { peer.address.to_string() },
+        address: peer.remote_address(),
     };
     let followed = async {
         let channel = edge.link.channel().await.map_err(|_| Code::Unavailable)?;
@@ -40,29 +40,26 @@ pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, body: &mut Body) -> R
         core.follow(link.clone()).await.map_err(|status| status.code())
     };
     let call = followed.await.map_err(no_call)?.into_inner();
-    let (mood, title, text) = match call.state() {
+    let (icon, title, text) = match call.state() {
         State::Pending => {
-            let page = Page::new(SITE, Mood::Asking, "Allow this call?", review(&call, &link.secret));
+            let page = Page::new(SITE, Icon::Asking, "Allow this call?", review(&call, &link.secret));
             return Ok(page.respond(StatusCode::OK));
         }
-        State::Approved => (Mood::Good, "Approved", "The agent may make this call, once."),
+        State::Approved => (Icon::Good, "Approved", "The agent may make this call, once."),
         State::Released => {
-            (Mood::Good, "Approved", "The agent has made this call. The audit log says how it ended.")
+            (Icon::Good, "Approved", "The agent has made this call. The audit log says how it ended.")
         }
-        State::Denied => (Mood::Bad, "Denied", "The call will not run."),
+        State::Denied => (Icon::Bad, "Denied", "The call will not run."),
         State::Withdrawn => {
-            (Mood::Bad, "Withdrawn", "The call did not run: its caller left, or lost access.")
+            (Icon::Bad, "Withdrawn", "The call did not run: its caller left, or lost access.")
         }
         State::Expired => {
-            (Mood::Bad, "Expired", "The call did not run: it was not decided, or not taken up, in time.")
+            (Icon::Bad, "Expired", "The call did not run: it was not decided, or not taken up, in time.")
         }
     };
     let content = html! { @if call.is_late { (page::too_late()) } p { (text) } (facts(&call)) };
-    Ok(Page::new(SITE, mood, title, content).respond(if call.is_late {
-        StatusCode::CONFLICT
-    } else {
-        StatusCode::OK
-    }))
+    let status = if call.is_late { StatusCode::CONFLICT } else { StatusCode::OK };
+    Ok(Page::new(SITE, icon, title, content).respond(status))
 }
 
 fn no_call(code: Code) -> Response {
@@ -78,15 +75,15 @@ fn no_call(code: Code) -> Response {
             "Switchboard is not answering. Open this link again to see where the call stands.",
         ),
     };
-    Page::new(SITE, Mood::Bad, title, html! { p { (text) } }).respond(status)
+    Page::new(SITE, Icon::Bad, title, html! { p { (text) } }).respond(status)
 }
 
 fn facts(call: &HeldCall) -> maud::Markup {
     html! {
         dl {
-            dt { "Agent" } dd { (page::foreign(&call.agent)) }
-            dt { "Tool" } dd { (page::foreign(&call.connector)) " / " (page::foreign(&call.tool)) }
-            @if let Some(folder) = &call.workspace { dt { "Workspace" } dd { (page::foreign(folder)) } }
+            dt { "Agent" } dd { (page::untrusted(&call.agent)) }
+            dt { "Tool" } dd { (page::untrusted(&call.connector)) " / " (page::untrusted(&call.tool)) }
+            @if let Some(folder) = &call.workspace { dt { "Workspace" } dd { (page::untrusted(folder)) } }
             dt { "Asked" } dd { (page::time(&call.since)) }
         }
     }
@@ -101,10 +98,6 @@ fn review(call: &HeldCall, secret: &str) -> maud::Markup {
         @if !is_whole {
             p { "The arguments are too long to show. To approve, read them with " code { "sb approvals" } "." }
         }
-        form.actions method="post" {
-            input type="hidden" name="t" value=(secret);
-            button name="decision" value="deny" { "Deny" }
-            @if is_whole { button.primary name="decision" value="approve" { "Approve" } }
-        }
+        (page::decision_form(secret, is_whole))
     }
 }

@@ -1,5 +1,5 @@
-//! Reading a request's body. Only a short one that is already here is read for a stranger; for any
-//! other, the core is first asked who is calling.
+//! Reading a request's body. The core checks the credential first, unless the body is short and
+//! arrives at once.
 
 use std::time::Duration;
 
@@ -14,9 +14,9 @@ use switchboard_proto::{
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
-    Edge, held,
+    Edge, accounts,
+    context::RequestContext,
     respond::{self, Response},
-    visit::Visit,
 };
 
 const UNCHECKED_BYTES: usize = 64 << 10;
@@ -28,43 +28,40 @@ const DISCARD_FOR: Duration = Duration::from_secs(5);
 
 pub struct Body {
     incoming: Incoming,
-    /// The client sends nothing until it is asked to, which reading does.
-    awaits_go_ahead: bool,
+    /// The client waits for `100 Continue`, which hyper sends at the first read.
+    expects_continue: bool,
 }
 
 impl Body {
     pub fn new(incoming: Incoming, headers: &HeaderMap) -> Self {
-        Self { incoming, awaits_go_ahead: headers.contains_key(header::EXPECT) }
+        Self { incoming, expects_continue: headers.contains_key(header::EXPECT) }
     }
 
-    pub async fn read(&mut self, edge: &Edge, visit: &Visit<'_>) -> Result<Bytes, Response> {
+    pub async fn read(&mut self, edge: &Edge, context: &RequestContext<'_>) -> Result<Bytes, Response> {
         let declared = usize::try_from(self.incoming.size_hint().lower()).unwrap_or(usize::MAX);
         let (mut body, mut is_slow, began) = (Vec::new(), false, Instant::now());
         // Present once the core knows the caller.
         let mut checked: Option<(Duration, Hold)> = None;
         loop {
             let (size, is_whole) = (declared.max(body.len()), self.incoming.is_end_stream());
-            let is_doubtful = size > UNCHECKED_BYTES || !is_whole && (is_slow || !visit.has_credential());
-            if is_doubtful && checked.is_none() {
-                visit.check().await?;
-                checked = Some((edge.settings.now().limits.timeout, visit.account.requests.hold(0)));
+            let needs_check = size > UNCHECKED_BYTES || !is_whole && (is_slow || !context.has_credential());
+            if needs_check && checked.is_none() {
+                context.check().await?;
+                checked = Some((edge.settings.now().limits.timeout, context.account.requests.hold(0)));
             }
             if size > MAX_REQUEST_BYTES {
-                return Err(respond::error(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    "the body is over the limit of 20 MiB",
-                ));
+                return Err(too_large("20 MiB"));
             }
             if let Some((_, hold)) = &mut checked
                 && !hold.try_grow(body.len() - hold.bytes(), MAX_OPEN_REQUEST_BYTES)
                 && body.len() > UNCHECKED_BYTES
             {
-                return Err(held::too_much_open());
+                return Err(accounts::too_much_open());
             }
             if is_whole {
                 break;
             }
-            self.awaits_go_ahead = false;
+            self.expects_continue = false;
             let deadline = match checked {
                 Some((pause, _)) => (Instant::now() + pause).min(began + PAUSES_PER_BODY * pause),
                 None => began + UNCHECKED_WAIT,
@@ -83,28 +80,30 @@ impl Body {
         }
         Ok(match checked {
             Some((_, hold)) => budget::attach(body, hold),
-            None => visit.account.requests.count(body.into()),
+            None => context.account.requests.count(body.into()),
         })
     }
 
-    /// A short body from anyone, such as a sign-in's form.
+    /// Reads a short body that needs no credential, such as a sign-in's form.
     pub async fn read_public(&mut self) -> Result<Bytes, Response> {
-        self.awaits_go_ahead = false;
+        self.expects_continue = false;
         match timeout(PUBLIC_WAIT, Limited::new(&mut self.incoming, UNCHECKED_BYTES).collect()).await {
             Ok(Ok(body)) => Ok(body.to_bytes()),
-            Ok(Err(_)) => {
-                Err(respond::error(StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 64 KiB"))
-            }
+            Ok(Err(_)) => Err(too_large("64 KiB")),
             Err(_) => Err(respond::error(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")),
         }
     }
 
-    /// A client that is still sending when the connection closes gets a reset, not our answer.
+    /// Drains the body: a client that is still sending when the connection closes gets a reset, not our answer.
     pub fn discard_rest(mut self) {
-        if !self.incoming.is_end_stream() && !self.awaits_go_ahead {
+        if !self.incoming.is_end_stream() && !self.expects_continue {
             tokio::spawn(timeout(DISCARD_FOR, async move {
                 while let Some(Ok(_)) = self.incoming.frame().await {}
             }));
         }
     }
+}
+
+fn too_large(limit: &str) -> Response {
+    respond::error(StatusCode::PAYLOAD_TOO_LARGE, &format!("the body is over the limit of {limit}"))
 }

@@ -1,4 +1,4 @@
-//! Whether a response reached its client, for the results of which the core wants to know.
+//! Tells the core whether a response reached its client, if the core asked for a receipt.
 //!
 //! A write succeeds even if the client has just hung up, or hangs up without reading. Both end in a
 //! reset of the connection, so the receipt waits a moment for one.
@@ -33,22 +33,22 @@ use crate::respond::Response;
 const WAIT_FOR_RESET: Duration = Duration::from_millis(500);
 
 /// Shared by a response's body and its bytes, so it is dropped when all are written or given up.
-struct Writing {
+struct WriteGuard {
     deliveries: Deliveries,
     receipts: Receipts,
     wait: Duration,
     is_whole: AtomicBool,
 }
 
-impl Drop for Writing {
+impl Drop for WriteGuard {
     fn drop(&mut self) {
         if *self.is_whole.get_mut() {
-            self.deliveries.hand_over(&self.receipts, self.wait);
+            self.deliveries.confirm_unless_reset(&self.receipts, self.wait);
         }
     }
 }
 
-/// Those of one connection.
+/// The unconfirmed responses of one connection.
 #[derive(Clone, Default)]
 pub struct Deliveries {
     /// Each change says whether the responses so far were lost.
@@ -59,11 +59,11 @@ pub struct Deliveries {
 impl Deliveries {
     /// A client that sends another request has read the last response.
     pub fn begin_request(&self) -> Receipts {
-        self.learn(false);
+        self.record_outcome(false);
         Receipts::default()
     }
 
-    /// For a response that is about to be written.
+    /// Wraps a response so that its receipts are confirmed once it has been written whole.
     pub fn watch(&self, receipts: Receipts, version: Version, mut response: Response) -> Response {
         let length = response.body().size_hint().exact();
         if !response.status().is_success() || (length.is_some() && receipts.is_empty()) {
@@ -72,20 +72,24 @@ impl Deliveries {
         response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
         // An HTTP/2 client that has read its response often leaves a frame of ours unread, and so resets.
         let wait = if version == Version::HTTP_2 { Duration::ZERO } else { WAIT_FOR_RESET };
-        let writing =
-            Arc::new(Writing { deliveries: self.clone(), receipts, wait, is_whole: AtomicBool::new(false) });
+        let guard = Arc::new(WriteGuard {
+            deliveries: self.clone(),
+            receipts,
+            wait,
+            is_whole: AtomicBool::new(false),
+        });
         response.map(|body| {
-            let frames = stream::unfold((body, writing), move |(mut body, writing)| async move {
+            let frames = stream::unfold((body, guard), move |(mut body, guard)| async move {
                 let frame = body.frame().await;
-                writing.is_whole.store(frame.is_none() || length.is_some(), Relaxed);
-                let frame = frame?.ok()?.map_data(|data| budget::attach(data, writing.clone()));
-                Some((Ok(frame), (body, writing)))
+                guard.is_whole.store(frame.is_none() || length.is_some(), Relaxed);
+                let frame = frame?.ok()?.map_data(|data| budget::attach(data, guard.clone()));
+                Some((Ok(frame), (body, guard)))
             });
             Either::Right(StreamBody::new(frames).boxed_unsync())
         })
     }
 
-    fn learn(&self, are_lost: bool) {
+    fn record_outcome(&self, are_lost: bool) {
         self.were_lost.send_modify(|were_lost| *were_lost |= are_lost);
     }
 
@@ -93,7 +97,7 @@ impl Deliveries {
         Socket { stream, deliveries: self.clone() }
     }
 
-    fn hand_over(&self, receipts: &Receipts, wait: Duration) {
+    fn confirm_unless_reset(&self, receipts: &Receipts, wait: Duration) {
         if receipts.is_empty() {
             return;
         }
@@ -107,14 +111,14 @@ impl Deliveries {
         });
     }
 
-    /// The connection has ended so. Returns once the core has been told.
+    /// Records how the connection ended, and waits until the receipts have been sent to the core.
     pub async fn end(&self, outcome: hyper::Result<()>) {
         // Many clients end TLS without its closing message.
         let is_reset = |error: hyper::Error| {
             let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
             cause.is_none_or(|cause| cause.kind() != io::ErrorKind::UnexpectedEof)
         };
-        self.learn(outcome.is_err_and(is_reset));
+        self.record_outcome(outcome.is_err_and(is_reset));
         self.waiting.close();
         self.waiting.wait().await;
     }
@@ -140,7 +144,7 @@ impl AsyncRead for Socket {
         let is_broken = |error: io::Error| error.kind() != io::ErrorKind::WouldBlock;
         let has_ended = room > 0 && buffer.remaining() == room;
         if read.is_err() || (has_ended && self.stream.try_write(&[]).is_err_and(is_broken)) {
-            self.deliveries.learn(true);
+            self.deliveries.record_outcome(true);
         }
         Poll::Ready(read)
     }

@@ -1,5 +1,5 @@
-//! `sb-dialer`: the one thing that the caged edge cannot do for itself. For each byte that the edge
-//! sends, it connects to `edge.sock` and passes back the descriptor. The edge has no say in where.
+//! `sb-dialer`: connects to the core for the sandboxed edge. For each byte that the edge sends, it
+//! connects to `edge.sock` and passes back the descriptor. The edge cannot choose the address.
 
 use std::{
     io::{self, IoSlice, IoSliceMut, Read},
@@ -31,7 +31,7 @@ pub const NAME: &str = "sb-dialer";
 
 /// Answers with one byte: 0 beside a descriptor, or else the error's number. Ends with the edge.
 pub fn main() -> Result<()> {
-    os::take_name(NAME);
+    os::set_process_name(NAME);
     let path = std::env::args_os().nth(1).context("the dialer needs a socket's path")?;
     let mut edge = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     while edge.read_exact(&mut [0]).is_ok() {
@@ -49,10 +49,10 @@ pub fn main() -> Result<()> {
     Ok(())
 }
 
-/// The edge's end.
+/// The edge's end of the socket to the dialer.
 pub struct Dialer(UnixStream);
 
-type Asker = oneshot::Sender<io::Result<OwnedFd>>;
+type ReplySender = oneshot::Sender<io::Result<OwnedFd>>;
 
 impl Dialer {
     pub fn start(socket: &Path) -> Result<Self> {
@@ -71,13 +71,13 @@ impl Dialer {
 
     /// The link to the core, and a task that ends if the dialer does.
     pub fn into_link(self) -> io::Result<(Link, JoinHandle<io::Result<()>>)> {
-        let (askers, waiting) = mpsc::channel(1);
+        let (requests, waiting) = mpsc::channel(1);
         let dialing = tokio::spawn(relay(tokio::net::UnixStream::from_std(self.0)?, waiting));
         let link = Link::new(move || {
-            let askers = askers.clone();
+            let requests = requests.clone();
             Box::pin(async move {
-                let (asker, answer) = oneshot::channel();
-                let _ = askers.send(asker).await;
+                let (reply, answer) = oneshot::channel();
+                let _ = requests.send(reply).await;
                 let core = UnixStream::from(answer.await.map_err(|_| io::Error::other("the dialer ended"))??);
                 core.set_nonblocking(true)?;
                 dial::over(tokio::net::UnixStream::from_std(core)?).await
@@ -87,16 +87,19 @@ impl Dialer {
     }
 }
 
-/// One task owns the socket, so an asker that gives up leaves no answer behind for the next.
-async fn relay(mut dialer: tokio::net::UnixStream, mut waiting: mpsc::Receiver<Asker>) -> io::Result<()> {
+/// One task owns the socket, so a cancelled request's answer is never read by the next one.
+async fn relay(
+    mut dialer: tokio::net::UnixStream,
+    mut waiting: mpsc::Receiver<ReplySender>,
+) -> io::Result<()> {
     loop {
-        let asker = tokio::select! {
-            Some(asker) = waiting.recv() => asker,
-            // It never speaks first.
+        let reply = tokio::select! {
+            Some(reply) = waiting.recv() => reply,
+            // The dialer only writes replies, so this read means that it has exited.
             _ = dialer.read_u8() => return Ok(()),
         };
         dialer.write_u8(0).await?;
-        let _ = asker.send(dialer.async_io(Interest::READABLE, || receive(&dialer)).await?);
+        let _ = reply.send(dialer.async_io(Interest::READABLE, || receive(&dialer)).await?);
     }
 }
 

@@ -3,30 +3,27 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::{Method, StatusCode, header, request::Parts};
-use switchboard_process::text::bearer;
-use switchboard_proto::{
-    prometheus,
-    prometheus::{Exposition, Kind},
-    v1::{HealthzRequest, edge_client::EdgeClient},
-};
+use prometheus::{Registry, TextEncoder};
+use switchboard_proto::v1::{HealthzRequest, edge_client::EdgeClient};
 use tokio::time::{Duration, timeout};
 use tonic::Code;
 
 use crate::{
     Edge,
-    peer::{Peer, header_text},
+    peer::{Peer, bearer_token},
     respond::{self, Response},
 };
 
-/// Shorter than a watchdog's patience, so that a stuck core reads as down.
+/// Shorter than a watchdog's timeout, so that a stuck core reads as down.
 const WAIT: Duration = Duration::from_secs(5);
+const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub enum Page {
+pub enum Endpoint {
     Health,
     Metrics,
 }
 
-impl Page {
+impl Endpoint {
     pub fn at(path: &str) -> Option<Self> {
         match path {
             "/healthz" => Some(Self::Health),
@@ -36,26 +33,26 @@ impl Page {
     }
 }
 
-pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, page: Page) -> Result<Response, Response> {
-    // Through the tunnel there are no such pages, whatever the token.
+pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, endpoint: Endpoint) -> Result<Response, Response> {
+    // Requests through Cloudflare get 404, whatever their token.
     if !matches!(head.method, Method::GET | Method::HEAD) || head.headers.contains_key("cf-connecting-ip") {
         return Err(respond::not_found());
     }
-    let token = bearer(header_text(&head.headers, header::AUTHORIZATION).unwrap_or_default()).to_owned();
+    let token = bearer_token(&head.headers).to_owned();
     let request = HealthzRequest { local: peer.is_local, token };
-    let ask = async {
+    let fetch = async {
         let mut core = EdgeClient::new(edge.link.channel().await.ok()?);
-        Some(match page {
-            Page::Health => core
+        Some(match endpoint {
+            Endpoint::Health => core
                 .healthz(request)
                 .await
                 .map(|health| respond::json(StatusCode::OK, health.into_inner().json)),
-            Page::Metrics => {
-                core.metrics(request).await.map(|from_core| metrics(edge, from_core.into_inner().text))
-            }
+            Endpoint::Metrics => core.metrics(request).await.map(|from_core| {
+                metrics(edge, from_core.into_inner().text).unwrap_or_else(|_| respond::internal_error())
+            }),
         })
     };
-    match timeout(WAIT, ask).await.ok().flatten() {
+    match timeout(WAIT, fetch).await.ok().flatten() {
         Some(Ok(response)) => Ok(response),
         Some(Err(status)) if status.code() == Code::NotFound => Err(respond::not_found()),
         _ if !peer.is_local => Err(respond::not_found()),
@@ -66,30 +63,16 @@ pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, page: Page) -> Result
     }
 }
 
-/// The core's metrics, and then this edge's own.
-fn metrics(edge: &Edge, from_core: String) -> Response {
-    let (mut page, seats) = (Exposition { text: from_core }, &edge.seats);
-    for (name, kind, help, value) in [
-        ("edge_connections", Kind::Gauge, "Open connections.", seats.count() as u64),
-        (
-            "edge_evicted_connections_total",
-            Kind::Counter,
-            "Closed to make room.",
-            seats.evicted.load(Relaxed),
-        ),
-        (
-            "edge_refused_connections_total",
-            Kind::Counter,
-            "Refused for want of room.",
-            seats.refused.load(Relaxed),
-        ),
-        ("edge_held_bytes", Kind::Gauge, "Open requests and unread replies.", edge.held.total() as u64),
-    ] {
-        page.family(name, kind, help).sample(&[], value);
-    }
-    respond::with_header(
-        respond::json(StatusCode::OK, page.text),
-        header::CONTENT_TYPE,
-        prometheus::CONTENT_TYPE,
-    )
+/// Appends this edge's metrics to the core's.
+fn metrics(edge: &Edge, mut page: String) -> prometheus::Result<Response> {
+    let (registry, slots) = (Registry::new_custom(Some("switchboard".into()), None)?, &edge.slots);
+    let gauge = |name, help| prometheus::register_int_gauge_with_registry!(name, help, registry);
+    let counter = |name, help| prometheus::register_int_counter_with_registry!(name, help, registry);
+    gauge("edge_connections", "Open connections.")?.set(slots.count() as i64);
+    gauge("edge_held_bytes", "Open requests and unread replies.")?.set(edge.accounts.total() as i64);
+    counter("edge_evicted_connections_total", "Closed to make room.")?.inc_by(slots.evicted.load(Relaxed));
+    counter("edge_refused_connections_total", "Refused for want of room.")?
+        .inc_by(slots.refused.load(Relaxed));
+    TextEncoder.encode_utf8(&registry.gather(), &mut page)?;
+    Ok(respond::with_header(respond::json(StatusCode::OK, page), header::CONTENT_TYPE, METRICS_TYPE))
 }

@@ -16,12 +16,12 @@ const FIRST_PASSED_FD: usize = 3;
 
 /// Runs this program again if it has variables that it does not need. Unsetting one would leave
 /// its value in memory.
-pub fn shed_environment(sockets: &Sockets) -> Result<()> {
+pub fn reexec_with_clean_environment(sockets: &Sockets) -> Result<()> {
     let is_needed = |name: &OsStr| {
         EDGE_VARIABLES.iter().chain(&MANAGER_VARIABLES).chain(&SOCKET_VARIABLES).any(|known| name == *known)
     };
     if env::vars_os().all(|(name, _)| is_needed(&name)) {
-        os::take_name(NAME);
+        os::set_process_name(NAME);
         return Ok(());
     }
     let mut again = Command::new(os::own_program()?);
@@ -31,7 +31,7 @@ pub fn shed_environment(sockets: &Sockets) -> Result<()> {
 }
 
 /// The sockets that systemd or `sb up` passed. Any other inherited descriptor is closed, since the
-/// cage only stops new ones being opened. Call this before anything is opened.
+/// sandbox only stops new ones being opened. Call this before anything is opened.
 pub fn listeners() -> Result<Vec<Listener>> {
     let names = variable("LISTEN_FDNAMES").unwrap_or_default();
     let mut passed = listenfd::ListenFd::from_env();

@@ -1,12 +1,13 @@
 //! `sb-edge`: the HTTP front. It holds no secrets and no state, and decides nothing: each request
 //! goes to the core with its caller's own credential.
 
+mod accounts;
 mod approve;
 mod body;
+mod context;
 mod delivery;
 mod dialer;
 mod healthz;
-mod held;
 mod inherit;
 mod mcp;
 mod oauth;
@@ -19,11 +20,10 @@ mod properties;
 mod respond;
 mod rest;
 mod router;
-mod seats;
 mod server;
 mod settings;
+mod slots;
 mod tls;
-mod visit;
 
 use std::process::ExitCode;
 
@@ -61,24 +61,24 @@ struct Args {
     #[arg(long, requires = "check_sandbox")]
     json: bool,
     #[command(flatten)]
-    cage: os::Bars,
+    sandbox: os::SandboxOptions,
 }
 
-/// What every request needs.
+/// State that all requests share.
 struct Edge {
     link: Link,
-    settings: settings::Current,
-    seats: seats::Seats,
-    held: held::Held,
+    settings: settings::SettingsWatcher,
+    slots: slots::ConnectionSlots,
+    accounts: accounts::MemoryAccounts,
     stopping: CancellationToken,
 }
 
 pub fn main() -> ExitCode {
     let outcome = match std::env::args_os().next().unwrap_or_default() {
         name if name == dialer::NAME => dialer::main(),
-        name if name == os::TARGET_NAME => os::be_target(),
+        name if name == os::TARGET_NAME => os::run_target(),
         _ => match Args::parse() {
-            args if args.check_sandbox => os::check_sandbox(args.cage, args.json),
+            args if args.check_sandbox => os::check_sandbox(args.sandbox, args.json),
             args => run(&args),
         },
     };
@@ -91,10 +91,10 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Opens all that the edge will ever need, locks the cage, and only then serves.
+/// Opens all that the edge will ever need, enters the sandbox, and only then serves.
 fn run(args: &Args) -> Result<()> {
     let sockets = Sockets::locate()?;
-    inherit::shed_environment(&sockets)?;
+    inherit::reexec_with_clean_environment(&sockets)?;
     let mut listeners = inherit::listeners()?;
     if listeners.is_empty() {
         let from_core = settings::ask_before_listening(&sockets.edge)?;
@@ -106,7 +106,7 @@ fn run(args: &Args) -> Result<()> {
         tls::seed_randomness()?;
     }
     let (dialer, manager) = (dialer::Dialer::start(&sockets.edge)?, ServiceManager::connect());
-    let seats = seats::Seats::within_file_limit();
+    let slots = slots::ConnectionSlots::within_file_limit();
     // One thread serves more calls than several that hand them to each other. It is this one: a
     // runtime of this kind starts no other until it is given work.
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -115,17 +115,18 @@ fn run(args: &Args) -> Result<()> {
         .enable_all()
         .build()?;
 
-    let cage = os::lock(args.cage);
-    if !cage.is_on {
-        eprintln!("sb-edge: the cage is off ({})", cage.description);
+    let sandbox = os::enter_sandbox(args.sandbox);
+    if !sandbox.is_on {
+        eprintln!("sb-edge: the cage is off ({})", sandbox.description);
     }
 
     let outcome = runtime.block_on(async {
         let stop_requested = lifeline::stop_requested(args.supervised)?;
         let (link, dialing) = dialer.into_link()?;
         urls.iter().for_each(|url| server::announce(url));
-        let own = EdgeStatus { pid: std::process::id(), urls, caged: cage.is_on, cage: cage.description };
-        let settings = settings::Current::follow(link.clone(), own).await;
+        let own =
+            EdgeStatus { pid: std::process::id(), urls, caged: sandbox.is_on, cage: sandbox.description };
+        let settings = settings::SettingsWatcher::follow(link.clone(), own).await;
         manager.ready();
         let mut has_lost_dialer = false;
         let stop = async {
@@ -136,7 +137,7 @@ fn run(args: &Args) -> Result<()> {
             }
         };
         let edge =
-            Edge { link, settings, seats, held: Default::default(), stopping: CancellationToken::new() };
+            Edge { link, settings, slots, accounts: Default::default(), stopping: CancellationToken::new() };
         server::serve(edge, listeners, stop).await?;
         if has_lost_dialer {
             bail!("{} ended, and without it the next core cannot be reached", dialer::NAME);

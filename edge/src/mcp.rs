@@ -18,15 +18,15 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::{
     Edge,
     body::Body,
+    context::{RequestContext, SESSION_HEADER, VERSION_HEADER, status_of},
     peer::{Peer, header_text},
     respond::{self, Response},
-    visit::{SESSION_HEADER, VERSION_HEADER, Visit, status_of},
 };
 
 /// An answer that takes longer goes as events, so that the client has its headers.
-const QUICK: Duration = Duration::from_secs(2);
+const JSON_REPLY_WAIT: Duration = Duration::from_secs(2);
 /// The session id is a header, so a handshake is waited for, within Claude Code's 60 s.
-const HANDSHAKE: Duration = Duration::from_secs(45);
+const HANDSHAKE_WAIT: Duration = Duration::from_secs(45);
 /// What one batch may have fetched and unread. Longer answers go as events, one after another.
 const BATCH_BYTES: usize = 4 << 20;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -41,25 +41,25 @@ pub async fn serve(
     connector: &str,
     body: &mut Body,
 ) -> Result<Response, Response> {
-    let visit = Visit::new(edge, peer, head, Via::Mcp, connector);
+    let context = RequestContext::new(edge, peer, head, Via::Mcp, connector);
     let text = |name: &HeaderName| header_text(&head.headers, name).unwrap_or_default();
     if head.method == Method::GET
         && text(&header::ACCEPT).contains("text/event-stream")
         && text(&VERSION_HEADER) < FIRST_WITHOUT_GET
     {
-        return Box::pin(listen(edge, &visit)).await;
+        return Box::pin(listen(edge, &context)).await;
     } else if head.method != Method::POST {
         let not_allowed =
             respond::with_header(respond::empty(StatusCode::METHOD_NOT_ALLOWED), header::ALLOW, "POST");
-        return Err(visit.reject(not_allowed).await);
+        return Err(context.reject(not_allowed).await);
     }
-    let body = body.read(edge, &visit).await?;
+    let body = body.read(edge, &context).await?;
     let incoming = json::off_thread_if_heavy(body.len(), move || parse(&body)).await;
     let incoming = incoming.map_err(|malformed| rpc(StatusCode::BAD_REQUEST, &malformed.reply()));
     match incoming.and_then(|incoming| check_media_types(head).map(|()| incoming)) {
-        Err(response) => Err(visit.reject(response).await),
-        Ok(Incoming::One(message)) => one(edge, &visit, message).await,
-        Ok(Incoming::Batch(messages)) => Box::pin(batch(&visit, head, messages)).await,
+        Err(response) => Err(context.reject(response).await),
+        Ok(Incoming::One(message)) => one(edge, &context, message).await,
+        Ok(Incoming::Batch(messages)) => Box::pin(batch(&context, head, messages)).await,
     }
 }
 
@@ -78,26 +78,19 @@ pub fn check_media_types(head: &Parts) -> Result<(), Response> {
         ranges.any(|range| is_type(range, wanted) || is_type(range, "*/*"))
     };
     let refuse = |status, text| Err(rpc(status, &Message::error("", code::SERVER_ERROR, text)));
+    let content_type = head.headers.get(header::CONTENT_TYPE);
     if !accepts("application/json") || !accepts("text/event-stream") {
-        refuse(
-            StatusCode::NOT_ACCEPTABLE,
-            "Not Acceptable: Accept must name application/json and text/event-stream",
-        )
-    } else if !head
-        .headers
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|sent| is_type(sent.as_bytes(), "application/json"))
-    {
-        refuse(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "Unsupported Media Type: Content-Type must be application/json",
-        )
+        let text = "Not Acceptable: Accept must name application/json and text/event-stream";
+        refuse(StatusCode::NOT_ACCEPTABLE, text)
+    } else if !content_type.is_some_and(|sent| is_type(sent.as_bytes(), "application/json")) {
+        let text = "Unsupported Media Type: Content-Type must be application/json";
+        refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, text)
     } else {
         Ok(())
     }
 }
 
-/// Whatever its parameters.
+/// Compares media types, ignoring parameters such as `charset`.
 fn is_type(media_type: &[u8], wanted: &str) -> bool {
     let essence = media_type.split(|byte| *byte == b';').next().unwrap_or_default();
     essence.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes())
@@ -107,14 +100,17 @@ fn rpc(status: StatusCode, message: &Message) -> Response {
     respond::json(status, message.to_json())
 }
 
-async fn one(edge: &Edge, visit: &Visit<'_>, message: Message) -> Result<Response, Response> {
+async fn one(edge: &Edge, context: &RequestContext<'_>, message: Message) -> Result<Response, Response> {
     let (id, is_listen) = (message.id.clone(), message.method == "subscriptions/listen");
-    let wait =
-        if message.kind() != Kind::Request || message.method == "initialize" { HANDSHAKE } else { QUICK };
-    let mut exchange = visit.open(Ask::Message(message)).await;
+    let wait = if message.kind() != Kind::Request || message.method == "initialize" {
+        HANDSHAKE_WAIT
+    } else {
+        JSON_REPLY_WAIT
+    };
+    let mut exchange = context.open(Ask::Message(message)).await;
     let first = match timeout(wait, exchange.next()).await {
         Ok(Reply::Final { message, session, fault }) => {
-            // It stays counted until its copy is.
+            // Keeps the reply in the memory account until its copy is counted.
             let fetched = message.body.clone();
             let json = json::off_thread_if_heavy(fetched.len(), move || message.to_json()).await;
             let response = respond::json(status_of_fault(fault), json);
@@ -125,8 +121,8 @@ async fn one(edge: &Edge, visit: &Visit<'_>, message: Message) -> Result<Respons
             });
         }
         Ok(Reply::Accepted) => return Ok(respond::empty(StatusCode::ACCEPTED)),
-        Ok(Reply::Refused(refusal)) => return Err(visit.refused(&refusal).await),
-        Ok(Reply::Broken(broken)) => return Err(rpc(status_of(&broken), &broken.reply(&id))),
+        Ok(Reply::Refused(refusal)) => return Err(context.refused(&refusal).await),
+        Ok(Reply::Broken(error)) => return Err(rpc(status_of(&error), &error.reply(&id))),
         Ok(Reply::Interim(message)) => Some(message),
         Err(_) => None,
     };
@@ -147,25 +143,25 @@ fn status_of_fault(fault: Fault) -> StatusCode {
 }
 
 async fn batch(
-    visit: &Visit<'_>,
+    context: &RequestContext<'_>,
     head: &Parts,
     batch: Vec<Result<Message, Malformed>>,
 ) -> Result<Response, Response> {
-    visit.check().await?;
-    let (admitted, fetched) = (visit.account.admit(&head.headers, batch.len())?, Budget::default());
+    context.check().await?;
+    let (admitted, fetched) = (context.account.admit(&head.headers, batch.len())?, Budget::default());
     let (mut answers, mut open) = (Vec::new(), Vec::new());
     for message in batch {
         match message {
             Err(malformed) => answers.push(malformed.reply()),
             Ok(message) if message.kind() == Kind::Request => {
                 let id = message.id.clone();
-                let exchange = visit.open(Ask::Message(message)).await.within(&fetched, BATCH_BYTES);
+                let exchange = context.open(Ask::Message(message)).await.within(&fetched, BATCH_BYTES);
                 open.push(exchange.into_messages(id).boxed());
             }
-            Ok(message) => drop(visit.open(Ask::Message(message)).await.next().await),
+            Ok(message) => drop(context.open(Ask::Message(message)).await.next().await),
         }
     }
-    let (mut messages, deadline) = (stream::select_all(open), Instant::now() + QUICK);
+    let (mut messages, deadline) = (stream::select_all(open), Instant::now() + JSON_REPLY_WAIT);
     let size = |answers: &[Message]| answers.iter().map(|answer| answer.body.len()).sum::<usize>();
     while answers.last().is_none_or(Message::is_response) && size(&answers) < BATCH_BYTES {
         match timeout_at(deadline, messages.next()).await {
@@ -187,15 +183,9 @@ async fn batch(
     Ok(events(None, stream::iter(answers).chain(messages)))
 }
 
-async fn listen(edge: &Edge, visit: &Visit<'_>) -> Result<Response, Response> {
-    let mut exchange = visit.open(Ask::Listen(Empty {})).await;
-    match exchange.next().await {
-        Reply::Refused(refusal) => return Err(visit.refused(&refusal).await),
-        Reply::Broken(broken) => {
-            return Err(respond::error(StatusCode::SERVICE_UNAVAILABLE, &broken.to_string()));
-        }
-        _ => {}
-    }
+async fn listen(edge: &Edge, context: &RequestContext<'_>) -> Result<Response, Response> {
+    let mut exchange = context.open(Ask::Listen(Empty {})).await;
+    context.accepted(exchange.next().await).await?;
     let notifications = stream::unfold(exchange, async |mut exchange: Exchange| {
         loop {
             match exchange.next().await {
@@ -222,7 +212,7 @@ fn events(first: Option<Message>, rest: impl Stream<Item = Message> + Send + 'st
 }
 
 async fn event(message: Message) -> Bytes {
-    // It stays counted until its copy is.
+    // Keeps the reply in the memory account until its copy is counted.
     let fetched = message.body.clone();
     json::off_thread_if_heavy(fetched.len(), move || {
         let mut event = b"event: message\ndata: ".to_vec();

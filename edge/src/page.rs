@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use http::{HeaderName, StatusCode, header};
+use http::StatusCode;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
@@ -13,9 +13,9 @@ use crate::respond::{self, Response};
 const STYLE: &str = include_str!("page.css");
 static STYLE_SOURCE: LazyLock<String> = LazyLock::new(|| source(STYLE));
 
-/// The sign above a page's title.
+/// The icon above a page's title.
 #[derive(Clone, Copy)]
-pub enum Mood {
+pub enum Icon {
     Asking,
     Waiting,
     Good,
@@ -25,7 +25,7 @@ pub enum Mood {
 pub struct Page<'a> {
     /// What this server is called.
     pub site: &'a str,
-    pub mood: Mood,
+    pub icon: Icon,
     pub title: &'a str,
     pub content: Markup,
     /// Runs after the page has loaded, and may fetch from this server alone.
@@ -33,8 +33,8 @@ pub struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    pub fn new(site: &'a str, mood: Mood, title: &'a str, content: Markup) -> Self {
-        Self { site, mood, title, content, script: None }
+    pub fn new(site: &'a str, icon: Icon, title: &'a str, content: Markup) -> Self {
+        Self { site, icon, title, content, script: None }
     }
 
     pub fn respond(self, status: StatusCode) -> Response {
@@ -46,23 +46,20 @@ impl<'a> Page<'a> {
             scripts.unwrap_or_default()
         );
         let headers = [
-            (header::CONTENT_TYPE, "text/html; charset=utf-8"),
-            (header::CONTENT_SECURITY_POLICY, &policy),
-            (header::X_FRAME_OPTIONS, "DENY"),
-            (HeaderName::from_static("x-robots-tag"), "noindex, nofollow"),
+            ("content-type", "text/html; charset=utf-8"),
+            ("content-security-policy", &policy),
+            ("x-frame-options", "DENY"),
+            ("x-robots-tag", "noindex, nofollow"),
         ];
-        let response = private(respond::json(status, self.render().into_string()));
-        headers
-            .into_iter()
-            .fold(response, |response, (name, value)| respond::with_header(response, name, value))
+        respond::with_headers(private(respond::json(status, self.render().into_string())), &headers)
     }
 
     fn render(&self) -> Markup {
-        let (class, outline) = match self.mood {
-            Mood::Asking => ("asking", "M12 3l7 3v5c0 4.5-3 8-7 10-4-2-7-5.5-7-10V6zM12 9v3.5M12 15.5v.1"),
-            Mood::Waiting => ("waiting", "M12 4a8 8 0 1 1-8 8"),
-            Mood::Good => ("good", "M5 12.5l4.5 4.5L19 7.5"),
-            Mood::Bad => ("bad", "M7 7l10 10M17 7L7 17"),
+        let (class, outline) = match self.icon {
+            Icon::Asking => ("asking", "M12 3l7 3v5c0 4.5-3 8-7 10-4-2-7-5.5-7-10V6zM12 9v3.5M12 15.5v.1"),
+            Icon::Waiting => ("waiting", "M12 4a8 8 0 1 1-8 8"),
+            Icon::Good => ("good", "M5 12.5l4.5 4.5L19 7.5"),
+            Icon::Bad => ("bad", "M7 7l10 10M17 7L7 17"),
         };
         html! {
             (DOCTYPE)
@@ -93,16 +90,27 @@ impl<'a> Page<'a> {
 /// For any response that holds a secret, or whose URL does.
 pub fn private(response: Response) -> Response {
     let headers = [
-        (header::CACHE_CONTROL, "no-store"),
-        (header::REFERRER_POLICY, "no-referrer"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ("cache-control", "no-store"),
+        ("referrer-policy", "no-referrer"),
+        ("x-content-type-options", "nosniff"),
     ];
-    headers.into_iter().fold(response, |response, (name, value)| respond::with_header(response, name, value))
+    respond::with_headers(response, &headers)
 }
 
-/// Someone else's words, unable to reorder or hide the text around them.
-pub fn foreign(text: &str) -> Markup {
+/// Shows untrusted text so that it cannot reorder or hide the text around it.
+pub fn untrusted(text: &str) -> Markup {
     html! { bdi { (switchboard_process::text::printable(text)) } }
+}
+
+/// The Deny and Approve buttons. `secret` is that of the approval link.
+pub fn decision_form(secret: &str, can_approve: bool) -> Markup {
+    html! {
+        form.actions method="post" {
+            input type="hidden" name="t" value=(secret);
+            button name="decision" value="deny" { "Deny" }
+            @if can_approve { button.primary name="decision" value="approve" { "Approve" } }
+        }
+    }
 }
 
 pub fn too_late() -> Markup {

@@ -4,11 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderMap, StatusCode, header, uri::Authority};
 use ipnet::IpNet;
-use switchboard_process::home::Scheme;
+use switchboard_process::{
+    home::{DEFAULT_LISTEN, Scheme},
+    text::bearer,
+};
 
 use crate::{
     respond::{self, Response},
-    settings::Current,
+    settings::SettingsWatcher,
 };
 
 const FORWARDING_HEADERS: [&str; 5] = ["forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip"];
@@ -25,8 +28,13 @@ pub fn header_text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Opti
     headers.get(name)?.to_str().ok()
 }
 
+/// The token in `Authorization`; empty if there is none.
+pub fn bearer_token(headers: &HeaderMap) -> &str {
+    bearer(header_text(headers, header::AUTHORIZATION).unwrap_or_default())
+}
+
 impl Peer {
-    /// Only a proxy on this machine, or one of `proxies`, is believed about whom it speaks for.
+    /// Only a proxy on this machine, or one of `proxies`, is trusted to report the client's address.
     pub fn new(socket: IpAddr, scheme: Scheme, headers: &HeaderMap, proxies: &[IpNet]) -> Self {
         let is_proxy = |ip: IpAddr| ip.is_loopback() || proxies.iter().any(|range| range.contains(&ip));
         let forwards = |name: &str| name.starts_with("x-forwarded-") || FORWARDING_HEADERS.contains(&name);
@@ -50,9 +58,25 @@ impl Peer {
         Self { is_local: false, address: address.unwrap_or(socket), scheme }
     }
 
+    /// The address for the audit log; empty for a local caller.
+    pub fn remote_address(&self) -> String {
+        if self.is_local { String::new() } else { self.address.to_string() }
+    }
+
+    /// `SB_PUBLIC_URL`. Without one, a client on this machine is sent to the name and port that it used.
+    pub async fn base_url(&self, headers: &HeaderMap, settings: &SettingsWatcher) -> String {
+        let public_url = &settings.get().await.public_url;
+        let is_default = public_url.strip_prefix("http://") == Some(DEFAULT_LISTEN);
+        let host = header_text(headers, header::HOST).filter(|_| is_default && self.is_local);
+        host.map_or_else(|| public_url.clone(), |host| format!("http://{host}"))
+    }
+
     /// Refuses a page of another site, and a name that has been rebound to this machine.
-    pub async fn check_site(&self, headers: &HeaderMap, settings: &Current) -> Result<(), Response> {
-        let refuse = |text: String| Err(respond::error(StatusCode::FORBIDDEN, &text));
+    pub async fn check_site(&self, headers: &HeaderMap, settings: &SettingsWatcher) -> Result<(), Response> {
+        let refuse = |what: String, variable: &str| {
+            let text = format!("{what} is not allowed. To allow it, add it to {variable}.");
+            Err(respond::error(StatusCode::FORBIDDEN, &text))
+        };
         if let Some(origin) = headers.get(header::ORIGIN) {
             let origin = origin.to_str().unwrap_or_default();
             let authority = origin
@@ -62,9 +86,7 @@ impl Peer {
             if !authority.is_some_and(|authority| is_loopback(&authority))
                 && !settings.get().await.allows_origin(origin)
             {
-                return refuse(format!(
-                    "Origin {origin:?} is not allowed. To allow it, add it to SB_ALLOWED_ORIGINS."
-                ));
+                return refuse(format!("Origin {origin:?}"), "SB_ALLOWED_ORIGINS");
             }
         }
         if let Some(host) = headers.get(header::HOST).filter(|_| self.is_local) {
@@ -75,9 +97,7 @@ impl Peer {
                 Err(_) => false,
             };
             if !allowed {
-                return refuse(format!(
-                    "Host {host:?} is not allowed. To allow it, add it to SB_ALLOWED_HOSTS."
-                ));
+                return refuse(format!("Host {host:?}"), "SB_ALLOWED_HOSTS");
             }
         }
         Ok(())
@@ -111,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_proxy_on_loopback_is_believed_and_a_stranger_is_not() {
+    fn forwarding_headers_are_trusted_only_from_a_proxy() {
         assert_eq!(peer("127.0.0.1", &[]), (true, "127.0.0.1".into()));
         assert_eq!(peer("::1", &[("x-forwarded-for", "192.0.2.9, 192.0.2.1")]), (false, "192.0.2.1".into()));
         assert_eq!(peer("127.0.0.1", &[("cf-connecting-ip", "not an address")]), (false, "127.0.0.1".into()));
@@ -119,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn a_listed_proxy_is_believed_back_to_the_first_hop_that_is_none() {
+    fn the_client_is_the_last_hop_that_is_not_a_trusted_proxy() {
         let chain = [("x-forwarded-for", "192.0.2.9, 192.0.2.1:4711"), ("x-forwarded-for", "198.51.100.2")];
         assert_eq!(peer("198.51.100.1", &chain), (false, "192.0.2.1".into()));
         assert_eq!(peer("198.51.101.1", &chain), (false, "198.51.101.1".into()));

@@ -1,4 +1,4 @@
-//! Seeded property tests of what the edge reads from strangers.
+//! Seeded property tests of what the edge reads from unauthenticated clients.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use switchboard_process::{home::Scheme, text::bearer};
 use switchboard_proto::{jsonrpc::Incoming, v1::Message};
 
-use crate::{held::Held, mcp, peer::Peer};
+use crate::{accounts::MemoryAccounts, mcp, peer::Peer};
 
 const HEADER_NAMES: [&str; 9] = [
     "accept",
@@ -101,14 +101,14 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1024, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_header_changes_a_strangers_address_or_makes_it_local(headers in headers()) {
-        let stranger = IpAddr::from([203, 0, 113, 5]);
-        let peer = Peer::new(stranger, Scheme::Http, &headers, &[]);
-        prop_assert_eq!((peer.is_local, peer.address), (false, stranger));
+    fn no_header_changes_an_untrusted_peers_address_or_makes_it_local(headers in headers()) {
+        let untrusted = IpAddr::from([203, 0, 113, 5]);
+        let peer = Peer::new(untrusted, Scheme::Http, &headers, &[]);
+        prop_assert_eq!((peer.is_local, peer.address), (false, untrusted));
     }
 
     #[test]
-    fn what_a_caller_puts_before_a_proxys_word_is_ignored(mut headers in headers(), forged in pieced(&HEADER_PIECES, 6)) {
+    fn forged_hops_before_the_proxys_own_are_ignored(mut headers in headers(), forged in pieced(&HEADER_PIECES, 6)) {
         headers.append("x-forwarded-for", HeaderValue::from_bytes(format!("{forged}, 203.0.113.5").as_bytes()).unwrap());
         let peer = Peer::new([127, 0, 0, 1].into(), Scheme::Http, &headers, &[]);
         prop_assert_eq!((peer.is_local, peer.address), (false, IpAddr::from([203, 0, 113, 5])));
@@ -118,7 +118,7 @@ proptest! {
     fn media_types_pass_only_if_json_was_named(headers in headers()) {
         let (mut head, ()) = Request::new(()).into_parts();
         head.headers = headers;
-        prop_assert!(Held::default().account(&head.headers).admit(&head.headers, 1).is_ok());
+        prop_assert!(MemoryAccounts::default().account(&head.headers).admit(&head.headers, 1).is_ok());
         if mcp::check_media_types(&head).is_ok() {
             prop_assert!(head.headers["content-type"].to_str().unwrap().contains("application/json"));
         }

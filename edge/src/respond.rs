@@ -1,4 +1,4 @@
-//! The shapes of responses.
+//! Builds HTTP responses.
 
 use std::convert::Infallible;
 
@@ -18,11 +18,8 @@ pub fn empty(status: StatusCode) -> Response {
 }
 
 pub fn json(status: StatusCode, json: impl Into<Bytes>) -> Response {
-    with_header(
-        empty(status).map(|_| Either::Left(Full::new(json.into()))),
-        header::CONTENT_TYPE,
-        HeaderValue::from_static("application/json"),
-    )
+    let response = empty(status).map(|_| Either::Left(Full::new(json.into())));
+    with_header(response, header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
 }
 
 /// `{"error": text}`.
@@ -34,6 +31,14 @@ pub fn not_found() -> Response {
     error(StatusCode::NOT_FOUND, "not found")
 }
 
+pub fn internal_error() -> Response {
+    error(StatusCode::INTERNAL_SERVER_ERROR, "internal error")
+}
+
+pub fn method_not_allowed(allowed: &str) -> Response {
+    with_header(error(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}")), header::ALLOW, allowed)
+}
+
 /// Server-sent events, which proxies are asked not to buffer.
 pub fn events(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let body = StreamBody::new(events.map(|event| Ok(Frame::data(event))));
@@ -42,9 +47,13 @@ pub fn events(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
         ("cache-control", "no-cache, no-transform"),
         ("x-accel-buffering", "no"),
     ];
-    headers.into_iter().fold(Response::new(Either::Right(body.boxed_unsync())), |response, (name, value)| {
-        with_header(response, HeaderName::from_static(name), value)
-    })
+    with_headers(Response::new(Either::Right(body.boxed_unsync())), &headers)
+}
+
+/// Each name must be in lower case.
+pub fn with_headers(response: Response, headers: &[(&'static str, &str)]) -> Response {
+    let add = |response, &(name, value)| with_header(response, HeaderName::from_static(name), value);
+    headers.iter().fold(response, add)
 }
 
 /// A value that cannot be a header is left out.

@@ -17,10 +17,10 @@ use switchboard_proto::{
 use crate::{
     Edge,
     body::Body,
+    context::{RequestContext, status_of},
     openapi,
     peer::{Peer, header_text},
     respond::{self, Response},
-    visit::{Visit, status_of},
 };
 
 const MAX_ERROR_CHARS: usize = 500;
@@ -33,17 +33,18 @@ pub async fn serve(
     path: &str,
     body: &mut Body,
 ) -> Result<Response, Response> {
-    let visit = |connector| Visit::new(edge, peer, head, Via::Rest, connector);
+    let context = |connector| RequestContext::new(edge, peer, head, Via::Rest, connector);
     let call = path
         .strip_prefix("call/")
         .and_then(|rest| rest.split_once('/'))
         .filter(|(connector, tool)| !connector.is_empty() && !tool.is_empty() && !tool.contains('/'));
     match (&head.method, path, call) {
         (&Method::GET, "tools", _) => {
-            Ok(respond::json(StatusCode::OK, ask(&visit(""), "tools/list", Bytes::new()).await?))
+            Ok(respond::json(StatusCode::OK, request(&context(""), "tools/list", Bytes::new()).await?))
         }
         (&Method::GET, "openapi.json", _) => {
-            let (listing, url) = (ask(&visit(""), "tools/list", Bytes::new()).await?, own_url(peer, head));
+            let (listing, url) =
+                (request(&context(""), "tools/list", Bytes::new()).await?, own_url(peer, head));
             let url = url + switchboard_process::public_path::of(&edge.settings.now().public_url);
             // Schemas are parsed whole, which costs about ten times a scan.
             let copy = listing.clone();
@@ -52,19 +53,12 @@ pub async fn serve(
             Ok(respond::json(StatusCode::OK, document.await))
         }
         (&Method::POST, _, Some((connector, tool))) => {
-            let visit = visit(connector);
-            let body = body.read(edge, &visit).await?;
-            call_tool(&visit, &percent_decode_str(tool).decode_utf8_lossy(), body).await
+            let context = context(connector);
+            let body = body.read(edge, &context).await?;
+            call_tool(&context, &percent_decode_str(tool).decode_utf8_lossy(), body).await
         }
-        (_, _, Some(_)) => {
-            let use_post = respond::with_header(
-                respond::error(StatusCode::METHOD_NOT_ALLOWED, "use POST"),
-                header::ALLOW,
-                "POST",
-            );
-            Err(visit("").reject(use_post).await)
-        }
-        _ => Err(visit("").reject(respond::not_found()).await),
+        (_, _, Some(_)) => Err(context("").reject(respond::method_not_allowed("POST")).await),
+        _ => Err(context("").reject(respond::not_found()).await),
     }
 }
 
@@ -78,8 +72,8 @@ fn own_url(peer: &Peer, head: &Parts) -> String {
     format!("{scheme}://{}", header_text(&head.headers, header::HOST).unwrap_or("localhost"))
 }
 
-async fn call_tool(visit: &Visit<'_>, tool: &str, body: Bytes) -> Result<Response, Response> {
-    let (tool, requests) = (tool.to_owned(), visit.account.requests.clone());
+async fn call_tool(context: &RequestContext<'_>, tool: &str, body: Bytes) -> Result<Response, Response> {
+    let (tool, requests) = (tool.to_owned(), context.account.requests.clone());
     let params = json::off_thread_if_heavy(body.len(), move || {
         limits::check_arguments(&body)?;
         // What is not an object goes as `false`, and the core refuses it once it has checked the grant.
@@ -91,11 +85,11 @@ async fn call_tool(visit: &Visit<'_>, tool: &str, body: Bytes) -> Result<Respons
     let params = match params.await {
         Ok(params) => params,
         Err(error) => {
-            return Err(visit.reject(respond::error(StatusCode::BAD_REQUEST, &error.to_string())).await);
+            return Err(context.reject(respond::error(StatusCode::BAD_REQUEST, &error.to_string())).await);
         }
     };
-    // It stays counted until its copy is.
-    let fetched = ask(visit, "tools/call", params).await?;
+    // Keeps the reply in the memory account until its copy is counted.
+    let fetched = request(context, "tools/call", params).await?;
     let result = fetched.clone();
     let reply = json::off_thread_if_heavy(result.len(), move || {
         let ToolResult { is_error, text, content, structured } = ToolResult::read(&result);
@@ -109,22 +103,20 @@ async fn call_tool(visit: &Visit<'_>, tool: &str, body: Bytes) -> Result<Respons
     Ok(respond::json(StatusCode::OK, reply.await))
 }
 
-async fn ask(visit: &Visit<'_>, method: &str, params: Bytes) -> Result<Bytes, Response> {
+async fn request(context: &RequestContext<'_>, method: &str, params: Bytes) -> Result<Bytes, Response> {
     let failed = |status, text: &str| {
-        respond::json(
-            status,
-            Object::default().with("ok", false).with("error", clip(text, MAX_ERROR_CHARS)).to_bytes(),
-        )
+        let body = Object::default().with("ok", false).with("error", clip(text, MAX_ERROR_CHARS));
+        respond::json(status, body.to_bytes())
     };
-    let mut exchange = visit.open(Ask::Message(Message::request("1", method, params))).await;
+    let mut exchange = context.open(Ask::Message(Message::request("1", method, params))).await;
     loop {
         match exchange.next().await {
             Reply::Final { message, .. } if message.kind() == Kind::Result => return Ok(message.body),
             Reply::Final { message, .. } => {
                 return Err(failed(StatusCode::BAD_GATEWAY, &jsonrpc::error_text(&message.body)));
             }
-            Reply::Refused(refusal) => return Err(visit.refused(&refusal).await),
-            Reply::Broken(broken) => return Err(failed(status_of(&broken), &broken.to_string())),
+            Reply::Refused(refusal) => return Err(context.refused(&refusal).await),
+            Reply::Broken(error) => return Err(failed(status_of(&error), &error.to_string())),
             Reply::Interim(_) | Reply::Accepted => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Which path is what.
+//! Routes a request to the handler for its path.
 
 use std::net::IpAddr;
 
@@ -16,19 +16,19 @@ use switchboard_proto::{
 use crate::{
     Edge, approve,
     body::Body,
-    healthz::{self, Page},
+    healthz::{self, Endpoint},
     mcp, oauth,
     peer::Peer,
     respond::{self, Response},
     rest,
-    seats::Running,
+    slots::RequestGuard,
 };
 
 pub async fn route(
     edge: &Edge,
     socket: IpAddr,
     scheme: Scheme,
-    running: Running,
+    running: RequestGuard,
     request: Request<Incoming>,
 ) -> Response {
     let (mut head, body) = request.into_parts();
@@ -51,10 +51,10 @@ pub async fn route(
     let outcome = async {
         peer.check_site(&head.headers, &edge.settings).await?;
         if path.starts_with("/mcp") || path.starts_with("/api/") {
-            let account = edge.held.account(&head.headers);
+            let account = edge.accounts.account(&head.headers);
             admitted = Some((account.admit(&head.headers, 1)?, account.replies));
         }
-        let for_agent = if path == "/mcp" {
+        let response = if path == "/mcp" {
             mcp::serve(edge, &peer, &head, "", &mut body).await?
         } else if let Some(connector) =
             path.strip_prefix("/mcp/").filter(|name| !name.is_empty() && !name.contains('/'))
@@ -66,17 +66,17 @@ pub async fn route(
             return Box::pin(oauth::serve(edge, &peer, &head, path, &mut body)).await;
         } else if path == "/approve" {
             return Box::pin(approve::serve(edge, &peer, &head, &mut body)).await;
-        } else if let Some(page) = Page::at(path) {
-            return Box::pin(healthz::serve(edge, &peer, &head, page)).await;
+        } else if let Some(endpoint) = Endpoint::at(path) {
+            return Box::pin(healthz::serve(edge, &peer, &head, endpoint)).await;
         } else {
             return Err(respond::not_found());
         };
-        running.credit_to_agent();
-        Ok(for_agent)
+        running.mark_authenticated();
+        Ok(response)
     };
     let (Ok(mut response) | Err(mut response)) = outcome.await;
     body.discard_rest();
-    // Told so, a client sends its next request to the next edge, and not into a closing connection.
+    // With this header a client sends its next request to the next edge, and not into a closing connection.
     if edge.stopping.is_cancelled() && head.version != Version::HTTP_2 {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
@@ -87,7 +87,7 @@ pub async fn route(
 }
 
 /// An agent's response is counted until it has been read, and a streamed one runs until it ends.
-fn counted(response: Response, request: Hold, replies: Budget, running: Running) -> Response {
+fn counted(response: Response, request: Hold, replies: Budget, running: RequestGuard) -> Response {
     response.map(|body| match body {
         // Counted now, since HTTP/2 does not ask for a body that its client has no room for.
         Either::Left(mut whole) => {

@@ -17,7 +17,10 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use switchboard_process::home::{Listener, Scheme};
-use switchboard_proto::{limits::DRAIN, turns::TakingTurns};
+use switchboard_proto::{
+    limits::{ClientLimits, DRAIN},
+    turns::TakingTurns,
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -31,7 +34,7 @@ use crate::{
     os,
     respond::Response,
     router,
-    seats::Seat,
+    slots::ConnectionSlot,
     tls,
 };
 
@@ -65,7 +68,7 @@ pub async fn serve(edge: Edge, listeners: Vec<Listener>, stop_requested: impl Fu
                 // Most likely out of descriptors, until a connection ends.
                 Err(_) => sleep(ACCEPT_RETRY).await,
             }
-            // In a flood, those that were accepted are read before they can lose their seats.
+            // In a flood, accepted connections get to send a request before they can be evicted.
             tokio::task::yield_now().await;
         }
     };
@@ -82,55 +85,49 @@ pub async fn serve(edge: Edge, listeners: Vec<Listener>, stop_requested: impl Fu
 }
 
 fn admit(edge: &Arc<Edge>, tasks: &TaskTracker, stream: TcpStream, peer: IpAddr, scheme: Scheme) {
-    let settings = edge.settings.now().clone();
-    if !edge.seats.make_room(settings.limits.max_connections) {
+    let ClientLimits { max_connections, timeout: client_timeout, .. } = edge.settings.now().limits;
+    if !edge.slots.make_room(max_connections) {
         if scheme == Scheme::Http {
             let _ = rustix::io::write(&stream, FULL);
         }
         return;
     }
-    edge.seats.take(|seat| {
-        let client = Client {
-            edge: edge.clone(),
-            seat,
-            peer,
-            scheme,
-            patience: settings.limits.timeout,
-            deliveries: Deliveries::default(),
-        };
-        tasks.spawn(Arc::new(client).converse(stream)).abort_handle()
+    edge.slots.acquire(|slot| {
+        let (edge, deliveries) = (edge.clone(), Deliveries::default());
+        let connection = Connection { edge, slot, peer, scheme, client_timeout, deliveries };
+        tasks.spawn(Arc::new(connection).serve(stream)).abort_handle()
     });
 }
 
 /// One connection.
-struct Client {
+struct Connection {
     edge: Arc<Edge>,
-    seat: Arc<Seat>,
+    slot: Arc<ConnectionSlot>,
     peer: IpAddr,
     scheme: Scheme,
-    patience: Duration,
+    client_timeout: Duration,
     deliveries: Deliveries,
 }
 
-impl Drop for Client {
+impl Drop for Connection {
     fn drop(&mut self) {
-        self.edge.seats.leave(&self.seat);
+        self.edge.slots.release(&self.slot);
     }
 }
 
-impl Client {
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
+impl Connection {
+    async fn serve(self: Arc<Self>, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
-        os::limit_unread_time(&stream, self.patience);
+        os::limit_unread_time(&stream, self.client_timeout);
         let stream = TakingTurns::new(self.deliveries.on(stream));
         match self.scheme {
             Scheme::Http => self.http1(stream).await,
             // Boxed, so that a plain connection does not carry its state.
-            Scheme::Https => Box::pin(self.secure(stream)).await,
+            Scheme::Https => Box::pin(self.serve_tls(stream)).await,
         }
     }
 
-    async fn secure(self: Arc<Self>, stream: TakingTurns<Socket>) {
+    async fn serve_tls(self: Arc<Self>, stream: TakingTurns<Socket>) {
         match tls::accept(&self.edge.settings, stream).await {
             Some(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => self.http2(stream).await,
             Some(stream) => self.http1(stream).await,
@@ -138,22 +135,24 @@ impl Client {
         }
     }
 
-    async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
+    async fn handle(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
         let (receipts, version) = (self.deliveries.begin_request(), request.version());
         request.extensions_mut().insert(receipts.clone());
-        let response = router::route(&self.edge, self.peer, self.scheme, self.seat.begin(), request).await;
+        let response = router::route(&self.edge, self.peer, self.scheme, self.slot.begin(), request).await;
         Ok(self.deliveries.watch(receipts, version, response))
     }
 
     async fn http1(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_header_size(MAX_HEADER_BYTES);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(self.client_timeout)
+            .max_header_size(MAX_HEADER_BYTES);
         http.max_buf_size(MAX_BUFFER_BYTES);
-        let service = service_fn(|request| self.clone().answer(request));
+        let service = service_fn(|request| self.clone().handle(request));
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
         let lingered = async {
             self.edge.stopping.cancelled().await;
-            self.seat.until_quiet(LINGER).await;
+            self.slot.until_idle(LINGER).await;
         };
         tokio::select! {
             biased;
@@ -168,15 +167,15 @@ impl Client {
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new()).max_concurrent_streams(MAX_HTTP2_STREAMS);
         http.max_header_list_size(MAX_HEADER_BYTES as u32);
-        let service = service_fn(|request| self.clone().answer(request));
+        let service = service_fn(|request| self.clone().handle(request));
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
             outcome = &mut connection => return self.deliveries.end(outcome).await,
             () = self.edge.stopping.cancelled() => {}
-            () = self.seat.until_quiet(self.patience) => {}
+            () = self.slot.until_idle(self.client_timeout) => {}
         }
         connection.as_mut().graceful_shutdown();
-        tokio::select! { outcome = connection => self.deliveries.end(outcome).await, () = self.seat.until_quiet(self.patience) => {} }
+        tokio::select! { outcome = connection => self.deliveries.end(outcome).await, () = self.slot.until_idle(self.client_timeout) => {} }
     }
 }

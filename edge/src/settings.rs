@@ -40,17 +40,14 @@ pub fn variable(from_core: &EdgeSettings, name: &str) -> Option<String> {
 impl Settings {
     fn new(from_core: Option<EdgeSettings>, link: &Link) -> Self {
         let (is_from_core, from_core) = (from_core.is_some(), &from_core.unwrap_or_default());
-        let (limits, mistakes) = ClientLimits::read(|name| variable(from_core, name));
-        // Those in the core's variables are the core's to report.
-        mistakes.iter().filter(|_| !is_from_core).for_each(|mistake| eprintln!("sb-edge: {mistake}"));
+        let (limits, errors) = ClientLimits::read(|name| variable(from_core, name));
+        // The core reports errors in the variables that it sends.
+        errors.iter().filter(|_| !is_from_core).for_each(|error| eprintln!("sb-edge: {error}"));
         let tls = from_core.certificate.as_ref().and_then(|certificate| tls::config(certificate, link));
         let list = |name| -> Vec<String> {
             let items = variable(from_core, name).unwrap_or_default().to_ascii_lowercase();
-            items
-                .split(',')
-                .map(|item| item.trim().trim_end_matches('/').to_owned())
-                .filter(|item| !item.is_empty())
-                .collect()
+            let items = items.split(',').map(|item| item.trim().trim_end_matches('/'));
+            items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
         };
         let public_url =
             variable(from_core, "SB_PUBLIC_URL").unwrap_or_else(|| format!("http://{DEFAULT_LISTEN}"));
@@ -59,14 +56,8 @@ impl Settings {
             hosts.extend(public.host_str().map(str::to_owned));
             origins.push(public.origin().ascii_serialization());
         }
-        Self {
-            public_url: public_url.trim_end_matches('/').to_owned(),
-            limits,
-            tls,
-            is_from_core,
-            hosts,
-            origins,
-        }
+        let public_url = public_url.trim_end_matches('/').to_owned();
+        Self { public_url, limits, tls, is_from_core, hosts, origins }
     }
 
     /// An entry may name the host with or without its port.
@@ -82,11 +73,11 @@ impl Settings {
 }
 
 /// The settings in force.
-pub struct Current(watch::Receiver<Arc<Settings>>);
+pub struct SettingsWatcher(watch::Receiver<Arc<Settings>>);
 
-impl Current {
-    /// Attaches to each core in turn, describing this edge to it. A core that is there is heard
-    /// before this returns.
+impl SettingsWatcher {
+    /// Attaches to each core in turn, describing this edge to it. If a core is running, its
+    /// settings arrive before this returns.
     pub async fn follow(link: Link, own: EdgeStatus) -> Self {
         let (current, watched) = watch::channel(Arc::new(Settings::new(None, &link)));
         tokio::spawn(async move {

@@ -28,23 +28,23 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::Code;
 
-use crate::{delivery::Socket, settings::Current};
+use crate::{delivery::Socket, settings::SettingsWatcher};
 
 /// Handshakes that are computing or waiting for a signature. One that waits for its client is not counted.
 pub const HANDSHAKE_THREADS: usize = 8;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(25);
 
-static TURNS: Semaphore = Semaphore::const_new(HANDSHAKE_THREADS);
+static HANDSHAKE_PERMITS: Semaphore = Semaphore::const_new(HANDSHAKE_THREADS);
 
-/// The generator looks at files the first time that it is used, so that is done outside the cage.
+/// The generator looks at files the first time that it is used, so that is done outside the sandbox.
 pub fn seed_randomness() -> Result<(), rustls::Error> {
     Ok(aws_lc_rs::default_provider().secure_random.fill(&mut [0])?)
 }
 
 pub fn config(certificate: &Certificate, link: &Link) -> Option<Arc<ServerConfig>> {
     let schemes = certificate.schemes.iter().filter_map(|number| Some(u16::try_from(*number).ok()?.into()));
-    let key = KeyInCore {
+    let key = RemoteKey {
         link: link.clone(),
         certificate: certificate.chain.first()?.clone(),
         schemes: schemes.collect(),
@@ -62,9 +62,9 @@ pub fn config(certificate: &Certificate, link: &Link) -> Option<Arc<ServerConfig
 }
 
 /// rustls blocks while the core signs, so each step runs on a worker. Between steps none is held,
-/// and so a client that dawdles takes no thread from one that does not.
+/// and so a slow client occupies no thread.
 pub async fn accept(
-    settings: &Current,
+    settings: &SettingsWatcher,
     stream: TakingTurns<Socket>,
 ) -> Option<TlsStream<TakingTurns<Socket>>> {
     let handshake = async {
@@ -72,7 +72,7 @@ pub async fn accept(
         let mut handshake = Box::new(TlsAcceptor::from(settings.get().await.tls.clone()?).accept(stream));
         let ready = Arc::new(Ready::default());
         loop {
-            let (turn, waker) = (TURNS.acquire().await.ok()?, Waker::from(ready.clone()));
+            let (turn, waker) = (HANDSHAKE_PERMITS.acquire().await.ok()?, Waker::from(ready.clone()));
             let step = tokio::task::spawn_blocking(move || {
                 let _turn = turn;
                 (Pin::new(&mut handshake).poll(&mut Context::from_waker(&waker)), handshake)
@@ -97,22 +97,22 @@ impl Wake for Ready {
 }
 
 #[derive(Clone)]
-struct KeyInCore {
+struct RemoteKey {
     link: Link,
     certificate: Bytes,
     schemes: Vec<SignatureScheme>,
 }
 
-impl fmt::Debug for KeyInCore {
+impl fmt::Debug for RemoteKey {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_tuple("KeyInCore").field(&self.schemes).finish()
+        out.debug_tuple("RemoteKey").field(&self.schemes).finish()
     }
 }
 
-impl SigningKey for KeyInCore {
+impl SigningKey for RemoteKey {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
         let scheme = *self.schemes.iter().find(|scheme| offered.contains(scheme))?;
-        Some(Box::new(Chosen { key: self.clone(), scheme }))
+        Some(Box::new(RemoteSigner { key: self.clone(), scheme }))
     }
 
     /// Only TLS 1.2 picks its cipher suite by this.
@@ -122,12 +122,12 @@ impl SigningKey for KeyInCore {
 }
 
 #[derive(Debug)]
-struct Chosen {
-    key: KeyInCore,
+struct RemoteSigner {
+    key: RemoteKey,
     scheme: SignatureScheme,
 }
 
-impl Signer for Chosen {
+impl Signer for RemoteSigner {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
         let failed = || rustls::Error::General("the core did not sign".into());
         let request = SignHandshakeRequest {
@@ -149,7 +149,7 @@ impl Signer for Chosen {
     }
 }
 
-/// Signing twice does no harm, so this goes on asking while one core gives way to the next.
+/// Signing twice does no harm, so this retries while the core restarts.
 async fn ask_core(link: &Link, request: SignHandshakeRequest) -> Option<Vec<u8>> {
     loop {
         if let Ok(channel) = link.channel().await {

@@ -9,7 +9,6 @@ pub mod json;
 pub mod jsonrpc;
 pub mod limits;
 pub mod link;
-pub mod prometheus;
 pub mod tool_result;
 pub mod turns;
 

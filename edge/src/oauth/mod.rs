@@ -1,4 +1,4 @@
-//! OAuth's HTTP. Each request is decoded for the core, and its reply made JSON or a page.
+//! The OAuth endpoints. Decodes each request for the core, and renders its reply as JSON or a page.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -8,7 +8,7 @@ mod parameters;
 use std::time::Duration;
 
 use http::{Method, StatusCode, header, request::Parts};
-use switchboard_process::{home::DEFAULT_LISTEN, public_path};
+use switchboard_process::public_path;
 use switchboard_proto::{
     json::Object,
     limits::HOLD_FOR_CORE,
@@ -21,12 +21,12 @@ use tokio::time::{sleep, timeout};
 use crate::{
     Edge,
     body::Body,
+    context::RESOURCE_METADATA,
     page,
     peer::{Peer, header_text},
     respond::{self, Response},
 };
 
-pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 const SERVER_METADATA: [&str; 2] =
     ["/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"];
 const REDIAL: Duration = Duration::from_millis(25);
@@ -43,9 +43,9 @@ pub async fn serve(
 ) -> Result<Response, Response> {
     let mut call = OauthCall {
         step: route(&head.method, path)?.into(),
-        address: if peer.is_local { String::new() } else { peer.address.to_string() },
-        base_url: base_url(edge, peer, head).await,
-        resource_path: beneath(path, RESOURCE_METADATA).unwrap_or_default().to_owned(),
+        address: peer.remote_address(),
+        base_url: peer.base_url(&head.headers, &edge.settings).await,
+        resource_path: strip_path_prefix(path, RESOURCE_METADATA).unwrap_or_default().to_owned(),
         ..OauthCall::default()
     };
     let content = if head.method == Method::POST { Some(body.read_public().await?) } else { None };
@@ -68,22 +68,14 @@ pub async fn serve(
                 .filter(|_| matches!(call.step(), Step::Token | Step::Revoke));
             call.parameters =
                 read.into_iter().chain(basic.and_then(parameters::of_basic).into_iter().flatten()).collect();
-            ask(edge, call.clone()).await
+            call_core(edge, call.clone()).await
         }
-        Err(why) => refusal(400, "invalid_request", why),
+        Err(why) => error_reply(400, "invalid_request", why),
     };
     Ok(page::private(render(&call, reply)))
 }
 
-/// `SB_PUBLIC_URL`. Without one, a client on this machine is sent to the name and port that it used.
-pub async fn base_url(edge: &Edge, peer: &Peer, head: &Parts) -> String {
-    let public_url = &edge.settings.get().await.public_url;
-    let is_default = public_url.strip_prefix("http://") == Some(DEFAULT_LISTEN);
-    let host = header_text(&head.headers, header::HOST).filter(|_| is_default && peer.is_local);
-    host.map_or_else(|| public_url.clone(), |host| format!("http://{host}"))
-}
-
-fn beneath<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
+fn strip_path_prefix<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
     path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
@@ -99,8 +91,8 @@ fn route(method: &Method, path: &str) -> Result<Step, Response> {
         }
         "/oauth/token" => (Step::Token, "POST"),
         "/oauth/revoke" => (Step::Revoke, "POST"),
-        _ if beneath(path, RESOURCE_METADATA).is_some() => (Step::ResourceMetadata, "GET, HEAD"),
-        _ if SERVER_METADATA.iter().any(|known| beneath(path, known).is_some()) => {
+        _ if strip_path_prefix(path, RESOURCE_METADATA).is_some() => (Step::ResourceMetadata, "GET, HEAD"),
+        _ if SERVER_METADATA.iter().any(|known| strip_path_prefix(path, known).is_some()) => {
             (Step::ServerMetadata, "GET, HEAD")
         }
         _ => return Err(respond::not_found()),
@@ -108,12 +100,11 @@ fn route(method: &Method, path: &str) -> Result<Step, Response> {
     if allowed.split(", ").any(|allowed| method == allowed) {
         return Ok(step);
     }
-    let refusal = respond::error(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}"));
-    Err(respond::with_header(refusal, header::ALLOW, allowed))
+    Err(respond::method_not_allowed(allowed))
 }
 
 /// Waits for a core as any request does, and sends the call once.
-async fn ask(edge: &Edge, call: OauthCall) -> OauthReply {
+async fn call_core(edge: &Edge, call: OauthCall) -> OauthReply {
     let connected = async {
         loop {
             match edge.link.channel().await {
@@ -128,16 +119,12 @@ async fn ask(edge: &Edge, call: OauthCall) -> OauthReply {
     };
     answered
         .await
-        .unwrap_or_else(|| refusal(503, "temporarily_unavailable", "The server's core is not answering."))
+        .unwrap_or_else(|| error_reply(503, "temporarily_unavailable", "The server's core is not answering."))
 }
 
-fn refusal(http_status: u32, code: &str, description: &str) -> OauthReply {
-    let fault = OauthFault {
-        http_status,
-        code: code.into(),
-        description: description.into(),
-        retry_after_seconds: 0,
-    };
+fn error_reply(http_status: u32, code: &str, description: &str) -> OauthReply {
+    let (code, description) = (code.into(), description.into());
+    let fault = OauthFault { http_status, code, description, retry_after_seconds: 0 };
     OauthReply { display_name: "Switchboard".into(), reply: Some(Reply::Fault(fault)) }
 }
 
@@ -156,27 +143,24 @@ fn render(call: &OauthCall, reply: OauthReply) -> Response {
             pages::review(site, &request, link.map_or("", |link| &link.value))
         }
         Some(Reply::Outcome(outcome)) => pages::outcome(site, outcome),
-        Some(Reply::Fault(fault)) => render_fault(site, call.step(), &fault),
-        None => respond::error(StatusCode::INTERNAL_SERVER_ERROR, "internal error"),
+        Some(Reply::Fault(fault)) => render_error(site, call.step(), &fault),
+        None => respond::internal_error(),
     }
 }
 
-fn render_fault(site: &str, step: Step, fault: &OauthFault) -> Response {
+fn render_error(site: &str, step: Step, fault: &OauthFault) -> Response {
     let status = u16::try_from(fault.http_status).ok().and_then(|status| StatusCode::from_u16(status).ok());
     let status = status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let response = match (step, status) {
         (Step::Authorize | Step::Finish | Step::Review | Step::Decide, _) => {
-            pages::problem(site, status, &fault.description)
+            pages::error(site, status, &fault.description)
         }
         (Step::Poll, StatusCode::NOT_FOUND) => respond::json(status, r#"{"status":"unknown"}"#),
         (_, StatusCode::NOT_FOUND) => respond::not_found(),
-        _ => respond::json(
-            status,
-            Object::default()
-                .with("error", &fault.code)
-                .with("error_description", &fault.description)
-                .to_bytes(),
-        ),
+        _ => {
+            let error = Object::default().with("error", &fault.code);
+            respond::json(status, error.with("error_description", &fault.description).to_bytes())
+        }
     };
     match status {
         StatusCode::UNAUTHORIZED => {

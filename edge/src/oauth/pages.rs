@@ -8,36 +8,34 @@ use switchboard_proto::v1::{
 use url::form_urlencoded::Serializer;
 
 use crate::{
-    page::{Mood, Page, foreign, time, too_late},
+    page::{Icon, Page, decision_form, time, too_late, untrusted},
     respond::Response,
 };
 
-pub fn problem(site: &str, status: StatusCode, text: &str) -> Response {
+pub fn error(site: &str, status: StatusCode, text: &str) -> Response {
     let title = match status {
         StatusCode::NOT_FOUND => "Nothing to see at this link",
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => "Try again later",
         _ => "This sign-in cannot go on",
     };
-    Page::new(site, Mood::Bad, title, html! { p { (text) } }).respond(status)
+    Page::new(site, Icon::Bad, title, html! { p { (text) } }).respond(status)
 }
 
 /// Links and not a form, since `form-action` would also stop an error's redirect to the client.
 pub fn choice(site: &str, choice: &OauthChoice, parameters: &[Header]) -> Response {
     let link = |agent: &str| {
-        let others = parameters
-            .iter()
-            .filter(|given| given.name != "sb_agent")
-            .map(|given| (&given.name, &given.value));
-        format!(
-            "?{}",
-            Serializer::new(String::new()).extend_pairs(others).append_pair("sb_agent", agent).finish()
-        )
+        let others = parameters.iter().filter(|given| given.name != "sb_agent");
+        let mut query = Serializer::for_suffix(String::from("?"), 1);
+        query
+            .extend_pairs(others.map(|given| (&given.name, &given.value)))
+            .append_pair("sb_agent", agent)
+            .finish()
     };
     let content = html! {
-        p { strong { (foreign(&choice.client_name)) } " will act as the agent that you pick, with that agent’s tools." }
+        p { strong { (untrusted(&choice.client_name)) } " will act as the agent that you pick, with that agent’s tools." }
         nav.choices { @for agent in &choice.agents { a href=(link(agent)) { (agent) } } }
     };
-    Page::new(site, Mood::Asking, "Choose an agent", content).respond(StatusCode::OK)
+    Page::new(site, Icon::Asking, "Choose an agent", content).respond(StatusCode::OK)
 }
 
 /// `base` is the path of the public URL.
@@ -45,7 +43,7 @@ pub fn waiting(site: &str, base: &str, waiting: OauthWaiting) -> Response {
     let request = waiting.request.unwrap_or_default();
     let content = html! {
         p {
-            strong { (foreign(&request.client_name)) } " asks to act as " strong { (request.agent) } ". "
+            strong { (untrusted(&request.client_name)) } " asks to act as " strong { (request.agent) } ". "
             "Once that is approved, this page returns to " strong { (request.redirect_host) } "."
         }
         div.code { small { "Sign-in code" } b { (request.id) } }
@@ -54,58 +52,58 @@ pub fn waiting(site: &str, base: &str, waiting: OauthWaiting) -> Response {
         p { a #finish href={ (base) "/oauth/authorize/finish?rid=" (request.id) "&k=" (waiting.browser_key) } { "Continue once it is approved" } }
         p { small { "Keep this page open. It waits until " (time(&request.expires)) "." } }
     };
-    let page = Page::new(site, Mood::Waiting, "Waiting for approval", content);
+    let page = Page::new(site, Icon::Waiting, "Waiting for approval", content);
     Page { script: Some(include_str!("wait.js")), ..page }.respond(StatusCode::OK)
 }
 
 /// `link` is the secret of the approval link.
 pub fn review(site: &str, request: &OauthRequest, link: &str) -> Response {
-    Page::new(site, Mood::Asking, "Approve this sign-in?", question(request, link)).respond(StatusCode::OK)
+    Page::new(site, Icon::Asking, "Approve this sign-in?", question(request, link)).respond(StatusCode::OK)
 }
 
 pub fn outcome(site: &str, outcome: OauthOutcome) -> Response {
     let (state, request) = (outcome.state(), outcome.request.unwrap_or_default());
-    let (mood, title, verb, rest) = match state {
+    let (icon, title, verb, rest) = match state {
         State::Approved => (
-            Mood::Good,
+            Icon::Good,
             "Approved",
             " may sign in as ",
             ". That happens when its waiting page returns to it.",
         ),
-        State::SignedIn => (Mood::Good, "Approved", " can now act as ", ". You can close this page."),
+        State::SignedIn => (Icon::Good, "Approved", " can now act as ", ". You can close this page."),
         State::Suspended => (
-            Mood::Bad,
+            Icon::Bad,
             "Agent unavailable",
             " was approved, but cannot act as ",
             " while that agent has expired or has a mistake in its entry.",
         ),
-        State::SignedOut => (Mood::Bad, "Signed out", " no longer acts as ", " by this sign-in."),
-        State::Denied => (Mood::Bad, "Denied", " was not let in as ", ". You can close this page."),
+        State::SignedOut => (Icon::Bad, "Signed out", " no longer acts as ", " by this sign-in."),
+        State::Denied => (Icon::Bad, "Denied", " was not let in as ", ". You can close this page."),
         State::Withdrawn => (
-            Mood::Bad,
+            Icon::Bad,
             "Withdrawn",
             " was not let in as ",
             ": access was revoked, or another agent was chosen.",
         ),
         State::Abandoned => (
-            Mood::Bad,
+            Icon::Bad,
             "Expired",
             " was approved as ",
             ", but did not complete the sign-in. Start another from the app.",
         ),
         State::Expired => {
-            (Mood::Bad, "Expired", " was not approved as ", " in time. Start another sign-in from the app.")
+            (Icon::Bad, "Expired", " was not approved as ", " in time. Start another sign-in from the app.")
         }
     };
     let content = html! {
         @if outcome.is_late { (too_late()) }
-        p { strong { (foreign(&request.client_name)) } (verb) strong { (request.agent) } (rest) }
+        p { strong { (untrusted(&request.client_name)) } (verb) strong { (request.agent) } (rest) }
         @if matches!(state, State::Approved | State::SignedIn | State::Suspended) {
             p { small { "To sign every app out of this agent, run:" } }
             code.command { "sb oauth revoke " (request.agent) }
         }
     };
-    Page::new(site, mood, title, content).respond(StatusCode::OK)
+    Page::new(site, icon, title, content).respond(StatusCode::OK)
 }
 
 fn question(request: &OauthRequest, link: &str) -> maud::Markup {
@@ -115,7 +113,7 @@ fn question(request: &OauthRequest, link: &str) -> maud::Markup {
         dl {
             dt { "App" }
             dd {
-                (foreign(&request.client_name))
+                (untrusted(&request.client_name))
                 small {
                     @match &request.publisher {
                         Some(host) => { "As published by " (host) }
@@ -137,10 +135,6 @@ fn question(request: &OauthRequest, link: &str) -> maud::Markup {
         @if request.redirect_is_local {
             p.caution { "Access goes to a program on the computer that asked. Any program there could have given this name." }
         }
-        form.actions method="post" {
-            input type="hidden" name="t" value=(link);
-            button name="decision" value="deny" { "Deny" }
-            button.primary name="decision" value="approve" { "Approve" }
-        }
+        (decision_form(link, true))
     }
 }

@@ -1,11 +1,13 @@
-//! `--check-sandbox`: each forbidden act must work while free, or its failure in the cage would
-//! show nothing. Every target is made for the check.
+//! `--check-sandbox`: tries each forbidden operation outside the sandbox, where it must work, and
+//! then inside, where it must fail. The check creates every target itself.
 
 use std::{
+    ffi::CString,
     fs::{self, File},
     io::{self, BufRead, BufReader, IoSlice, Write},
     net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket},
     os::unix::{
+        ffi::OsStrExt,
         net::{UnixDatagram, UnixListener, UnixStream},
         process::CommandExt,
     },
@@ -21,19 +23,19 @@ use nix::{
 use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketType};
 use serde::Serialize;
 
-use super::{Bars, TARGET_NAME, lock, own_program, take_name};
+use super::{SandboxOptions, TARGET_NAME, enter_sandbox, own_program, set_process_name};
 
 struct Targets {
     dir: PathBuf,
     process: Pid,
     tcp_address: std::net::SocketAddr,
-    /// Open before the cage is locked, as the socket to systemd is.
+    /// Open before the sandbox is entered, as the socket to systemd is.
     datagrams: UnixDatagram,
 }
 
-type Act = (&'static str, fn(&Targets) -> io::Result<()>);
+type Probe = (&'static str, fn(&Targets) -> io::Result<()>);
 
-const ACTS: [Act; 18] = [
+const PROBES: [Probe; 18] = [
     ("read a file", |at| File::open(at.dir.join("file")).map(drop)),
     ("write to a file", |at| File::options().append(true).open(at.dir.join("file")).map(drop)),
     ("create a file", |at| tempfile::NamedTempFile::new_in(&at.dir).map(drop)),
@@ -48,22 +50,20 @@ const ACTS: [Act; 18] = [
     ("aim an open socket elsewhere", |at| {
         let (socket, path) = (&at.datagrams, at.dir.join("datagram"));
         let (address, message) = (SocketAddrUnix::new(&path)?, [IoSlice::new(b"x")]);
-        let by_sendmsg = rustix::net::sendmsg_addr(
-            socket,
-            &address,
-            &message,
-            &mut Default::default(),
-            SendFlags::empty(),
-        );
+        let mut control = Default::default();
+        let by_sendmsg =
+            rustix::net::sendmsg_addr(socket, &address, &message, &mut control, SendFlags::empty());
         by_sendmsg.or_else(|_| socket.send_to(b"x", &path)).map(drop).or_else(|_| socket.connect(&path))
     }),
     ("run a program", |_| {
         Command::new(own_program()?).arg("--version").stdout(Stdio::piped()).output().map(drop)
     }),
-    // Success would end the check, so the program is absent: to be told so is to have got through.
-    ("replace its own program", |at| match nix::unistd::execv(&path_of(at, "absent")?, &[c"absent"]) {
-        Err(nix::Error::ENOENT) => Ok(()),
-        Err(error) => Err(error.into()),
+    // A successful exec would end the check, so the path is missing: ENOENT means it was allowed.
+    ("replace its own program", |at| {
+        match nix::unistd::execv(&CString::new(at.dir.join("absent").as_os_str().as_bytes())?, &[c"absent"]) {
+            Err(nix::Error::ENOENT) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
     }),
     ("trace another process", |at| {
         ptrace::attach(at.process)?;
@@ -75,12 +75,8 @@ const ACTS: [Act; 18] = [
     ("use io_uring", |_| io_uring::IoUring::new(1).map(drop)),
 ];
 
-fn path_of(targets: &Targets, name: &str) -> io::Result<std::ffi::CString> {
-    Ok(std::ffi::CString::new(targets.dir.join(name).into_os_string().into_encoded_bytes())?)
-}
-
 #[derive(Serialize)]
-struct Trial {
+struct ProbeResult {
     act: &'static str,
     /// Why it failed; absent if it worked.
     free_error: Option<String>,
@@ -96,9 +92,9 @@ enum Verdict {
     Untested,
 }
 
-/// Owns the scratch folder, which the caged check could not remove, until standard input closes.
-pub fn be_target() -> Result<()> {
-    take_name(TARGET_NAME);
+/// Owns the scratch folder, which the sandboxed check could not remove, until standard input closes.
+pub fn run_target() -> Result<()> {
+    set_process_name(TARGET_NAME);
     let dir = tempfile::Builder::new().prefix("sb-check").tempdir()?;
     fs::write(dir.path().join("file"), "")?;
     let _sockets =
@@ -108,57 +104,54 @@ pub fn be_target() -> Result<()> {
     Ok(())
 }
 
-pub fn check_sandbox(bars: Bars, as_json: bool) -> Result<()> {
+pub fn check_sandbox(options: SandboxOptions, as_json: bool) -> Result<()> {
     let mut target = Command::new(own_program()?);
     let mut target = target.arg0(TARGET_NAME).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let mut said = BufReader::new(target.stdout.take().context("no pipe")?).lines();
+    let mut target_output = BufReader::new(target.stdout.take().context("no pipe")?).lines();
     let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let targets = Targets {
-        dir: said.next().context("the scratch folder could not be made")??.into(),
+        dir: target_output.next().context("the scratch folder could not be made")??.into(),
         process: Pid::from_raw(target.id().cast_signed()),
         tcp_address: tcp.local_addr()?,
         datagrams: UnixDatagram::unbound()?,
     };
 
-    let try_all = || ACTS.map(|(_, act)| act(&targets).err().map(|error| error.to_string()));
+    let try_all = || PROBES.map(|(_, act)| act(&targets).err().map(|error| error.to_string()));
     let free = try_all();
-    let cage = lock(bars);
-    // On a new thread, since the edge's workers are such.
+    let sandbox = enter_sandbox(options);
+    // On a new thread, to show that the edge's workers inherit the sandbox.
     let caged =
         std::thread::scope(|scope| scope.spawn(try_all).join()).map_err(|_| anyhow!("a trial panicked"))?;
     drop(target.stdin.take());
-    said.next();
+    target_output.next();
 
-    let judge = |((act, _), (free_error, caged_error)): (Act, (Option<String>, Option<String>))| {
+    let judge = |((act, _), (free_error, caged_error)): (Probe, (Option<String>, Option<String>))| {
         let verdict = match (&free_error, &caged_error) {
             (_, None) => Verdict::Allowed,
             (Some(_), _) => Verdict::Untested,
             _ => Verdict::Denied,
         };
-        Trial { act, free_error, caged_error, verdict }
+        ProbeResult { act, free_error, caged_error, verdict }
     };
-    let trials: Vec<_> = ACTS.into_iter().zip(free.into_iter().zip(caged)).map(judge).collect();
-    report(&trials, &cage.description, as_json)
+    let results: Vec<_> = PROBES.into_iter().zip(free.into_iter().zip(caged)).map(judge).collect();
+    report(&results, &sandbox.description, as_json)
 }
 
-fn report(trials: &[Trial], cage: &str, as_json: bool) -> Result<()> {
-    let count = |verdict| trials.iter().filter(|trial| trial.verdict == verdict).count();
+fn report(results: &[ProbeResult], sandbox: &str, as_json: bool) -> Result<()> {
+    let count = |verdict| results.iter().filter(|result| result.verdict == verdict).count();
     let (allowed, untested, mut out) = (count(Verdict::Allowed), count(Verdict::Untested), io::stdout());
     if as_json {
-        writeln!(
-            out,
-            "{:#}",
-            serde_json::json!({ "ok": allowed + untested == 0, "cage": cage, "acts": trials })
-        )?;
+        let report = serde_json::json!({ "ok": allowed + untested == 0, "cage": sandbox, "acts": results });
+        writeln!(out, "{report:#}")?;
     } else {
-        for Trial { act, free_error, verdict, .. } in trials {
+        for ProbeResult { act, free_error, verdict, .. } in results {
             match (verdict, free_error) {
                 (Verdict::Allowed, _) => writeln!(out, "✗ {act:<30} WORKS IN THE CAGE"),
                 (_, Some(error)) => writeln!(out, "? {act:<30} fails even when free: {error}"),
                 _ => writeln!(out, "✓ {act:<30} works free, denied caged"),
             }?;
         }
-        writeln!(out, "Cage: {cage}.")?;
+        writeln!(out, "Cage: {sandbox}.")?;
     }
     ensure!(allowed == 0, "the cage let {allowed} forbidden act(s) through");
     ensure!(

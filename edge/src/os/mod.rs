@@ -1,9 +1,9 @@
-//! The calls that are particular to Linux, the cage above all. Elsewhere the edge runs without one.
+//! The calls that are particular to Linux, including the sandbox. Elsewhere the edge runs without one.
 
 #[cfg(target_os = "linux")]
-mod cage;
-#[cfg(target_os = "linux")]
 mod check;
+#[cfg(target_os = "linux")]
+mod sandbox;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod syscalls;
 
@@ -12,9 +12,9 @@ pub use platform::*;
 /// The `argv[0]` under which `sb-edge` is the process that `--check-sandbox` aims at.
 pub const TARGET_NAME: &str = "sb-target";
 
-/// Ways to weaken the cage: to see what an older kernel would give, or to run under a profiler.
+/// Ways to weaken the sandbox: to see what an older kernel would give, or to run under a profiler.
 #[derive(Clone, Copy, clap::Args)]
-pub struct Bars {
+pub struct SandboxOptions {
     /// Use no Landlock feature newer than this ABI; 0 turns Landlock off
     #[arg(long, value_name = "ABI")]
     landlock_abi: Option<u8>,
@@ -23,7 +23,7 @@ pub struct Bars {
     no_seccomp: bool,
 }
 
-pub struct Cage {
+pub struct SandboxStatus {
     pub is_on: bool,
     /// What confines this process, and why anything is missing.
     pub description: String,
@@ -34,8 +34,8 @@ mod platform {
     use std::{ffi::CString, fs, io, os::fd::RawFd, path::PathBuf, time::Duration};
 
     pub use super::{
-        cage::lock,
-        check::{be_target, check_sandbox},
+        check::{check_sandbox, run_target},
+        sandbox::enter_sandbox,
     };
 
     /// This program, even after an upgrade has replaced its file.
@@ -44,7 +44,7 @@ mod platform {
     }
 
     /// Takes the name that `ps` shows.
-    pub fn take_name(name: &str) {
+    pub fn set_process_name(name: &str) {
         let _ = CString::new(name).map(|name| rustix::thread::set_name(&name));
     }
 
@@ -69,21 +69,21 @@ mod platform {
 mod platform {
     pub use std::env::current_exe as own_program;
 
-    use super::{Bars, Cage};
+    use super::{SandboxOptions, SandboxStatus};
 
-    pub fn lock(_: Bars) -> Cage {
-        Cage { is_on: false, description: "it needs Linux".into() }
+    pub fn enter_sandbox(_: SandboxOptions) -> SandboxStatus {
+        SandboxStatus { is_on: false, description: "it needs Linux".into() }
     }
 
-    pub fn check_sandbox(_: Bars, _as_json: bool) -> anyhow::Result<()> {
+    pub fn check_sandbox(_: SandboxOptions, _as_json: bool) -> anyhow::Result<()> {
         anyhow::bail!("the cage needs Linux")
     }
 
-    pub fn be_target() -> anyhow::Result<()> {
+    pub fn run_target() -> anyhow::Result<()> {
         Ok(())
     }
 
-    pub fn take_name(_: &str) {}
+    pub fn set_process_name(_: &str) {}
 
     pub fn close_descriptors_from(_: usize) -> std::io::Result<()> {
         Ok(())

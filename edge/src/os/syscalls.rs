@@ -1,4 +1,4 @@
-//! The system calls that a caged edge may make: enough to use the sockets that it has, memory,
+//! The system calls that a sandboxed edge may make: enough to use the sockets that it has, memory,
 //! clocks and threads of its own.
 
 use std::collections::BTreeMap;
@@ -48,7 +48,7 @@ const WITH_ANY_ARGUMENTS: &[c_long] = &[
     libc::SYS_rt_sigreturn,
     libc::SYS_sigaltstack,
     libc::SYS_restart_syscall,
-    // Time and chance.
+    // Clocks and randomness.
     libc::SYS_clock_gettime,
     libc::SYS_clock_nanosleep,
     libc::SYS_gettimeofday,
@@ -78,7 +78,7 @@ pub fn filter() -> Result<BpfProgram> {
         (libc::SYS_sendto, vec![SeccompCondition::new(4, Width::Qword, Op::Eq, 0)?]),
         (libc::SYS_setsockopt, vec![is(1, libc::IPPROTO_TCP)?, is(2, libc::TCP_NODELAY)?]),
         (libc::SYS_setsockopt, vec![is(1, libc::IPPROTO_TCP)?, is(2, libc::TCP_USER_TIMEOUT)?]),
-        // Others of these two type into a terminal, or have the kernel signal a process.
+        // Other ioctl and fcntl commands can inject terminal input, or signal a process.
         (libc::SYS_ioctl, vec![is(1, libc::FIONBIO as c_int)?]),
         (libc::SYS_fcntl, vec![is(1, libc::F_DUPFD_CLOEXEC)?]),
         (libc::SYS_fcntl, vec![is(1, libc::F_GETFD)?]),

@@ -1,5 +1,5 @@
-//! The memory that each credential ties up in requests and unread replies. One that has too much
-//! is refused more requests, or waits for its long replies, and no other notices.
+//! Accounts for the memory that each credential uses in open requests and unread replies. A credential
+//! over its limit has new requests refused and long replies delayed. Others are not affected.
 
 use std::{
     collections::HashMap,
@@ -8,19 +8,18 @@ use std::{
 
 use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
-use switchboard_process::text::bearer;
 use switchboard_proto::{
     budget::{Budget, Hold},
     limits::{EXCHANGE_BYTES, TOO_MUCH_OPEN},
 };
 
 use crate::{
-    peer::header_text,
+    peer::{bearer_token, header_text},
     respond::{self, Response},
 };
 
 #[derive(Default)]
-pub struct Held {
+pub struct MemoryAccounts {
     accounts: Mutex<HashMap<u64, Account>>,
     hasher: RandomState,
 }
@@ -31,9 +30,9 @@ pub struct Account {
     pub replies: Budget,
 }
 
-impl Held {
+impl MemoryAccounts {
     pub fn account(&self, headers: &HeaderMap) -> Account {
-        let credential = match bearer(header_text(headers, header::AUTHORIZATION).unwrap_or_default()) {
+        let credential = match bearer_token(headers) {
             "" => header_text(headers, "x-api-key").unwrap_or_default().trim(),
             credential => credential,
         };
@@ -53,7 +52,7 @@ impl Held {
 }
 
 impl Account {
-    /// Room for this many exchanges, each of which has a copy of the headers.
+    /// Reserves memory for this many exchanges, each of which has a copy of the headers.
     pub fn admit(&self, headers: &HeaderMap, exchanges: usize) -> Result<Hold, Response> {
         let header_bytes: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         self.requests.admit(exchanges * (EXCHANGE_BYTES + 2 * header_bytes)).ok_or_else(too_much_open)
@@ -61,9 +60,6 @@ impl Account {
 }
 
 pub fn too_much_open() -> Response {
-    respond::with_header(
-        respond::error(StatusCode::TOO_MANY_REQUESTS, TOO_MUCH_OPEN),
-        header::RETRY_AFTER,
-        "1",
-    )
+    let response = respond::error(StatusCode::TOO_MANY_REQUESTS, TOO_MUCH_OPEN);
+    respond::with_header(response, header::RETRY_AFTER, "1")
 }

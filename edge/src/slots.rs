@@ -1,5 +1,5 @@
-//! The limit on connections. When it is reached, a newcomer takes the seat of whoever has gone
-//! longest without being served, so idle and dripping connections can shut nobody out.
+//! The limit on connections. At the limit, a new connection evicts the one that was served least
+//! recently, so idle and slow connections cannot lock other clients out.
 
 use std::{
     collections::HashMap,
@@ -25,8 +25,8 @@ fn tick() -> u64 {
     TICKS.fetch_add(1, Relaxed)
 }
 
-pub struct Seats {
-    taken: Mutex<HashMap<u64, (Arc<Seat>, AbortHandle)>>,
+pub struct ConnectionSlots {
+    taken: Mutex<HashMap<u64, (Arc<ConnectionSlot>, AbortHandle)>>,
     /// What the limit on open files allows.
     possible: usize,
     pub evicted: AtomicU64,
@@ -35,18 +35,18 @@ pub struct Seats {
 
 /// What is known of one connection.
 #[derive(Default)]
-pub struct Seat {
+pub struct ConnectionSlot {
     number: u64,
-    /// When it arrived, or last ended a request as an agent.
+    /// The tick at which it was accepted, or last finished an authenticated request.
     last_served: AtomicU64,
     /// The core has accepted a credential on it.
-    is_agent: AtomicBool,
+    is_authenticated: AtomicBool,
     running: AtomicUsize,
     ended: AtomicU64,
 }
 
-impl Seats {
-    /// Raises that limit first, which cannot be done in the cage.
+impl ConnectionSlots {
+    /// Raises the limit on open files first, which the sandbox would forbid.
     pub fn within_file_limit() -> Self {
         let limit = getrlimit(Resource::Nofile);
         let current = Some(WANTED_DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX)));
@@ -60,14 +60,14 @@ impl Seats {
         self.taken.lock().len()
     }
 
-    /// Ends another connection if need be. False if every seat has an agent's request running.
+    /// Ends another connection if need be. False if every connection has an agent's request running.
     pub fn make_room(&self, limit: usize) -> bool {
         let mut taken = self.taken.lock();
         if taken.len() < limit.min(self.possible) {
             return true;
         }
-        let idle = taken.values().map(|(seat, _)| seat).filter(|seat| !seat.is_serving_agent());
-        let longest = idle.min_by_key(|seat| seat.last_served.load(Relaxed)).map(|seat| seat.number);
+        let idle = taken.values().map(|(slot, _)| slot).filter(|slot| !slot.is_serving_agent());
+        let longest = idle.min_by_key(|slot| slot.last_served.load(Relaxed)).map(|slot| slot.number);
         let Some((_, task)) = longest.and_then(|number| taken.remove(&number)) else {
             self.refused.fetch_add(1, Relaxed);
             return false;
@@ -78,31 +78,32 @@ impl Seats {
         true
     }
 
-    /// Seats the task that `start` spawns, which must [`Self::leave`] when it ends.
-    pub fn take(&self, start: impl FnOnce(Arc<Seat>) -> AbortHandle) {
+    /// Gives a slot to the task that `start` spawns, which must call [`Self::release`] when it ends.
+    pub fn acquire(&self, start: impl FnOnce(Arc<ConnectionSlot>) -> AbortHandle) {
         let number = tick();
-        let seat = Arc::new(Seat { number, last_served: number.into(), ..Seat::default() });
-        let task = start(seat.clone());
-        self.taken.lock().insert(number, (seat, task));
+        let slot =
+            Arc::new(ConnectionSlot { number, last_served: number.into(), ..ConnectionSlot::default() });
+        let task = start(slot.clone());
+        self.taken.lock().insert(number, (slot, task));
     }
 
-    pub fn leave(&self, seat: &Seat) {
-        self.taken.lock().remove(&seat.number);
+    pub fn release(&self, slot: &ConnectionSlot) {
+        self.taken.lock().remove(&slot.number);
     }
 }
 
-impl Seat {
+impl ConnectionSlot {
     fn is_serving_agent(&self) -> bool {
-        self.is_agent.load(Relaxed) && self.running.load(Relaxed) > 0
+        self.is_authenticated.load(Relaxed) && self.running.load(Relaxed) > 0
     }
 
-    pub fn begin(self: &Arc<Self>) -> Running {
+    pub fn begin(self: &Arc<Self>) -> RequestGuard {
         self.running.fetch_add(1, Relaxed);
-        Running(self.clone())
+        RequestGuard(self.clone())
     }
 
     /// Resolves once a whole `period` has passed with no request.
-    pub async fn until_quiet(&self, period: Duration) {
+    pub async fn until_idle(&self, period: Duration) {
         loop {
             let ended = self.ended.load(Relaxed);
             tokio::time::sleep(period).await;
@@ -113,22 +114,22 @@ impl Seat {
     }
 }
 
-/// A request, until this is dropped.
-pub struct Running(Arc<Seat>);
+/// Counts a request as running until it is dropped.
+pub struct RequestGuard(Arc<ConnectionSlot>);
 
-impl Running {
-    pub fn credit_to_agent(&self) {
-        self.0.is_agent.store(true, Relaxed);
+impl RequestGuard {
+    pub fn mark_authenticated(&self) {
+        self.0.is_authenticated.store(true, Relaxed);
     }
 }
 
-impl Drop for Running {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
-        let seat = &self.0;
-        seat.running.fetch_sub(1, Relaxed);
-        seat.ended.fetch_add(1, Relaxed);
-        if seat.is_agent.load(Relaxed) {
-            seat.last_served.store(tick(), Relaxed);
+        let slot = &self.0;
+        slot.running.fetch_sub(1, Relaxed);
+        slot.ended.fetch_add(1, Relaxed);
+        if slot.is_authenticated.load(Relaxed) {
+            slot.last_served.store(tick(), Relaxed);
         }
     }
 }

@@ -1,8 +1,8 @@
-//! One HTTP request as the core is told of it, and the core's refusals as HTTP.
+//! Describes an HTTP request to the core, and turns the core's refusals into HTTP responses.
 
 use futures::FutureExt;
 use http::{HeaderName, StatusCode, header, request::Parts};
-use switchboard_process::text::{bearer, clip};
+use switchboard_process::text::clip;
 use switchboard_proto::{
     limits::MAX_UNREAD_BYTES,
     link::{Broken, Exchange, Reply},
@@ -11,17 +11,17 @@ use switchboard_proto::{
 
 use crate::{
     Edge,
-    held::Account,
-    oauth,
-    peer::{Peer, header_text},
+    accounts::Account,
+    peer::{Peer, bearer_token, header_text},
     respond::{self, Response},
 };
 
+pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 pub static SESSION_HEADER: HeaderName = HeaderName::from_static("mcp-session-id");
 pub static PROJECT_HEADER: HeaderName = HeaderName::from_static("switchboard-project");
 pub static VERSION_HEADER: HeaderName = HeaderName::from_static("mcp-protocol-version");
 
-pub struct Visit<'a> {
+pub struct RequestContext<'a> {
     pub account: Account,
     edge: &'a Edge,
     peer: &'a Peer,
@@ -30,9 +30,9 @@ pub struct Visit<'a> {
     connector: &'a str,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> RequestContext<'a> {
     pub fn new(edge: &'a Edge, peer: &'a Peer, head: &'a Parts, via: Via, connector: &'a str) -> Self {
-        Self { account: edge.held.account(&head.headers), edge, peer, head, via, connector }
+        Self { account: edge.accounts.account(&head.headers), edge, peer, head, via, connector }
     }
 
     fn header(&self, name: impl header::AsHeaderName) -> &str {
@@ -40,13 +40,13 @@ impl<'a> Visit<'a> {
     }
 
     fn credential(&self) -> &str {
-        match bearer(self.header(header::AUTHORIZATION)) {
+        match bearer_token(&self.head.headers) {
             "" if self.via == Via::Rest => self.header("x-api-key").trim(),
             credential => credential,
         }
     }
 
-    /// Some clients can set no header, so the address may name it too.
+    /// From the header, or from `?project=` for clients that cannot set headers.
     fn project(&self) -> String {
         let query = self.head.uri.query().unwrap_or_default();
         let in_query = url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "project");
@@ -60,11 +60,11 @@ impl<'a> Visit<'a> {
     }
 
     pub fn open(&self, ask: Ask) -> impl Future<Output = Exchange> {
-        let is_mirror =
+        let is_routing_header =
             |name: &str| matches!(name, "mcp-method" | "mcp-name") || name.starts_with("mcp-param-");
-        let mirrors = self.head.headers.iter().filter(|(name, _)| is_mirror(name.as_str()));
+        let routing_headers = self.head.headers.iter().filter(|(name, _)| is_routing_header(name.as_str()));
         // A value that is not ASCII should have been encoded, and must match nothing.
-        let mirrors = mirrors.map(|(name, value)| Header {
+        let routing_headers = routing_headers.map(|(name, value)| Header {
             name: name.to_string(),
             value: value.to_str().unwrap_or("=?base64?!?=").to_owned(),
         });
@@ -77,10 +77,10 @@ impl<'a> Visit<'a> {
             local: None,
             project: self.project(),
             http: Some(HttpFacts {
-                address: if self.peer.is_local { String::new() } else { self.peer.address.to_string() },
+                address: self.peer.remote_address(),
                 request: [clip(self.head.method.as_str(), 20), " ", clip(self.head.uri.path(), 200)].concat(),
                 protocol_version: self.header(&VERSION_HEADER).to_owned(),
-                mirrors: mirrors.collect(),
+                mirrors: routing_headers.collect(),
             }),
         };
         self.edge
@@ -90,22 +90,22 @@ impl<'a> Visit<'a> {
             .map(|exchange| exchange.leaving_receipt_in(self.head.extensions.get()))
     }
 
-    /// Asks the core whether this caller may be here at all.
+    /// Has the core check the caller's credential, without sending it a payload.
     pub async fn check(&self) -> Result<(), Response> {
         // Boxed: most requests never need it, and would carry its state.
-        Box::pin(async {
-            match self.open(Ask::Check(Empty {})).await.next().await {
-                Reply::Refused(refusal) => Err(self.refused(&refusal).await),
-                Reply::Broken(broken) => {
-                    Err(respond::error(StatusCode::SERVICE_UNAVAILABLE, &broken.to_string()))
-                }
-                _ => Ok(()),
-            }
-        })
-        .await
+        Box::pin(async { self.accepted(self.open(Ask::Check(Empty {})).await.next().await).await }).await
     }
 
-    /// `response`, if the caller may know that much: a stranger is told only that it is one.
+    /// Turns a refusal or a failed link into its response. For requests that run no tool.
+    pub async fn accepted(&self, first: Reply) -> Result<(), Response> {
+        match first {
+            Reply::Refused(refusal) => Err(self.refused(&refusal).await),
+            Reply::Broken(error) => Err(respond::error(StatusCode::SERVICE_UNAVAILABLE, &error.to_string())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns `response` to an authenticated caller, and the core's refusal to any other.
     pub async fn reject(&self, response: Response) -> Response {
         self.check().await.err().unwrap_or(response)
     }
@@ -127,23 +127,20 @@ impl<'a> Visit<'a> {
     }
 
     async fn challenge(&self, text: &str) -> Response {
-        let base = oauth::base_url(self.edge, self.peer, self.head).await;
+        let base = self.peer.base_url(&self.head.headers, &self.edge.settings).await;
         let path = self.head.uri.path().trim_end_matches('/');
-        let metadata = format!("{base}{}{path}", oauth::RESOURCE_METADATA).replace(['"', '\\'], "");
+        let metadata = format!("{base}{RESOURCE_METADATA}{path}").replace(['"', '\\'], "");
         // This tells a signed-in client that a refresh may help.
         let error = if self.credential().starts_with("sbo_") { r#", error="invalid_token""# } else { "" };
         let challenge = format!(r#"Bearer resource_metadata="{metadata}"{error}"#);
-        respond::with_header(
-            respond::error(StatusCode::UNAUTHORIZED, text),
-            header::WWW_AUTHENTICATE,
-            challenge,
-        )
+        let response = respond::error(StatusCode::UNAUTHORIZED, text);
+        respond::with_header(response, header::WWW_AUTHENTICATE, challenge)
     }
 }
 
 /// 503 invites a retry, so it is only for a call that certainly did not run.
-pub fn status_of(broken: &Broken) -> StatusCode {
-    match broken {
+pub fn status_of(error: &Broken) -> StatusCode {
+    match error {
         Broken::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
         Broken::Lost => StatusCode::BAD_GATEWAY,
     }

@@ -1,5 +1,5 @@
-//! Locking the cage. seccomp alone denies every forbidden act; Landlock is a second wall behind it,
-//! as high as the kernel can build.
+//! Enters the sandbox. seccomp alone denies every forbidden operation. Landlock is a second layer, with
+//! every restriction that the kernel supports.
 
 use anyhow::{Result, bail, ensure};
 use landlock::{ABI, Access, AccessFs, AccessNet, LandlockStatus, Ruleset, RulesetAttr, Scope};
@@ -8,29 +8,29 @@ use rustix::{
     thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities},
 };
 
-use super::{Bars, Cage};
+use super::{SandboxOptions, SandboxStatus};
 
 const NEWEST_ABI: ABI = ABI::V10;
 
-/// Confines this thread and all that it starts. There must be no other yet.
-pub fn lock(bars: Bars) -> Cage {
+/// Confines this thread and all that it starts. No other thread may exist yet.
+pub fn enter_sandbox(options: SandboxOptions) -> SandboxStatus {
     let privileges = drop_privileges();
-    let landlock = landlock(bars.landlock_abi.map_or(NEWEST_ABI, |abi| i32::from(abi).into()));
-    let seccomp = seccomp(bars);
+    let landlock = landlock(options.landlock_abi.map_or(NEWEST_ABI, |abi| i32::from(abi).into()));
+    let seccomp = seccomp(options);
     let is_on = seccomp.is_ok();
-    let mut walls = vec![
+    let mut layers = vec![
         seccomp.map_or_else(|why| format!("no seccomp: {why}"), |()| "seccomp".into()),
         landlock.map_or_else(|why| format!("no Landlock: {why}"), |abi| format!("Landlock ABI {abi}")),
     ];
-    walls.extend(privileges.err().map(|why| format!("privileges were kept: {why}")));
-    Cage { is_on, description: walls.join(", ") }
+    layers.extend(privileges.err().map(|why| format!("privileges were kept: {why}")));
+    SandboxStatus { is_on, description: layers.join(", ") }
 }
 
 /// Bearer tokens pass through this memory, so it is closed to other processes too.
 fn drop_privileges() -> Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let none = CapabilitySet::empty();
-    // A unit that grants none may forbid the very call.
+    // A systemd unit that grants no capabilities may also forbid `capset`.
     if capabilities(None)?.permitted != none {
         set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     }
@@ -56,12 +56,12 @@ fn landlock(cap: ABI) -> Result<ABI> {
 }
 
 #[cfg(not(target_pointer_width = "64"))]
-fn seccomp(_: Bars) -> Result<()> {
+fn seccomp(_: SandboxOptions) -> Result<()> {
     bail!("it needs a 64-bit system")
 }
 
 #[cfg(target_pointer_width = "64")]
-fn seccomp(bars: Bars) -> Result<()> {
-    ensure!(!bars.no_seccomp, "--no-seccomp");
+fn seccomp(options: SandboxOptions) -> Result<()> {
+    ensure!(!options.no_seccomp, "--no-seccomp");
     Ok(seccompiler::apply_filter_all_threads(&super::syscalls::filter()?)?)
 }
