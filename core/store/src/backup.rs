@@ -32,7 +32,8 @@ pub enum Error {
     NoRoom(u64),
 }
 
-/// One consistent, checked copy of `database`, as a private file in `dir` that goes unless it is kept. Blocks.
+/// One consistent, checked copy of `database`, as a private file in `dir` that is deleted unless it is
+/// passed to [`keep`]. Blocks.
 pub fn snapshot(database: &Path, dir: &Path) -> Result<NamedTempFile, Error> {
     snapshot_of(&read_only(database)?, dir)
 }
@@ -88,7 +89,7 @@ pub fn restore(backup: &Path, database: &Path, aside: &Path) -> Result<bool, Err
     let database = &fs::canonicalize(database).unwrap_or_else(|_| database.to_owned());
     let copy = snapshot(backup, database.parent().unwrap_or(database))?;
     let existed = database.exists();
-    // The database goes first: one that has lost its log would pass for whole.
+    // Move the database first: left without its log, it would look complete and lack commits.
     for suffix in ["", "-wal", "-shm"] {
         if side_file(database, suffix).exists() {
             move_file(&side_file(database, suffix), &side_file(aside, suffix))?;
@@ -98,7 +99,7 @@ pub fn restore(backup: &Path, database: &Path, aside: &Path) -> Result<bool, Err
     Ok(existed)
 }
 
-/// The backups may be linked to another disk.
+/// Falls back to copying, since the backup folder may be a link to another disk.
 fn move_file(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {

@@ -1,5 +1,5 @@
-//! The time by which old things are deleted. A clock that jumps ahead must not take them all, so a
-//! reading counts only once the clock has run on from it for a day.
+//! The time used for retention. A clock that jumps ahead must not expire everything, so a reading is
+//! trusted only after the clock has advanced a day beyond it.
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
@@ -23,12 +23,12 @@ impl Readings {
     }
 
     /// While the core runs, `confirmed` is one to two days behind.
-    fn believed(self, now: i64) -> i64 {
+    fn trusted_time(self, now: i64) -> i64 {
         now.min(self.confirmed + 2 * DAY)
     }
 }
 
-/// `now`, or less if the clock has jumped. In Unix seconds, and for the writer.
+/// `now`, or less if the clock has jumped. In Unix seconds. Call it inside a write.
 pub fn retention_time(db: &Connection, now: i64) -> Result<i64> {
     let read = |row: &rusqlite::Row| Ok(Readings { confirmed: row.get(0)?, pending: row.get(1)? });
     let stored = db.query_one("SELECT confirmed, pending FROM clock", [], read).optional()?;
@@ -36,7 +36,7 @@ pub fn retention_time(db: &Connection, now: i64) -> Result<i64> {
     if stored != Some(readings) {
         db.execute("INSERT OR REPLACE INTO clock VALUES (1, ?, ?)", [readings.confirmed, readings.pending])?;
     }
-    Ok(readings.believed(now))
+    Ok(readings.trusted_time(now))
 }
 
 #[cfg(test)]

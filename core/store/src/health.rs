@@ -19,15 +19,15 @@ pub enum FileError {
     Damaged { path: PathBuf, why: String },
 }
 
-/// What the file system says of a file. Opening and closing it would drop SQLite's locks.
+/// A file's metadata, read by path: opening and closing the file would drop SQLite's locks.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Stamp {
+struct FileStamp {
     inode: (u64, u64),
     bytes: u64,
     modified: (i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(path: &Path) -> Self {
         path.metadata().map_or_else(
             |_| Self::default(),
@@ -40,7 +40,7 @@ impl Stamp {
     }
 }
 
-/// The count of commits, and SQLite's of schema changes, which making a backup raises.
+/// Our commit count, and SQLite's schema version, which is higher in a backup.
 type Version = (i64, i64);
 
 fn version(db: &Connection) -> Option<Version> {
@@ -53,7 +53,7 @@ pub(crate) struct Health {
     /// The database and its log.
     files: [PathBuf; 2],
     /// As our last write left them.
-    stamps: Mutex<[Stamp; 2]>,
+    stamps: Mutex<[FileStamp; 2]>,
     version: Mutex<Option<Version>>,
     damage: Mutex<Option<FileError>>,
 }
@@ -64,39 +64,39 @@ impl Health {
         let real = database.canonicalize().unwrap_or_else(|_| database.to_owned());
         let files = [database.to_owned(), side_file(&real, "-wal")];
         Self {
-            stamps: Mutex::new(files.each_ref().map(|file| Stamp::of(file))),
+            stamps: Mutex::new(files.each_ref().map(|file| FileStamp::of(file))),
             files,
             version: Mutex::new(version(db)),
             damage: Mutex::default(),
         }
     }
 
-    fn stamps_now(&self) -> Result<[Stamp; 2], FileError> {
-        let (now, known) = (self.files.each_ref().map(|file| Stamp::of(file)), *self.stamps.lock());
-        let is_gone = |at: &usize| now[*at].inode != known[*at].inode || *at == 0 && now[0].bytes == 0;
+    fn stamps_now(&self) -> Result<[FileStamp; 2], FileError> {
+        let (now, last) = (self.files.each_ref().map(|file| FileStamp::of(file)), *self.stamps.lock());
+        let is_gone = |at: &usize| now[*at].inode != last[*at].inode || *at == 0 && now[0].bytes == 0;
         (0..2).find(is_gone).map_or(Ok(now), |at| Err(FileError::Gone(self.files[at].clone())))
     }
 
-    /// Fails while a file is away. One that is put back is good again.
+    /// Fails while a file is missing or replaced, and succeeds again once it is put back.
     pub(crate) fn require_present(&self) -> Result<(), FileError> {
         self.stamps_now().map(drop)
     }
 
     /// What is known without reading the database.
-    pub(crate) fn known(&self) -> Result<(), FileError> {
+    pub(crate) fn cached_status(&self) -> Result<(), FileError> {
         self.require_present()?;
         self.damage.lock().clone().map_or(Ok(()), Err)
     }
 
     /// For the writer. The database is read whole only if something else has written to it.
     pub(crate) fn before_write(&self) -> Result<(), FileError> {
-        let (now, known) = (self.stamps_now()?, *self.stamps.lock());
-        if now != known {
+        let (now, last) = (self.stamps_now()?, *self.stamps.lock());
+        if now != last {
             self.check()?;
             // A file that is copied over ours is sound, and keeps the inode.
             let path = self.files[0].clone();
             let on_disk = crate::connect(&path).ok().as_ref().and_then(version);
-            if now[0] != known[0]
+            if now[0] != last[0]
                 && on_disk.zip(*self.version.lock()).is_some_and(|(theirs, ours)| theirs != ours)
             {
                 *self.damage.lock() =
@@ -118,7 +118,7 @@ impl Health {
 
     /// Reads every page, on a new connection, since a cache would hide the damage. Blocks.
     pub(crate) fn check(&self) -> Result<(), FileError> {
-        self.known()?;
+        self.cached_status()?;
         let path = self.files[0].clone();
         let Some(why) = crate::connect(&path).map_or_else(|error| as_damage(&error), |db| damage(&db)) else {
             return Ok(());
@@ -127,11 +127,11 @@ impl Health {
     }
 }
 
-/// The first thing that is wrong with a database. Being unable to look is not damage.
+/// The first thing that is wrong with a database. An error such as a busy database does not count.
 pub(crate) fn damage(db: &Connection) -> Option<String> {
     match db.query_one("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
-        Ok(verdict) if verdict == "ok" => None,
-        Ok(verdict) => verdict.lines().last().map(str::to_owned),
+        Ok(result) if result == "ok" => None,
+        Ok(result) => result.lines().last().map(str::to_owned),
         Err(error) => as_damage(&error),
     }
 }

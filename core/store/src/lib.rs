@@ -91,7 +91,7 @@ impl Store {
         Self::start(path, format::open(path, format::MIGRATIONS, true)?)
     }
 
-    /// The same, where a missing or empty one would mean that it has been lost.
+    /// As [`Self::open`], but a missing or empty database is an error.
     pub fn open_existing(path: &Path) -> Result<Self, OpenError> {
         Self::start(path, format::open(path, format::MIGRATIONS, false)?)
     }
@@ -153,7 +153,7 @@ impl Store {
         reading.await.map_err(|_| Error::Interrupted)?
     }
 
-    /// Moves all of the log into the database, and empties it. Says whether the readers let it.
+    /// Moves all of the log into the database, and empties it. False if a reader prevented that.
     pub async fn checkpoint(&self) -> Result<bool, Error> {
         self.0.writer.between_commits(|db| Ok(writer::empty_log(db, BUSY_TIMEOUT)?)).await
     }
@@ -171,17 +171,17 @@ impl Store {
 
     /// What is wrong with the files, as far as that is known without reading them.
     pub fn file_error(&self) -> Option<FileError> {
-        self.0.health.known().err()
+        self.0.health.cached_status().err()
     }
 
-    /// Looks for what others have done to the files, and brings the database's own up to date.
+    /// Checks whether another process has changed the files, then checkpoints the log.
     pub async fn inspect(&self) -> Result<(), Error> {
         let health = self.0.health.clone();
-        let chore = move |db: &Connection| {
+        let task = move |db: &Connection| {
             health.before_write()?;
             Ok(db.query_one("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
         };
-        self.0.writer.between_commits(chore).await
+        self.0.writer.between_commits(task).await
     }
 
     /// Reads every page. After it has found damage, nothing more is written. Blocks.
@@ -191,11 +191,11 @@ impl Store {
 
     /// Copies the database through the writer, which can still read a deleted file.
     pub async fn rescue(&self, to: PathBuf) -> Result<(), backup::Error> {
-        let chore = move |db: &Connection| {
+        let task = move |db: &Connection| {
             let copy = backup::snapshot_of(db, to.parent().unwrap_or(&to));
             Ok(copy.and_then(|copy| Ok(backup::keep(copy, &to)?)))
         };
-        self.0.writer.between_commits(chore).await.map_err(std::io::Error::other)?
+        self.0.writer.between_commits(task).await.map_err(std::io::Error::other)?
     }
 }
 

@@ -61,7 +61,7 @@ impl Revocations {
         self.names.lock().contains(&revoked.file_name())
     }
 
-    /// Even if it fails, it holds until the core stops. Blocks.
+    /// If the write fails, the revocation still applies until the core stops. Blocks.
     pub fn record(&self, revoked: Revoked) -> io::Result<()> {
         self.names.lock().insert(revoked.file_name());
         DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;

@@ -8,10 +8,10 @@ use tempfile::NamedTempFile;
 use crate::backup::{self, Error, read_only};
 
 /// Tables that are of use only together: entries, their counts and their search index.
-const FAMILIES: [&[&str]; 3] =
+const TABLE_GROUPS: [&[&str]; 3] =
     [&["memory_entries", "memory_tally", "memory_fts"], &["notes"], &["directory_entries", "directory_fts"]];
-/// What follows from other tables. A board that is made anew shows only in the project of its name.
-const DERIVE: &str = "
+/// Rebuilds derived rows. A recreated board shows only in the project of its name.
+const REBUILD_DERIVED: &str = "
     INSERT OR IGNORE INTO task_boards (slug, project, created_at)
     SELECT board, nullif(board, 'default'), unixepoch() FROM (SELECT board FROM tasks UNION SELECT 'default');
     DELETE FROM talk_mailboxes;
@@ -19,7 +19,7 @@ const DERIVE: &str = "
     FROM talk_deliveries WHERE acked IS NULL GROUP BY 1, 2, 3, 4";
 
 pub struct Salvage {
-    /// A sound database, which goes unless it is kept.
+    /// A valid database, deleted unless it is passed to [`backup::keep`].
     pub copy: NamedTempFile,
     /// The tables that may lack rows, or have older ones.
     pub damaged_tables: Vec<String>,
@@ -61,7 +61,7 @@ pub fn salvage(database: &Path, backup: Option<&Path>, dir: &Path) -> Result<Sal
             damaged_tables.push(name.clone());
         }
     }
-    for prefixes in FAMILIES {
+    for prefixes in TABLE_GROUPS {
         let is_member = |name: &String| prefixes.iter().any(|prefix| name.starts_with(prefix));
         let Some(damaged) = damaged_tables.iter().find(|name| is_member(name)) else { continue };
         let backup = backup.as_ref().ok_or_else(|| Error::Damaged(format!("in {damaged}")))?;
@@ -72,7 +72,7 @@ pub fn salvage(database: &Path, backup: Option<&Path>, dir: &Path) -> Result<Sal
         damaged_tables.retain(|name| !is_member(name));
         damaged_tables.push(prefixes[0].to_owned());
     }
-    copy.execute_batch(DERIVE)?;
+    copy.execute_batch(REBUILD_DERIVED)?;
     create(&source, &copy, "type IN ('trigger', 'view')")?;
     delete_orphans(&copy)?;
     copy.execute_batch("COMMIT")?;
@@ -106,7 +106,7 @@ fn tables(db: &Connection) -> rusqlite::Result<Vec<Table>> {
     rows.collect()
 }
 
-/// Copies until the first row that cannot be read. Says whether there was none.
+/// Copies until the first row that cannot be read. Returns whether every row was copied.
 fn copy_rows(source: &Connection, copy: &Connection, table: &str, order: &str) -> rusqlite::Result<bool> {
     let mut select = source.prepare(&format!("SELECT * FROM {table} NOT INDEXED {order}"))?;
     let columns = select.column_count();

@@ -53,7 +53,7 @@ where
 enum Work {
     Write(Box<dyn Job>),
     /// Runs outside any transaction.
-    Chore(Box<dyn FnOnce(&Connection) + Send>),
+    Maintenance(Box<dyn FnOnce(&Connection) + Send>),
 }
 
 type Queue = mpsc::Sender<Work>;
@@ -86,12 +86,12 @@ impl Writer {
 
     pub(crate) async fn between_commits<T: Send + 'static>(
         &self,
-        chore: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,
+        task: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (reply, outcome) = oneshot::channel();
         let (queue, _) = self.0.as_ref().ok_or(Error::Interrupted)?;
-        let chore = Work::Chore(Box::new(move |db| drop(reply.send(chore(db)))));
-        queue.send(chore).await.map_err(|_| Error::Interrupted)?;
+        let task = Work::Maintenance(Box::new(move |db| drop(reply.send(task(db)))));
+        queue.send(task).await.map_err(|_| Error::Interrupted)?;
         outcome.await.map_err(|_| Error::Interrupted)?
     }
 }
@@ -111,11 +111,11 @@ impl Drop for Writer {
 fn serve(db: &Connection, health: &Health, mut queue: mpsc::Receiver<Work>) {
     let (mut arrived, mut log_limit) = (Vec::new(), MAX_LOG_BYTES);
     while queue.blocking_recv_many(&mut arrived, WRITES_PER_COMMIT) > 0 {
-        let (mut group, mut chores) = (Vec::new(), Vec::new());
+        let (mut group, mut maintenance) = (Vec::new(), Vec::new());
         for work in arrived.drain(..) {
             match work {
                 Work::Write(job) => group.push(job),
-                Work::Chore(chore) => chores.push(chore),
+                Work::Maintenance(task) => maintenance.push(task),
             }
         }
         let usable = health.before_write().map_err(Error::from);
@@ -133,8 +133,8 @@ fn serve(db: &Connection, health: &Health, mut queue: mpsc::Receiver<Work>) {
         } else if log_bytes < MAX_LOG_BYTES {
             log_limit = MAX_LOG_BYTES;
         }
-        for chore in chores {
-            chore(db);
+        for task in maintenance {
+            task(db);
             health.after_write(db);
         }
     }
