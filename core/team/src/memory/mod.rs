@@ -24,6 +24,7 @@ mod write;
 use std::sync::Arc;
 
 use entry::NOTE_KINDS;
+pub use access::stored_level;
 pub use entry::{Entry, FACT};
 pub use ledger::{Change, Ledger};
 pub use operator::Operator;
