@@ -1,5 +1,6 @@
 //! The gRPC API, its client, and the wire formats that pass through it.
 
+pub mod admin;
 pub mod budget;
 pub mod dial;
 pub mod frames;
@@ -9,6 +10,7 @@ pub mod json;
 pub mod jsonrpc;
 pub mod limits;
 pub mod link;
+pub mod operator_tasks;
 pub mod prometheus;
 pub mod tool_result;
 pub mod turns;

@@ -3,15 +3,13 @@
 use anyhow::{Result, ensure};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
-use switchboard_proto::v1::{
-    ChangeAgentRequest, ChangeAgentResponse, Empty, GrantList, change_agent_request::Change,
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{ChangeAgentRequest, ChangeAgentResponse, Empty, GrantList, change_agent_request::Change},
 };
 
-use crate::{
-    agent_settings::Flags,
-    core::Core,
-    output::{self, Output, mark},
-};
+use crate::{agent_settings::Flags, table, table::Left};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -59,7 +57,7 @@ pub enum Switch {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let core = Core::any().await?;
+    let core = AdminConnection::any().await?;
     let mut settings = Vec::new();
     let (name, change) = match command {
         Command::List => return list(&core, output).await,
@@ -89,14 +87,10 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         report["key"] = key.as_str().into();
     }
     output.report(&report, |_| {
-        say!(
-            "{}",
-            if core.is_running {
-                "(in force now: the running core has applied it)"
-            } else {
-                "(saved; Switchboard is not running)"
-            }
-        );
+        match core.is_running {
+            true => say!("(in force now: the running core has applied it)"),
+            false => say!("(saved; Switchboard is not running)"),
+        }
         describe(&name, &change, &response);
     })
 }
@@ -125,10 +119,13 @@ fn describe(name: &str, change: &Change, response: &ChangeAgentResponse) {
     response.key.iter().for_each(|key| say!("{key}"));
 }
 
-async fn list(core: &Core, output: Output) -> Result<()> {
+async fn list(core: &AdminConnection, output: Output) -> Result<()> {
     output.report(&core.admin().list_agents(Empty {}).await?.into_inner().agents, |agents| {
         for agent in agents {
-            say!("{} {:<22} {}", mark(agent.enabled), agent.name, agent.grants.join(" "));
+            table::row(
+                &[Left(1), Left(22)],
+                &[&table::mark(agent.enabled), &agent.name, &agent.grants.join(" ")],
+            );
             let limits = [("deny", &agent.deny[..]), ("ask", &agent.ask), ("require", &agent.require)];
             let others = [
                 ("rate", agent.rate.as_slice()),

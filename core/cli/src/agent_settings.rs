@@ -2,7 +2,7 @@
 
 use clap::builder::PossibleValuesParser;
 use serde_json::{Value, json};
-use switchboard_proto::v1::Setting;
+use switchboard_proto::{admin::setting, v1::Setting};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings")]
@@ -70,27 +70,22 @@ fn rule(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// A span is counted from now; anything else is for the core to judge.
-fn moment(text: String) -> String {
+fn absolute_time(text: String) -> String {
     let later = |span| jiff::Timestamp::now().checked_add(span).ok();
     humantime::parse_duration(&text).ok().and_then(later).map_or(text, |time| format!("{time:.0}"))
 }
 
 impl Flags {
     pub fn settings(self) -> Vec<Setting> {
-        let set = |keys: &[&str], value: Value| Setting {
-            keys: keys.iter().map(|key| (*key).to_owned()).collect(),
-            json: value.to_string(),
-            patterns: Vec::new(),
-        };
         let unset = self.unset.iter().map(|key| match key.split_once('.') {
-            Some((key, entry)) => set(&[key, entry], Value::Null),
-            None => set(&[&key.replace('-', "_")], Value::Null),
+            Some((key, entry)) => setting(&[key, entry], Value::Null),
+            None => setting(&[&key.replace('-', "_")], Value::Null),
         });
         let lists = [("deny", self.deny), ("ask", self.ask), ("pin", self.pin)];
         let lists = lists.into_iter().filter(|(_, patterns)| !patterns.is_empty());
         let values = json!({
             "rate": self.rate,
-            "expires": self.expires.map(moment),
+            "expires": self.expires.map(absolute_time),
             "compact": self.compact,
             "max_result_kb": self.max_result_kb,
             "tools": self.tools,
@@ -104,18 +99,10 @@ impl Flags {
             "talk_admin": self.talk_admin,
         });
         let values = values.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        unset
-            .chain(lists.map(|(key, patterns)| Setting {
-                patterns,
-                json: String::new(),
-                ..set(&[key], Value::Null)
-            }))
-            .chain(
-                self.require
-                    .iter()
-                    .map(|(pattern, expression)| set(&["require", pattern], json!(expression))),
-            )
-            .chain(values.map(|(key, value)| set(&[key], value.clone())))
-            .collect()
+        let lists =
+            lists.map(|(key, patterns)| Setting { keys: vec![key.into()], patterns, json: String::new() });
+        let rules = self.require.iter().map(|(pattern, rule)| setting(&["require", pattern], json!(rule)));
+        let values = values.map(|(key, value)| setting(&[key], value.clone()));
+        unset.chain(lists).chain(rules).chain(values).collect()
     }
 }

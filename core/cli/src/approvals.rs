@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use switchboard_process::{output::Output, say};
 use switchboard_proto::{
+    admin::AdminConnection,
     json,
     v1::{DecideCallRequest, Empty, HeldCall},
 };
-
-use crate::{core::Core, output::Output};
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -41,39 +41,20 @@ struct Shown {
     expires: String,
 }
 
-fn shown(
-    HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. }: HeldCall,
-) -> Result<Shown> {
-    Ok(Shown {
-        id,
-        agent,
-        connector,
-        tool,
-        arguments: RawValue::from_string(arguments_json)?,
-        workspace,
-        since,
-        expires,
-    })
+fn shown(call: HeldCall) -> Result<Shown> {
+    let HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. } = call;
+    let arguments = RawValue::from_string(arguments_json)?;
+    Ok(Shown { id, agent, connector, tool, arguments, workspace, since, expires })
 }
 
 pub async fn list(output: Output) -> Result<()> {
-    let calls = Core::any().await?.oversight().list_held_calls(Empty {}).await?.into_inner().calls;
-    output.report(&calls.into_iter().map(shown).collect::<Result<Vec<_>>>()?, |calls| {
-        for call in calls {
-            say!(
-                "{}  {} asks to call {}/{}  (since {})",
-                call.id,
-                call.agent,
-                call.connector,
-                call.tool,
-                call.since
-            );
-            call.workspace.iter().for_each(|folder| say!("    in {folder}"));
-            json::indented(call.arguments.get()).lines().for_each(|line| say!("    {line}"));
-        }
-        if calls.is_empty() {
-            say!("(no call is waiting)");
-        }
+    let calls = AdminConnection::any().await?.oversight().list_held_calls(Empty {}).await?.into_inner().calls;
+    let calls = calls.into_iter().map(shown).collect::<Result<Vec<_>>>()?;
+    output.list(&calls, "(no call is waiting)", |call| {
+        let Shown { id, agent, connector, tool, since, .. } = call;
+        say!("{id}  {agent} asks to call {connector}/{tool}  (since {since})");
+        call.workspace.iter().for_each(|folder| say!("    in {folder}"));
+        json::indented(call.arguments.get()).lines().for_each(|line| say!("    {line}"));
     })
 }
 
@@ -83,15 +64,12 @@ pub async fn approve(Approve { id, span }: Approve, output: Output) -> Result<()
 }
 
 pub async fn deny(Deny { id, reason }: Deny, output: Output) -> Result<()> {
-    decide(
-        DecideCallRequest { id, approve: false, for_seconds: 0, reason: reason.unwrap_or_default() },
-        output,
-    )
-    .await
+    let reason = reason.unwrap_or_default();
+    decide(DecideCallRequest { id, approve: false, for_seconds: 0, reason }, output).await
 }
 
 async fn decide(request: DecideCallRequest, output: Output) -> Result<()> {
-    let call = Core::running().await?.oversight().decide_call(request.clone()).await?.into_inner();
+    let call = AdminConnection::running().await?.oversight().decide_call(request.clone()).await?.into_inner();
     output.report(&shown(call)?, |call| {
         let verb = if request.approve { "Approved" } else { "Denied" };
         say!("{verb}: {}, {}/{}.", call.agent, call.connector, call.tool);

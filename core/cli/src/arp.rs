@@ -3,12 +3,16 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchboard_proto::v1::{arp_client::ArpClient, *};
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::{
+    admin::{AdminConnection, explain},
+    v1::{arp_client::ArpClient, *},
+};
 use tonic::transport::Channel;
 
 use crate::{
-    core::{self, Core},
-    output::{self, Output},
+    table,
+    table::{Gap, Left},
 };
 
 #[derive(clap::Subcommand)]
@@ -60,7 +64,7 @@ fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut client = ArpClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    let mut client = AdminConnection::any().await?.arp();
     match command {
         Command::List => report(output, &client.list_open(Empty {}).await?.into_inner(), print_open),
         Command::Approve { number } => decide(client, ArpDecision { card: number, approve: true }).await,
@@ -115,7 +119,7 @@ async fn decide(mut client: ArpClient<Channel>, decision: ArpDecision) -> Result
             print_line(json!({ "ok": true, "kind": kind, "grant_id": grant_id }))
         }
         Err(status) => {
-            print_line(json!({ "ok": false, "error": core::explain(&status) }))?;
+            print_line(json!({ "ok": false, "error": explain(&status) }))?;
             Err(status.into())
         }
     }
@@ -168,9 +172,8 @@ fn print_audit(entries: &[ArpAuditEntry]) {
     for entry in entries {
         let to = entry.to_agent.as_ref().map(|to| format!(" -> {to}")).unwrap_or_default();
         let (ts, actor, event, from) = (&entry.ts, entry.actor(), &entry.event, entry.from_agent());
-        let line =
-            format!("{ts}  {actor:<14} {event:<20} {from}{to} {} {}", entry.request_id(), entry.grant_id());
-        say!("{}", line.trim_end());
+        let rest = format!("{from}{to} {} {}", entry.request_id(), entry.grant_id());
+        say!("{}", table::line(&[Left(0), Gap, Left(14), Left(20)], &[ts, &actor, event, &rest]).trim_end());
     }
     if entries.is_empty() {
         say!("(no entries)");

@@ -12,25 +12,24 @@ use rustix::{
     process::{Pid, test_kill_process},
 };
 use serde_json::Value;
-use switchboard_proto::v1::{BackupFile, Empty, FilePart, backups_client::BackupsClient};
+use switchboard_process::{environment::sibling, files::cannot_write, output::Output, say};
+use switchboard_proto::{
+    admin::{AdminConnection, exit_message},
+    v1::{BackupFile, Empty, FilePart},
+};
 use tempfile::NamedTempFile;
 use tonic::{Code, Status, Streaming};
-
-use crate::{
-    core::{self, Core},
-    output::Output,
-};
 
 /// How the name of a file starts while it is written. The id of its writer follows.
 const UNFINISHED: &str = ".sb-unfinished-";
 
 pub async fn back_up(file: Option<PathBuf>, output: Output) -> Result<()> {
-    let mut backups = BackupsClient::new(Core::any().await?.channel);
+    let mut backups = AdminConnection::any().await?.backups();
     let written = match file {
         Some(file) => {
             let mut file = NewFile::begin(&file)?;
             match file.receive(backups.download(Empty {}).await?.into_inner()).await {
-                Err(error) if error.downcast_ref().is_some_and(is_out_of_room) => {
+                Err(error) if error.downcast_ref().is_some_and(is_out_of_space) => {
                     let path = file.draft.path().display().to_string();
                     backups.backup_into(BackupFile { path, bytes: 0 }).await?;
                 }
@@ -43,12 +42,12 @@ pub async fn back_up(file: Option<PathBuf>, output: Output) -> Result<()> {
     output.report(&written, |written| say!("{}", written.path))
 }
 
-fn is_out_of_room(status: &Status) -> bool {
+fn is_out_of_space(status: &Status) -> bool {
     status.code() == Code::ResourceExhausted
 }
 
 pub async fn export(file: Option<PathBuf>, output: Output) -> Result<()> {
-    let mut parts = BackupsClient::new(Core::any().await?.channel).export(Empty {}).await?.into_inner();
+    let mut parts = AdminConnection::any().await?.backups().export(Empty {}).await?.into_inner();
     if let Some(file) = file {
         let mut file = NewFile::begin(&file)?;
         file.receive(parts).await?;
@@ -94,10 +93,6 @@ impl NewFile {
     }
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
-}
-
 /// Removes what an `sb` that was killed had begun in this folder.
 fn drop_abandoned(folder: &Path) {
     let writer = |name: &str| {
@@ -113,10 +108,12 @@ fn drop_abandoned(folder: &Path) {
 }
 
 pub async fn restore(file: PathBuf, output: Output) -> Result<()> {
-    ensure!(Core::find().await?.is_none(), "Switchboard is running. Stop it, restore, and start it again.");
-    let ran =
-        tokio::process::Command::new(core::sibling("sb-core")?).arg("--restore").arg(file).output().await?;
-    ensure!(ran.status.success(), "{}", core::last_words(&ran));
+    ensure!(
+        AdminConnection::find().await?.is_none(),
+        "Switchboard is running. Stop it, restore, and start it again."
+    );
+    let ran = tokio::process::Command::new(sibling("sb-core")?).arg("--restore").arg(file).output().await?;
+    ensure!(ran.status.success(), "{}", exit_message(&ran));
     output.report(&serde_json::from_slice::<Value>(&ran.stdout)?, |report| {
         say!("Restored.");
         report["replaced"]

@@ -1,9 +1,13 @@
 //! `sb changes`.
 
 use anyhow::{Result, ensure};
-use switchboard_proto::v1::{ChangeFilter, ToolChange};
+use switchboard_process::{output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{ChangeFilter, ToolChange},
+};
 
-use crate::{core::Core, output::Output};
+const NO_CHANGES: &str = "(no tool has changed)";
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -27,34 +31,23 @@ enum Command {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    let mut oversight = Core::any().await?.oversight();
+    let mut oversight = AdminConnection::any().await?.oversight();
     let Some(Command::Accept { connector, tool, id }) = args.command else {
         let filter =
             ChangeFilter { connector: args.connector.unwrap_or_default(), ..ChangeFilter::default() };
         return output.report(&oversight.list_changes(filter).await?.into_inner().changes, |changes| {
             changes.iter().for_each(describe);
-            say!(
-                "{}",
-                if changes.is_empty() {
-                    "(no tool has changed)"
-                } else {
-                    "Accept with `sb changes accept [CONNECTOR [TOOL]]`."
-                }
-            );
+            match changes.is_empty() {
+                true => say!("{NO_CHANGES}"),
+                false => say!("Accept with `sb changes accept [CONNECTOR [TOOL]]`."),
+            }
         });
     };
     let is_particular = tool.is_some() || id.is_some();
     let [connector, tool, id] = [connector, tool, id].map(Option::unwrap_or_default);
     let accepted = oversight.accept_changes(ChangeFilter { connector, tool, id }).await?.into_inner().changes;
     ensure!(!accepted.is_empty() || !is_particular, "there is no such change. See `sb changes`.");
-    output.report(&accepted, |accepted| {
-        accepted
-            .iter()
-            .for_each(|change| say!("Accepted {}/{} ({}).", change.connector, change.tool, change.id));
-        if accepted.is_empty() {
-            say!("(no tool has changed)");
-        }
-    })
+    output.list(&accepted, NO_CHANGES, |it| say!("Accepted {}/{} ({}).", it.connector, it.tool, it.id))
 }
 
 fn describe(ToolChange { id, connector, tool, kind, held, diff, agents }: &ToolChange) {

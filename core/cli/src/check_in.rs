@@ -11,6 +11,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use switchboard_process::{
     home::Sockets,
+    output,
+    output::Output,
     text::{clip, printable_lines},
 };
 use switchboard_proto::{
@@ -22,18 +24,14 @@ use switchboard_proto::{
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
-use crate::{
-    launch, location,
-    output::{self, Output},
-    stdio::read_key,
-};
+use crate::{launch, location, stdio::read_key};
 
 /// A post-tool hook is given the tool's whole result.
 const MAX_HOOK_BYTES: u64 = 64 << 20;
 /// A script may leave standard input open and say nothing.
-const HOOK_INPUT_WAIT: Duration = Duration::from_secs(1);
+const HOOK_INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Without a core the input is read only so that its writer meets no closed pipe.
-const UNUSED_INPUT_WAIT: Duration = Duration::from_millis(50);
+const UNUSED_INPUT_TIMEOUT: Duration = Duration::from_millis(50);
 const MAX_SESSION_CHARS: usize = 200;
 const MAX_THREAD_CHARS: usize = 50;
 /// The tool's answer when the session has been told everything.
@@ -78,7 +76,7 @@ struct Hook {
 }
 
 impl Hook {
-    async fn read(patience: Duration) -> Self {
+    async fn read(time_limit: Duration) -> Self {
         if std::io::stdin().is_terminal() {
             return Self::default();
         }
@@ -86,7 +84,7 @@ impl Hook {
             let input = std::io::stdin().lock().take(MAX_HOOK_BYTES);
             serde_json::Deserializer::from_reader(input).into_iter().next()?.ok()
         });
-        timeout(patience, reading).await.ok().and_then(|read| read.ok()?).unwrap_or_default()
+        timeout(time_limit, reading).await.ok().and_then(|read| read.ok()?).unwrap_or_default()
     }
 
     fn session(&self) -> String {
@@ -148,7 +146,7 @@ async fn check_in(args: &Args, output: Output) -> Result<()> {
     let Ok(mut core) = timeout(args.timeout, find_core()).await else { return Ok(()) };
     let may_start = matches!(core, Ok(None)) && launch::is_set_up();
     let is_wanted = may_start || matches!(core, Ok(Some(_)));
-    let hook = Hook::read(if is_wanted { HOOK_INPUT_WAIT } else { UNUSED_INPUT_WAIT }).await;
+    let hook = Hook::read(if is_wanted { HOOK_INPUT_TIMEOUT } else { UNUSED_INPUT_TIMEOUT }).await;
     if hook.is_borrowed(args.key_file.as_ref()) {
         return Ok(());
     }
@@ -167,7 +165,7 @@ async fn check_in(args: &Args, output: Output) -> Result<()> {
         }
         text => output::write_json(&hook.answer(&text).to_string()),
     }
-    // Only now is it told. Had the client gone, the write would have ended this process.
+    // Delivery is confirmed only after the write, which exits this process if the client has gone.
     receipts.confirm().await;
     Ok(())
 }

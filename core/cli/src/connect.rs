@@ -5,24 +5,22 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use switchboard_process::text::clip;
-use switchboard_proto::v1::{
-    AddConnectorsRequest, ConnectorCandidate, ConnectorName, ConnectorTrial, Empty, setup_client::SetupClient,
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{AddConnectorsRequest, ConnectorCandidate, ConnectorName, ConnectorTrial, Empty},
 };
-use tonic::transport::Channel;
 
 use crate::{
     client::{Client, spinner},
-    core::Core,
     import::{
         folder,
         server::Server,
         text::{Reader, Text, WORKSPACE},
     },
-    output::{self, Output, mark},
+    table,
+    table::{Gap, Left},
 };
-
-const SUMMARY_CHARS: usize = 80;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -55,10 +53,6 @@ pub struct AddArgs {
     /// The program and its arguments
     #[arg(last = true)]
     command: Vec<String>,
-}
-
-pub fn setup(core: &Core) -> SetupClient<Channel> {
-    SetupClient::new(core.channel.clone()).max_decoding_message_size(usize::MAX)
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
@@ -112,10 +106,10 @@ impl AddArgs {
 }
 
 async fn add(args: AddArgs, output: Output) -> Result<()> {
-    let (name, candidate, core) = (&args.name, args.candidate()?, Core::any().await?);
+    let (name, candidate, core) = (&args.name, args.candidate()?, AdminConnection::any().await?);
     let trying = spinner(&format!("Trying {name}"));
     let ConnectorTrial { tools, error, stderr, warnings } =
-        setup(&core).try_connector(candidate.clone()).await?.into_inner();
+        core.setup().try_connector(candidate.clone()).await?.into_inner();
     drop(trying);
     // Signing in needs the connector to be there already.
     let needs_login = error.as_ref().is_some_and(|error| error.contains("sb login"));
@@ -124,7 +118,7 @@ async fn add(args: AddArgs, output: Output) -> Result<()> {
         bail!("{name} was not added: {error}{said}\nTo add it all the same, pass --force.");
     }
     let request = AddConnectorsRequest { candidates: vec![candidate], ..Default::default() };
-    let saved = setup(&core).add_connectors(request).await?.into_inner();
+    let saved = core.setup().add_connectors(request).await?.into_inner();
     let placement = saved.placements.first().context("the core did not answer")?;
     ensure!(placement.problem.is_none(), "{}", placement.problem());
 
@@ -138,11 +132,7 @@ async fn add(args: AddArgs, output: Output) -> Result<()> {
     let report = json!({ "name": name, "definition": definition, "secrets": placement.new_secrets, "tools": listed, "error": error });
     output.report(&report, |_| {
         for tool in &tools {
-            say!(
-                "  {:<32} {}",
-                tool.name,
-                clip(tool.description.trim().lines().next().unwrap_or_default(), SUMMARY_CHARS)
-            );
+            table::row(&[Gap, Gap, Left(32)], &[&tool.name, &table::summary(&tool.description)]);
         }
         match &error {
             None => say!("Added {name}, with {} tool(s).", tools.len()),
@@ -157,10 +147,10 @@ async fn add(args: AddArgs, output: Output) -> Result<()> {
 }
 
 async fn remove(name: String, output: Output) -> Result<()> {
-    let core = Core::any().await?;
+    let core = AdminConnection::any().await?;
     let stopping = spinner(&format!("Stopping {name}"));
     let warnings =
-        setup(&core).remove_connector(ConnectorName { name: name.clone() }).await?.into_inner().warnings;
+        core.setup().remove_connector(ConnectorName { name: name.clone() }).await?.into_inner().warnings;
     drop(stopping);
     warnings.iter().for_each(|warning| output::warn(warning));
     output
@@ -168,18 +158,17 @@ async fn remove(name: String, output: Output) -> Result<()> {
 }
 
 async fn list(output: Output) -> Result<()> {
-    let connectors = Core::any().await?.admin().list_connectors(Empty {}).await?.into_inner().connectors;
+    let connectors =
+        AdminConnection::any().await?.admin().list_connectors(Empty {}).await?.into_inner().connectors;
     output.report(&connectors, |connectors| {
         for connector in connectors {
-            let words: Vec<&str> = connector
-                .command
-                .iter()
-                .chain(&connector.url)
-                .chain(&connector.args)
-                .map(String::as_str)
-                .collect();
+            let words = connector.command.iter().chain(&connector.url).chain(&connector.args);
+            let words = words.map(String::as_str).collect::<Vec<_>>().join(" ");
             let note = if connector.serialize { "  [serialized]" } else { "" };
-            say!("{} {:<22} {}{note}", mark(connector.enabled), connector.name, words.join(" "));
+            table::row(
+                &[Left(1), Left(22)],
+                &[&table::mark(connector.enabled), &connector.name, &(words + note)],
+            );
         }
         if connectors.is_empty() {
             eprintln!("No connectors yet. Add one with `sb connect add`, or your clients' with `sb import`.");
@@ -188,7 +177,7 @@ async fn list(output: Output) -> Result<()> {
 }
 
 pub async fn reload(output: Output) -> Result<()> {
-    let report = Core::running().await?.admin().reload(Empty {}).await?.into_inner();
+    let report = AdminConnection::running().await?.admin().reload(Empty {}).await?.into_inner();
     output.report(&report, |report| {
         report.warnings.iter().for_each(|warning| output::warn(warning));
         for (what, names) in
@@ -205,6 +194,11 @@ pub async fn reload(output: Output) -> Result<()> {
 }
 
 pub async fn restart(name: String, output: Output) -> Result<()> {
-    let status = Core::running().await?.admin().restart_connector(ConnectorName { name }).await?.into_inner();
+    let status = AdminConnection::running()
+        .await?
+        .admin()
+        .restart_connector(ConnectorName { name })
+        .await?
+        .into_inner();
     output.report(&status, |status| say!("{} restarted.", status.name))
 }

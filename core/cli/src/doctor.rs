@@ -4,16 +4,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use switchboard_proto::v1::{Check, Empty, Finding, doctor_client::DoctorClient};
-use tonic::Status;
+use switchboard_process::{output::Output, say};
+use switchboard_proto::{
+    admin::{AdminConnection, explain_error},
+    v1::{Check, Empty, Finding},
+};
 
 use crate::{
     client::{Folders, health, spinner},
-    core::{self, Core},
-    output::Output,
+    table,
+    table::Left,
 };
 
-const ANSWER_WAIT: Duration = Duration::from_secs(60);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn run(output: Output) -> Result<()> {
     let checks = checks().await;
@@ -36,19 +39,18 @@ pub async fn run(output: Output) -> Result<()> {
 
 pub async fn checks() -> Vec<Check> {
     let _working = spinner("Checking, and waiting for connectors that are starting");
-    let answer = tokio::time::timeout(ANSWER_WAIT, examine()).await.context("the core does not answer");
+    let answer = tokio::time::timeout(ANSWER_TIMEOUT, examine()).await.context("the core does not answer");
     answer.flatten().unwrap_or_else(|error| vec![without_a_core(&error)])
 }
 
 async fn examine() -> Result<Vec<Check>> {
-    let core = Core::any().await?;
-    let mut doctor = DoctorClient::new(core.channel.clone()).max_decoding_message_size(usize::MAX);
-    let mut checks = doctor.examine(Empty {}).await?.into_inner().checks;
+    let core = AdminConnection::any().await?;
+    let mut checks = core.doctor().examine(Empty {}).await?.into_inner().checks;
     checks.push(clients(&core).await);
     Ok(checks)
 }
 
-async fn clients(core: &Core) -> Check {
+async fn clients(core: &AdminConnection) -> Check {
     let (result, summary, findings) = match async { health::examine(core, &Folders::locate()?).await }.await {
         Err(error) => ("skipped", format!("{error:#}"), Vec::new()),
         Ok((clients, findings)) => {
@@ -63,21 +65,21 @@ async fn clients(core: &Core) -> Check {
 }
 
 fn without_a_core(error: &anyhow::Error) -> Check {
-    let text = error.downcast_ref::<Status>().map_or_else(|| format!("{error:#}"), core::explain);
     let fix = "Correct that, or restart Switchboard, then run `sb doctor` again for the other checks. \
                `sb restore` replaces a damaged database.";
-    let finding = Finding { level: "problem".into(), text, fix: fix.into() };
+    let finding = Finding { level: "problem".into(), text: explain_error(error), fix: fix.into() };
     Check { name: "core".into(), result: "problem".into(), summary: String::new(), findings: vec![finding] }
 }
 
 pub fn show(Check { name, result, summary, findings }: &Check) {
+    let row = |mark: char, name: &str, text: &str| table::row(&[Left(1), Left(11)], &[&mark, &name, &text]);
     match result.as_str() {
-        "ok" => say!("✓ {name:<11} {summary}"),
-        "skipped" => say!("- {name:<11} not checked: {summary}"),
+        "ok" => row('✓', name, summary),
+        "skipped" => row('-', name, &format!("not checked: {summary}")),
         _ => {}
     }
     for Finding { level, text, fix } in findings {
-        say!("{} {name:<11} {text}", if level == "problem" { '✗' } else { '!' });
-        say!("  {:<11} → {fix}", "");
+        row(if level == "problem" { '✗' } else { '!' }, name, text);
+        row(' ', "", &format!("→ {fix}"));
     }
 }

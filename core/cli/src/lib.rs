@@ -1,7 +1,4 @@
-//! `sb`: the command line. Everything that it changes, the core changes for it.
-
-#[macro_use]
-mod output;
+//! `sb`: the command line. It parses arguments and prints results; the core and the other crates do the work.
 
 mod agent;
 mod agent_settings;
@@ -13,8 +10,7 @@ mod check_in;
 mod client;
 mod connect;
 mod console;
-mod core;
-mod directory;
+
 mod doctor;
 mod duration;
 #[cfg(any(test, fuzzing))]
@@ -22,18 +18,21 @@ pub mod fuzzing;
 mod import;
 mod lanes;
 mod launch;
+mod launch_env;
 mod location;
 mod log;
 mod login;
 mod memory;
-mod notes;
+
 mod oauth;
+mod refresh;
 mod service;
 mod sessions;
 mod setup;
 mod snippet;
 mod status;
 mod stdio;
+mod table;
 mod talk;
 mod tasks;
 mod tools;
@@ -44,8 +43,8 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use output::Output;
-use switchboard_process::text::printable_lines;
+use switchboard_process::{output, output::Output, text::printable_lines};
+use switchboard_proto::admin::{explain_error, stop_ephemeral};
 
 /// Switchboard runs each MCP server once and shares it among your agents.
 #[derive(Parser)]
@@ -136,10 +135,10 @@ enum Command {
     Memory(memory::Command),
     /// Manage the directory behind `lookup`
     #[command(subcommand)]
-    Directory(directory::Command),
+    Directory(refresh::DirectoryCommand),
     /// Manage the index behind `notes`
     #[command(subcommand)]
-    Notes(notes::Command),
+    Notes(refresh::NotesCommand),
     /// Decide agents' requests to each other
     #[command(subcommand)]
     Arp(arp::Command),
@@ -166,28 +165,22 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    let outcome =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
-            |runtime| {
-                let outcome = runtime.block_on(async {
-                    let outcome = run(cli).await;
-                    core::dismiss_brief().await;
-                    outcome
-                });
-                // A read of standard input cannot be interrupted, so it is not waited for.
-                runtime.shutdown_background();
-                outcome
-            },
-        );
-    match outcome {
+    match block_on(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let text =
-                error.downcast_ref::<tonic::Status>().map_or_else(|| format!("{error:#}"), core::explain);
-            eprintln!("sb: {}", printable_lines(&text));
+            eprintln!("sb: {}", printable_lines(&explain_error(&error)));
             ExitCode::FAILURE
         }
     }
+}
+
+fn block_on(cli: Cli) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(run(cli));
+    runtime.block_on(stop_ephemeral());
+    // A read of standard input cannot be interrupted, so it is not waited for.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn run(cli: Cli) -> Result<()> {
@@ -231,8 +224,8 @@ async fn run(cli: Cli) -> Result<()> {
         Command::CheckIn(args) => check_in::run(args, output).await,
         Command::Talk(command) => talk::run(command, output).await,
         Command::Memory(command) => memory::run(command, output).await,
-        Command::Directory(command) => directory::run(command, output).await,
-        Command::Notes(command) => notes::run(command, output).await,
+        Command::Directory(command) => refresh::directory(command).await,
+        Command::Notes(command) => refresh::notes(command).await,
         Command::Arp(command) => arp::run(command, output).await,
         Command::Oauth(command) => oauth::run(command, output).await,
         Command::Service(command) => service::run(command, output).await,

@@ -1,41 +1,23 @@
-//! What this process can tell the core of where it works, and for which window.
+//! What this process can tell the core of where it works, and for which session.
 
-use std::fs;
-
-use rustix::process::Pid;
+use switchboard_process::{procfs, procfs::Stat};
 use switchboard_proto::v1::LocalFacts;
 
 /// A client runs its hooks through some of these.
 const WRAPPERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "env", "timeout"];
 const MAX_ANCESTORS: usize = 8;
 
-struct Process {
-    /// With its start time and the boot's id, since pids are used again.
-    id: String,
-    name: String,
-    parent: String,
+/// Includes the start time and the boot's id, since pids are reused.
+fn process_id(stat: &Stat) -> String {
+    format!("{}:{}:{}", procfs::boot_id().unwrap_or_default(), stat.pid, stat.start_time)
 }
 
-impl Process {
-    fn read(pid: &str) -> Option<Self> {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let id = format!("{}:{pid}:{}", boot.trim(), fields.get(19)?);
-        Some(Self { id, name: name.to_owned(), parent: (*fields.get(1)?).to_owned() })
+/// The ids of these ancestors, or only the parent's pid on a system that does not list them.
+fn process_ids(ancestors: &[Stat]) -> Vec<String> {
+    match ancestors {
+        [] => vec![std::os::unix::process::parent_id().to_string()],
+        _ => ancestors.iter().map(process_id).collect(),
     }
-
-    fn parent() -> Self {
-        let pid = std::os::unix::process::parent_id().to_string();
-        Self::read(&pid).unwrap_or(Self { id: pid, name: String::new(), parent: String::new() })
-    }
-}
-
-/// The parent of a process, if its program has this name.
-pub fn parent_named(child: Pid, name: &str) -> Option<Pid> {
-    let parent = Process::read(&child.as_raw_nonzero().to_string())?.parent;
-    Process::read(&parent).filter(|found| found.name == name).and(Pid::from_raw(parent.parse().ok()?))
 }
 
 pub fn current_folder() -> String {
@@ -52,21 +34,23 @@ pub fn of_command() -> Option<LocalFacts> {
 
 /// For a server, whose parent is the client's window.
 pub fn of_server(folder: String) -> LocalFacts {
-    LocalFacts { folder, processes: vec![Process::parent().id], ..LocalFacts::default() }
+    LocalFacts {
+        folder,
+        processes: process_ids(procfs::ancestors().next().as_slice()),
+        ..LocalFacts::default()
+    }
 }
 
 /// `conversation` is the hook's `session_id`.
 pub fn of_hook(folder: String, conversation: &str) -> LocalFacts {
-    let above = |process: &Process| {
-        WRAPPERS.contains(&process.name.as_str()).then(|| Process::read(&process.parent))?
-    };
-    let ancestors: Vec<_> =
-        std::iter::successors(Some(Process::parent()), above).take(MAX_ANCESTORS).collect();
+    let mut ancestors: Vec<_> = procfs::ancestors().take(MAX_ANCESTORS).collect();
+    let client = ancestors.iter().position(|process| !WRAPPERS.contains(&process.name.as_str()));
+    ancestors.truncate(client.map_or(MAX_ANCESTORS, |index| index + 1));
     // Codex runs every window in one process, and names the conversation in its calls too.
     let has_threads = ancestors.last().is_some_and(|client| client.name.starts_with("codex"));
     LocalFacts {
         folder,
-        processes: ancestors.into_iter().map(|process| process.id).collect(),
+        processes: process_ids(&ancestors),
         thread: if has_threads { conversation.to_owned() } else { String::new() },
         is_hook: true,
         ..LocalFacts::default()

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Deserialize;
-use switchboard_process::text::clip;
-use switchboard_proto::v1::ReadAuditRequest;
-
-use crate::{
-    core::{self, Core},
-    output::{self, Output},
+use switchboard_process::{output, output::Output, text::clip};
+use switchboard_proto::{
+    admin::{AdminConnection, stop_ephemeral},
+    v1::ReadAuditRequest,
 };
+
+use crate::{table, table::Left};
 
 const RECONNECT: Duration = Duration::from_millis(200);
 
@@ -69,7 +69,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         session: args.session.unwrap_or_default(),
         ..ReadAuditRequest::default()
     };
-    let mut core = Core::any().await?;
+    let mut core = AdminConnection::any().await?;
     loop {
         request.since_seconds = args.since.as_secs().saturating_add(began.elapsed().as_secs());
         request.follow = args.follow && core.is_running;
@@ -79,10 +79,10 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
             outcome?;
             break;
         }
-        core::dismiss_brief().await;
+        stop_ephemeral().await;
         core = loop {
             tokio::time::sleep(RECONNECT).await;
-            if let Some(core) = Core::find().await? {
+            if let Some(core) = AdminConnection::find().await? {
                 break core;
             }
         };
@@ -95,7 +95,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
 
 /// Leaves the request's cursor after the last line printed.
 async fn read(
-    core: &Core,
+    core: &AdminConnection,
     request: &mut ReadAuditRequest,
     print: &mut impl FnMut(&str),
 ) -> Result<(), tonic::Status> {
@@ -120,10 +120,7 @@ fn describe(line: &Line) {
         [&line.project, &line.session].into_iter().flatten().map(String::as_str).collect();
     let place = if places.is_empty() { String::new() } else { format!(" [{}]", places.join(" ")) };
     let subject = line.subject.as_ref().map(|subject| format!(" {subject}")).unwrap_or_default();
-    say!(
-        "{time} {outcome} {:<16} {}/{}{subject}{took}{place}{error}",
-        line.agent,
-        line.server,
-        line.tool.as_ref().unwrap_or(&line.method)
-    );
+    let tool = line.tool.as_ref().unwrap_or(&line.method);
+    let call = format!("{}/{tool}{subject}{took}{place}{error}", line.server);
+    table::row(&[Left(0), Left(0), Left(16)], &[&time, &outcome, &line.agent, &call]);
 }

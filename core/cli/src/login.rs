@@ -9,9 +9,10 @@ use axum::{
     routing::get,
 };
 use futures::StreamExt;
-use switchboard_process::text::printable;
-use switchboard_proto::v1::{
-    BeginLoginRequest, ConnectorName, FinishLoginRequest, FinishLoginResponse, logins_client::LoginsClient,
+use switchboard_process::{output, output::Output, say, text::printable};
+use switchboard_proto::{
+    admin::{AdminConnection, explain, stop_ephemeral},
+    v1::{BeginLoginRequest, ConnectorName, FinishLoginRequest, FinishLoginResponse},
 };
 use tokio::{
     net::TcpListener,
@@ -22,16 +23,11 @@ use tokio_util::{
     codec::{FramedRead, LinesCodec},
     sync::CancellationToken,
 };
-use tonic::{Code, transport::Channel};
-
-use crate::{
-    core::{Core, dismiss_brief, explain},
-    output::{self, Output},
-};
+use tonic::Code;
 
 const MAX_ADDRESS_BYTES: usize = 64 << 10;
 /// How long the browser has to take its page.
-const PAGE_WAIT: Duration = Duration::from_secs(2);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +41,7 @@ pub struct Args {
 }
 
 /// An address that may be the redirect. A browser that brought it waits for its page.
-struct Arrival {
+struct Redirect {
     address: String,
     page: Option<oneshot::Sender<(StatusCode, String)>>,
 }
@@ -53,7 +49,12 @@ struct Arrival {
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let name = &args.connector;
     if args.logout {
-        let report = logins().await?.logout(ConnectorName { name: name.clone() }).await?.into_inner();
+        let report = AdminConnection::any()
+            .await?
+            .logins()
+            .logout(ConnectorName { name: name.clone() })
+            .await?
+            .into_inner();
         return output.report(&report, |report| match (report.was_signed_in, report.revoked) {
             (false, _) => say!("{name} was not signed in."),
             (true, true) => say!("Signed out of {name}."),
@@ -74,46 +75,42 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     }
 }
 
-/// Each step finds the core anew, since it may start or restart while the browser is open.
-async fn logins() -> Result<LoginsClient<Channel>> {
-    Ok(LoginsClient::new(Core::any().await?.channel))
-}
-
+/// Each step connects to the core anew, since it may start or restart while the browser is open.
 async fn sign_in(args: &Args) -> Result<FinishLoginResponse> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on 127.0.0.1")?;
     let free_port = listener.local_addr()?.port().into();
     let begin = BeginLoginRequest { connector: args.connector.clone(), free_port };
-    let invitation = logins().await?.begin_login(begin).await?.into_inner();
-    // A short-lived core would keep every other out of the home.
-    dismiss_brief().await;
-    let port = invitation.redirect_port;
+    let login = AdminConnection::any().await?.logins().begin_login(begin).await?.into_inner();
+    // An ephemeral core would keep every other out of the home.
+    stop_ephemeral().await;
+    let port = login.redirect_port;
     let listener = match port == free_port {
         true => Ok(listener),
         false => TcpListener::bind((Ipv4Addr::LOCALHOST, u16::try_from(port)?)).await,
     };
 
-    let (arrive, mut arrivals) = mpsc::channel(8);
+    let (sender, mut redirects) = mpsc::channel(8);
     let done = CancellationToken::new();
     let pages = match listener {
-        Ok(listener) => Some(tokio::spawn(serve_callback(listener, arrive.clone(), done.clone()))),
+        Ok(listener) => Some(tokio::spawn(serve_callback(listener, sender.clone(), done.clone()))),
         Err(error) => {
             output::warn(&format!("cannot listen on port {port} ({error}), so the address must be pasted"));
             None
         }
     };
-    tokio::spawn(read_pasted(arrive));
-    eprintln!("To sign in to {}, open:\n\n  {}\n", printable(&args.connector), printable(&invitation.url));
+    tokio::spawn(read_pasted(sender));
+    eprintln!("To sign in to {}, open:\n\n  {}\n", printable(&args.connector), printable(&login.url));
     eprintln!("A browser on another machine ends on a local page that fails to load.");
     eprintln!("Paste that page's address here.");
     if !args.no_browser {
-        open_browser(&invitation.url);
+        open_browser(&login.url);
     }
 
-    let lifetime = Duration::from_secs(invitation.expires_in_seconds);
-    let outcome = timeout(lifetime, finish(&args.connector, &invitation.attempt, &mut arrivals)).await;
+    let lifetime = Duration::from_secs(login.expires_in_seconds);
+    let outcome = timeout(lifetime, finish(&args.connector, &login.attempt, &mut redirects)).await;
     done.cancel();
     if let Some(pages) = pages {
-        let _ = timeout(PAGE_WAIT, pages).await;
+        let _ = timeout(PAGE_TIMEOUT, pages).await;
     }
     outcome.ok().context("the link has expired. Run `sb login` again. If the provider's page refused the `resource` parameter, \
          first set `oauth.resource: false`.")?
@@ -123,13 +120,13 @@ async fn sign_in(args: &Args) -> Result<FinishLoginResponse> {
 async fn finish(
     connector: &str,
     attempt: &str,
-    arrivals: &mut mpsc::Receiver<Arrival>,
+    redirects: &mut mpsc::Receiver<Redirect>,
 ) -> Result<FinishLoginResponse> {
-    while let Some(Arrival { address, page }) = arrivals.recv().await {
+    while let Some(Redirect { address, page }) = redirects.recv().await {
         let request =
             FinishLoginRequest { connector: connector.into(), redirect: address, attempt: attempt.into() };
-        let outcome = logins().await?.finish_login(request).await;
-        dismiss_brief().await;
+        let outcome = AdminConnection::any().await?.logins().finish_login(request).await;
+        stop_ephemeral().await;
         if let Some(page) = page {
             let _ = page.send(match &outcome {
                 Ok(_) => (
@@ -150,13 +147,13 @@ async fn finish(
 }
 
 /// The pages are plain text, since they may quote the server.
-async fn serve_callback(listener: TcpListener, arrive: mpsc::Sender<Arrival>, done: CancellationToken) {
+async fn serve_callback(listener: TcpListener, sender: mpsc::Sender<Redirect>, done: CancellationToken) {
     let callback = move |uri: Uri| async move {
         if uri.query().is_none() {
             return (StatusCode::NOT_FOUND, "This is not a sign-in's address.".to_owned());
         }
         let (page, shown) = oneshot::channel();
-        let _ = arrive.try_send(Arrival { address: format!("http://127.0.0.1{uri}"), page: Some(page) });
+        let _ = sender.try_send(Redirect { address: format!("http://127.0.0.1{uri}"), page: Some(page) });
         shown.await.unwrap_or((StatusCode::GONE, "This sign-in is over.".into()))
     };
     // A registered redirect may have any path.
@@ -164,10 +161,10 @@ async fn serve_callback(listener: TcpListener, arrive: mpsc::Sender<Arrival>, do
     let _ = axum::serve(listener, router).with_graceful_shutdown(done.cancelled_owned()).await;
 }
 
-async fn read_pasted(arrive: mpsc::Sender<Arrival>) {
+async fn read_pasted(sender: mpsc::Sender<Redirect>) {
     let mut lines = FramedRead::new(tokio::io::stdin(), LinesCodec::new_with_max_length(MAX_ADDRESS_BYTES));
     while let Some(Ok(address)) = lines.next().await {
-        if !address.trim().is_empty() && arrive.send(Arrival { address, page: None }).await.is_err() {
+        if !address.trim().is_empty() && sender.send(Redirect { address, page: None }).await.is_err() {
             return;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{Read, Write},
+    io::Read,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,12 +10,21 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Subcommand;
 use serde_json::{Value, json};
-use switchboard_proto::v1::{knowledge_client::KnowledgeClient, *};
-use tonic::{Response, transport::Channel};
+use switchboard_process::{
+    files::{cannot_write, write_private},
+    output,
+    output::Output,
+    say,
+};
+use switchboard_proto::{
+    admin::{AdminConnection, explain},
+    v1::*,
+};
+use tonic::Response;
 
 use crate::{
-    core::{self, Core},
-    output::{self, Output},
+    table,
+    table::{Gap, Left},
 };
 
 const MAX_IMPORT_BYTES: u64 = 128 << 20;
@@ -160,12 +169,8 @@ impl Reference {
     }
 }
 
-pub async fn knowledge() -> Result<KnowledgeClient<Channel>> {
-    Ok(KnowledgeClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX))
-}
-
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut core = knowledge().await?;
+    let mut core = AdminConnection::any().await?.knowledge();
     let done = |verb: &str, entry: Response<MemoryEntry>| {
         output.report(&row(entry.into_inner()), |row| {
             let place =
@@ -179,10 +184,8 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             list(core.list_memory(request.clone()).await?.into_inner(), &request, output)
         }
         Command::Get(entry) => {
-            output::write_json(&format!(
-                "{:#}",
-                row(core.get_memory(entry.request(None)).await?.into_inner())
-            ));
+            let entry = core.get_memory(entry.request(None)).await?.into_inner();
+            output::write_json(&format!("{:#}", row(entry)));
             Ok(())
         }
         Command::Set { key, value, label, sensitivity, note, source, why } => {
@@ -192,36 +195,18 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
                 say!("{} {key} (v{version}).", if *version == 1 { "Added" } else { "Updated" })
             })
         }
-        Command::Note {
-            kind,
-            title,
-            body,
-            scope: Scope { topics, applies_to, sensitivity, project, everywhere },
-        } => {
+        Command::Note { kind, title, body, scope } => {
+            let Scope { topics, applies_to, sensitivity, project, everywhere } = scope;
             let folder = if everywhere { String::new() } else { crate::location::current_folder() };
             let request =
                 AddNoteRequest { kind, title, body, topics, applies_to, sensitivity, project, folder };
             done("Saved as", core.add_note(request).await?)
         }
-        Command::Edit {
-            id,
-            title,
-            body,
-            scope: Scope { topics, applies_to, sensitivity, project, everywhere },
-            why,
-        } => {
-            let project = everywhere.then(String::new).or(project);
-            let request = EditNoteRequest {
-                id,
-                title,
-                body,
-                topics,
-                applies_to,
-                sensitivity,
-                why,
-                version: None,
-                project,
-            };
+        Command::Edit { id, title, body, scope, why } => {
+            let Scope { topics, applies_to, sensitivity, project, everywhere } = scope;
+            let (project, version) = (everywhere.then(String::new).or(project), None);
+            let request =
+                EditNoteRequest { id, title, body, topics, applies_to, sensitivity, why, version, project };
             done("Updated", core.edit_note(request).await?)
         }
         Command::Verify(Reason { entry, why }) => {
@@ -247,7 +232,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             let request = MemoryAccessRequest { since_seconds: since.as_secs(), agent };
             output.report(&core.read_memory_access(request).await?.into_inner().reads, |reads| {
                 for MemoryRead { ts, agent, key, reason } in reads {
-                    say!("{ts}  {agent:<14} {key}  {reason}");
+                    table::row(&[Left(0), Gap, Left(14), Left(0), Gap], &[ts, agent, key, reason]);
                 }
             })
         }
@@ -255,7 +240,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             let shown = file.display();
             let json = read_import(&file).with_context(|| format!("cannot read {shown}"))?;
             let counts = core.import_memory(ImportMemoryRequest { json }).await;
-            let counts = counts.map_err(|status| anyhow!("{shown}: {}", core::explain(&status)))?;
+            let counts = counts.map_err(|status| anyhow!("{shown}: {}", explain(&status)))?;
             output::write_json(&serde_json::to_string(counts.get_ref())?);
             Ok(())
         }
@@ -304,7 +289,7 @@ fn history(history: MemoryHistory, output: Output) -> Result<()> {
     };
     output.report(&Value::from_iter(history.changes.iter().map(with_snapshot)), |_| {
         for MemoryChange { ts, action, by, why, .. } in &history.changes {
-            say!("{ts}  {action:<8} by {by:<12} {why}");
+            table::row(&[Left(0), Gap, Left(8), Left(0), Left(12)], &[ts, action, &"by", by, why]);
         }
     })
 }
@@ -322,14 +307,7 @@ fn export(entries: MemoryEntries, file: Option<PathBuf>, output: Output) -> Resu
         output::write_json(&json);
         return Ok(());
     };
-    let write_private = || {
-        let path = std::path::absolute(&path)?;
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        writeln!(file, "{json}")?;
-        file.as_file().sync_all()?;
-        std::io::Result::Ok(file.persist(&path)?)
-    };
-    write_private().with_context(|| format!("cannot write {}", path.display()))?;
+    write_private(&path, format!("{json}\n").as_bytes()).with_context(|| cannot_write(&path))?;
     let (facts, notes) = (entries.facts.len(), entries.notes.len());
     output.report(&json!({ "file": path, "facts": facts, "notes": notes }), |_| {
         say!("Wrote {facts} facts and {notes} notes to {}.", path.display())

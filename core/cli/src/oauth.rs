@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use switchboard_proto::v1::{
-    Empty, OauthDecision, OauthRequest, OauthRevocation, OauthSignIn, oauth_admin_client::OauthAdminClient,
+use switchboard_process::{output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{Empty, OauthDecision, OauthRequest, OauthRevocation, OauthSignIn},
 };
 
-use crate::{core::Core, output::Output};
+use crate::{table, table::Left};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -32,24 +34,16 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut core = OauthAdminClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    let mut core = AdminConnection::any().await?.oauth_admin();
     let approve = matches!(command, Command::Approve { .. });
     match command {
         Command::List => {
-            output.report(&core.list_sign_ins(Empty {}).await?.into_inner().sign_ins, |sign_ins| {
-                sign_ins.iter().for_each(show_sign_in);
-                if sign_ins.is_empty() {
-                    say!("(no OAuth sign-ins)");
-                }
-            })
+            let sign_ins = core.list_sign_ins(Empty {}).await?.into_inner().sign_ins;
+            output.list(&sign_ins, "(no OAuth sign-ins)", show_sign_in)
         }
         Command::Pending => {
-            output.report(&core.list_pending(Empty {}).await?.into_inner().requests, |requests| {
-                requests.iter().for_each(show_pending);
-                if requests.is_empty() {
-                    say!("(no pending sign-ins)");
-                }
-            })
+            let requests = core.list_pending(Empty {}).await?.into_inner().requests;
+            output.list(&requests, "(no pending sign-ins)", show_pending)
         }
         Command::Approve { id } | Command::Deny { id } => {
             output.report(&core.decide(OauthDecision { id, approve }).await?.into_inner(), |request| {
@@ -68,7 +62,8 @@ fn show_sign_in(sign_in: &OauthSignIn) {
     let OauthSignIn { agent, client_name, client_id, count, .. } = sign_in;
     let (since, last) = (minute(&sign_in.since), minute(&sign_in.last_refresh));
     let several = if *count > 1 { format!("  ({count} sign-ins)") } else { String::new() };
-    say!("{agent:<14} {client_name:<24} {client_id}  since {since}  last refresh {last}{several}");
+    let rest = format!("{client_id}  since {since}  last refresh {last}{several}");
+    table::row(&[Left(14), Left(24)], &[agent, client_name, &rest]);
 }
 
 /// The app's own words come last and quoted, where they cannot pass for ours.

@@ -4,35 +4,44 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use switchboard_proto::v1::{Empty, sessions_client::SessionsClient};
+use switchboard_process::output::Output;
+use switchboard_proto::{admin::AdminConnection, v1::Empty};
 
-use crate::{core::Core, output::Output};
+use crate::{
+    table,
+    table::{Gap, Left, Right},
+};
 
 pub async fn sessions(output: Output) -> Result<()> {
-    let list = SessionsClient::new(Core::running().await?.channel).list_sessions(Empty {}).await?;
+    let list = AdminConnection::running().await?.sessions().list_sessions(Empty {}).await?;
     output.report(&list.into_inner().sessions, |sessions| {
         if sessions.is_empty() {
             return eprintln!("No session is open. Each window of a client that runs `sb stdio` is one.");
         }
-        say!("{:<24} {:<20} {:<10} WORKSPACE", "SESSION", "PROJECT", "ACTIVE");
+        let columns = [Left(24), Left(20), Left(10)];
+        table::row(&columns, &[&"SESSION", &"PROJECT", &"ACTIVE", &"WORKSPACE"]);
         for session in sessions {
             let (project, active) = (session.project.as_deref().unwrap_or("-"), ago(&session.last_active));
             let remark = if session.allowed { "" } else { " (outside its agent's `projects`)" };
-            say!("{:<24} {project:<20} {active:<10} {}{remark}", session.name, session.workspace);
+            table::row(&columns, &[&session.name, &project, &active, &(session.workspace.clone() + remark)]);
         }
     })
 }
 
 pub async fn projects(output: Output) -> Result<()> {
-    let mut client = SessionsClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    let mut client = AdminConnection::any().await?.sessions();
     output.report(&client.list_projects(Empty {}).await?.into_inner().projects, |projects| {
         if projects.is_empty() {
             return eprintln!("No projects yet. One appears when a client is opened in its folder.");
         }
-        say!("{:<24} {:>8}  FOLDER", "PROJECT", "SESSIONS");
+        let columns = [Left(24), Right(8), Gap];
+        table::row(&columns, &[&"PROJECT", &"SESSIONS", &"FOLDER"]);
         for project in projects {
             let remote = project.remote.as_ref().map(|remote| format!(" ({remote})")).unwrap_or_default();
-            say!("{:<24} {:>8}  {}{remote}", project.name, project.sessions.len(), project.root);
+            table::row(
+                &columns,
+                &[&project.name, &project.sessions.len(), &(project.root.clone() + &remote)],
+            );
         }
     })
 }

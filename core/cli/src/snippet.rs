@@ -2,10 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, json};
-use switchboard_process::{home, home::DEFAULT_LISTEN};
-use switchboard_proto::v1::Empty;
-
-use crate::{core::Core, output};
+use switchboard_process::{home, home::DEFAULT_LISTEN, output};
+use switchboard_proto::{admin::AdminConnection, v1::Empty};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +16,7 @@ pub struct Args {
 }
 
 /// Where clients on this machine reach the edge.
-pub async fn local_url(core: &Core) -> Result<String> {
+pub async fn local_url(core: &AdminConnection) -> Result<String> {
     let mut variables = core.admin().settings(Empty {}).await?.into_inner().variables;
     let listening = core.admin().status(Empty {}).await?.into_inner().urls.into_iter().next();
     let configured = variables
@@ -30,7 +28,7 @@ pub async fn local_url(core: &Core) -> Result<String> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let core = Core::any().await?;
+    let core = AdminConnection::any().await?;
     let agents = core.admin().list_agents(Empty {}).await?.into_inner().agents;
     let agent = agents.into_iter().find(|agent| agent.name == args.agent);
     let agent = agent.with_context(|| format!("unknown agent {}. See `sb agent list`.", args.agent))?;

@@ -2,24 +2,23 @@
 
 use anyhow::Result;
 use serde_json::json;
-use switchboard_proto::v1::{ConnectorStatus, Empty, NotifyRequest};
+use switchboard_process::{output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{ConnectorStatus, Empty, NotifyRequest, StatusResponse},
+};
 
-use crate::{core::Core, output::Output};
+use crate::{table, table::Left};
 
 /// Lines of stderr and warnings shown for a connector that is up. `--json` has all that are kept.
 const LINES_WHEN_UP: usize = 3;
 
 pub async fn show(output: Output) -> Result<()> {
-    output.report(&Core::running().await?.admin().status(Empty {}).await?.into_inner(), |status| {
+    output.report(&AdminConnection::running().await?.admin().status(Empty {}).await?.into_inner(), |status| {
         status.connectors.iter().for_each(connector);
         say!("");
-        say!(
-            "Core pid {}, version {}, home {}, {} agent(s).",
-            status.pid,
-            status.version,
-            status.home,
-            status.agents
-        );
+        let StatusResponse { pid, version, home, agents, .. } = status;
+        say!("Core pid {pid}, version {version}, home {home}, {agents} agent(s).");
         match status.urls.is_empty() {
             true => say!("No edge is attached, so there is no HTTP."),
             false => say!("Serving {}/mcp", status.urls.join("/mcp, ")),
@@ -45,18 +44,12 @@ fn connector(status: &ConnectorStatus) {
         more += &format!(" processes={}", status.processes.len());
     }
     if !status.up {
-        more += &format!(
-            " ({})",
-            if status.state == "idle" { "idle: the next call starts it" } else { &status.state }
-        );
+        let state = if status.state == "idle" { "idle: the next call starts it" } else { &status.state };
+        more += &format!(" ({state})");
     }
     let dot = if status.up { '●' } else { '○' };
-    say!(
-        "{dot} {:<22} pid={pid} restarts={} inflight={}{more}",
-        status.name,
-        status.restarts,
-        status.inflight
-    );
+    let counts = format!("pid={pid} restarts={} inflight={}{more}", status.restarts, status.inflight);
+    table::row(&[Left(1), Left(22)], &[&dot, &status.name, &counts]);
 
     for process in &status.processes {
         let whose = [process.session.as_ref().or(process.agent.as_ref()), process.workspace.as_ref()];
@@ -75,6 +68,7 @@ fn connector(status: &ConnectorStatus) {
 }
 
 pub async fn notify(text: String, output: Output) -> Result<()> {
-    let channel = Core::any().await?.admin().notify(NotifyRequest { text }).await?.into_inner().channel;
+    let channel =
+        AdminConnection::any().await?.admin().notify(NotifyRequest { text }).await?.into_inner().channel;
     output.report(&json!({ "channel": channel }), |_| say!("Sent by {channel}."))
 }

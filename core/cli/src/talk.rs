@@ -5,15 +5,10 @@ pub mod queue;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use switchboard_proto::v1::{
-    AckMailRequest, ListMailRequest, MailMessage, SendMailRequest, mail_client::MailClient,
-    send_mail_request::Address,
-};
-use tonic::transport::Channel;
-
-use crate::{
-    core::Core,
-    output::{self, Output},
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{AckMailRequest, ListMailRequest, MailMessage, SendMailRequest, send_mail_request::Address},
 };
 
 #[derive(clap::Subcommand)]
@@ -51,10 +46,6 @@ pub enum Command {
     },
 }
 
-fn client(core: &Core) -> MailClient<Channel> {
-    MailClient::new(core.channel.clone()).max_decoding_message_size(usize::MAX)
-}
-
 pub async fn run(command: Command, output: Output) -> Result<()> {
     match command {
         Command::Send { to, message, namespace, project } => {
@@ -63,11 +54,8 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
                 .await
         }
         Command::Reply { id, message } => {
-            send(
-                SendMailRequest { address: Some(Address::ReplyTo(id)), message, ..Default::default() },
-                output,
-            )
-            .await
+            let address = Some(Address::ReplyTo(id));
+            send(SendMailRequest { address, message, ..Default::default() }, output).await
         }
         Command::Inbox { ack, limit } => {
             list(ListMailRequest { everyone: false, cursor: 0, limit }, ack, output).await
@@ -77,32 +65,27 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         }
         Command::Import { dir } => {
             let dir = dir.map_or_else(queue::usual_folder, Ok)?;
-            output.report(&queue::import(&Core::any().await?, &dir).await?, queue::Imported::print)
+            output.report(&queue::import(&AdminConnection::any().await?, &dir).await?, queue::Imported::print)
         }
     }
 }
 
 async fn send(request: SendMailRequest, output: Output) -> Result<()> {
-    let sent = client(&Core::any().await?).send_mail(request).await?.into_inner();
-    output.report(&sent, |sent| say!("Sent {} to {}{}.", sent.id, sent.to, place(sent)))
+    let sent = AdminConnection::any().await?.mail().send_mail(request).await?.into_inner();
+    output.report(&sent, |sent| say!("Sent {} to {}{}.", sent.id, sent.to, scope(sent)))
 }
 
 async fn list(request: ListMailRequest, ack: bool, output: Output) -> Result<()> {
-    let mut client = client(&Core::any().await?);
+    let mut client = AdminConnection::any().await?.mail();
     let page = client.list_mail(request).await?.into_inner();
-    output.report(&page.messages, |messages| {
-        for mail in messages {
-            let unread = match request.everyone && !mail.unread_by.is_empty() {
-                true => format!("  (unread by {})", mail.unread_by.join(", ")),
-                false => String::new(),
-            };
-            let time = mail.created.get(..16).unwrap_or_default().replace('T', " ");
-            say!("{}  {time}  {} -> {}{}{unread}", mail.id, mail.from, mail.to, place(mail));
-            mail.message.lines().for_each(|line| say!("    {}", line.replace('\t', "    ")));
-        }
-        if messages.is_empty() {
-            say!("(no mail)");
-        }
+    output.list(&page.messages, "(no mail)", |mail| {
+        let unread = match request.everyone && !mail.unread_by.is_empty() {
+            true => format!("  (unread by {})", mail.unread_by.join(", ")),
+            false => String::new(),
+        };
+        let time = mail.created.get(..16).unwrap_or_default().replace('T', " ");
+        say!("{}  {time}  {} -> {}{}{unread}", mail.id, mail.from, mail.to, scope(mail));
+        mail.message.lines().for_each(|line| say!("    {}", line.replace('\t', "    ")));
     })?;
     if page.next_cursor > 0 && !request.everyone {
         output::warn("more mail is waiting: use --ack, or a higher --limit");
@@ -113,7 +96,7 @@ async fn list(request: ListMailRequest, ack: bool, output: Output) -> Result<()>
     Ok(())
 }
 
-fn place(mail: &MailMessage) -> String {
+fn scope(mail: &MailMessage) -> String {
     let shown = |text: &str, (before, after)| {
         if text.is_empty() { String::new() } else { format!("{before}{text}{after}") }
     };

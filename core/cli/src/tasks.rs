@@ -1,13 +1,13 @@
 //! `sb tasks`: the tools of `tasks`, called as the operator.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
-use switchboard_proto::v1::{AddBoardRequest, CallToolRequest, LocalFacts, tasks_client::TasksClient};
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::{admin::AdminConnection, operator_tasks::OperatorTasks, v1::AddBoardRequest};
 
 use crate::{
-    core::Core,
-    location,
-    output::{self, Output},
+    location, table,
+    table::{Gap, Left},
 };
 
 /// The most that the `list` tool gives at once.
@@ -91,20 +91,22 @@ pub struct AddArgs {
 }
 
 pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> {
-    let core = Core::any().await?;
-    let tasks = Client { core: &core, local: location::of_command(), project };
+    let core = AdminConnection::any().await?;
+    let tasks = OperatorTasks { core: &core, local: location::of_command(), project };
     let changed = match command {
         Command::Boards => {
             let boards = items(tasks.call("boards", json!({})).await?, "boards");
             return output.report(&boards, |boards| {
                 for board in boards {
-                    say!("{:<20} {}", text(&board["slug"]), board["name"].as_str().unwrap_or_default());
+                    table::row(
+                        &[Left(20)],
+                        &[&text(&board["slug"]), &board["name"].as_str().unwrap_or_default()],
+                    );
                 }
             });
         }
         Command::BoardAdd { slug, name } => {
-            let added =
-                TasksClient::new(core.channel.clone()).add_board(AddBoardRequest { slug, name }).await?;
+            let added = core.tasks().add_board(AddBoardRequest { slug, name }).await?;
             return output.report(added.get_ref(), |board| say!("Board {} ready.", board.slug));
         }
         Command::List(args) => return list(&tasks, args, output).await,
@@ -123,7 +125,7 @@ pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> 
     output.report(&changed["task"], print_task)
 }
 
-async fn list(client: &Client<'_>, args: ListArgs, output: Output) -> Result<()> {
+async fn list(client: &OperatorTasks<'_>, args: ListArgs, output: Output) -> Result<()> {
     let (mut arguments, mut tasks) = (json!(args), Vec::new());
     while tasks.len() < args.limit {
         (arguments["offset"], arguments["limit"]) =
@@ -143,43 +145,6 @@ async fn list(client: &Client<'_>, args: ListArgs, output: Output) -> Result<()>
     output.report(&tasks, |tasks| tasks.iter().for_each(print_task))
 }
 
-pub struct Client<'a> {
-    core: &'a Core,
-    local: Option<LocalFacts>,
-    project: Option<String>,
-}
-
-impl<'a> Client<'a> {
-    /// One that is in no project, and so sees them all.
-    pub fn anywhere(core: &'a Core) -> Self {
-        Self { core, local: None, project: None }
-    }
-
-    /// Only a claimed task can be completed, so a ready one is claimed first.
-    pub async fn complete(&self, id: &str, result: &str) -> Result<Value> {
-        if self.call("show", json!({ "id": id })).await?["task"]["status"] == "ready" {
-            self.call("claim", json!({ "id": id })).await?;
-        }
-        self.call("complete", json!({ "id": id, "result": result })).await
-    }
-
-    pub async fn call(&self, tool: &str, mut arguments: Value) -> Result<Value> {
-        if let Some(project) = &self.project {
-            arguments["project"] = json!(project);
-        }
-        let request = CallToolRequest {
-            connector: "tasks".into(),
-            tool: tool.into(),
-            arguments_json: arguments.to_string(),
-            local: self.local.clone(),
-            ..CallToolRequest::default()
-        };
-        let result = self.core.admin().call_tool(request).await?.into_inner();
-        ensure!(!result.is_error, "{}", result.text.trim_start_matches("Switchboard: "));
-        Ok(serde_json::from_str::<Value>(&result.result_json)?["structuredContent"].take())
-    }
-}
-
 fn items(mut result: Value, list: &str) -> Vec<Value> {
     serde_json::from_value(result[list].take()).unwrap_or_default()
 }
@@ -191,5 +156,5 @@ fn text(value: &Value) -> &str {
 fn print_task(task: &Value) {
     let [id, board, status, lane, title] =
         ["id", "board", "status", "assignee", "title"].map(|key| text(&task[key]));
-    say!("{id}  {board:<14} {status:<9} {lane:<10} {title}");
+    table::row(&[Left(0), Gap, Left(14), Left(9), Left(10)], &[&id, &board, &status, &lane, &title]);
 }

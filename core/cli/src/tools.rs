@@ -5,19 +5,14 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use switchboard_process::text::{clip, printable_lines};
+use switchboard_process::{output, output::Output, say, text::printable_lines};
 use switchboard_proto::{
+    admin::AdminConnection,
     limits::MAX_REQUEST_BYTES,
     v1::{CallToolRequest, ExplainRequest, OperatorListToolsRequest},
 };
 
-use crate::{
-    core::Core,
-    location,
-    output::{self, Output},
-};
-
-const SUMMARY_CHARS: usize = 80;
+use crate::{location, table, table::Left};
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -59,7 +54,7 @@ struct Listed {
 }
 
 pub async fn list(args: ListArgs, output: Output) -> Result<()> {
-    let core = Core::any().await?;
+    let core = AdminConnection::any().await?;
     let request = OperatorListToolsRequest {
         agent: args.agent.unwrap_or_default(),
         connector: args.connector.unwrap_or_default(),
@@ -75,8 +70,10 @@ pub async fn list(args: ListArgs, output: Output) -> Result<()> {
     }
     output.report(&tools.collect::<Result<Vec<_>>>()?, |tools| {
         for tool in tools {
-            let summary = clip(tool.description.trim().lines().next().unwrap_or_default(), SUMMARY_CHARS);
-            say!("{:<16} {:<32} {summary}", tool.connector, tool.name);
+            table::row(
+                &[Left(16), Left(32)],
+                &[&tool.connector, &tool.name, &table::summary(&tool.description)],
+            );
         }
     })
 }
@@ -100,15 +97,18 @@ fn request(args: CallArgs) -> Result<CallToolRequest> {
 
 pub async fn explain(ExplainArgs { agent, call }: ExplainArgs, output: Output) -> Result<()> {
     let request = ExplainRequest { agent, call: Some(request(call)?) };
-    output.report(&Core::any().await?.oversight().explain(request).await?.into_inner(), |explained| {
-        say!("{}: {}", explained.decision, explained.why);
-        say!("  {}", explained.rule);
-    })
+    output.report(
+        &AdminConnection::any().await?.oversight().explain(request).await?.into_inner(),
+        |explained| {
+            say!("{}: {}", explained.decision, explained.why);
+            say!("  {}", explained.rule);
+        },
+    )
 }
 
 pub async fn call(args: CallArgs, output: Output) -> Result<()> {
     let request = request(args)?;
-    let result = Core::any().await?.admin().call_tool(request).await?.into_inner();
+    let result = AdminConnection::any().await?.admin().call_tool(request).await?.into_inner();
     if output.json || result.text.is_empty() {
         output::write_json(&result.result_json);
         ensure!(!result.is_error, "the tool reported an error");

@@ -18,14 +18,19 @@ use command_fds::{CommandFdExt, FdMapping};
 use futures::future::OptionFuture;
 use rustix::process::{Pid, Signal, kill_process};
 use switchboard_process::{
+    environment::sibling,
     home,
     home::{EDGE_VARIABLES, Listener},
     lifeline,
     lifeline::{MANAGER_VARIABLES, ServiceManager},
+    output::Output,
     run_lock,
     run_lock::RunLock,
 };
-use switchboard_proto::v1::{Empty, StatusResponse};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{Empty, StatusResponse},
+};
 use tokio::{
     io::AsyncReadExt,
     net::UnixStream,
@@ -35,21 +40,17 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use crate::{
-    core::{Core, sibling},
-    launch,
-    output::Output,
-};
+use crate::launch;
 
 const POLL: Duration = Duration::from_millis(10);
-/// A part that fails sooner than this after its start is not restarted at once.
-const SETTLED: Duration = Duration::from_millis(250);
+/// A process that fails sooner than this after its start is not restarted at once.
+const MIN_UPTIME: Duration = Duration::from_millis(250);
 const CRASH_LOOP_PAUSE: Duration = Duration::from_secs(1);
 /// Longer than the core needs for its calls and then its connectors.
-const STOP_WAIT: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// In the background a busy port is tried again for a while: a killed predecessor's edge may have it.
 const PORT_RETRY: Duration = Duration::from_millis(250);
-const PORT_WAIT: Duration = Duration::from_secs(30);
+const PORT_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PASSED_FD: i32 = 3;
 
 #[derive(clap::Args)]
@@ -63,7 +64,7 @@ pub struct Args {
 }
 
 /// The core or the edge.
-struct Part {
+struct Supervised {
     name: &'static str,
     program: PathBuf,
     /// Its whole environment.
@@ -74,12 +75,12 @@ struct Part {
     /// With our end of its standard input, which closes if we die, and so stops it.
     running: Option<(Child, UnixStream)>,
     /// Predecessors that are finishing their calls.
-    leaving: JoinSet<()>,
+    draining: JoinSet<()>,
     started: Instant,
     next_start: Instant,
 }
 
-impl Part {
+impl Supervised {
     fn start(
         name: &'static str,
         variables: Vec<(OsString, OsString)>,
@@ -94,7 +95,7 @@ impl Part {
             listeners,
             in_background,
             running: None,
-            leaving: JoinSet::new(),
+            draining: JoinSet::new(),
             started: now,
             next_start: now,
         };
@@ -147,51 +148,51 @@ impl Part {
             if self.running.is_none() {
                 sleep_until(self.next_start).await;
                 if let Err(error) = self.spawn() {
-                    complain(&format!("{error:#}"));
+                    log_error(&format!("{error:#}"));
                 }
             }
             if let Some((_, lifeline)) = &mut self.running
                 && lifeline.read_u8().await.is_ok()
             {
-                self.let_go();
+                self.retire();
                 continue;
             }
             let status = self.exit().await;
             status
                 .iter()
-                .for_each(|status| complain(&format!("{} ended ({status}); starting it again", self.name)));
+                .for_each(|status| log_error(&format!("{} ended ({status}); starting it again", self.name)));
             let failed_at_once = status.is_none_or(|status| status.code().is_some_and(|code| code != 0))
                 && self.started.elapsed() < CRASH_LOOP_PAUSE;
-            self.next_start = self.started + if failed_at_once { CRASH_LOOP_PAUSE } else { SETTLED };
+            self.next_start = self.started + if failed_at_once { CRASH_LOOP_PAUSE } else { MIN_UPTIME };
         }
     }
 
     /// It has said that it accepts no more, so its successor need not wait for its last calls.
-    fn let_go(&mut self) {
-        complain(&format!("{} is stopping; starting another", self.name));
-        while self.leaving.try_join_next().is_some() {}
+    fn retire(&mut self) {
+        log_error(&format!("{} is stopping; starting another", self.name));
+        while self.draining.try_join_next().is_some() {}
         if let Some((mut child, _)) = self.running.take() {
-            self.leaving.spawn(async move {
-                if timeout(STOP_WAIT, child.wait()).await.is_err() {
+            self.draining.spawn(async move {
+                if timeout(STOP_TIMEOUT, child.wait()).await.is_err() {
                     let _ = child.kill().await;
                 }
             });
         }
-        self.next_start = self.started + SETTLED;
+        self.next_start = self.started + MIN_UPTIME;
     }
 
     async fn stop(&mut self) {
         self.signal(Signal::TERM);
-        if timeout(STOP_WAIT, self.exit()).await.is_err() {
+        if timeout(STOP_TIMEOUT, self.exit()).await.is_err() {
             self.signal(Signal::KILL);
             self.exit().await;
         }
-        while self.leaving.join_next().await.is_some() {}
+        while self.draining.join_next().await.is_some() {}
     }
 }
 
 /// A closed terminal must not take the supervisor down, so errors are ignored.
-fn complain(text: &str) {
+fn log_error(text: &str) {
     let _ = writeln!(std::io::stderr(), "sb: {text}");
 }
 
@@ -203,12 +204,12 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let run_dir = home::Sockets::locate()?.dir;
     let _lock = tokio::select! {
-        lock = claim(&run_dir, args.background) => lock?,
+        lock = lock_home(&run_dir, args.background) => lock?,
         _ = &mut stop_requested => return Ok(()),
     };
-    // systemd, if it runs us, hears from us alone.
+    // Only the supervisor may notify systemd, so the core does not get these variables.
     let variables = env::vars_os().filter(|(name, _)| !MANAGER_VARIABLES.iter().any(|ours| name == ours));
-    let mut core = Part::start("sb-core", variables.collect(), Vec::new(), args.background)?;
+    let mut core = Supervised::start("sb-core", variables.collect(), Vec::new(), args.background)?;
     let started = tokio::select! {
         started = finish_start(&mut core) => started.map(Some),
         _ = &mut stop_requested => Ok(None),
@@ -224,23 +225,23 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     manager.ready();
     let ready_at = Instant::now();
     loop {
-        let awaits_port = edge.is_none() && ready_at.elapsed() < PORT_WAIT;
+        let awaits_port = edge.is_none() && ready_at.elapsed() < PORT_TIMEOUT;
         tokio::select! {
             _ = &mut stop_requested => break,
             _ = hangup.recv() => core.signal(Signal::HUP),
             never = core.keep_alive() => never,
-            Some(never) = OptionFuture::from(edge.as_mut().map(Part::keep_alive)) => never,
+            Some(never) = OptionFuture::from(edge.as_mut().map(Supervised::keep_alive)) => never,
             () = sleep(PORT_RETRY), if awaits_port => edge = start_edge(&settings, true).ok(),
         }
     }
     manager.stopping();
     edge.iter_mut().for_each(|edge| edge.listeners.clear());
-    tokio::join!(OptionFuture::from(edge.as_mut().map(Part::stop)), core.stop());
+    tokio::join!(OptionFuture::from(edge.as_mut().map(Supervised::stop)), core.stop());
     Ok(())
 }
 
 /// Becomes this home's supervisor, for as long as the returned file is open.
-async fn claim(run_dir: &Path, in_background: bool) -> Result<Option<File>> {
+async fn lock_home(run_dir: &Path, in_background: bool) -> Result<Option<File>> {
     if in_background {
         // Out of reach of the signals for the terminal or the client that started us.
         rustix::process::setsid().context("cannot detach")?;
@@ -258,20 +259,20 @@ async fn claim(run_dir: &Path, in_background: bool) -> Result<Option<File>> {
             }
         }
         // The other `sb up` either serves, or is about to start or to end.
-        const WAY_OUT: &str = "Stop it with `sb down`, or set SB_HOME to another home.";
-        if let Some(core) = Core::find().await?
+        const HINT: &str = "Stop it with `sb down`, or set SB_HOME to another home.";
+        if let Some(core) = AdminConnection::find().await?
             && let Ok(status) = core.admin().status(Empty {}).await
         {
-            bail!("Switchboard is already running (core pid {}). {WAY_OUT}", status.get_ref().pid);
+            bail!("Switchboard is already running (core pid {}). {HINT}", status.get_ref().pid);
         }
-        ensure!(began.elapsed() < 2 * STOP_WAIT, "another `sb up` is using {}. {WAY_OUT}", run_dir.display());
+        ensure!(began.elapsed() < 2 * STOP_TIMEOUT, "another `sb up` is using {}. {HINT}", run_dir.display());
         sleep(POLL).await;
     }
 }
 
 /// Waits for our core, asks it for the edge's settings (an env file may have some), and starts the
 /// edge. In the background a failure costs only the edge, which `sb stdio` does not need.
-async fn finish_start(core: &mut Part) -> Result<(Option<Part>, HashMap<String, String>)> {
+async fn finish_start(core: &mut Supervised) -> Result<(Option<Supervised>, HashMap<String, String>)> {
     let pid = core.pid();
     let (ready, status) = tokio::select! {
         ready = until_ready(pid) => ready?,
@@ -280,7 +281,7 @@ async fn finish_start(core: &mut Part) -> Result<(Option<Part>, HashMap<String, 
     let settings = ready.admin().settings(Empty {}).await?.into_inner().variables;
     let edge = match start_edge(&settings, core.in_background) {
         Err(error) if core.in_background => {
-            complain(&format!("running without HTTP: {error:#}"));
+            log_error(&format!("running without HTTP: {error:#}"));
             None
         }
         edge => Some(edge?),
@@ -292,16 +293,16 @@ async fn finish_start(core: &mut Part) -> Result<(Option<Part>, HashMap<String, 
     Ok((edge, settings))
 }
 
-fn start_edge(settings: &HashMap<String, String>, in_background: bool) -> Result<Part> {
+fn start_edge(settings: &HashMap<String, String>, in_background: bool) -> Result<Supervised> {
     let listeners = Listener::bind_all(|name| settings.get(name).cloned()).map_err(|why| anyhow!(why))?;
     let variables = env::vars_os().filter(|(name, _)| EDGE_VARIABLES.iter().any(|known| name == known));
     let run_dir = ("SB_RUN_DIR".into(), home::Sockets::locate()?.dir.into());
-    Part::start("sb-edge", variables.chain([run_dir]).collect(), listeners, in_background)
+    Supervised::start("sb-edge", variables.chain([run_dir]).collect(), listeners, in_background)
 }
 
-async fn until_ready(pid: Option<u32>) -> Result<(Core, StatusResponse)> {
+async fn until_ready(pid: Option<u32>) -> Result<(AdminConnection, StatusResponse)> {
     loop {
-        if let Some(core) = Core::find().await?
+        if let Some(core) = AdminConnection::find().await?
             && let Ok(status) = core.admin().status(Empty {}).await
             && Some(status.get_ref().pid) == pid
         {

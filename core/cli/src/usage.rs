@@ -4,9 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use switchboard_proto::v1::{AgentUsage, CallTotals, UsageRequest, usage_client::UsageClient};
+use switchboard_process::{output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{AgentUsage, CallTotals, UsageRequest},
+};
 
-use crate::{core::Core, output::Output};
+use crate::table;
 
 /// The usual rule of thumb. Each model's tokenizer differs.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -34,7 +38,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         project: args.project.unwrap_or_default(),
         session: args.session.unwrap_or_default(),
     };
-    let mut client = UsageClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    let mut client = AdminConnection::any().await?.usage();
     output.report(&client.report_usage(request).await?.into_inner().agents, |agents| {
         if agents.is_empty() {
             return eprintln!("No agents yet. Make one with `sb agent add NAME --grant '*'`.");
@@ -57,9 +61,10 @@ fn calls(agents: &[AgentUsage], since: Duration) {
     }
     match rows.is_empty() {
         true => say!("No calls in the last {}.", humantime::format_duration(since)),
-        false => {
-            table(["AGENT, TOOL", "CALLS", "ERRORS", "DENIED", "P50 MS", "P95 MS", "RESULTS", "SENT"], rows)
-        }
+        false => table::figures(
+            ["AGENT, TOOL", "CALLS", "ERRORS", "DENIED", "P50 MS", "P95 MS", "RESULTS", "SENT"],
+            rows,
+        ),
     }
 }
 
@@ -81,25 +86,10 @@ fn lists(agents: &[AgentUsage]) {
     let rows: Vec<_> = agents.iter().filter_map(row).collect();
     if !rows.is_empty() {
         say!("");
-        table(["TOOL LIST OF", "LISTED", "SIZE", "~TOKENS", "GRANTED", "FULL SIZE"], rows);
+        table::figures(["TOOL LIST OF", "LISTED", "SIZE", "~TOKENS", "GRANTED", "FULL SIZE"], rows);
     }
 }
 
 fn size(bytes: u64) -> String {
     HumanBytes(bytes).to_string()
-}
-
-/// Names to the left, figures to the right.
-fn table<const N: usize>(header: [&str; N], mut rows: Vec<[String; N]>) {
-    /// One long name must not push every figure off the screen.
-    const MAX_WIDTH: usize = 60;
-    rows.insert(0, header.map(str::to_owned));
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(MAX_WIDTH)
-    });
-    for row in rows {
-        let figures: String =
-            row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-        say!("{:<width$}{figures}", row[0], width = widths[0]);
-    }
 }

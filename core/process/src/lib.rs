@@ -1,9 +1,14 @@
 //! What all three programs need of their process: its home, its locks, its signals and its terminal.
 
+pub mod environment;
+pub mod files;
 pub mod home;
 pub mod lifeline;
 pub mod memory;
+pub mod output;
+pub mod procfs;
 pub mod public_path;
+pub mod random;
 pub mod run_lock;
 pub mod socket;
 pub mod text;

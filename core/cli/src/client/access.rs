@@ -4,13 +4,13 @@ use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchboard_process::home::Sockets;
-use switchboard_proto::v1::{
-    AgentInfo, ChangeAgentRequest, Empty, GrantList, Setting, change_agent_request::Change,
+use switchboard_process::{home::Sockets, output, say};
+use switchboard_proto::{
+    admin::{AdminConnection, setting},
+    v1::{AgentInfo, ChangeAgentRequest, Empty, GrantList, change_agent_request::Change},
 };
 
 use super::{Client, document::write_text, record::Record};
-use crate::{core::Core, output};
 
 #[derive(Clone, Serialize)]
 pub struct Access {
@@ -33,7 +33,12 @@ pub struct Access {
 
 impl Access {
     /// The agent that an earlier run made, or a new one. Anyone else's is never taken over.
-    pub async fn choose(core: &Core, client: Client, asked: Option<String>, record: &Record) -> Result<Self> {
+    pub async fn choose(
+        core: &AdminConnection,
+        client: Client,
+        asked: Option<String>,
+        record: &Record,
+    ) -> Result<Self> {
         let (title, undo) = (client.title(), format!("Run `sb client remove {}` first", client.name()));
         if let Some((made, socket)) = &record.agent {
             let there = socket.display();
@@ -108,12 +113,7 @@ impl Access {
     }
 
     /// Makes or changes the agent, and leaves a key that works in the record's folder.
-    pub async fn save(&self, core: &Core, record: &mut Record) -> Result<()> {
-        let setting = |keys: &[&str], value: Value| Setting {
-            patterns: Vec::new(),
-            keys: keys.iter().map(|key| (*key).to_owned()).collect(),
-            json: value.to_string(),
-        };
+    pub async fn save(&self, core: &AdminConnection, record: &mut Record) -> Result<()> {
         let granted = self.grants.keys().map(|name| setting(&["grants", name], json!("*")));
         let withdrawn = self.withdrawn.iter().map(|name| setting(&["grants", name], Value::Null));
         let mut settings: Vec<_> = granted.chain(withdrawn).collect();

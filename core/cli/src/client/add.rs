@@ -1,12 +1,10 @@
 //! `sb client add`.
 
 use anyhow::{Context, Result};
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::admin::AdminConnection;
 
 use super::{Client, Consent, Folders, Move};
-use crate::{
-    core::Core,
-    output::{self, Output},
-};
 
 pub async fn run(client: Client, agent: Option<String>, consent: Consent, output: Output) -> Result<()> {
     let folders = Folders::locate()?;
@@ -24,8 +22,11 @@ pub async fn run(client: Client, agent: Option<String>, consent: Consent, output
 
     planned.apply(&folders).await?;
     crate::launch::remember_shell()?;
-    let start =
-        if Core::find().await?.is_some() { "" } else { "Switchboard starts when a client needs it. " };
+    let start = if AdminConnection::find().await?.is_some() {
+        ""
+    } else {
+        "Switchboard starts when a client needs it. "
+    };
     output.report(planned.clients.first().context("there is no plan")?, |report| {
         report.print_outcome(&folders);
         say!("{start}Restart {}. To undo this, run `sb client remove {}`.", client.title(), client.name());

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
-use switchboard_process::home;
+use switchboard_process::{environment::DESKTOP_VARIABLES, home};
 
 use super::kind::{Client, Folders};
-use crate::launch::environment::desktop;
 
 /// The keys of an entry that say what it runs, in any client. The others are the client's own business.
 pub const RUN_KEYS: [&str; 21] = [
@@ -81,7 +80,7 @@ fn ask_for_desktop(client: Client, entry: &mut Map<String, Value>) {
     if client == Client::Codex
         && let Value::Array(listed) = entry.entry("env_vars").or_insert_with(|| json!([]))
     {
-        let missing = desktop::VARIABLES.map(Value::from).into_iter().filter(|name| !listed.contains(name));
+        let missing = DESKTOP_VARIABLES.map(Value::from).into_iter().filter(|name| !listed.contains(name));
         listed.extend(missing.collect::<Vec<_>>());
     }
 }

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indexmap::IndexSet;
 use serde_json::Value;
-use switchboard_proto::v1::{AgentInfo, Empty};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{AgentInfo, Empty},
+};
 
 use super::{
     Document, ENTRY, Folders,
@@ -13,13 +16,11 @@ use super::{
     git, read_text,
     record::{Moved, Record},
 };
-use crate::{
-    core::Core,
-    import::{
-        plan::{self, Outcome, Plan},
-        scan::Entry,
-        text::WORKSPACE,
-    },
+use crate::import::{
+    plan,
+    plan::{Outcome, Plan},
+    scan::Entry,
+    text::WORKSPACE,
 };
 
 /// Where clients keep rules that name tools, in their own folder or a project's.
@@ -44,7 +45,7 @@ pub struct Conversion {
 impl Conversion {
     /// Lets the entries that are no longer on disk adopt one of the agent's connectors.
     pub async fn of(
-        core: &Core,
+        core: &AdminConnection,
         entries: &mut [Entry],
         connectors: &[String],
         folders: &Folders,

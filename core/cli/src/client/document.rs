@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs,
+    fs::File,
     io::{ErrorKind, Read, Write},
     path::{Path, PathBuf},
     str::FromStr,
@@ -11,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jsonc_parser::{ParseOptions, ast};
 use serde_json::{Map, Value};
+use switchboard_process::files::cannot_write;
 
 use super::rewrite;
 
@@ -77,7 +79,7 @@ fn write_text_if(path: &Path, text: &str, is_wanted: impl Fn() -> bool) -> Resul
         file.persist(&path)?;
         File::open(folder)?.sync_all().map(|()| true)
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    write().with_context(|| cannot_write(path))
 }
 
 /// `None` deletes the file.

@@ -4,25 +4,24 @@ use std::path::Path;
 
 use anyhow::Result;
 use switchboard_process::home::Sockets;
-use switchboard_proto::v1::{CompareShellRequest, ConnectorStatus, Empty, Finding};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{CompareShellRequest, ConnectorStatus, Empty, Finding},
+};
 
 use super::{
     Client, Files, Folders, added, bridge, overrides,
     record::{Moved, Record},
     renamed,
 };
-use crate::{
-    connect,
-    core::Core,
-    import::{scan, variables},
-};
+use crate::import::{scan, variables};
 
 fn finding(level: &str, text: String, fix: String) -> Finding {
     Finding { level: level.into(), text, fix }
 }
 
 /// The clients that use this Switchboard, and what is wrong with them.
-pub async fn examine(core: &Core, folders: &Folders) -> Result<(Vec<Client>, Vec<Finding>)> {
+pub async fn examine(core: &AdminConnection, folders: &Folders) -> Result<(Vec<Client>, Vec<Finding>)> {
     let (mut clients, mut findings, here) = (Vec::new(), Vec::new(), Sockets::locate()?.admin);
     for client in added(folders)? {
         let record = Record::read(client, folders)?;
@@ -63,7 +62,12 @@ fn of_record(client: Client, record: &Record, folders: &Folders) -> Vec<Finding>
     findings
 }
 
-async fn of_entries(core: &Core, client: Client, record: &Record, folders: &Folders) -> Result<Vec<Finding>> {
+async fn of_entries(
+    core: &AdminConnection,
+    client: Client,
+    record: &Record,
+    folders: &Folders,
+) -> Result<Vec<Finding>> {
     let (name, key_file) = (client.name(), record.key_file());
     let entries = match scan::of_client(client, &Files::default(), folders) {
         Ok(found) => found.entries,
@@ -122,9 +126,9 @@ fn of_lost_files(
     lost.into_iter().filter(is_kept_for_it).map(warn).collect()
 }
 
-async fn of_variables(core: &Core, folders: &Folders) -> Result<Vec<Finding>> {
+async fn of_variables(core: &AdminConnection, folders: &Folders) -> Result<Vec<Finding>> {
     let request = CompareShellRequest { shell: variables::of_shell(folders) };
-    let compared = connect::setup(core).compare_shell(request).await?.into_inner();
+    let compared = core.setup().compare_shell(request).await?.into_inner();
     let changed = compared.differing.iter().map(|name| {
         let text =
             format!("{name} differs between this shell and {}", folders.show(compared.shell_file.as_ref()));

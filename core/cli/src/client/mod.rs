@@ -34,8 +34,7 @@ pub use kind::{Client, Folders};
 pub use moving::Move;
 pub use prompt::{Consent, spinner};
 pub use remove::Removal;
-
-use crate::output::Output;
+use switchboard_process::output::Output;
 
 /// What Switchboard is called in a client's file.
 pub const ENTRY: &str = "switchboard";

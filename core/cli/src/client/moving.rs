@@ -2,23 +2,16 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use switchboard_proto::v1::Empty;
+use switchboard_process::{output, say};
+use switchboard_proto::{admin::AdminConnection, v1::Empty};
 
-use super::{
-    Client, Folders,
-    part::Part,
-    report::Report,
-    spinner,
-    trials::{self, Failures},
-};
+use super::{Client, Folders, part::Part, report::Report, spinner, trials, trials::Failures};
 use crate::{
-    core::Core,
+    import,
     import::{
-        self,
         plan::{Outcome, Plan},
         scan::Entry,
     },
-    output,
 };
 
 #[derive(Default, Serialize)]
@@ -39,7 +32,7 @@ pub struct Move {
 impl Move {
     /// The plan for importing these clients' servers, and adding each client. Nothing is changed or started.
     pub async fn plan(clients: &[Client], folders: &Folders) -> Result<Self> {
-        let core = Core::any().await?;
+        let core = AdminConnection::any().await?;
         let mut planned = Self { import: Some(import::Report::default()), ..Self::default() };
         for client in clients {
             match Part::prepare(&core, *client, None, folders).await {
@@ -57,7 +50,7 @@ impl Move {
         agent: Option<String>,
         folders: &Folders,
     ) -> Result<Self> {
-        let (core, mut planned) = (Core::any().await?, Self::default());
+        let (core, mut planned) = (AdminConnection::any().await?, Self::default());
         let mut part = Part::prepare(&core, client, agent, folders).await?;
         let placed = Plan::make(&core, &part.entries, folders, true).await?.entries;
         part.entries = placed.into_iter().map(without_importing).collect();
@@ -79,7 +72,7 @@ impl Move {
         self.parts.iter().flat_map(|part| part.entries.clone()).collect()
     }
 
-    async fn survey(&mut self, core: &Core, folders: &Folders) -> Result<()> {
+    async fn survey(&mut self, core: &AdminConnection, folders: &Folders) -> Result<()> {
         let built_in = built_in(core).await?;
         let plan = loop {
             let plan = Plan::make(core, &self.entries(), folders, true).await?;
@@ -131,7 +124,7 @@ impl Move {
     }
 
     pub async fn apply(&mut self, folders: &Folders) -> Result<()> {
-        let core = Core::any().await?;
+        let core = AdminConnection::any().await?;
         let saving = spinner("Saving");
         let (plan, built_in) =
             (Plan::make(&core, &self.entries(), folders, false).await?, built_in(&core).await?);
@@ -165,7 +158,7 @@ fn without_importing((mut entry, outcome): (Entry, Outcome)) -> Entry {
     entry
 }
 
-async fn built_in(core: &Core) -> Result<Vec<String>> {
+async fn built_in(core: &AdminConnection) -> Result<Vec<String>> {
     let connectors = core.admin().status(Empty {}).await?.into_inner().connectors;
     Ok(connectors.into_iter().filter(|connector| connector.builtin).map(|connector| connector.name).collect())
 }

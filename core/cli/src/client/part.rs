@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use switchboard_proto::admin::AdminConnection;
 
 use super::{
     Client, Document, ENTRY, Files, Folders,
@@ -14,14 +15,16 @@ use super::{
     git, overrides,
     record::{Moved, Record},
     report::Report,
-    trials::{self, Failures},
+    trials,
+    trials::Failures,
 };
 use crate::{
-    core::Core,
+    import,
     import::{
-        self,
-        plan::{self, Outcome, Plan, Source},
-        scan::{self, Entry, Found},
+        plan,
+        plan::{Outcome, Plan, Source},
+        scan,
+        scan::{Entry, Found},
     },
 };
 
@@ -44,7 +47,7 @@ pub struct Part {
 
 impl Part {
     pub async fn prepare(
-        core: &Core,
+        core: &AdminConnection,
         client: Client,
         agent: Option<String>,
         folders: &Folders,
@@ -195,7 +198,7 @@ impl Part {
 
     pub async fn apply(
         &mut self,
-        core: &Core,
+        core: &AdminConnection,
         changes: &Changes,
         report: &mut Report,
         folders: &Folders,

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use switchboard_process::text::printable;
-
-use crate::{core, output::Output};
+use switchboard_process::{output::Output, text::printable};
+use switchboard_proto::admin::stop_ephemeral;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Consent {
@@ -25,8 +24,8 @@ impl Consent {
             return Ok(!self.dry_run);
         }
         ensure!(!output.json, "--json cannot ask. Pass --yes or --dry-run.");
-        // A short-lived core would keep `sb up` waiting for as long as the user thinks.
-        core::dismiss_brief().await;
+        // An ephemeral core would keep `sb up` waiting for as long as the user thinks.
+        stop_ephemeral().await;
         eprint!("Go ahead? [y/N] ");
         let mut answer = String::new();
         if std::io::stdin().read_line(&mut answer)? == 0 {

@@ -1,24 +1,21 @@
 //! What `sb client add` did to one client, kept so that it can be undone.
 
-use std::{
-    fs::{self, DirBuilder},
-    os::unix::fs::DirBuilderExt,
-    path::PathBuf,
-};
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use switchboard_process::files::create_private_dir;
 
 use super::{
-    ENTRY, Files,
-    bridge::{self, is_bridge},
+    ENTRY, Files, bridge,
+    bridge::is_bridge,
     comments,
     document::{Document, read_text, write_or_delete, write_text},
     kind::{Client, Folders},
-    overrides,
-    renamed::{self, Renamed},
+    overrides, renamed,
+    renamed::Renamed,
 };
 use crate::import::scan::Entry;
 
@@ -133,7 +130,7 @@ impl Record {
     }
 
     pub fn save(&self) -> Result<()> {
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
+        let created = create_private_dir(&self.folder);
         created.with_context(|| format!("cannot create {}", self.folder.display()))?;
         write_text(&self.folder.join(FILE_NAME), &serde_json::to_string_pretty(self)?)
     }

@@ -4,26 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use switchboard_process::home::Sockets;
-use switchboard_proto::v1::{ChangeAgentRequest, Empty, change_agent_request::Change};
+use switchboard_process::{home::Sockets, output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{ChangeAgentRequest, Empty, change_agent_request::Change},
+};
 use tonic::Code;
 
 use super::{
-    Client, Consent, Files, Folders, bridge,
-    document::write_or_delete,
-    git,
-    record::Record,
-    renamed,
-    rotated::{self, Rotated},
+    Client, Consent, Files, Folders, bridge, document::write_or_delete, git, record::Record, renamed,
+    rotated, rotated::Rotated,
 };
-use crate::{
-    core::Core,
-    import::{
-        plan::Source,
-        scan::{self, Entry},
-    },
-    output::Output,
-};
+use crate::import::{plan::Source, scan, scan::Entry};
 
 #[derive(Serialize)]
 pub struct Removal {
@@ -127,7 +119,7 @@ impl Removal {
         if let Some(name) = self.agent.clone() {
             let request =
                 ChangeAgentRequest { name, change: Some(Change::Remove(Empty {})), settings: Vec::new() };
-            match Core::any().await?.admin().change_agent(request).await {
+            match AdminConnection::any().await?.admin().change_agent(request).await {
                 Err(status) if status.code() != Code::NotFound => return Err(status.into()),
                 _ => {}
             }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
+use switchboard_process::say;
 
 use super::{Client, ENTRY, Folders, access::Access, is_tracked, renamed::Renamed};
 use crate::import::plan::Source;

@@ -5,14 +5,18 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
-use switchboard_proto::v1::{CompareVariablesRequest, Empty, Variable};
+use switchboard_process::say;
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{CompareVariablesRequest, Empty, Variable},
+};
 
 use super::{
     Client, Document, Files, Folders,
     convert::Conversion,
     record::{Moved, Record},
 };
-use crate::{connect, core::Core, import::scan};
+use crate::import::scan;
 
 /// A shorter value may stand in an entry by chance, so it counts only as a whole word.
 const MIN_UNIQUE_CHARS: usize = 8;
@@ -34,7 +38,7 @@ pub struct Rotated {
 }
 
 pub async fn find(client: Client, record: &Record, renew: bool, folders: &Folders) -> Result<Vec<Rotated>> {
-    let (core, undone) = (Core::any().await?, Files(record.undone()?.into_iter().collect()));
+    let (core, undone) = (AdminConnection::any().await?, Files(record.undone()?.into_iter().collect()));
     let moved = match record.is_combined() {
         true => moved_by_combining(&core, client, record, &undone, folders).await?,
         false => record.moved.clone(),
@@ -43,9 +47,8 @@ pub async fn find(client: Client, record: &Record, renew: bool, folders: &Folder
     for Moved { file, parent, name, secrets, overridden, .. } in moved {
         for (variable, old) in secrets {
             let variables = vec![Variable { name: variable.clone(), value: old.clone() }];
-            let compared = connect::setup(&core)
-                .compare_variables(CompareVariablesRequest { variables, reveal: renew })
-                .await?;
+            let compared =
+                core.setup().compare_variables(CompareVariablesRequest { variables, reveal: renew }).await?;
             let Some(now) = compared.into_inner().differing.pop() else { continue };
             let mut root = undone.read(&file)?.root;
             let can_renew = overridden.is_none()
@@ -67,7 +70,7 @@ pub async fn find(client: Client, record: &Record, renew: bool, folders: &Folder
 
 /// The record of a combined entry does not list the entries, so they are matched to connectors again.
 async fn moved_by_combining(
-    core: &Core,
+    core: &AdminConnection,
     client: Client,
     record: &Record,
     undone: &Files,

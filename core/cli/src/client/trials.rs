@@ -9,15 +9,17 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
-use switchboard_proto::v1::{CheckConnectorRequest, ConnectorPlacement};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{CheckConnectorRequest, ConnectorPlacement},
+};
 
 use super::{Folders, spinner};
 use crate::{
-    connect,
-    core::Core,
+    import,
     import::{
-        self,
-        plan::{self, Outcome, Plan},
+        plan,
+        plan::{Outcome, Plan},
     },
 };
 
@@ -38,7 +40,12 @@ pub fn not_ready(placement: &ConnectorPlacement, plan: &Plan, folders: &Folders)
 }
 
 /// `known` are the workspaces in which the user has let clients run servers.
-pub async fn run(core: &Core, plan: &Plan, known: &[PathBuf], folders: &Folders) -> Result<Failures> {
+pub async fn run(
+    core: &AdminConnection,
+    plan: &Plan,
+    known: &[PathBuf],
+    folders: &Folders,
+) -> Result<Failures> {
     let mut trials = IndexMap::new();
     for (entry, outcome) in &plan.entries {
         let Outcome::Connector(placement, _) = outcome else { continue };
@@ -76,12 +83,16 @@ fn workspaces_for(definition: &Value, known: &[PathBuf], folders: &Folders) -> V
 }
 
 /// Its name and its first error, if it works in none of the workspaces.
-async fn failure(core: &Core, name: String, workspaces: Vec<PathBuf>) -> Result<Option<(String, String)>> {
+async fn failure(
+    core: &AdminConnection,
+    name: String,
+    workspaces: Vec<PathBuf>,
+) -> Result<Option<(String, String)>> {
     let mut first = None;
     for workspace in workspaces {
         let request =
             CheckConnectorRequest { name: name.clone(), workspace: workspace.display().to_string() };
-        let trial = connect::setup(core).check_connector(request).await?.into_inner();
+        let trial = core.setup().check_connector(request).await?.into_inner();
         let Some(error) = trial.error else { return Ok(None) };
         let error = error.trim_end_matches('.');
         let said = trial.stderr.last().filter(|line| !error.contains(line.as_str()));

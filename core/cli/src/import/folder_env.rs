@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
-use switchboard_process::home;
+use switchboard_process::{environment::is_variable_name, home};
 
 use super::text;
 use crate::client::{Document, Folders, read_text};
@@ -138,10 +138,13 @@ impl FolderEnv {
                 self.read_script(&if other.is_dir() { other.join(".envrc") } else { other }, seen);
             }
             ["source_up" | "source_up_if_exists"] => self.read_nearest_envrc(folder.parent()?, seen),
-            ["export" | "unset", name] if is_name(name) => self.note(name, file),
+            ["export" | "unset", name] if is_variable_name(name) => self.note(name, file),
             _ => {
                 for word in words.strip_prefix(&["export"]).unwrap_or(&words) {
-                    self.note(word.split_once('=').map(|(name, _)| name).filter(|it| is_name(it))?, file);
+                    self.note(
+                        word.split_once('=').map(|(name, _)| name).filter(|it| is_variable_name(it))?,
+                        file,
+                    );
                 }
             }
         }
@@ -164,10 +167,6 @@ impl FolderEnv {
             self.note_unknown(file);
         }
     }
-}
-
-fn is_name(word: &str) -> bool {
-    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// Those for every `MISE_ENV`, since any may be chosen.

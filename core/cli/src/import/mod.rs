@@ -26,17 +26,19 @@ use indexmap::IndexSet;
 use plan::Plan;
 pub use report::Report;
 use scan::Entry;
-use switchboard_proto::v1::{ConnectorStatus, Empty};
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{ConnectorStatus, Empty},
+};
 
 use crate::{
     client::{Client, Consent, Files, Folders, spinner},
-    core::Core,
-    output::{self, Output},
     talk,
 };
 
 /// How long to watch new connectors start. A first `npx` may take longer, and goes on without us.
-const START_WAIT: Duration = Duration::from_secs(20);
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 const START_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -52,7 +54,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let folders = Folders::locate()?;
     let (entries, problems) = find(&args.files, &folders)?;
     problems.iter().for_each(|problem| output::warn(&format!("{problem}. This file is skipped.")));
-    let planned = Report::of(Plan::make(&Core::any().await?, &entries, &folders, true).await?, &problems);
+    let planned =
+        Report::of(Plan::make(&AdminConnection::any().await?, &entries, &folders, true).await?, &problems);
     if !output.json {
         planned.print_plan(&folders);
     }
@@ -65,7 +68,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         return output.report(&planned, |_| {});
     }
 
-    let core = Core::any().await?;
+    let core = AdminConnection::any().await?;
     let saving = spinner("Saving");
     let mut report = Report::of(Plan::make(&core, &entries, &folders, false).await?, &problems);
     report.applied = true;
@@ -106,7 +109,7 @@ fn find(files: &[PathBuf], folders: &Folders) -> Result<(Vec<Entry>, Vec<String>
 }
 
 /// Copies an MCP Talk queue into the built-in, and returns how many messages were new.
-pub async fn take_mail(core: &Core, queue: &Path) -> Result<u64> {
+pub async fn take_mail(core: &AdminConnection, queue: &Path) -> Result<u64> {
     let copying = spinner("Copying MCP Talk's mail");
     let imported = talk::queue::import(core, queue).await?;
     drop(copying);
@@ -115,12 +118,15 @@ pub async fn take_mail(core: &Core, queue: &Path) -> Result<u64> {
 }
 
 /// The states of these connectors, once none is starting or the wait is over.
-pub async fn started(core: &Core, is_watched: impl Fn(&str) -> bool) -> Result<Vec<ConnectorStatus>> {
+pub async fn started(
+    core: &AdminConnection,
+    is_watched: impl Fn(&str) -> bool,
+) -> Result<Vec<ConnectorStatus>> {
     let (began, _progress) = (Instant::now(), spinner("Starting the new connectors"));
     loop {
         let mut connectors = core.admin().status(Empty {}).await?.into_inner().connectors;
         connectors.retain(|status| is_watched(&status.name));
-        if connectors.iter().all(|status| status.state != "starting") || began.elapsed() > START_WAIT {
+        if connectors.iter().all(|status| status.state != "starting") || began.elapsed() > START_TIMEOUT {
             return Ok(connectors);
         }
         tokio::time::sleep(START_POLL).await;

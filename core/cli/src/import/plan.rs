@@ -6,18 +6,17 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use switchboard_proto::v1::{AddConnectorsRequest, ConnectorCandidate, ConnectorPlacement};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{AddConnectorsRequest, ConnectorCandidate, ConnectorPlacement},
+};
 
 use super::{
     scan::Entry,
     translate::{Fate, Translation, translate},
     variables,
 };
-use crate::{
-    client::{Client, Folders},
-    connect,
-    core::Core,
-};
+use crate::client::{Client, Folders};
 
 /// Leaves room in a connector's name for what tells it from another.
 const NAME_CHARS: usize = 40;
@@ -77,7 +76,12 @@ impl Source {
 
 impl Plan {
     /// With `dry_run` false, the new connectors are saved and started.
-    pub async fn make(core: &Core, entries: &[Entry], folders: &Folders, dry_run: bool) -> Result<Self> {
+    pub async fn make(
+        core: &AdminConnection,
+        entries: &[Entry],
+        folders: &Folders,
+        dry_run: bool,
+    ) -> Result<Self> {
         // Those of no project go first: they get the plain names, and a project's twin can join them.
         let mut entries: Vec<&Entry> = entries.iter().collect();
         entries.sort_by_key(|entry| entry.project.is_some());
@@ -101,7 +105,7 @@ impl Plan {
             dry_run,
             shell: variables::of_shell(folders),
         };
-        let response = connect::setup(core).add_connectors(request).await?.into_inner();
+        let response = core.setup().add_connectors(request).await?.into_inner();
 
         let mut placements = response.placements.into_iter();
         let outcomes = translations.into_iter().map(|translation| match translation {

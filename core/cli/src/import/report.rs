@@ -5,8 +5,12 @@ use std::{collections::HashSet, path::PathBuf};
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
+use switchboard_process::say;
 
-use super::plan::{self, Outcome, Plan, Source};
+use super::{
+    plan,
+    plan::{Outcome, Plan, Source},
+};
 use crate::client::Folders;
 
 #[derive(Default, Serialize)]

@@ -4,7 +4,7 @@ use std::{path::Path, sync::LazyLock};
 
 use anyhow::{Context, Result, bail};
 use regex::Regex;
-use switchboard_process::home;
+use switchboard_process::{environment::is_variable_name, home};
 
 use super::variables::ClientEnv;
 use crate::client::{Client, Folders};
@@ -128,7 +128,7 @@ impl Reader<'_> {
         let inner = inner.strip_prefix("env:").unwrap_or(inner).trim_start();
         let (name, default) =
             inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
-        let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+
         let piece = match name {
             "userHome" => Piece::Variable("HOME".into()),
             "pathSeparator" | "/" => Piece::Plain("/".into()),
@@ -140,7 +140,7 @@ impl Reader<'_> {
                 self.names_folder = true;
                 Piece::Variable(name.into())
             }
-            _ if is_name => match (self.variable(name)?, default) {
+            _ if is_variable_name(name) => match (self.variable(name)?, default) {
                 (Piece::Variable(_), Some(default)) => return self.with_default(name, default),
                 (piece, _) => piece,
             },

@@ -7,7 +7,7 @@ use std::{
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
-use switchboard_process::home;
+use switchboard_process::{environment::process_variables, home};
 
 use super::{
     folder_env::FolderEnv,
@@ -146,8 +146,9 @@ impl ClientEnv {
         let is_redacted = |variable: &str| {
             client == Some(Client::Gemini) && GEMINI_REDACTS.iter().any(|word| variable.contains(word))
         };
-        let all =
-            shell().map(|(name, _)| name).chain(self.values.keys().chain(self.varying.set.keys()).cloned());
+        let all = process_variables()
+            .map(|(name, _)| name)
+            .chain(self.values.keys().chain(self.varying.set.keys()).cloned());
         let mut inherited: IndexSet<String> = all
             .filter(|it| {
                 is_spelt(it) || is_for_all(it) || prefixes.iter().any(|prefix| it.starts_with(prefix))
@@ -231,12 +232,8 @@ fn load(client: Client, project: Option<&Path>, folders: &Folders) -> (IndexMap<
     }
 }
 
-fn shell() -> impl Iterator<Item = (String, String)> {
-    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-}
-
 /// This shell's variables, for the core to keep those that its connectors use.
 pub fn of_shell(folders: &Folders) -> HashMap<String, String> {
     let only_here = FolderEnv::of_shell(folders);
-    shell().filter(|(name, _)| only_here.source_of(name).is_none()).collect()
+    process_variables().filter(|(name, _)| only_here.source_of(name).is_none()).collect()
 }

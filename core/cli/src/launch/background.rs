@@ -1,9 +1,10 @@
 //! `sb up --detach`: leaves a supervisor running in a session of its own.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
+    fs,
+    fs::{File, OpenOptions},
     io::{Read, Seek, SeekFrom},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
@@ -13,7 +14,10 @@ use anyhow::{Context, Result, bail, ensure};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::fs::OFlags;
 use serde_json::json;
-use switchboard_process::{home, home::Sockets, run_lock::RunLock};
+use switchboard_process::{
+    environment::sibling, files::create_private_dir, home, home::Sockets, output::Output, run_lock::RunLock,
+    say,
+};
 use switchboard_proto::limits::HOLD_FOR_CORE;
 use tokio::{
     io::AsyncReadExt,
@@ -21,11 +25,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{POLL, environment::FOLDERS, is_listening, supervisors};
-use crate::{core::sibling, output::Output};
+use super::{POLL, is_listening, supervisors};
+use crate::launch_env::FOLDERS;
 
 /// A first start may have a database to convert.
-const START_WAIT: Duration = Duration::from_secs(50);
+const START_TIMEOUT: Duration = Duration::from_secs(50);
 /// At a start, a longer log becomes `up.log.1`.
 const MAX_LOG_BYTES: u64 = 1 << 20;
 
@@ -72,10 +76,14 @@ async fn spawn(log_path: &Path) -> Result<()> {
     for name in FOLDERS {
         command.envs(home::path_variable(name).map(|dir| (name, dir)));
     }
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?).fd_mappings(blanks()?)?;
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(log.try_clone()?)
+        .fd_mappings(nulled_descriptors()?)?;
     let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
     let mut ready = child.stdout.take().context("no pipe to `sb up`")?;
-    match timeout(START_WAIT, ready.read_u8()).await {
+    match timeout(START_TIMEOUT, ready.read_u8()).await {
         Ok(Ok(_)) => Ok(()),
         Ok(Err(_)) => {
             child.wait().await?;
@@ -97,7 +105,7 @@ fn log_path() -> Result<PathBuf> {
 }
 
 fn open_log(path: &Path) -> std::io::Result<File> {
-    path.parent().map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))?;
+    path.parent().map_or(Ok(()), create_private_dir)?;
     if path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
         fs::rename(path, path.with_added_extension("1"))?;
     }
@@ -106,7 +114,7 @@ fn open_log(path: &Path) -> std::io::Result<File> {
 
 /// `/dev/null` in place of each descriptor that our caller left open to us. One may be a pipe whose
 /// end the caller waits for. Only Linux lists them.
-fn blanks() -> Result<Vec<FdMapping>> {
+fn nulled_descriptors() -> Result<Vec<FdMapping>> {
     let inherited = |entry: std::io::Result<fs::DirEntry>| {
         let entry = entry.ok()?;
         let (number, info) =

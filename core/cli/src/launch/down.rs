@@ -5,19 +5,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::json;
-use switchboard_process::{home::Sockets, run_lock::RunLock};
-use switchboard_proto::v1::Empty;
+use switchboard_process::{home::Sockets, output::Output, procfs, run_lock::RunLock, say};
+use switchboard_proto::{admin::AdminConnection, v1::Empty};
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},
 };
 
-use super::{POLL, environment::LaunchEnv, is_listening, is_set_up, supervisors};
-use crate::{core::Core, location, output::Output, service};
+use super::{POLL, is_listening, is_set_up, supervisors};
+use crate::{launch_env::LaunchEnv, service};
 
 /// Longer than `sb up` gives its core and its edge.
-const STOP_WAIT: Duration = Duration::from_secs(40);
-const ANSWER_WAIT: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(40);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(output: Output) -> Result<()> {
     let was_running = stop().await?;
@@ -49,14 +49,19 @@ pub async fn stop() -> Result<bool> {
     {
         by_systemd?;
         // An `sb up` from before an upgrade holds no lock, and would start its core again.
-        terminate(location::parent_named(pid, "sb").unwrap_or(pid)).await?;
+        terminate(parent_sb(pid).unwrap_or(pid)).await?;
     }
     Ok(was_running)
 }
 
+fn parent_sb(child: Pid) -> Option<Pid> {
+    let parent = procfs::stat(procfs::stat(child.as_raw_pid().cast_unsigned())?.parent)?;
+    Pid::from_raw(parent.pid.cast_signed()).filter(|_| parent.name == "sb")
+}
+
 async fn unsupervised_core(sockets: &Sockets) -> Result<Option<Pid>> {
-    let Some(core) = Core::find().await? else { return Ok(None) };
-    let status = timeout(ANSWER_WAIT, core.admin().status(Empty {})).await;
+    let Some(core) = AdminConnection::find().await? else { return Ok(None) };
+    let status = timeout(ANSWER_TIMEOUT, core.admin().status(Empty {})).await;
     let pid = status.context("the core does not answer. Its pid is in data/switchboard.pid")??.get_ref().pid;
     // The two differ if systemd opened the socket, or if the core's pid is of another namespace.
     let listener = UnixStream::connect(&sockets.admin).await?.peer_cred()?.pid();
@@ -74,7 +79,10 @@ async fn terminate(pid: Pid) -> Result<()> {
             .with_context(|| format!("cannot stop pid {number}. Stop it as the user that runs it"))?;
     }
     while is_alive(pid) {
-        ensure!(began.elapsed() < STOP_WAIT, "pid {number} has not stopped. End it with `kill -9 {number}`.");
+        ensure!(
+            began.elapsed() < STOP_TIMEOUT,
+            "pid {number} has not stopped. End it with `kill -9 {number}`."
+        );
         sleep(POLL).await;
     }
     Ok(())
@@ -82,8 +90,8 @@ async fn terminate(pid: Pid) -> Result<()> {
 
 /// A process that has ended counts as gone even if its parent has not collected it.
 fn is_alive(pid: Pid) -> bool {
-    match std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())) {
-        Ok(stat) => stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with('Z')),
-        Err(_) => test_kill_process(pid) != Err(rustix::io::Errno::SRCH),
+    match procfs::stat(pid.as_raw_pid().cast_unsigned()) {
+        Some(stat) => !stat.is_zombie,
+        None => test_kill_process(pid) != Err(rustix::io::Errno::SRCH),
     }
 }

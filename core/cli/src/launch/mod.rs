@@ -2,23 +2,21 @@
 
 pub mod background;
 pub mod down;
-pub mod environment;
 
 use std::{os::unix::fs::MetadataExt, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use environment::LaunchEnv;
 use rustix::process::Pid;
-use switchboard_process::{home, home::Sockets, run_lock::RunLock};
+use switchboard_process::{environment::sibling, home, home::Sockets, run_lock::RunLock};
 use tokio::process::Command;
 
-use crate::{core::sibling, service};
+use crate::{launch_env, launch_env::LaunchEnv, service};
 
 const POLL: Duration = Duration::from_millis(10);
 
 /// Whether this home has a `launch.env`, as after `sb setup`.
 pub fn is_set_up() -> bool {
-    environment::path().is_ok_and(|path| path.exists())
+    launch_env::path().is_ok_and(|path| path.exists())
 }
 
 /// Saves this shell's variables for a start by a client, unless some have been saved.

@@ -10,15 +10,21 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use switchboard_process::{home, home::Sockets, run_lock::RunLock};
-use switchboard_proto::v1::Empty;
+use switchboard_process::{
+    files::cannot_write,
+    home,
+    home::Sockets,
+    output::{Output, warn},
+    run_lock::RunLock,
+    say,
+};
+use switchboard_proto::{
+    admin::{AdminConnection, stop_ephemeral},
+    v1::Empty,
+};
 use units::{CORE, EDGE, HTTP_SOCKET, MARK, TLS_SOCKET};
 
-use crate::{
-    core::{Core, dismiss_brief},
-    launch::environment::LaunchEnv,
-    output::{Output, warn},
-};
+use crate::launch_env::LaunchEnv;
 
 /// The sockets first: while one listens, any connection would start the edge again.
 const NAMES: [&str; 4] = [HTTP_SOCKET, TLS_SOCKET, EDGE, CORE];
@@ -123,7 +129,7 @@ pub async fn remove_even_without_systemd() -> Result<()> {
 
 /// Returns the units' paths.
 async fn install(options: &Options) -> Result<Vec<PathBuf>> {
-    let (dir, core) = (unit_dir()?, Core::any().await?);
+    let (dir, core) = (unit_dir()?, AdminConnection::any().await?);
     let run_dir = Sockets::locate()?.dir;
     let in_background = RunLock::Background.holder(&run_dir).is_some();
     ensure!(
@@ -131,7 +137,7 @@ async fn install(options: &Options) -> Result<Vec<PathBuf>> {
         "Switchboard is already running outside systemd. Stop `sb up`, then run this again."
     );
     let units = units::all(&core.admin().settings(Empty {}).await?.into_inner().variables)?;
-    dismiss_brief().await;
+    stop_ephemeral().await;
     LaunchEnv::capture()?.save()?;
 
     let present: Vec<_> = NAMES.into_iter().filter(|name| dir.join(name).exists()).collect();
@@ -141,7 +147,7 @@ async fn install(options: &Options) -> Result<Vec<PathBuf>> {
     for (name, text) in &units {
         let path = dir.join(name);
         set_aside(&path)?;
-        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        fs::write(&path, text).with_context(|| cannot_write(&path))?;
     }
     options.systemctl(&["daemon-reload"]).await?;
     if in_background && !options.files_only {

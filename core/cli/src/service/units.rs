@@ -4,11 +4,12 @@ use std::{collections::HashMap, net::ToSocketAddrs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use switchboard_process::{
+    environment::sibling,
     home,
     home::{EDGE_VARIABLES, Scheme, Sockets},
 };
 
-use crate::{core::sibling, launch};
+use crate::launch_env;
 
 pub const CORE: &str = "switchboard.service";
 pub const EDGE: &str = "switchboard-edge.service";
@@ -53,7 +54,7 @@ fn core() -> Result<String> {
         '\\' | '*' | '?' | '[' => format!("\\{c}"),
         c => c.to_string(),
     };
-    let launch_env: String = launch::environment::path()?.to_string_lossy().chars().map(escape).collect();
+    let launch_env: String = launch_env::path()?.to_string_lossy().chars().map(escape).collect();
     ensure!(!launch_env.contains('\n'), "a service's home cannot have a line break in its path");
     let (core, sb) = (program("sb-core")?, program("sb")?);
     Ok(format!(

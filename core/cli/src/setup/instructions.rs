@@ -4,11 +4,9 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use switchboard_process::{output::warn, say};
 
-use crate::{
-    client::{Client, Folders, is_tracked, read_text, write_text},
-    output::warn,
-};
+use crate::client::{Client, Folders, is_tracked, read_text, write_text};
 
 const LINES: &str = include_str!("../../../../config/examples/clients/instructions.md");
 const BEGIN: &str = "<!-- Added by `sb setup`, and removed by `sb setup --undo` -->";

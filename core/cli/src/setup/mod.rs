@@ -10,14 +10,16 @@ use anyhow::{Result, ensure};
 use instructions::Instructions;
 use serde::Serialize;
 use start::Start;
-use switchboard_process::home;
-use switchboard_proto::v1::Check;
+use switchboard_process::{home, output::Output, say};
+use switchboard_proto::{
+    admin::{AdminConnection, stop_ephemeral},
+    v1::Check,
+};
 
 use crate::{
-    client::{self, Consent, Folders, Move},
-    core::{Core, dismiss_brief},
+    client,
+    client::{Consent, Folders, Move},
     doctor, launch,
-    output::Output,
 };
 
 /// A problem in these means that set-up has failed. One elsewhere, such as a sign-in that is still
@@ -84,8 +86,8 @@ async fn plan_move(folders: &Folders) -> Result<Move> {
     let home = home::home()?;
     let had_home = home.symlink_metadata().is_ok();
     let moving = Move::plan(&client::installed(folders), folders).await;
-    dismiss_brief().await;
-    if !had_home && !launch::is_set_up() && Core::find().await?.is_none() {
+    stop_ephemeral().await;
+    if !had_home && !launch::is_set_up() && AdminConnection::find().await?.is_none() {
         let _ = fs::remove_dir_all(home);
     }
     moving

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use switchboard_process::{home::Sockets, run_lock::RunLock};
+use switchboard_process::{home::Sockets, output::warn, run_lock::RunLock, say};
+use switchboard_proto::admin::AdminConnection;
 
 use crate::{
     client::{Folders, spinner},
-    core::Core,
-    launch::{self, environment::LaunchEnv},
-    output::warn,
+    launch,
+    launch_env::LaunchEnv,
     service,
 };
 
@@ -38,7 +38,7 @@ pub struct Start {
 impl Start {
     pub async fn plan(wants_service: bool) -> Result<Self> {
         let (launch, run_dir) = (LaunchEnv::capture()?, Sockets::locate()?.dir);
-        let (is_running, is_installed) = (Core::find().await?.is_some(), service::is_installed());
+        let (is_running, is_installed) = (AdminConnection::find().await?.is_some(), service::is_installed());
         let is_run_by_user = RunLock::Foreground.holder(&run_dir).is_some()
             || is_running && !is_installed && RunLock::Background.holder(&run_dir).is_none();
         let service = if is_installed {
@@ -93,7 +93,7 @@ impl Start {
             working
                 .suspend(|| warn(&format!("there is no service, so clients start Switchboard: {error:#}")));
         }
-        if Core::find().await?.is_none() {
+        if AdminConnection::find().await?.is_none() {
             launch::start_or_fail().await?;
         }
         Ok(())

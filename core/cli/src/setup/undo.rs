@@ -3,15 +3,18 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
-use switchboard_process::home;
+use switchboard_process::{
+    home,
+    output::{Output, warn},
+    say,
+};
+use switchboard_proto::admin::{AdminConnection, explain_error, stop_ephemeral};
 
 use super::{Args, Instructions};
 use crate::{
-    client::{self, Client, Folders, Removal},
-    core::{self, Core, dismiss_brief},
-    launch,
-    output::{Output, warn},
-    service,
+    client,
+    client::{Client, Folders, Removal},
+    launch, launch_env, service,
 };
 
 #[derive(Serialize)]
@@ -54,8 +57,7 @@ pub async fn run(args: &Args, folders: &Folders, output: Output) -> Result<()> {
 }
 
 fn problem(title: &str, error: &anyhow::Error) -> String {
-    let why = error.downcast_ref().map_or_else(|| format!("{error:#}"), core::explain);
-    format!("{title} is not undone: {why}")
+    format!("{title} is not undone: {}", explain_error(error))
 }
 
 impl Undo {
@@ -72,8 +74,9 @@ impl Undo {
         }
         let with_instructions = if args.no_instructions { &[] } else { Client::value_variants() };
         let (has_service, is_needed) = (service::is_installed(), !problems.is_empty());
-        let is_in_place =
-            has_service || launch::is_set_up() || !clients.is_empty() && Core::find().await?.is_some();
+        let is_in_place = has_service
+            || launch::is_set_up()
+            || !clients.is_empty() && AdminConnection::find().await?.is_some();
         let stops = is_in_place && !is_needed && !(has_service && args.no_service);
         Ok(Self {
             applied: false,
@@ -116,7 +119,7 @@ impl Undo {
                 self.problems.push(problem(title, &error));
             }
         }
-        dismiss_brief().await;
+        stop_ephemeral().await;
         self.instructions.apply(folders);
         // A client that still runs `sb stdio` needs the rest.
         self.stops &= self.problems.is_empty();
@@ -128,7 +131,7 @@ impl Undo {
             launch::down::stop().await?;
         }
         if self.stops && launch::is_set_up() {
-            let path = launch::environment::path()?;
+            let path = launch_env::path()?;
             std::fs::remove_file(&path).with_context(|| format!("cannot delete {}", path.display()))?;
         }
         self.applied = true;

@@ -1,4 +1,4 @@
-//! The client's lines, as messages that are within the limits and have room.
+//! The client's lines, parsed into messages and held to the size and memory limits.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use tokio::{
 use super::CANCELLED;
 
 /// How long input waits for a call to end and make room. It has to go on, since a cancellation may follow.
-const ROOM_WAIT: Duration = Duration::from_secs(2);
+const CAPACITY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Input {
     stdin: BufReader<Stdin>,
@@ -65,7 +65,7 @@ impl Input {
         message.check_limits()?;
         let size = message.body.len() + EXCHANGE_BYTES;
         let hold = if message.kind() == Kind::Request {
-            let wait = if self.is_full { Duration::ZERO } else { ROOM_WAIT };
+            let wait = if self.is_full { Duration::ZERO } else { CAPACITY_TIMEOUT };
             let hold = timeout(wait, self.requests.hold_when_below(size, MAX_OPEN_REQUEST_BYTES)).await;
             self.is_full = hold.is_err();
             hold.map_err(|_| Malformed {

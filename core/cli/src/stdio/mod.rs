@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use input::Input;
 use parking_lot::Mutex;
-use switchboard_process::{home, home::Sockets};
+use switchboard_process::{home, home::Sockets, output, random::random_hex};
 use switchboard_proto::{
     budget::Budget,
     json,
@@ -29,12 +29,12 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 
-use crate::{location, output};
+use crate::location;
 
 /// Past this, the answers that a batch has so far are printed as an array of their own.
 const MAX_GATHERED_BYTES: usize = 32 << 20;
 const QUEUED_LINES: usize = 256;
-const LAST_WORD: Duration = Duration::from_secs(1);
+const FINAL_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 const LISTEN_RETRY: Duration = Duration::from_millis(50);
 const REFUSED_RETRY: Duration = Duration::from_secs(60);
 const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
@@ -87,13 +87,11 @@ struct Bridge {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut window = [0; 12];
-    getrandom::fill(&mut window)?;
     let caller = Caller {
         credential: read_key(args.key_file.as_ref())?,
         via: Via::Stdio.into(),
         connector: args.connector.unwrap_or_default(),
-        window: hex::encode(window),
+        window: random_hex::<12>()?,
         ..Caller::default()
     };
     let folder = match &args.workspace {
@@ -104,7 +102,7 @@ pub async fn run(args: Args) -> Result<()> {
             .into_owned(),
         None => location::current_folder(),
     };
-    let wants_roots = args.workspace.is_none() && session::says_nothing_of_the_work(folder.as_ref());
+    let wants_roots = args.workspace.is_none() && session::is_home_or_root(folder.as_ref());
     let (lines, queued) = mpsc::channel(QUEUED_LINES);
     let socket = Sockets::locate()?.core;
     let bridge = Bridge {
@@ -125,12 +123,12 @@ pub async fn run(args: Args) -> Result<()> {
     match bridge.link.channel().await {
         Ok(_) => {
             if let Reply::Refused(refusal) = bridge.open(Ask::Check(Empty {})).await.next().await {
-                let way_out = match refusal.reason() {
+                let hint = match refusal.reason() {
                     Reason::UnknownConnector => "See `sb connect list`",
                     Reason::Forbidden => "See the agent's grants and `projects`, and the connector's",
                     _ => "Check the key, and `sb agent list`",
                 };
-                bail!("{}. {way_out}.", refusal.text);
+                bail!("{}. {hint}.", refusal.text);
             }
         }
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -146,7 +144,7 @@ pub async fn run(args: Args) -> Result<()> {
     if outcome.is_err() {
         // Once this is answered, the core has heard of the replies that were not written.
         let check = Open { caller, ask: Some(Ask::Check(Empty {})), ..Open::default() };
-        let _ = timeout(LAST_WORD, async { link.open(check).await.next().await }).await;
+        let _ = timeout(FINAL_CHECK_TIMEOUT, async { link.open(check).await.next().await }).await;
     }
     outcome.map(drop)
 }
@@ -320,8 +318,8 @@ impl Bridge {
         }
     }
 
-    /// Follows one core after another, so that the client never has to listen anew. `request` is
-    /// a new client's; an old one has none.
+    /// Listens again after each restart of the core, so that the client need not. `request` is a
+    /// stateless client's `subscriptions/listen`; a stateful client sends none.
     async fn listen(self, request: Option<Message>) {
         let mut has_begun = false;
         self.wait_for_roots().await;

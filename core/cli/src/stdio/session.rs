@@ -18,12 +18,12 @@ use url::Url;
 use super::{Bridge, LISTEN_RETRY, REFUSED_RETRY};
 
 pub(super) const ROOTS_REQUEST: &str = r#""switchboard-roots""#;
-const ROOTS_WAIT: Duration = Duration::from_secs(2);
+const ROOTS_TIMEOUT: Duration = Duration::from_secs(2);
 const THREAD: &str = "threadId";
 const MAX_THREADS: usize = 64;
 
 /// Codex may give several threads one server, and never says when one has ended. So each stays
-/// attached until the bridge ends, or until it is the longest silent of too many.
+/// attached until the bridge ends, or until it is the least recently used of too many.
 #[derive(Default)]
 pub(super) struct Threads(IndexMap<String, AbortHandle>);
 
@@ -38,7 +38,7 @@ impl Threads {
 }
 
 /// An editor may start its servers in the home, and name its folder only as a root.
-pub(super) fn says_nothing_of_the_work(folder: &Path) -> bool {
+pub(super) fn is_home_or_root(folder: &Path) -> bool {
     folder.parent().is_none()
         || std::env::home_dir().and_then(|home| home.canonicalize().ok()).as_deref() == Some(folder)
 }
@@ -49,7 +49,7 @@ pub(super) fn offers_roots(initialize: &Message) -> bool {
 }
 
 impl Bridge {
-    /// Attaches to one core after another, and anew if the folder turns out to be another.
+    /// Attaches again after each restart of the core, and whenever the folder changes.
     pub(super) async fn stay_attached(self, thread: String) {
         let mut changes = self.location.subscribe();
         loop {
@@ -109,7 +109,7 @@ impl Bridge {
 
     pub(super) async fn wait_for_roots(&self) {
         if *self.awaits_roots.borrow() {
-            let _ = timeout(ROOTS_WAIT, self.awaits_roots.subscribe().wait_for(|awaits| !awaits)).await;
+            let _ = timeout(ROOTS_TIMEOUT, self.awaits_roots.subscribe().wait_for(|awaits| !awaits)).await;
             self.awaits_roots.send_replace(false);
         }
     }

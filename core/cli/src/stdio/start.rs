@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc};
 
+use switchboard_process::output;
 use switchboard_proto::{
     dial,
     link::Link,
@@ -10,7 +11,7 @@ use switchboard_proto::{
 use tokio::sync::Mutex;
 
 use super::LISTEN;
-use crate::{launch, output};
+use crate::launch;
 
 /// Starts it now if it is down, and later for each request that finds it so.
 pub async fn whenever_needed(link: &Link) {

@@ -10,10 +10,11 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use switchboard_process::home;
-use switchboard_proto::v1::{ImportMailRequest, MailMessage};
-
-use crate::{core::Core, output};
+use switchboard_process::{home, output, say};
+use switchboard_proto::{
+    admin::AdminConnection,
+    v1::{ImportMailRequest, MailMessage},
+};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// A request is sent once it has this many bytes or messages.
@@ -59,7 +60,7 @@ pub fn usual_folder() -> Result<PathBuf> {
 }
 
 /// Copies what has not been copied before, oldest first. It prints nothing and changes no file.
-pub async fn import(core: &Core, dir: &Path) -> Result<Imported> {
+pub async fn import(core: &AdminConnection, dir: &Path) -> Result<Imported> {
     let mut report = Imported::default();
     let mut messages = read_queue(dir, &mut report)?.into_iter().peekable();
     while messages.peek().is_some() {
@@ -69,8 +70,7 @@ pub async fn import(core: &Core, dir: &Path) -> Result<Imported> {
             batch.push(found.mail);
         }
         let sent = batch.len();
-        let answer =
-            super::client(core).import_mail(ImportMailRequest { messages: batch }).await?.into_inner();
+        let answer = core.mail().import_mail(ImportMailRequest { messages: batch }).await?.into_inner();
         report.imported += answer.added as usize;
         report.already_imported += sent - answer.added as usize;
         report.unknown_recipients.extend(answer.unknown_recipients);

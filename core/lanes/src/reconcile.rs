@@ -3,12 +3,12 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{
+use crate::{
     Runner,
-    api::Failure,
+    api::ApiError,
     receipt::Report,
     state::{Card, now},
-    worker::{self, Ending},
+    worker::{self, Exit},
 };
 
 /// `watch` may pass many times a second, and the shortest claim lasts five minutes.
@@ -17,34 +17,34 @@ const RENEW_SECONDS: f64 = 60.0;
 const OVERTIME_GRACE_SECONDS: f64 = 5.0;
 
 impl Runner {
-    pub(super) async fn reconcile(&mut self, mut card: Card) -> Result<()> {
+    pub(crate) async fn reconcile(&mut self, mut card: Card) -> Result<()> {
         if card.pid.is_none() {
-            let release = card.naming(json!({ "reason": "[lane-runner] no worker was started" }));
+            let release = card.with_claim(json!({ "reason": "[lane-runner] no worker was started" }));
             return match self.api.call("release", release).await {
-                Err(failure) if !failure.means_claim_is_gone() => Err(failure.into()),
+                Err(error) if !error.means_claim_is_gone() => Err(error.into()),
                 _ => self.close(&card, "released", "no worker was started"),
             };
         }
         let limit = self.config.max_runtime_minutes;
-        let ending = match (card.pending_reason.clone(), worker::ending(&card)) {
-            (Some(reason), _) => Ending::Failed(reason),
-            (None, Some(ending)) => ending,
+        let exit = match (card.pending_reason.clone(), worker::exit(&card)) {
+            (Some(reason), _) => Exit::Failed(reason),
+            (None, Some(exit)) => exit,
             (None, None) if now() - card.started <= 60.0 * limit + OVERTIME_GRACE_SECONDS => {
                 return self.renew(card).await;
             }
             (None, None) => {
                 card.pending_reason = Some(worker::timed_out(limit));
-                self.remember(&card)?;
-                Ending::Failed(worker::timed_out(limit))
+                self.save_card(&card)?;
+                Exit::Failed(worker::timed_out(limit))
             }
         };
         worker::kill(&card);
-        self.report(&card, ending).await
+        self.report(&card, exit).await
     }
 
     async fn renew(&mut self, mut card: Card) -> Result<()> {
         if now() - card.renewed < RENEW_SECONDS {
-            let shown = self.api.call("show", card.naming(json!({}))).await?;
+            let shown = self.api.call("show", card.with_claim(json!({}))).await?;
             if shown["task"]["status"] == "running" {
                 return Ok(());
             }
@@ -57,15 +57,15 @@ impl Runner {
         Ok(())
     }
 
-    async fn report(&mut self, card: &Card, ending: Ending) -> Result<()> {
+    async fn report(&mut self, card: &Card, exit: Exit) -> Result<()> {
         let Report { receipt, is_failure, tail } = Report::of(card, &self.api.key);
         let evidence = format!("{tail}\n\nLog: {}", card.log_file.display());
-        let failure = match ending {
-            Ending::Failed(how) => format!("the worker {how}"),
-            Ending::Succeeded if is_failure => {
+        let error = match exit {
+            Exit::Failed(how) => format!("the worker {how}"),
+            Exit::Succeeded if is_failure => {
                 format!("the worker reported {}", receipt.as_deref().unwrap_or("an error"))
             }
-            Ending::Succeeded => {
+            Exit::Succeeded => {
                 let complete = json!({ "result": evidence, "summary": receipt, "withhold_secrets": true });
                 if self.as_holder(card, "complete", complete).await? {
                     self.close(
@@ -77,46 +77,46 @@ impl Runner {
                 return Ok(());
             }
         };
-        let reason = format!("[lane-runner] {failure}\n\n{}", evidence.trim_start());
+        let reason = format!("[lane-runner] {error}\n\n{}", evidence.trim_start());
         let block = json!({ "reason": reason, "kind": "needs_input", "withhold_secrets": true });
         if self.as_holder(card, "block", block).await? {
-            self.close(card, "blocked", &failure)?;
+            self.close(card, "blocked", &error)?;
         }
         Ok(())
     }
 
     /// Makes a call that needs the claim. If that is gone, it ends the worker and says false.
     async fn as_holder(&mut self, card: &Card, tool: &str, arguments: Value) -> Result<bool> {
-        let arguments = card.naming(arguments);
+        let arguments = card.with_claim(arguments);
         let mut outcome = self.api.call(tool, arguments.clone()).await;
-        if outcome.as_ref().is_err_and(Failure::means_claim_is_gone) && self.claim_again(card).await? {
+        if outcome.as_ref().is_err_and(ApiError::means_claim_is_gone) && self.claim_again(card).await? {
             outcome = self.api.call(tool, arguments).await;
         }
         match outcome {
             Ok(_) => Ok(true),
-            Err(failure) if failure.means_claim_is_gone() => {
+            Err(error) if error.means_claim_is_gone() => {
                 worker::kill(card);
-                self.close(card, "lost", &failure.to_string()).map(|()| false)
+                self.close(card, "lost", &error.to_string()).map(|()| false)
             }
-            Err(failure) => Err(failure.into()),
+            Err(error) => Err(error.into()),
         }
     }
 
     /// A claim that merely lapsed, as when the machine slept, is taken again if nothing has happened
     /// to the task since. Otherwise the work would be run a second time.
-    async fn claim_again(&self, card: &Card) -> Result<bool, Failure> {
+    async fn claim_again(&self, card: &Card) -> Result<bool, ApiError> {
         let attempt = async {
-            let shown = self.api.call("show", card.naming(json!({}))).await?;
+            let shown = self.api.call("show", card.with_claim(json!({}))).await?;
             let mut events =
                 shown["recent_events"].as_array().into_iter().flatten().map(|event| &event["kind"]);
             if events.rfind(|kind| *kind != "commented").is_none_or(|kind| kind != "claim_expired") {
                 return Ok(false);
             }
-            let claim = card.naming(json!({ "ttl_minutes": self.config.claim_ttl_minutes }));
+            let claim = card.with_claim(json!({ "ttl_minutes": self.config.claim_ttl_minutes }));
             self.api.call("claim", claim).await.map(|_| true)
         };
         match attempt.await {
-            Err(Failure::Refused(_) | Failure::NotGranted(_)) => Ok(false),
+            Err(ApiError::Refused(_) | ApiError::NotGranted(_)) => Ok(false),
             outcome => outcome,
         }
     }
@@ -124,7 +124,7 @@ impl Runner {
     fn close(&mut self, card: &Card, outcome: &'static str, detail: &str) -> Result<()> {
         self.state.close(card, outcome);
         self.save()?;
-        self.journal.tell(outcome, &card.card, &card.lane, detail);
+        self.journal.record(outcome, &card.card, &card.lane, detail);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! What a worker is told.
 
-use super::{
+use crate::{
     api::{Comment, Task},
     config::Config,
 };

@@ -1,4 +1,4 @@
-//! What a worker's log says, made fit for a board that every agent reads.
+//! The receipt and the tail of a worker's log, redacted for a board that every agent reads.
 
 use std::{
     ffi::OsString,
@@ -12,7 +12,7 @@ use serde_json::Value;
 use switchboard_process::text::clip;
 use switchboard_secrets::{Redactor, Secret, Setting, text::without_private_keys};
 
-use super::state::Card;
+use crate::state::Card;
 
 const READ_BYTES: u64 = 4 << 20;
 const TAIL_CHARS: usize = 3000;
@@ -58,7 +58,7 @@ impl Report {
         let values = log.lines().rev().chain([&*log]).filter_map(|line| line.parse::<Value>().ok());
         let mut objects = values.flat_map(|value| value.as_array().cloned().unwrap_or_else(|| vec![value]));
         let wrapped = objects.find(|object| object["type"] == "result").unwrap_or_default();
-        let mut answer = wrapped["result"].as_str().map_or_else(|| unwrapped(&log), str::to_owned);
+        let mut answer = wrapped["result"].as_str().map_or_else(|| flatten_json(&log), str::to_owned);
         // Codex prints its prompt, where a task or an earlier run's comment may hold a receipt.
         if !prompt.trim().is_empty() {
             answer = answer.replace(prompt.trim(), "(the prompt)");
@@ -79,7 +79,7 @@ impl Report {
 }
 
 /// The log, with any JSON that holds a receipt replaced by its strings, as Gemini's and Codex's does.
-fn unwrapped(log: &str) -> String {
+fn flatten_json(log: &str) -> String {
     fn strings(value: &Value) -> Vec<&str> {
         match value {
             Value::Array(items) => items.iter().flat_map(strings).collect(),

@@ -1,6 +1,6 @@
 //! The tools of `tasks`, over REST.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reqwest::{Client, StatusCode, redirect::Policy};
@@ -9,9 +9,9 @@ use serde_json::Value;
 use switchboard_process::text::clip;
 use url::{Host, Url};
 
-use super::config::Config;
+use crate::config::Config;
 
-const TIME_LIMIT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Api {
     client: Client,
@@ -19,30 +19,22 @@ pub struct Api {
     pub key: String,
 }
 
-#[derive(Debug)]
-pub enum Failure {
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("Switchboard refused the runner's key. Check SWITCHBOARD_TOKEN.")]
     BadKey,
+    #[error("{0}. Grant the runner's agent all of tasks.")]
     NotGranted(String),
-    /// The tool said no.
+    /// The tool returned an error.
+    #[error("{0}")]
     Refused(String),
     /// The call may have run.
+    #[error("{0}")]
     Outage(String),
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::BadKey => out.write_str("Switchboard refused the runner's key. Check SWITCHBOARD_TOKEN."),
-            Self::NotGranted(why) => write!(out, "{why}. Grant the runner's agent all of tasks."),
-            Self::Refused(why) | Self::Outage(why) => out.write_str(why),
-        }
-    }
-}
-
-impl std::error::Error for Failure {}
-
-impl Failure {
-    /// As opposed to a failure, such as a full disk, that leaves the claim as it was.
+impl ApiError {
+    /// False for an error that leaves the claim as it was, such as a full disk.
     pub fn means_claim_is_gone(&self) -> bool {
         let signs = ["don't hold its claim", "no task ", "unknown board "];
         match self {
@@ -81,7 +73,7 @@ impl Api {
             Some(Host::Ipv6(address)) => address.is_loopback(),
             host => host == Some(Host::Domain("localhost")),
         };
-        let builder = Client::builder().timeout(TIME_LIMIT).redirect(Policy::none());
+        let builder = Client::builder().timeout(TIMEOUT).redirect(Policy::none());
         Ok(Self {
             client: if is_local { builder.no_proxy() } else { builder }.build()?,
             url,
@@ -89,9 +81,9 @@ impl Api {
         })
     }
 
-    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, Failure> {
+    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, ApiError> {
         let outage =
-            |why: String| Failure::Outage(format!("no answer from Switchboard at {}: {why}", self.url));
+            |why: String| ApiError::Outage(format!("no answer from Switchboard at {}: {why}", self.url));
         let unreachable = |error: reqwest::Error| outage(anyhow::Error::from(error).root_cause().to_string());
         let request = self.client.post(format!("{}/api/call/tasks/{tool}", self.url));
         let response = request.bearer_auth(&self.key).json(&arguments).send().await.map_err(unreachable)?;
@@ -101,11 +93,11 @@ impl Api {
         let said = body["text"].as_str().or(body["error"].as_str()).unwrap_or_default();
         let why = clip(said.trim_start_matches("Switchboard: "), 500).to_owned();
         match status {
-            StatusCode::UNAUTHORIZED => Err(Failure::BadKey),
-            StatusCode::FORBIDDEN if body.is_object() => Err(Failure::NotGranted(why)),
-            StatusCode::OK if body["ok"] == false => Err(Failure::Refused(why)),
+            StatusCode::UNAUTHORIZED => Err(ApiError::BadKey),
+            StatusCode::FORBIDDEN if body.is_object() => Err(ApiError::NotGranted(why)),
+            StatusCode::OK if body["ok"] == false => Err(ApiError::Refused(why)),
             StatusCode::OK if body["structured"].is_object() => Ok(body["structured"].take()),
-            StatusCode::OK if body["ok"] == true => Err(Failure::Refused(format!(
+            StatusCode::OK if body["ok"] == true => Err(ApiError::Refused(format!(
                 "the result of {tool} was cut. Give the runner's agent no result cap."
             ))),
             _ => Err(outage(format!("{status} {why}"))),
@@ -113,6 +105,6 @@ impl Api {
     }
 }
 
-pub fn member<T: DeserializeOwned>(result: &Value, name: &str) -> Result<T, Failure> {
-    T::deserialize(&result[name]).map_err(|error| Failure::Outage(format!("Switchboard's {name}: {error}")))
+pub fn member<T: DeserializeOwned>(result: &Value, name: &str) -> Result<T, ApiError> {
+    T::deserialize(&result[name]).map_err(|error| ApiError::Outage(format!("Switchboard's {name}: {error}")))
 }

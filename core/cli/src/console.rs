@@ -1,26 +1,14 @@
-//! `sb console`: the operator's page, served on loopback by this process.
+//! `sb console`.
 
-mod actions;
-mod assets;
-mod keys;
-mod server;
-mod views;
-
-use std::{net::Ipv4Addr, sync::Arc, time::Instant};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::StreamExt;
-use keys::Keys;
-use parking_lot::Mutex;
 use serde_json::json;
-use tokio::net::TcpListener;
+use switchboard_console::Console;
+use switchboard_process::{output, output::Output, say};
+use switchboard_proto::admin::AdminConnection;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::{
-    core::Core,
-    login::open_browser,
-    output::{self, Output},
-};
+use crate::login::open_browser;
 
 const MAX_TYPED_BYTES: usize = 4096;
 
@@ -35,16 +23,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    Core::running().await?;
-    let port = args.port.unwrap_or_default();
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
-        .await
-        .with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
-    let (port, keys) = (listener.local_addr()?.port(), Arc::new(Mutex::new(Keys::default())));
-
+    AdminConnection::running().await?;
+    let (console, serve) = Console::bind(args.port.unwrap_or_default()).await?;
     let print_link = || {
-        // A fragment is in no request, so nothing that only fetches the link can use it up.
-        let url = format!("http://127.0.0.1:{port}/#link={}", keys.lock().new_link(Instant::now())?);
+        let url = console.new_link()?;
         match output.json {
             true => output::write_json(&json!({ "url": url }).to_string()),
             false => say!("{url}"),
@@ -64,7 +46,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    let serve = async { Ok(axum::serve(listener, server::router(port, keys.clone())).await?) };
+
     tokio::try_join!(serve, more_links).map(drop)
 }
 

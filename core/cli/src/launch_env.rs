@@ -3,19 +3,14 @@
 //! A client's environment will not do. A desktop client has a short `PATH`, and a terminal client
 //! has its own secrets and those of one project.
 
-pub mod desktop;
-
-use std::{
-    collections::BTreeMap,
-    env,
-    fs::{self, DirBuilder},
-    io::{ErrorKind, Write},
-    os::unix::fs::DirBuilderExt,
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, fs, io::ErrorKind, path::PathBuf};
 
 use anyhow::{Context, Result};
-use switchboard_process::home;
+use switchboard_process::{
+    environment::{DESKTOP_VARIABLES, is_variable_name, process_variables},
+    files::{cannot_write, create_private_dir, write_private},
+    home, procfs,
+};
 
 const FILE_NAME: &str = "launch.env";
 const HEADER: &str = "# The variables with which clients and the service start Switchboard.\n\
@@ -46,6 +41,8 @@ const LOGIN: [&str; 8] = ["HOME", "USER", "LOGNAME", "SHELL", "LANG", "TERM", "T
 /// These belong to one caller. `SB_HOME` is where the file is.
 const NEVER_SAVED: [&str; 4] = ["SB_HOME", "SB_KEY", "SB_PROJECT", "SB_SESSION"];
 
+const MAX_ANCESTORS: usize = 8;
+
 type Variables = BTreeMap<String, String>;
 
 pub fn path() -> Result<PathBuf> {
@@ -73,22 +70,14 @@ impl LaunchEnv {
         Ok(Self { home: home::home()?, saved })
     }
 
-    /// Writes the file, and returns whether that changed it.
-    pub fn save(&self) -> Result<bool> {
+    pub fn save(&self) -> Result<()> {
         if self.is_saved() {
-            return Ok(false);
+            return Ok(());
         }
-        let path = self.path();
         let lines = self.saved.iter().map(|(name, value)| format!("{name}={}\n", quoted(value)));
-        let write = || -> std::io::Result<_> {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.home)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.home)?;
-            file.write_all((HEADER.to_owned() + &lines.collect::<String>()).as_bytes())?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(&path)?)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(true)
+        let (path, text) = (self.path(), HEADER.to_owned() + &lines.collect::<String>());
+        let written = create_private_dir(&self.home).and_then(|()| write_private(&path, text.as_bytes()));
+        written.with_context(|| cannot_write(&path))
     }
 
     pub fn is_saved(&self) -> bool {
@@ -107,7 +96,7 @@ impl LaunchEnv {
     pub fn variables(&self) -> Variables {
         let login = process_variables().filter(|(name, _)| is_login(name));
         let home = ("SB_HOME".to_owned(), self.home.to_string_lossy().into_owned());
-        desktop::of_ancestors().into_iter().chain(login).chain(self.saved.clone()).chain([home]).collect()
+        desktop_variables().into_iter().chain(login).chain(self.saved.clone()).chain([home]).collect()
     }
 
     /// Where its sockets will be.
@@ -115,6 +104,15 @@ impl LaunchEnv {
         let named = self.saved.get("SB_RUN_DIR").filter(|dir| !dir.is_empty());
         Ok(std::path::absolute(named.map_or_else(|| self.home.join("run"), PathBuf::from))?)
     }
+}
+
+/// The desktop's variables, each from the nearest ancestor that has it. Some clients hide them from
+/// their servers, and one of those servers may start Switchboard for all clients.
+fn desktop_variables() -> Variables {
+    let environments = procfs::ancestors().take(MAX_ANCESTORS).filter_map(|it| procfs::environment(it.pid));
+    let found = environments.flatten().filter(|(name, _)| DESKTOP_VARIABLES.contains(&name.as_str()));
+    // In a map the last value wins, so the nearest goes last.
+    found.collect::<Vec<_>>().into_iter().rev().collect()
 }
 
 fn is_toolchain(name: &str) -> bool {
@@ -127,21 +125,13 @@ fn is_setting(name: &str) -> bool {
 
 fn is_login(name: &str) -> bool {
     LOGIN.contains(&name)
-        || desktop::VARIABLES.contains(&name)
+        || DESKTOP_VARIABLES.contains(&name)
         || name.starts_with("XDG_")
         || name.starts_with("LC_")
 }
 
-fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
-fn process_variables() -> impl Iterator<Item = (String, String)> {
-    env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-}
-
 fn of_process() -> Variables {
-    let may_save = |name: &str| is_name(name) && is_setting(name) && !NEVER_SAVED.contains(&name);
+    let may_save = |name: &str| is_variable_name(name) && is_setting(name) && !NEVER_SAVED.contains(&name);
     let mut variables: Variables = process_variables()
         .filter(|(name, value)| may_save(name) && !value.is_empty() && !value.contains('\n'))
         .collect();
@@ -165,7 +155,7 @@ fn assignment(line: &str) -> Option<(String, String)> {
     let (name, value) = line.split_once('=')?;
     let (name, value) = (name.trim(), value.trim());
     let value = if value.starts_with(['"', '\'']) { shlex::split(value)?.concat() } else { value.to_owned() };
-    is_name(name).then(|| (name.to_owned(), value))
+    is_variable_name(name).then(|| (name.to_owned(), value))
 }
 
 fn quoted(value: &str) -> String {

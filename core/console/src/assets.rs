@@ -7,7 +7,7 @@ use axum::{
 
 macro_rules! embed {
     ($($path:literal),* $(,)?) => {
-        &[$(($path, include_str!(concat!("page/", $path)))),*]
+        &[$(($path, include_str!(concat!("../page/", $path)))),*]
     };
 }
 

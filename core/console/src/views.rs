@@ -4,15 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use switchboard_process::text::clip;
-use switchboard_proto::{
-    json,
-    v1::{
-        arp_client::ArpClient, console_client::ConsoleClient, mail_client::MailClient,
-        oauth_admin_client::OauthAdminClient, oversight_client::OversightClient, *,
-    },
-};
-
-use crate::core::Core;
+use switchboard_proto::{admin::AdminConnection, json, v1::*};
 
 /// Of a held call's arguments, and of a changed tool's diff.
 const MAX_SHOWN_CHARS: usize = 50_000;
@@ -33,23 +25,16 @@ pub enum View {
     Entry { reference: String },
 }
 
-macro_rules! client {
-    ($client:ident, $core:expr) => {
-        $client::new($core.channel.clone()).max_decoding_message_size(usize::MAX)
-    };
-}
-
 impl View {
-    pub async fn read(self, core: &Core) -> Result<Value> {
-        let mut console = client!(ConsoleClient, core);
+    pub async fn read(self, core: &AdminConnection) -> Result<Value> {
+        let mut console = core.console();
         Ok(match self {
             Self::Inbox => inbox(core).await?,
             Self::Names => json!(console.read_names(Empty {}).await?.into_inner()),
             Self::Status => json!(core.admin().status(Empty {}).await?.into_inner()),
             Self::Access => {
                 let AccessGrid { agents, connectors } = console.read_access(Empty {}).await?.into_inner();
-                let sign_ins =
-                    client!(OauthAdminClient, core).list_sign_ins(Empty {}).await?.into_inner().sign_ins;
+                let sign_ins = core.oauth_admin().list_sign_ins(Empty {}).await?.into_inner().sign_ins;
                 json!({ "agents": agents, "connectors": connectors, "sign_ins": sign_ins })
             }
             Self::Calls { span_seconds, agent, connector } => {
@@ -66,7 +51,7 @@ impl View {
             Self::Task { id } => console.read_task(TaskRequest { id }).await?.get_ref().json.parse()?,
             Self::Mail { before } => {
                 let request = ListMailRequest { everyone: true, cursor: before, limit: MAIL_PAGE };
-                json!(client!(MailClient, core).list_mail(request).await?.into_inner())
+                json!(core.mail().list_mail(request).await?.into_inner())
             }
             Self::Memory { words, flagged } => {
                 json!(console.search_memory(MemorySearch { words, flagged }).await?.into_inner())
@@ -84,8 +69,8 @@ fn excerpt(text: &str) -> Value {
 }
 
 /// Everything that waits for the operator.
-async fn inbox(core: &Core) -> Result<Value> {
-    let mut oversight = client!(OversightClient, core);
+async fn inbox(core: &AdminConnection) -> Result<Value> {
+    let mut oversight = core.oversight();
     let calls = oversight.list_held_calls(Empty {}).await?.into_inner().calls.into_iter().map(|call| {
         let HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. } = call;
         // Indented here, as text: a browser's parser would round big numbers and drop repeated keys.
@@ -102,12 +87,11 @@ async fn inbox(core: &Core) -> Result<Value> {
             "held": held, "diff": excerpt(&diff), "agents": agents,
         })
     });
-    let sign_ins = client!(OauthAdminClient, core).list_pending(Empty {}).await?.into_inner().requests;
-    let ArpOpen { approvals, mut requests } =
-        client!(ArpClient, core).list_open(Empty {}).await?.into_inner();
+    let sign_ins = core.oauth_admin().list_pending(Empty {}).await?.into_inner().requests;
+    let ArpOpen { approvals, mut requests } = core.arp().list_open(Empty {}).await?.into_inner();
     requests.retain(|request| approvals.iter().any(|card| card.ref_id == request.request_id));
     let unread = ListMailRequest { everyone: false, cursor: 0, limit: MAIL_PAGE };
-    let unread = client!(MailClient, core).list_mail(unread).await?.into_inner().messages.len();
+    let unread = core.mail().list_mail(unread).await?.into_inner().messages.len();
     Ok(json!({
         "calls": Value::from_iter(calls), "changes": Value::from_iter(changes), "sign_ins": sign_ins,
         "cards": approvals, "requests": requests, "unread_mail": unread,

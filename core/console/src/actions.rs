@@ -4,16 +4,14 @@
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use switchboard_proto::v1::{
-    arp_client::ArpClient, change_agent_request::Change, console_client::ConsoleClient,
-    knowledge_client::KnowledgeClient, mail_client::MailClient, oauth_admin_client::OauthAdminClient,
-    oversight_client::OversightClient, send_mail_request::Address, *,
+use switchboard_proto::{
+    admin::AdminConnection,
+    operator_tasks::OperatorTasks,
+    v1::{change_agent_request::Change, send_mail_request::Address, *},
 };
 
-use crate::{core::Core, tasks};
-
 /// For the history of memory, where the operator gives no reason.
-const WHY: &str = "sb console";
+const DEFAULT_REASON: &str = "sb console";
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
@@ -117,13 +115,10 @@ pub enum TaskTool {
 
 impl Action {
     /// Returns an object: empty, a task with perhaps a `warning`, or the revealed entry.
-    pub async fn perform(self, core: &Core) -> Result<Value> {
-        let channel = core.channel.clone();
-        let mut oversight = OversightClient::new(channel.clone()).max_decoding_message_size(usize::MAX);
-        let mut oauth = OauthAdminClient::new(channel.clone());
-        let mut mail = MailClient::new(channel.clone());
-        let mut knowledge = KnowledgeClient::new(channel.clone()).max_decoding_message_size(usize::MAX);
-        let reason = |why: String| Some(if why.is_empty() { WHY.to_owned() } else { why });
+    pub async fn perform(self, core: &AdminConnection) -> Result<Value> {
+        let (mut oversight, mut knowledge) = (core.oversight(), core.knowledge());
+        let (mut oauth, mut mail) = (core.oauth_admin(), core.mail());
+        let reason = |why: String| Some(if why.is_empty() { DEFAULT_REASON.to_owned() } else { why });
         let entry = |reference, why| MemoryRef { reference, why: reason(why) };
         match self {
             Self::ApproveCall { id, for_seconds } => {
@@ -137,7 +132,7 @@ impl Action {
             }
             Self::DecideSignIn { id, approve } => drop(oauth.decide(OauthDecision { id, approve }).await?),
             Self::DecideCard { card, approve } => {
-                ArpClient::new(channel).decide_card(ArpDecision { card, approve }).await?;
+                core.arp().decide_card(ArpDecision { card, approve }).await?;
             }
             Self::AcceptChange { connector, id } => {
                 // An empty id would accept every change.
@@ -151,9 +146,7 @@ impl Action {
             }
             Self::Restart { name } => drop(core.admin().restart_connector(ConnectorName { name }).await?),
             Self::SetAccess { agent, connector, tool, allow } => {
-                ConsoleClient::new(channel)
-                    .set_access(SetAccessRequest { agent, connector, tool, allow })
-                    .await?;
+                core.console().set_access(SetAccessRequest { agent, connector, tool, allow }).await?;
             }
             Self::SetEnabled { name, enabled } => {
                 let change = Some(if enabled { Change::Enable(Empty {}) } else { Change::Revoke(Empty {}) });
@@ -163,12 +156,12 @@ impl Action {
                 oauth.revoke(OauthRevocation { agent_or_client: client_id }).await?;
             }
             Self::Task { tool, arguments } => {
-                return tasks::Client::anywhere(core)
+                return OperatorTasks::anywhere(core)
                     .call(json!(tool).as_str().unwrap_or_default(), arguments)
                     .await;
             }
             Self::CompleteTask { id, result } => {
-                return tasks::Client::anywhere(core).complete(&id, &result).await;
+                return OperatorTasks::anywhere(core).complete(&id, &result).await;
             }
             Self::Send { to, message, namespace } => {
                 mail.send_mail(SendMailRequest {

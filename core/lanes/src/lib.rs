@@ -1,16 +1,16 @@
-//! `sb lanes`: headless agents on ready tasks. The runner is an agent like any other, with a key of
+//! The lane runner: headless agents on ready tasks. It is an agent like any other, with a key of
 //! its own, so the workers run as its user and not as the core's.
 
 mod api;
 mod config;
+mod eligibility;
 mod journal;
 mod launch;
 mod prompt;
 mod receipt;
 mod reconcile;
-mod screen;
 mod state;
-mod worker;
+pub mod worker;
 
 use std::{
     path::{Path, PathBuf},
@@ -18,39 +18,22 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use api::{Api, Failure};
+use api::{Api, ApiError};
 use config::Config;
 use journal::Journal;
 use serde_json::json;
 use state::State;
-
-use crate::output::{self, Output};
+use switchboard_process::{output, output::Output};
 
 const WAIT_SECONDS: u64 = 20;
 const WORKER_POLL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Make one pass, for a timer: report on workers, and start at most one task in each lane
-    Run {
-        #[command(flatten)]
-        source: Source,
-        /// Say what would be started or skipped, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-    },
-    /// Keep running, and start each task as soon as it is ready
-    Watch(Source),
-    #[command(hide = true)]
-    Worker(worker::Args),
-}
-
-#[derive(clap::Args)]
-pub struct Source {
-    /// The runner's JSON file; by default the home's config/lane_runner.json, if there is one
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+#[derive(PartialEq)]
+pub enum Mode {
+    Once,
+    DryRun,
+    Watch,
 }
 
 struct Runner {
@@ -61,12 +44,9 @@ struct Runner {
     is_dry: bool,
 }
 
-pub async fn run(command: Command, output: Output) -> Result<()> {
-    let (file, is_dry, is_watching) = match command {
-        Command::Worker(args) => return worker::supervise(args).await,
-        Command::Run { source, dry_run } => (source.config, dry_run, false),
-        Command::Watch(source) => (source.config, false, true),
-    };
+/// `file` is the runner's config, if not the usual one.
+pub async fn run(file: Option<PathBuf>, mode: Mode, output: Output) -> Result<()> {
+    let (is_dry, is_watching) = (mode == Mode::DryRun, mode == Mode::Watch);
     let file = file.or_else(Config::usual_file);
     let config = Config::load(file.as_deref())?;
     config.warnings().iter().for_each(|warning| output::warn(warning));
@@ -89,28 +69,26 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
 }
 
 impl Runner {
-    /// Says whether it started anything. It fails only where going on makes no sense.
+    /// Says whether it started anything. Only a fatal error is returned.
     async fn pass(&mut self) -> Result<bool> {
         for card in self.state.cards.clone().into_values().filter(|_| !self.is_dry).collect::<Vec<_>>() {
             let outcome = self.reconcile(card).await;
-            self.survive(outcome)?;
+            self.log_if_transient(outcome)?;
         }
         let mut has_started = false;
         for lane in self.config.enabled_lanes() {
             let outcome = self.start_one(&lane).await;
-            has_started |= self.survive(outcome)?.unwrap_or_default();
+            has_started |= self.log_if_transient(outcome)?.unwrap_or_default();
         }
         self.save()?;
         Ok(has_started)
     }
 
-    /// A call that failed is a problem to try again in the next pass, unless the key was refused.
-    fn survive<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+    /// Logs a failed API call, which the next pass tries again. A refused key and other errors are fatal.
+    fn log_if_transient<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
-            Err(error)
-                if error.downcast_ref().is_some_and(|failure| !matches!(failure, &Failure::BadKey)) =>
-            {
-                self.journal.problem(error.to_string());
+            Err(error) if error.downcast_ref().is_some_and(|error| !matches!(error, &ApiError::BadKey)) => {
+                self.journal.record_problem(error.to_string());
                 Ok(None)
             }
             outcome => outcome.map(Some),
@@ -129,9 +107,9 @@ impl Runner {
                 json!({ "status": "running", "limit": 1, "wait_seconds": WAIT_SECONDS, "cursor": cursor });
             let woken = tokio::select! {
                 listed = self.api.call("list", wait) => listed.map(|listed| listed["cursor"].as_i64()),
-                () = self.a_worker_ends() => Ok(cursor),
+                () = self.any_worker_exit() => Ok(cursor),
             };
-            cursor = self.survive(woken.map_err(Into::into))?.flatten();
+            cursor = self.log_if_transient(woken.map_err(Into::into))?.flatten();
             // A file that goes missing is a mistake, and not a return to the defaults.
             file = file.or_else(Config::usual_file);
             self.reload(file.as_deref());
@@ -143,8 +121,8 @@ impl Runner {
         }
     }
 
-    async fn a_worker_ends(&self) {
-        while self.state.cards.values().all(|card| worker::ending(card).is_none()) {
+    async fn any_worker_exit(&self) {
+        while self.state.cards.values().all(|card| worker::exit(card).is_none()) {
             tokio::time::sleep(WORKER_POLL).await;
         }
     }
@@ -152,8 +130,10 @@ impl Runner {
     /// So that `"enabled": false` and a changed rule act without a restart.
     fn reload(&mut self, file: Option<&Path>) {
         match Config::load(file) {
-            Ok(config) => self.config.take_rules(config),
-            Err(error) => self.journal.problem(format!("{error:#}. The last good version stays in force.")),
+            Ok(config) => self.config.update_rules(config),
+            Err(error) => {
+                self.journal.record_problem(format!("{error:#}. The last good version stays in force."))
+            }
         }
     }
 }

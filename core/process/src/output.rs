@@ -1,18 +1,20 @@
-//! Printing. Whatever came from an agent or a connector stays text in the terminal.
+//! Printing. Text from an agent or a connector is escaped, so that it cannot control the terminal.
 
 use std::io::Write;
 
 use serde::Serialize;
-use switchboard_process::text::printable;
+
+use crate::text::printable;
 
 /// Prints one line, with control characters escaped.
+#[macro_export]
 macro_rules! say {
     ($($format:tt)*) => {
-        $crate::output::write(&format!("{}\n", switchboard_process::text::printable(&format!($($format)*))))
+        $crate::output::write(&format!("{}\n", $crate::text::printable(&format!($($format)*))))
     };
 }
 
-/// Writes to standard output as is. If its reader has gone, as `head` does, so do we.
+/// Writes to standard output as is. Exits if the reader has closed the pipe, as `head` does.
 pub fn write(text: &str) {
     if std::io::stdout().write_all(text.as_bytes()).is_err() {
         std::process::exit(0);
@@ -31,7 +33,7 @@ pub fn write_json(json: &str) {
     write(&json.chars().map(escape).chain(["\n".into()]).collect::<String>());
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Output {
     pub json: bool,
 }
@@ -45,8 +47,12 @@ impl Output {
         }
         Ok(())
     }
-}
 
-pub fn mark(is_good: bool) -> char {
-    if is_good { '✓' } else { '✗' }
+    /// Prints a list as [`Self::report`] does: for people, each item, or `if_empty` if there is none.
+    pub fn list<T: Serialize>(self, items: &[T], if_empty: &str, each: impl Fn(&T)) -> anyhow::Result<()> {
+        self.report(
+            &items,
+            |_| if items.is_empty() { say!("{if_empty}") } else { items.iter().for_each(each) },
+        )
+    }
 }

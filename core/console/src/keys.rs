@@ -1,4 +1,4 @@
-//! Who may use the page: a one-time link buys one browser a session.
+//! Who may use the page: a one-time link opens a session for one browser.
 
 use std::{
     collections::VecDeque,
@@ -6,9 +6,11 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
+use switchboard_process::random::random_hex;
 
 const LINK_LIFETIME: Duration = Duration::from_secs(600);
-/// One more ends the oldest.
+const SECRET_BYTES: usize = 24;
+/// Past this, the oldest session is ended.
 const MAX_SESSIONS: usize = 16;
 
 /// Only digests are kept and compared, so the time that a comparison takes tells nothing.
@@ -18,32 +20,26 @@ pub struct Keys {
     sessions: VecDeque<[u8; 32]>,
 }
 
-fn secret() -> Result<String, getrandom::Error> {
-    let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes)?;
-    Ok(hex::encode(bytes))
-}
-
 fn digest(secret: &str) -> [u8; 32] {
     Sha256::digest(secret).into()
 }
 
 impl Keys {
-    /// Takes the place of an unused one.
-    pub fn new_link(&mut self, now: Instant) -> Result<String, getrandom::Error> {
-        secret().inspect(|link| self.link = Some((digest(link), now + LINK_LIFETIME)))
+    /// Replaces any link that has not been used.
+    pub fn new_link(&mut self, now: Instant) -> std::io::Result<String> {
+        random_hex::<SECRET_BYTES>().inspect(|link| self.link = Some((digest(link), now + LINK_LIFETIME)))
     }
 
     /// Uses the link up, and returns a session's token.
     pub fn redeem(&mut self, link: &str, now: Instant) -> Option<String> {
         self.link.take_if(|(known, expires)| *known == digest(link) && now < *expires)?;
-        let token = secret().ok()?;
+        let token = random_hex::<SECRET_BYTES>().ok()?;
         self.sessions.truncate(MAX_SESSIONS - 1);
         self.sessions.push_front(digest(&token));
         Some(token)
     }
 
-    pub fn admits(&self, token: &str) -> bool {
+    pub fn has_session(&self, token: &str) -> bool {
         self.sessions.contains(&digest(token))
     }
 }
@@ -53,7 +49,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_link_expires_or_is_replaced_and_the_oldest_session_gives_way() {
+    fn links_expire_or_are_replaced_and_the_oldest_session_is_evicted() {
         let (mut keys, now) = (Keys::default(), Instant::now());
         let (replaced, late) = (keys.new_link(now).unwrap(), keys.new_link(now).unwrap());
         assert_eq!((keys.redeem(&replaced, now), keys.redeem(&late, now + LINK_LIFETIME)), (None, None));
@@ -63,6 +59,6 @@ mod tests {
             keys.redeem(&link, now).unwrap()
         };
         let tokens: Vec<_> = (0..=MAX_SESSIONS).map(session).collect();
-        assert!(!keys.admits(&tokens[0]) && tokens[1..].iter().all(|token| keys.admits(token)));
+        assert!(!keys.has_session(&tokens[0]) && tokens[1..].iter().all(|token| keys.has_session(token)));
     }
 }

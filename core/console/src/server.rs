@@ -1,4 +1,4 @@
-//! The console's HTTP: who gets in, and what every answer carries.
+//! The console's HTTP: routes, access checks and security headers.
 
 use std::{sync::Arc, time::Instant};
 
@@ -13,9 +13,9 @@ use axum::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use switchboard_process::text::bearer;
+use switchboard_proto::admin::{AdminConnection, explain};
 
 use super::{actions::Action, assets, keys::Keys, views::View};
-use crate::core::{Core, explain};
 
 const MAX_BODY_BYTES: usize = 256 << 10;
 
@@ -34,7 +34,7 @@ const HEADERS: [(&str, &str); 6] = [
 ];
 
 type SharedKeys = Arc<Mutex<Keys>>;
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
 pub fn router(port: u16, keys: SharedKeys) -> Router {
     Router::new()
@@ -58,7 +58,7 @@ async fn require_own_page(
     State(port): State<u16>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let host = text(request.headers(), header::HOST).unwrap_or_default();
     let (name, given_port) = host.split_once(':').unwrap_or((host, "80"));
     if !matches!(name, "127.0.0.1" | "localhost") || given_port != port.to_string() {
@@ -83,14 +83,14 @@ async fn require_session(
     State(keys): State<SharedKeys>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
-    if !keys.lock().admits(token(request.headers())) {
+) -> Result<Response, HttpError> {
+    if !keys.lock().has_session(token(request.headers())) {
         return Err((StatusCode::UNAUTHORIZED, "This browser has no session.".into()));
     }
     Ok(next.run(request).await)
 }
 
-async fn open_session(State(keys): State<SharedKeys>, headers: HeaderMap) -> Result<Json<Value>, Refusal> {
+async fn open_session(State(keys): State<SharedKeys>, headers: HeaderMap) -> Result<Json<Value>, HttpError> {
     let token = keys.lock().redeem(token(&headers), Instant::now());
     let used = || (StatusCode::UNAUTHORIZED, "This link has been used, or has expired.".into());
     Ok(Json(json!({ "token": token.ok_or_else(used)? })))
@@ -103,20 +103,20 @@ async fn with_headers(mut response: Response) -> Response {
     response
 }
 
-async fn view(Json(view): Json<View>) -> Result<impl IntoResponse, Refusal> {
-    view.read(&core().await?).await.map(Json).map_err(refusal)
+async fn view(Json(view): Json<View>) -> Result<impl IntoResponse, HttpError> {
+    view.read(&core().await?).await.map(Json).map_err(http_error)
 }
 
-async fn act(Json(action): Json<Action>) -> Result<impl IntoResponse, Refusal> {
-    action.perform(&core().await?).await.map(Json).map_err(refusal)
+async fn act(Json(action): Json<Action>) -> Result<impl IntoResponse, HttpError> {
+    action.perform(&core().await?).await.map(Json).map_err(http_error)
 }
 
 /// A connection for each request, so that the page outlives a restart of the core.
-async fn core() -> Result<Core, Refusal> {
-    Core::running().await.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
+async fn core() -> Result<AdminConnection, HttpError> {
+    AdminConnection::running().await.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
 }
 
-fn refusal(error: anyhow::Error) -> Refusal {
+fn http_error(error: anyhow::Error) -> HttpError {
     match error.downcast_ref::<tonic::Status>() {
         Some(status) if std::error::Error::source(status).is_some() => {
             (StatusCode::SERVICE_UNAVAILABLE, explain(status))

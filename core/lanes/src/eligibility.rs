@@ -1,9 +1,9 @@
 //! Which tasks may run with nobody watching.
 
-use super::{api::Task, config::Config};
+use crate::{api::Task, config::Config};
 
-/// Why this task must not run. Given a list's short view, it may miss a reason but invents none.
-pub fn objection(config: &Config, task: &Task) -> Option<String> {
+/// Why this task must not run. A task from a list lacks some fields, so check it again in full.
+pub fn skip_reason(config: &Config, task: &Task) -> Option<String> {
     let text = format!("{}\n{}", task.title, task.body.as_deref().unwrap_or_default()).to_lowercase();
     let has = |marker: &&String| !marker.is_empty() && text.contains(&marker.to_lowercase());
     // The id becomes a file name and may be put in a command.
@@ -32,9 +32,9 @@ mod tests {
     #[test]
     fn an_id_that_could_be_a_path_an_option_or_a_command_never_runs() {
         let task = |id: &str| Task { id: id.into(), created_by: Some("human".into()), ..Task::default() };
-        assert_eq!(objection(&Config::default(), &task("t_0a1b2c3d")), None);
+        assert_eq!(skip_reason(&Config::default(), &task("t_0a1b2c3d")), None);
         for id in ["", "../x", "-rf", "a;b", "a b", "$(a)"] {
-            assert!(objection(&Config::default(), &task(id)).is_some(), "{id}");
+            assert!(skip_reason(&Config::default(), &task(id)).is_some(), "{id}");
         }
     }
 }

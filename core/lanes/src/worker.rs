@@ -2,7 +2,8 @@
 //! keeps the time limit and writes down how the command ended.
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     io::Read,
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
     path::PathBuf,
@@ -13,11 +14,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_current_process_group, kill_process, kill_process_group, setsid};
 use serde_json::Value;
+use switchboard_process::{environment::sibling, procfs};
 use tokio::process::{Child, Command};
 
-use super::{
+use crate::{
     config::Lane,
-    state::{Card, private_file, write_whole},
+    state::{Card, open_private, write_atomically},
 };
 
 #[derive(clap::Args)]
@@ -34,7 +36,7 @@ pub struct Args {
     command: Vec<String>,
 }
 
-pub enum Ending {
+pub enum Exit {
     Succeeded,
     /// The text continues "the worker ".
     Failed(String),
@@ -48,10 +50,10 @@ pub fn timed_out(minutes: f64) -> String {
 /// that no command runs before its card has been saved.
 pub fn spawn(card: &mut Card, lane: &Lane, prompt: &str, minutes: f64, key: &str) -> Result<Child> {
     let prompt_file = card.prompt_file();
-    write_whole(&prompt_file, prompt.as_bytes())?;
-    write_whole(&card.log_file, b"")?;
-    write_whole(&card.exit_file, b"")?;
-    let log = private_file(&card.log_file)?;
+    write_atomically(&prompt_file, prompt.as_bytes())?;
+    write_atomically(&card.log_file, b"")?;
+    write_atomically(&card.exit_file, b"")?;
+    let log = open_private(&card.log_file)?;
     let fill = |word: &String| {
         word.replace("{task_id}", &card.card).replace("{prompt_file}", &prompt_file.to_string_lossy())
     };
@@ -68,29 +70,26 @@ pub fn spawn(card: &mut Card, lane: &Lane, prompt: &str, minutes: f64, key: &str
     let child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn();
     let child = child.context("cannot start a worker's supervisor")?;
     card.pid = child.id();
-    (card.pid_start, card.boot) = (card.pid.and_then(start_time).into(), boot());
+    (card.pid_start, card.boot) = (card.pid.and_then(start_time).into(), procfs::boot_id());
     Ok(child)
 }
 
 /// After an upgrade has replaced the file, Linux reports its old path with a suffix.
 fn own_program() -> Result<PathBuf> {
-    crate::core::sibling("sb")
-        .ok()
-        .filter(|path| path.exists())
-        .map_or_else(|| Ok(std::env::current_exe()?), Ok)
+    sibling("sb").ok().filter(|path| path.exists()).map_or_else(|| Ok(std::env::current_exe()?), Ok)
 }
 
 pub async fn supervise(args: Args) -> Result<()> {
     setsid().context("cannot detach")?;
     ensure!(std::io::stdin().read(&mut [0])? == 1, "the runner stopped before it had saved this run");
-    let ending = run(&args).await.unwrap_or_else(|error| format!("could not be run: {error:#}"));
-    let written = write_whole(&args.exit_file, format!("{ending}\n").as_bytes());
+    let exit = run(&args).await.unwrap_or_else(|error| format!("could not be run: {error:#}"));
+    let written = write_atomically(&args.exit_file, format!("{exit}\n").as_bytes());
     written.err().into_iter().for_each(|error| eprintln!("sb: {error:#}"));
     // Whatever the command has left running, and this process with it.
     Ok(kill_current_process_group(Signal::KILL)?)
 }
 
-/// The exit code, or else words.
+/// Returns the exit code, or else a description of how it ended.
 async fn run(args: &Args) -> Result<String> {
     let (program, arguments) = args.command.split_first().context("no command")?;
     let mut command = Command::new(program);
@@ -112,16 +111,16 @@ async fn run(args: &Args) -> Result<String> {
 }
 
 /// `None` while it runs.
-pub fn ending(card: &Card) -> Option<Ending> {
+pub fn exit(card: &Card) -> Option<Exit> {
     // Asked first, since it writes the file before it ends.
     let is_alive = is_alive(card);
     let written = fs::read_to_string(&card.exit_file).unwrap_or_default();
     Some(match written.trim() {
         "" if is_alive => return None,
-        "" => Ending::Failed("crashed, or the machine restarted: it left no exit status".into()),
-        "0" => Ending::Succeeded,
-        code if code.parse::<i32>().is_ok() => Ending::Failed(format!("exited with code {code}")),
-        words => Ending::Failed(words.to_owned()),
+        "" => Exit::Failed("crashed, or the machine restarted: it left no exit status".into()),
+        "0" => Exit::Succeeded,
+        code if code.parse::<i32>().is_ok() => Exit::Failed(format!("exited with code {code}")),
+        words => Exit::Failed(words.to_owned()),
     })
 }
 
@@ -131,7 +130,7 @@ pub fn kill(card: &Card) {
     let Some(group) = i32::try_from(pid).ok().and_then(Pid::from_raw) else { return };
     // A supervisor that was killed leaves its group behind, and a group's number is not reused.
     let was_killed = card.boot.is_some()
-        && card.boot == boot()
+        && card.boot == procfs::boot_id()
         && start_time(pid).is_none()
         && fs::read(&card.exit_file).is_ok_and(|written| written.is_empty());
     if is_alive(card) {
@@ -144,16 +143,11 @@ pub fn kill(card: &Card) {
 
 fn is_alive(card: &Card) -> bool {
     let is_same = |start: u64| card.pid_start == start || card.pid_start == Value::String(start.to_string());
-    (card.boot.is_none() || card.boot == boot()) && card.pid.and_then(start_time).is_some_and(is_same)
+    (card.boot.is_none() || card.boot == procfs::boot_id())
+        && card.pid.and_then(start_time).is_some_and(is_same)
 }
 
 /// In clock ticks since boot. `None` for a process that has ended.
 fn start_time(pid: u32) -> Option<u64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    (fields.next()? != "Z").then(|| fields.nth(18)?.parse().ok())?
-}
-
-fn boot() -> Option<String> {
-    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+    procfs::stat(pid).filter(|stat| !stat.is_zombie).map(|stat| stat.start_time)
 }

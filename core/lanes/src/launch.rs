@@ -2,14 +2,15 @@
 
 use anyhow::Result;
 use serde_json::json;
+use switchboard_process::random::random_hex;
 use tokio::io::AsyncWriteExt;
 
-use super::{
+use crate::{
     Runner,
-    api::{Comment, Failure, Task, member},
+    api::{ApiError, Comment, Task, member},
     config::Lane,
+    eligibility::skip_reason,
     prompt,
-    screen::objection,
     state::{Card, Skip, now},
     worker,
 };
@@ -18,12 +19,12 @@ const PAGE: usize = 50;
 
 impl Runner {
     /// Starts the lane's best task that may run, if the lane has room.
-    pub(super) async fn start_one(&mut self, lane: &Lane) -> Result<bool> {
+    pub(crate) async fn start_one(&mut self, lane: &Lane) -> Result<bool> {
         let running = self.state.cards.values().filter(|card| card.lane == lane.name).count();
         if running >= lane.concurrency || self.state.runs_today(&lane.name) >= lane.daily_cap {
             if self.is_dry {
                 let today = self.state.runs_today(&lane.name);
-                self.journal.tell(
+                self.journal.record(
                     "full",
                     "-",
                     &lane.name,
@@ -48,15 +49,15 @@ impl Runner {
     }
 
     async fn consider(&mut self, lane: &Lane, listed: &Task) -> Result<bool> {
-        if let Some(reason) = objection(&self.config, listed) {
+        if let Some(reason) = skip_reason(&self.config, listed) {
             return self.skip(lane, listed, reason).await;
         }
         let shown = self.api.call("show", json!({ "id": listed.id, "board": listed.board })).await?;
         let task: Task = member(&shown, "task")?;
-        if let Some(reason) = objection(&self.config, &task) {
+        if let Some(reason) = skip_reason(&self.config, &task) {
             self.skip(lane, &task, reason).await
         } else if self.is_dry {
-            self.journal.tell("would start", &task.id, &lane.name, &task.title);
+            self.journal.record("would start", &task.id, &lane.name, &task.title);
             Ok(true)
         } else {
             self.launch(lane, &task, &member::<Vec<Comment>>(&shown, "comments")?).await
@@ -65,11 +66,11 @@ impl Runner {
 
     async fn skip(&mut self, lane: &Lane, task: &Task, reason: String) -> Result<bool> {
         if self.is_dry {
-            self.journal.tell("would skip", &task.id, &lane.name, &reason);
+            self.journal.record("would skip", &task.id, &lane.name, &reason);
         } else if self.state.skipped.get(&task.id).is_none_or(|skip| skip.reason != reason) {
             let body = format!("[lane-runner] Not run automatically: {reason}.");
             self.api.call("comment", json!({ "id": task.id, "board": task.board, "body": body })).await?;
-            self.journal.tell("skipped", &task.id, &lane.name, &reason);
+            self.journal.record("skipped", &task.id, &lane.name, &reason);
         }
         self.state.skipped.insert(task.id.clone(), Skip { reason, at: now().into() });
         Ok(false)
@@ -78,20 +79,20 @@ impl Runner {
     async fn launch(&mut self, lane: &Lane, task: &Task, comments: &[Comment]) -> Result<bool> {
         // Saved first, so that a claim whose answer is lost is released in the next pass.
         let mut card = self.new_card(lane, task)?;
-        self.remember(&card)?;
-        let claim = card.naming(json!({ "ttl_minutes": self.config.claim_ttl_minutes }));
+        self.save_card(&card)?;
+        let claim = card.with_claim(json!({ "ttl_minutes": self.config.claim_ttl_minutes }));
         let task: Task = match self.api.call("claim", claim).await {
             Ok(claimed) => member(&claimed, "task")?,
-            Err(failure @ Failure::Outage(_)) => return Err(failure.into()),
-            Err(failure) => {
+            Err(error @ ApiError::Outage(_)) => return Err(error.into()),
+            Err(error) => {
                 self.state.cards.remove(&card.card);
                 self.save()?;
-                let is_lost_race = matches!(&failure, Failure::Refused(why) if why.contains("status="));
-                return if is_lost_race { Ok(false) } else { Err(failure.into()) };
+                let is_lost_race = matches!(&error, ApiError::Refused(why) if why.contains("status="));
+                return if is_lost_race { Ok(false) } else { Err(error.into()) };
             }
         };
         // Only its holder can edit it now, so this is the text that runs.
-        if objection(&self.config, &task).is_some() || task.assignee.as_ref() != Some(&lane.name) {
+        if skip_reason(&self.config, &task).is_some() || task.assignee.as_ref() != Some(&lane.name) {
             return self.reconcile(card).await.map(|()| false);
         }
         let prompt = prompt::write(&self.config, &task, comments);
@@ -100,33 +101,31 @@ impl Runner {
         (card.started, card.renewed) = (now(), now());
         self.state.count_run(&lane.name);
         self.state.skipped.remove(&card.card);
-        self.remember(&card)?;
+        self.save_card(&card)?;
         if let Some(mut go) = supervisor.stdin.take() {
             // If it has died, the next pass finds a crash.
             let _ = go.write_all(b"\n").await;
         }
         tokio::spawn(async move { supervisor.wait().await });
-        self.journal.tell("started", &task.id, &lane.name, &task.title);
+        self.journal.record("started", &task.id, &lane.name, &task.title);
         Ok(true)
     }
 
     fn new_card(&self, lane: &Lane, task: &Task) -> Result<Card> {
-        let mut token = [0; 12];
-        getrandom::fill(&mut token)?;
         let file = |extension| self.config.runs_dir.join(format!("{}.{extension}", task.id));
         Ok(Card {
             lane: lane.name.clone(),
             card: task.id.clone(),
             board: task.board.clone(),
             title: task.title.clone(),
-            claim_token: Some(hex::encode(token)),
+            claim_token: Some(random_hex::<12>()?),
             log_file: file("log"),
             exit_file: file("exit"),
             ..Card::default()
         })
     }
 
-    pub(super) fn remember(&mut self, card: &Card) -> Result<()> {
+    pub(crate) fn save_card(&mut self, card: &Card) -> Result<()> {
         self.state.cards.insert(card.card.clone(), card.clone());
         self.save()
     }

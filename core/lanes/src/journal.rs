@@ -1,14 +1,13 @@
-//! What the runner tells: on its output, and in its log file.
+//! The runner's events, on its output and in its log file.
 
 use std::{fs, io::Write, path::PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
-use switchboard_process::text::printable;
+use switchboard_process::{output, output::Output, say, text::printable};
 
-use super::state::private_file;
-use crate::output::{self, Output};
+use crate::state::open_private;
 
 /// Past this, the log becomes `<name>.1`.
 const MAX_LOG_BYTES: u64 = 5 << 20;
@@ -21,46 +20,40 @@ struct Entry {
     detail: String,
 }
 
+#[derive(Default)]
 pub struct Journal {
     log: Option<PathBuf>,
     output: Output,
-    is_endless: bool,
+    is_watching: bool,
     /// For the one JSON list of a single pass.
     entries: Vec<Entry>,
     problems: Vec<String>,
-    /// Those of the pass before, which are not told again.
+    /// Those of the pass before, which are not reported again.
     known_problems: Vec<String>,
 }
 
 impl Journal {
-    pub fn new(log: Option<PathBuf>, output: Output, is_endless: bool) -> Self {
-        Self {
-            log,
-            output,
-            is_endless,
-            entries: Vec::new(),
-            problems: Vec::new(),
-            known_problems: Vec::new(),
-        }
+    pub fn new(log: Option<PathBuf>, output: Output, is_watching: bool) -> Self {
+        Self { log, output, is_watching, ..Self::default() }
     }
 
-    pub fn tell(&mut self, event: &'static str, task: &str, lane: &str, detail: &str) {
+    pub fn record(&mut self, event: &'static str, task: &str, lane: &str, detail: &str) {
         let line = format!("{event} {task} ({lane}): {detail}");
         self.append(&line);
         let entry = Entry { event, task: task.into(), lane: lane.into(), detail: detail.into() };
-        match (self.output.json, self.is_endless) {
+        match (self.output.json, self.is_watching) {
             (false, _) => say!("{line}"),
             (true, true) => output::write_json(&serde_json::json!(entry).to_string()),
             (true, false) => self.entries.push(entry),
         }
     }
 
-    pub fn problem(&mut self, text: String) {
+    pub fn record_problem(&mut self, text: String) {
         if self.problems.contains(&text) {
             return;
         } else if !self.known_problems.contains(&text) {
             self.append(&text);
-            if self.is_endless {
+            if self.is_watching {
                 output::warn(&text);
             }
         }
@@ -85,7 +78,7 @@ impl Journal {
             let _ = fs::rename(path, path.with_added_extension("1"));
         }
         let line = format!("{:.0} {}\n", Timestamp::now(), printable(line));
-        if let Err(error) = private_file(path).and_then(|mut log| Ok(log.write_all(line.as_bytes())?)) {
+        if let Err(error) = open_private(path).and_then(|mut log| Ok(log.write_all(line.as_bytes())?)) {
             output::warn(&format!("{error:#}"));
         }
     }

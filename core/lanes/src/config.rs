@@ -16,7 +16,7 @@ use switchboard_process::{
 };
 
 /// The keys that keep tasks from running.
-const GUARDS: [&str; 7] =
+const RESTRICTING_KEYS: [&str; 7] =
     ["enabled", "lanes", "trusted_creators", "manual_markers", "skip_boards", "skip_cards", "daily_cap"];
 
 #[derive(Deserialize)]
@@ -25,7 +25,7 @@ pub struct Config {
     pub enabled: bool,
     pub switchboard_url: Option<String>,
     pub token: Option<String>,
-    lanes: IndexMap<String, WrittenLane>,
+    lanes: IndexMap<String, LaneConfig>,
     /// `None` trusts everyone.
     pub trusted_creators: Option<Vec<String>>,
     pub manual_markers: Vec<String>,
@@ -41,7 +41,7 @@ pub struct Config {
 }
 
 #[derive(Default, Deserialize)]
-struct WrittenLane {
+struct LaneConfig {
     enabled: Option<bool>,
     command: Option<Vec<String>>,
     cwd: Option<PathBuf>,
@@ -114,7 +114,7 @@ impl Config {
         // A misspelt `enabled` or `skip_boards` would start what was meant to stay.
         let in_lanes = config.lanes.values().flat_map(|lane| lane.unknown.keys());
         for key in config.unknown.keys().chain(in_lanes).filter(|key| !key.starts_with(['_', '$'])) {
-            if let Some(known) = misspelt(key, &GUARDS) {
+            if let Some(known) = misspelt(key, &RESTRICTING_KEYS) {
                 bail!("{key} is not a key. Did you mean {known}?");
             }
         }
@@ -157,7 +157,7 @@ impl Config {
     }
 
     /// Takes all but the address, the key and the files that the runner has open.
-    pub fn take_rules(&mut self, newer: Self) {
+    pub fn update_rules(&mut self, newer: Self) {
         let Self { switchboard_url, token, state_path, log_path, .. } = std::mem::replace(self, newer);
         (self.switchboard_url, self.token) = (switchboard_url, token);
         (self.state_path, self.log_path) = (state_path, log_path);
@@ -221,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_names_its_place() {
+    fn an_error_names_its_key() {
         for (text, expected) in [
             (r#"{"lanes": {"codex": {"command": "codex exec"}}}"#, "lanes.codex.command: invalid type"),
             (r#"{"lanes": {"new": {"enabled": true}}}"#, "lanes.new.command is required"),
@@ -237,7 +237,7 @@ mod tests {
 
     #[test]
     fn the_example_loads_without_a_warning() {
-        let config = Config::parse(include_str!("../../../../config/examples/lane_runner.json")).unwrap();
+        let config = Config::parse(include_str!("../../../config/examples/lane_runner.json")).unwrap();
         assert_eq!((config.warnings().len(), config.enabled_lanes().len()), (0, 2));
     }
 }

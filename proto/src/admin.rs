@@ -1,20 +1,15 @@
-//! Reaching the core's admin services: those of the core that runs, or of a short-lived one.
+//! The client of the admin API. It connects to the running core, or starts an ephemeral one.
 
 use std::{
     io::ErrorKind,
     os::fd::OwnedFd,
-    path::PathBuf,
     process::Stdio,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use switchboard_process::{home::Sockets, lifeline::EXIT_HOME_IN_USE};
-use switchboard_proto::{
-    API_LEVEL, dial,
-    v1::{Empty, admin_client::AdminClient, oversight_client::OversightClient},
-};
+use switchboard_process::{environment::sibling, home::Sockets, lifeline::EXIT_HOME_IN_USE};
 use tokio::{
     io::AsyncReadExt,
     net::UnixStream,
@@ -22,23 +17,52 @@ use tokio::{
 };
 use tonic::{Code, Status, transport::Channel};
 
+use crate::{
+    API_LEVEL, dial,
+    v1::{self, Empty},
+};
+
 /// How long a core that holds the home may take to open its sockets.
-const START_WAIT: Duration = Duration::from_secs(15);
-/// How long a core that listens may take over the simplest of questions.
-const ANSWER_WAIT: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a core that listens may take to report its API level.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The short-lived core that this command started, and our end of its socket.
-static BRIEF: Mutex<Option<(Child, std::os::unix::net::UnixStream)>> = Mutex::new(None);
+/// The ephemeral core that this command started, and our end of its socket.
+static EPHEMERAL: Mutex<Option<(Child, std::os::unix::net::UnixStream)>> = Mutex::new(None);
 
-pub type Admin = AdminClient<Channel>;
-
-pub struct Core {
-    pub channel: Channel,
-    /// False for a short-lived core, which runs no connector.
+pub struct AdminConnection {
+    channel: Channel,
+    /// False for an ephemeral core, which runs no connector.
     pub is_running: bool,
 }
 
-impl Core {
+/// Defines a method that returns the client of each service. Answers may be of any size.
+macro_rules! services {
+    ($($method:ident: $module:ident::$client:ident,)*) => {$(
+        pub fn $method(&self) -> v1::$module::$client<Channel> {
+            v1::$module::$client::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+        }
+    )*};
+}
+
+impl AdminConnection {
+    services! {
+        admin: admin_client::AdminClient,
+        arp: arp_client::ArpClient,
+        backups: backups_client::BackupsClient,
+        console: console_client::ConsoleClient,
+        doctor: doctor_client::DoctorClient,
+        knowledge: knowledge_client::KnowledgeClient,
+        logins: logins_client::LoginsClient,
+        mail: mail_client::MailClient,
+        oauth_admin: oauth_admin_client::OauthAdminClient,
+        oversight: oversight_client::OversightClient,
+        sessions: sessions_client::SessionsClient,
+        setup: setup_client::SetupClient,
+        tasks: tasks_client::TasksClient,
+        usage: usage_client::UsageClient,
+    }
+
     /// The running core, if there is one.
     pub async fn find() -> Result<Option<Self>> {
         let socket = Sockets::locate()?.admin;
@@ -59,7 +83,7 @@ impl Core {
         }
     }
 
-    /// The running core, for commands that mean nothing without one.
+    /// The running core, for commands that need one.
     pub async fn running() -> Result<Self> {
         let socket = Sockets::locate()?.admin;
         let core = Self::find().await?;
@@ -69,14 +93,14 @@ impl Core {
                 socket.display()
             )
         })?;
-        core.current().await
+        core.check_level().await
     }
 
     /// After an upgrade, the core of the last release may still be running.
-    async fn current(self) -> Result<Self> {
-        let answer = tokio::time::timeout(ANSWER_WAIT, self.admin().level(Empty {})).await.map_err(|_| {
+    async fn check_level(self) -> Result<Self> {
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.admin().level(Empty {})).await.map_err(|_| {
             anyhow!(
-                "the core listens, but did not answer within {ANSWER_WAIT:?}: it is stopped, stuck or still starting. \
+                "the core listens, but did not answer within {ANSWER_TIMEOUT:?}: it is stopped, stuck or still starting. \
                  If that lasts, end it with `kill -9`; its pid is in data/switchboard.pid in the home."
             )
         })?;
@@ -91,16 +115,16 @@ impl Core {
         Ok(self)
     }
 
-    /// The running core, or else a short-lived one for this command alone.
+    /// The running core, or else an ephemeral one for this command alone.
     pub async fn any() -> Result<Self> {
-        dismiss_brief().await;
+        stop_ephemeral().await;
         let began = Instant::now();
         loop {
             if let Some(core) = Self::find().await? {
-                return core.current().await;
-            } else if let Some(core) = Self::start_brief().await? {
+                return core.check_level().await;
+            } else if let Some(core) = Self::start_ephemeral().await? {
                 return Ok(core);
-            } else if began.elapsed() > START_WAIT {
+            } else if began.elapsed() > START_TIMEOUT {
                 let socket = Sockets::locate()?.admin;
                 bail!(
                     "a core is using this home, but not at {}. Set SB_RUN_DIR as that core has it.",
@@ -111,7 +135,7 @@ impl Core {
     }
 
     /// `None` if a real core has the home.
-    async fn start_brief() -> Result<Option<Self>> {
+    async fn start_ephemeral() -> Result<Option<Self>> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let program = sibling("sb-core")?;
         let spawned = Command::new(&program)
@@ -126,46 +150,44 @@ impl Core {
             if ended.status.code() == Some(EXIT_HOME_IN_USE.into()) {
                 return Ok(None);
             }
-            bail!("{}", last_words(&ended));
+            bail!("{}", exit_message(&ended));
         }
         ours.set_nonblocking(true)?;
         let channel = dial::over(UnixStream::from_std(ours.try_clone()?)?).await?;
-        *BRIEF.lock() = Some((child, ours));
+        *EPHEMERAL.lock() = Some((child, ours));
         Ok(Some(Self { channel, is_running: false }))
-    }
-
-    pub fn admin(&self) -> Admin {
-        AdminClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
-    }
-
-    pub fn oversight(&self) -> OversightClient<Channel> {
-        OversightClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }
 }
 
 /// Why an `sb-core` failed.
-pub fn last_words(ended: &std::process::Output) -> String {
+pub fn exit_message(ended: &std::process::Output) -> String {
     String::from_utf8_lossy(&ended.stderr).trim().trim_start_matches("sb-core: ").to_owned()
 }
 
-/// Ends the short-lived core, if there is one, and waits until it has let go of the home.
-pub async fn dismiss_brief() {
-    let brief = BRIEF.lock().take();
-    if let Some((mut child, socket)) = brief {
+/// Ends the ephemeral core, if there is one, and waits until it has released the home.
+pub async fn stop_ephemeral() {
+    let ephemeral = EPHEMERAL.lock().take();
+    if let Some((mut child, socket)) = ephemeral {
         let _ = socket.shutdown(std::net::Shutdown::Both);
         let _ = child.wait().await;
     }
 }
 
-/// One of the programs that are installed beside this one.
-pub fn sibling(name: &str) -> Result<PathBuf> {
-    Ok(std::env::current_exe().context("cannot find where sb is installed")?.with_file_name(name))
-}
-
-/// The core's own words, or what a broken connection means.
+/// The core's error message, or what a broken connection means.
 pub fn explain(status: &Status) -> String {
     match std::error::Error::source(status) {
         Some(_) => "the core stopped before it answered, or is stuck. See `sb status`.".to_owned(),
         None => status.message().to_owned(),
     }
+}
+
+/// Any error as users are shown it: a [`Status`] by [`explain`], and another with its causes.
+pub fn explain_error(error: &anyhow::Error) -> String {
+    error.downcast_ref().map_or_else(|| format!("{error:#}"), explain)
+}
+
+/// Sets what is at these keys of an agent's settings. Null removes it.
+pub fn setting(keys: &[&str], value: serde_json::Value) -> v1::Setting {
+    let keys = keys.iter().map(|key| (*key).to_owned()).collect();
+    v1::Setting { keys, json: value.to_string(), patterns: Vec::new() }
 }

@@ -2,9 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder, File, TryLockError},
-    io::{ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs,
+    fs::{File, TryLockError},
+    io::ErrorKind,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -12,6 +13,7 @@ use anyhow::{Context, Result};
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use switchboard_process::files::{cannot_write, create_private_dir, write_private};
 
 const KEPT_DAYS: usize = 14;
 const KEPT_RUNS: usize = 200;
@@ -71,7 +73,7 @@ fn today() -> String {
 
 impl Card {
     /// `arguments`, with those that name this task and this run's claim on it.
-    pub fn naming(&self, mut arguments: Value) -> Value {
+    pub fn with_claim(&self, mut arguments: Value) -> Value {
         (arguments["id"], arguments["board"]) = (json!(self.card), json!(self.board));
         arguments["claim_token"] = json!(self.claim_token);
         arguments
@@ -101,7 +103,7 @@ impl State {
             self.runs.pop_first();
         }
         self.history.drain(..self.history.len().saturating_sub(KEPT_RUNS));
-        write_whole(path, &serde_json::to_vec_pretty(self)?)
+        write_atomically(path, &serde_json::to_vec_pretty(self)?)
     }
 
     pub fn runs_today(&self, lane: &str) -> u32 {
@@ -122,7 +124,7 @@ impl State {
 
 /// `None` if another runner has it. It lasts as long as the file is open.
 pub fn lock(state_path: &Path) -> Result<Option<File>> {
-    let file = private_file(&state_path.with_file_name("lane_runner.lock"))?;
+    let file = open_private(&state_path.with_file_name("lane_runner.lock"))?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -130,25 +132,18 @@ pub fn lock(state_path: &Path) -> Result<Option<File>> {
     }
 }
 
-fn folder_of(path: &Path) -> std::io::Result<&Path> {
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
+fn create_parent(path: &Path) -> std::io::Result<()> {
+    create_private_dir(path.parent().unwrap_or(path))
 }
 
 /// Opens a file for appending, and makes it and its folder for this user alone.
-pub fn private_file(path: &Path) -> Result<File> {
+pub fn open_private(path: &Path) -> Result<File> {
     let opened =
-        folder_of(path).and_then(|_| File::options().create(true).append(true).mode(0o600).open(path));
-    opened.with_context(|| format!("cannot write {}", path.display()))
+        create_parent(path).and_then(|()| File::options().create(true).append(true).mode(0o600).open(path));
+    opened.with_context(|| cannot_write(path))
 }
 
 /// Replaces a file in one step, for this user alone.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> std::io::Result<File> {
-        let mut file = tempfile::NamedTempFile::new_in(folder_of(path)?)?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(path)?)
-    };
-    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    create_parent(path).and_then(|()| write_private(path, bytes)).with_context(|| cannot_write(path))
 }

@@ -1,0 +1,41 @@
+//! What Linux's `/proc` says of a process. Other systems give no answer.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+/// A part of `/proc/PID/stat`.
+#[derive(Default)]
+pub struct Stat {
+    pub pid: u32,
+    pub name: String,
+    /// It has ended, and its parent has not collected it.
+    pub is_zombie: bool,
+    pub parent: u32,
+    /// In clock ticks since boot.
+    pub start_time: u64,
+}
+
+pub fn stat(pid: u32) -> Option<Stat> {
+    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+    let fields: Vec<&str> = rest.split_whitespace().collect();
+    let (parent, start_time) = (fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
+    Some(Stat { pid, name: name.to_owned(), is_zombie: fields[0] == "Z", parent, start_time })
+}
+
+/// This process's parent, then that one's, and so on.
+pub fn ancestors() -> impl Iterator<Item = Stat> {
+    std::iter::successors(stat(std::os::unix::process::parent_id()), |child| stat(child.parent))
+}
+
+pub fn boot_id() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
+/// The UTF-8 variables of a process, if it is this user's.
+pub fn environment(pid: u32) -> Option<Vec<(String, String)>> {
+    let file = format!("/proc/{pid}/environ");
+    let is_ours = fs::metadata(&file).ok()?.uid() == rustix::process::geteuid().as_raw();
+    let bytes = fs::read(file).ok().filter(|_| is_ours)?;
+    let pairs = bytes.split(|byte| *byte == 0).filter_map(|it| str::from_utf8(it).ok()?.split_once('='));
+    Some(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+}
