@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
+use switchboard_clients::client::hook::HookInput;
 use switchboard_process::{
     home::Sockets,
     output,
@@ -56,82 +56,24 @@ pub struct Args {
     timeout: Duration,
 }
 
-/// What a client writes to a hook's standard input.
-#[derive(Default, Deserialize)]
-struct Hook {
-    hook_event_name: Option<String>,
-    session_id: Option<String>,
-    /// Cursor's name for the session.
-    conversation_id: Option<String>,
-    /// A subagent has its parent's session, but not what the parent was told.
-    agent_id: Option<String>,
-    cwd: Option<String>,
-    source: Option<String>,
-    /// Cursor's, in place of `cwd`.
-    #[serde(default)]
-    workspace_roots: Vec<String>,
-    cursor_version: Option<IgnoredAny>,
-    /// VS Code and Gemini CLI send it; Claude Code does not.
-    timestamp: Option<IgnoredAny>,
+async fn read_hook(time_limit: Duration) -> HookInput {
+    if std::io::stdin().is_terminal() {
+        return HookInput::default();
+    }
+    let reading = tokio::task::spawn_blocking(|| {
+        let input = std::io::stdin().lock().take(MAX_HOOK_BYTES);
+        serde_json::Deserializer::from_reader(input).into_iter().next()?.ok()
+    });
+    timeout(time_limit, reading).await.ok().and_then(|read| read.ok()?).unwrap_or_default()
 }
 
-impl Hook {
-    async fn read(time_limit: Duration) -> Self {
-        if std::io::stdin().is_terminal() {
-            return Self::default();
-        }
-        let reading = tokio::task::spawn_blocking(|| {
-            let input = std::io::stdin().lock().take(MAX_HOOK_BYTES);
-            serde_json::Deserializer::from_reader(input).into_iter().next()?.ok()
-        });
-        timeout(time_limit, reading).await.ok().and_then(|read| read.ok()?).unwrap_or_default()
-    }
-
-    fn session(&self) -> String {
-        let session = self.session_id.as_ref().or(self.conversation_id.as_ref());
-        session.into_iter().chain(&self.agent_id).map(String::as_str).collect::<Vec<_>>().join("/")
-    }
-
-    fn location(&self) -> LocalFacts {
-        let folder = self
-            .cwd
-            .clone()
-            .or(self.workspace_roots.first().cloned())
-            .unwrap_or_else(location::current_folder);
-        let conversation = clip(self.session_id.as_deref().unwrap_or_default(), MAX_THREAD_CHARS);
-        // The same event tells of a conversation that was compacted or cleared in an open window.
-        let is_start =
-            self.starts_a_session() && !matches!(self.source.as_deref(), Some("compact" | "clear"));
-        LocalFacts {
-            is_subagent: self.agent_id.is_some(),
-            is_start,
-            ..location::of_hook(folder, conversation)
-        }
-    }
-
-    /// Cursor and VS Code run Claude Code's hooks too, and must not take its mail.
-    fn is_borrowed(&self, key_file: Option<&PathBuf>) -> bool {
-        let client = key_file.and_then(|file| file.parent()?.file_name());
-        client.is_some_and(|client| client == "claude-code")
-            && (self.cursor_version.is_some() || self.timestamp.is_some())
-    }
-
-    fn starts_a_session(&self) -> bool {
-        matches!(self.hook_event_name.as_deref(), Some("SessionStart" | "sessionStart"))
-    }
-
-    fn ends_a_turn(&self) -> bool {
-        matches!(self.hook_event_name.as_deref(), Some("Stop" | "AfterAgent"))
-    }
-
-    fn answer(&self, text: &str) -> Value {
-        match self.hook_event_name.as_deref().unwrap_or("SessionStart") {
-            _ if self.ends_a_turn() => json!({ "decision": "block", "reason": text }),
-            "sessionStart" => json!({ "additional_context": text }),
-            "pre_llm_call" => json!({ "context": text }),
-            event => json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": text } }),
-        }
-    }
+fn location_of(hook: &HookInput) -> LocalFacts {
+    let folder =
+        hook.cwd.clone().or(hook.workspace_roots.first().cloned()).unwrap_or_else(location::current_folder);
+    let conversation = clip(hook.session_id.as_deref().unwrap_or_default(), MAX_THREAD_CHARS);
+    // The same event tells of a conversation that was compacted or cleared in an open window.
+    let is_start = hook.starts_a_session() && !matches!(hook.source.as_deref(), Some("compact" | "clear"));
+    LocalFacts { is_subagent: hook.agent_id.is_some(), is_start, ..location::of_hook(folder, conversation) }
 }
 
 /// A hook that fails gets in its user's way at every step, so this always succeeds.
@@ -146,8 +88,8 @@ async fn check_in(args: &Args, output: Output) -> Result<()> {
     let Ok(mut core) = timeout(args.timeout, find_core()).await else { return Ok(()) };
     let may_start = matches!(core, Ok(None)) && launch::is_set_up();
     let is_wanted = may_start || matches!(core, Ok(Some(_)));
-    let hook = Hook::read(if is_wanted { HOOK_INPUT_TIMEOUT } else { UNUSED_INPUT_TIMEOUT }).await;
-    if hook.is_borrowed(args.key_file.as_ref()) {
+    let hook = read_hook(if is_wanted { HOOK_INPUT_TIMEOUT } else { UNUSED_INPUT_TIMEOUT }).await;
+    if hook.is_run_by_another_client(args.key_file.as_ref()) {
         return Ok(());
     }
     // The hook may run before any bridge has. A start that takes longer goes on without us.
@@ -180,7 +122,7 @@ async fn find_core() -> Result<Option<Channel>> {
     }
 }
 
-async fn ask(channel: Channel, args: &Args, hook: &Hook, receipts: &Receipts) -> Result<String> {
+async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipts) -> Result<String> {
     let session = args.session.clone().unwrap_or_else(|| hook.session());
     // Only mail and requests are worth another turn, and each of them only one.
     let arguments = json!({
@@ -191,7 +133,7 @@ async fn ask(channel: Channel, args: &Args, hook: &Hook, receipts: &Receipts) ->
     let caller = Caller {
         credential: read_key(args.key_file.as_ref())?,
 
-        local: Some(hook.location()),
+        local: Some(location_of(hook)),
         ..Caller::default()
     };
     let params = json!({ "name": "tasks__check_in", "arguments": arguments }).to_string();

@@ -5,6 +5,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
+use switchboard_clients::{
+    client::Client,
+    import::{
+        folder, plan,
+        server::Server,
+        text::{Reader, Text, WORKSPACE},
+    },
+    progress::spinner,
+};
 use switchboard_process::{output, output::Output, say};
 use switchboard_proto::{
     admin::AdminConnection,
@@ -12,12 +21,6 @@ use switchboard_proto::{
 };
 
 use crate::{
-    client::{Client, spinner},
-    import::{
-        folder,
-        server::Server,
-        text::{Reader, Text, WORKSPACE},
-    },
     table,
     table::{Gap, Left},
 };
@@ -128,7 +131,7 @@ async fn add(args: AddArgs, output: Output) -> Result<()> {
     warnings.into_iter().chain(unset).for_each(|warning| output::warn(&warning));
     let listed: Vec<_> =
         tools.iter().map(|tool| json!({ "name": tool.name, "description": tool.description })).collect();
-    let definition = crate::import::plan::definition(placement);
+    let definition = plan::definition(placement);
     let report = json!({ "name": name, "definition": definition, "secrets": placement.new_secrets, "tools": listed, "error": error });
     output.report(&report, |_| {
         for tool in &tools {

@@ -4,17 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use switchboard_clients::{files::Folders, moving::health, progress::spinner};
 use switchboard_process::{output::Output, say};
 use switchboard_proto::{
     admin::{AdminConnection, explain_error},
     v1::{Check, Empty, Finding},
 };
 
-use crate::{
-    client::{Folders, health, spinner},
-    table,
-    table::Left,
-};
+use crate::{table, table::Left};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -9,12 +9,12 @@ mod changes;
 mod check_in;
 mod client;
 mod connect;
+mod consent;
 mod console;
 
 mod doctor;
 mod duration;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
+
 mod import;
 mod lanes;
 mod launch;
@@ -25,6 +25,7 @@ mod login;
 mod memory;
 
 mod oauth;
+mod plans;
 mod refresh;
 mod service;
 mod sessions;

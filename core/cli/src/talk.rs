@@ -1,10 +1,12 @@
 //! `sb talk`: the operator's mail.
 
-pub mod queue;
-
 use std::path::PathBuf;
 
 use anyhow::Result;
+use switchboard_clients::import::{
+    talk_queue,
+    talk_queue::{Imported, Skipped},
+};
 use switchboard_process::{output, output::Output, say};
 use switchboard_proto::{
     admin::AdminConnection,
@@ -64,8 +66,8 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             list(ListMailRequest { everyone: true, cursor: 0, limit }, false, output).await
         }
         Command::Import { dir } => {
-            let dir = dir.map_or_else(queue::usual_folder, Ok)?;
-            output.report(&queue::import(&AdminConnection::any().await?, &dir).await?, queue::Imported::print)
+            let dir = dir.map_or_else(talk_queue::usual_folder, Ok)?;
+            output.report(&talk_queue::import(&AdminConnection::any().await?, &dir).await?, print_imported)
         }
     }
 }
@@ -106,4 +108,15 @@ fn scope(mail: &MailMessage) -> String {
         shown(&mail.namespace, (" [", "]")),
     ]
     .concat()
+}
+
+fn print_imported(report: &Imported) {
+    for Skipped { file, error } in &report.skipped {
+        output::warn(&format!("skipped {file}: {error}"));
+    }
+    let Imported { imported, already_imported, skipped, .. } = report;
+    say!("Imported {imported} message(s); {already_imported} already here, {} skipped.", skipped.len());
+    for name in &report.unknown_recipients {
+        say!("Mail for {name:?} waits until an agent has that name, or has it in `aliases:`.");
+    }
 }

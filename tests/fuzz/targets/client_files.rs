@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| switchboard_cli::fuzzing::client_file(text));
+libfuzzer_sys::fuzz_target!(|text: &str| switchboard_clients::fuzzing::client_file(text));

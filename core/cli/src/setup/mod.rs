@@ -1,26 +1,25 @@
 //! `sb setup`: moves every client in, with one plan and one question.
 
-mod instructions;
 mod start;
 mod undo;
 
 use std::fs;
 
 use anyhow::{Result, ensure};
-use instructions::Instructions;
 use serde::Serialize;
 use start::Start;
+use switchboard_clients::{
+    client::Client,
+    files::Folders,
+    moving::{Move, instructions::Instructions},
+};
 use switchboard_process::{home, output::Output, say};
 use switchboard_proto::{
     admin::{AdminConnection, stop_ephemeral},
     v1::Check,
 };
 
-use crate::{
-    client,
-    client::{Consent, Folders, Move},
-    doctor, launch,
-};
+use crate::{consent::Consent, doctor, launch, plans};
 
 /// A problem in these means that set-up has failed. One elsewhere, such as a sign-in that is still
 /// to do, costs the user nothing: that server stays in its client.
@@ -85,7 +84,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
 async fn plan_move(folders: &Folders) -> Result<Move> {
     let home = home::home()?;
     let had_home = home.symlink_metadata().is_ok();
-    let moving = Move::plan(&client::installed(folders), folders).await;
+    let installed: Vec<_> = Client::all().filter(|client| client.is_installed(folders)).collect();
+    let moving = Move::plan(&installed, folders).await;
     stop_ephemeral().await;
     if !had_home && !launch::is_set_up() && AdminConnection::find().await?.is_none() {
         let _ = fs::remove_dir_all(home);
@@ -110,11 +110,11 @@ impl Setup {
         if self.moving.clients().is_empty() && self.moving.problems.is_empty() {
             say!("No MCP client was found. Run this again once you have one, or see `sb snippet --help`.");
         } else {
-            self.moving.print_plan(folders);
+            plans::move_plan(&self.moving, folders);
         }
         say!("");
         say!("Switchboard");
-        self.instructions.print_plan(folders);
+        plans::instructions_plan(&self.instructions, folders);
         self.start.print_plan(folders);
         say!("");
     }
@@ -129,7 +129,7 @@ impl Setup {
     }
 
     fn print_outcome(&self, folders: &Folders) {
-        self.moving.print_outcome(folders);
+        self.moving.clients.iter().for_each(|report| plans::client_outcome(report, folders));
         self.checks.iter().filter(|check| !check.findings.is_empty()).for_each(doctor::show);
         let findings = self.checks.iter().flat_map(|check| &check.findings);
         say!("");

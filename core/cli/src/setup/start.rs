@@ -2,15 +2,11 @@
 
 use anyhow::Result;
 use serde::Serialize;
+use switchboard_clients::{files::Folders, progress::spinner};
 use switchboard_process::{home::Sockets, output::warn, run_lock::RunLock, say};
 use switchboard_proto::admin::AdminConnection;
 
-use crate::{
-    client::{Folders, spinner},
-    launch,
-    launch_env::LaunchEnv,
-    service,
-};
+use crate::{launch, launch_env::LaunchEnv, service};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

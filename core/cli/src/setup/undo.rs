@@ -3,6 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
+use switchboard_clients::{
+    client::Client,
+    files::Folders,
+    moving::{instructions::Instructions, record::added_clients, remove::Removal},
+};
 use switchboard_process::{
     home,
     output::{Output, warn},
@@ -10,12 +15,8 @@ use switchboard_process::{
 };
 use switchboard_proto::admin::{AdminConnection, explain_error, stop_ephemeral};
 
-use super::{Args, Instructions};
-use crate::{
-    client,
-    client::{Client, Folders, Removal},
-    launch, launch_env, service,
-};
+use super::Args;
+use crate::{launch, launch_env, plans, service};
 
 #[derive(Serialize)]
 struct Undo {
@@ -26,8 +27,6 @@ struct Undo {
     stops: bool,
     /// The clients that could not be given their files back, and why.
     problems: Vec<String>,
-    #[serde(skip)]
-    titles: Vec<&'static str>,
 }
 
 pub async fn run(args: &Args, folders: &Folders, output: Output) -> Result<()> {
@@ -62,13 +61,10 @@ fn problem(title: &str, error: &anyhow::Error) -> String {
 
 impl Undo {
     async fn plan(args: &Args, folders: &Folders) -> Result<Self> {
-        let (mut clients, mut titles, mut problems) = (Vec::new(), Vec::new(), Vec::new());
-        for client in client::added(folders)? {
+        let (mut clients, mut problems) = (Vec::new(), Vec::new());
+        for client in added_clients(folders)? {
             match Removal::plan(client, args.current_secrets, folders).await {
-                Ok(removal) => {
-                    clients.push(removal);
-                    titles.push(client.title());
-                }
+                Ok(removal) => clients.push(removal),
                 Err(error) => problems.push(problem(client.title(), &error)),
             }
         }
@@ -85,7 +81,6 @@ impl Undo {
             removes_service: has_service && stops,
             stops,
             problems,
-            titles,
         })
     }
 
@@ -95,13 +90,13 @@ impl Undo {
 
     fn print_plan(&self, folders: &Folders) -> Result<()> {
         self.problems.iter().for_each(|problem| warn(problem));
-        for (removal, title) in self.clients.iter().zip(&self.titles) {
-            say!("{title}");
-            removal.print_plan(folders);
+        for removal in &self.clients {
+            say!("{}", removal.kind.title());
+            plans::removal_plan(removal, folders);
             say!("");
         }
         say!("Switchboard");
-        self.instructions.print_plan(folders);
+        plans::instructions_plan(&self.instructions, folders);
         if self.removes_service {
             say!("- its systemd user service is removed (--no-service keeps it, running)");
         }
@@ -114,9 +109,9 @@ impl Undo {
     }
 
     async fn apply(&mut self, folders: &Folders) -> Result<()> {
-        for (removal, title) in self.clients.iter_mut().zip(&self.titles) {
+        for removal in &mut self.clients {
             if let Err(error) = removal.apply(folders).await {
-                self.problems.push(problem(title, &error));
+                self.problems.push(problem(removal.kind.title(), &error));
             }
         }
         stop_ephemeral().await;
@@ -139,7 +134,7 @@ impl Undo {
     }
 
     fn print_outcome(&self, folders: &Folders) {
-        self.clients.iter().filter(|removal| removal.applied).for_each(|it| it.print_outcome(folders));
+        self.clients.iter().filter(|it| it.applied).for_each(|it| plans::removal_outcome(it, folders));
         if self.stops {
             say!("Switchboard has stopped. Its home stays, and `sb setup` moves in again.");
         }
