@@ -30,7 +30,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The ephemeral core that this command started, and our end of its socket.
 static EPHEMERAL: Mutex<Option<(Child, std::os::unix::net::UnixStream)>> = Mutex::new(None);
 
-pub struct AdminConnection {
+pub struct AdminApi {
     channel: Channel,
     /// False for an ephemeral core, which runs no connector.
     pub is_running: bool,
@@ -45,7 +45,7 @@ macro_rules! services {
     )*};
 }
 
-impl AdminConnection {
+impl AdminApi {
     services! {
         admin: admin_client::AdminClient,
         arp: arp_client::ArpClient,
@@ -61,6 +61,14 @@ impl AdminConnection {
         setup: setup_client::SetupClient,
         tasks: tasks_client::TasksClient,
         usage: usage_client::UsageClient,
+    }
+
+    pub async fn status(&self) -> Result<v1::StatusResponse, Status> {
+        Ok(self.admin().status(Empty {}).await?.into_inner())
+    }
+
+    pub async fn agents(&self) -> Result<Vec<v1::AgentInfo>, Status> {
+        Ok(self.admin().list_agents(Empty {}).await?.into_inner().agents)
     }
 
     /// The running core, if there is one.

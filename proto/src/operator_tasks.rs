@@ -4,19 +4,19 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{CallToolRequest, LocalFacts},
 };
 
 pub struct OperatorTasks<'a> {
-    pub core: &'a AdminConnection,
+    pub core: &'a AdminApi,
     pub local: Option<LocalFacts>,
     pub project: Option<String>,
 }
 
 impl<'a> OperatorTasks<'a> {
     /// One that is in no project, and so sees them all.
-    pub fn anywhere(core: &'a AdminConnection) -> Self {
+    pub fn anywhere(core: &'a AdminApi) -> Self {
         Self { core, local: None, project: None }
     }
 

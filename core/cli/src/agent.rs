@@ -3,13 +3,15 @@
 use anyhow::{Result, ensure};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
-use switchboard_process::{output, output::Output, say};
+use switchboard_process::output::{self, Output};
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{ChangeAgentRequest, ChangeAgentResponse, Empty, GrantList, change_agent_request::Change},
 };
 
-use crate::{agent_settings::Flags, table, table::Left};
+use crate::{agent_settings::Flags, table};
+
+pub const NO_AGENTS: &str = "No agents yet. Make one with `sb agent add NAME --grant '*'`.";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -57,7 +59,7 @@ pub enum Switch {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let core = AdminConnection::any().await?;
+    let core = AdminApi::any().await?;
     let mut settings = Vec::new();
     let (name, change) = match command {
         Command::List => return list(&core, output).await,
@@ -119,13 +121,10 @@ fn describe(name: &str, change: &Change, response: &ChangeAgentResponse) {
     response.key.iter().for_each(|key| say!("{key}"));
 }
 
-async fn list(core: &AdminConnection, output: Output) -> Result<()> {
-    output.report(&core.admin().list_agents(Empty {}).await?.into_inner().agents, |agents| {
+async fn list(core: &AdminApi, output: Output) -> Result<()> {
+    output.report(&core.agents().await?, |agents| {
         for agent in agents {
-            table::row(
-                &[Left(1), Left(22)],
-                &[&table::mark(agent.enabled), &agent.name, &agent.grants.join(" ")],
-            );
+            table::marked_row(table::mark(agent.enabled), &agent.name, 22, &agent.grants.join(" "));
             let limits = [("deny", &agent.deny[..]), ("ask", &agent.ask), ("require", &agent.require)];
             let others = [
                 ("rate", agent.rate.as_slice()),
@@ -138,7 +137,7 @@ async fn list(core: &AdminConnection, output: Output) -> Result<()> {
             agent.problem.iter().for_each(|problem| output::warn(problem));
         }
         if agents.is_empty() {
-            eprintln!("No agents yet. Make one with `sb agent add NAME --grant '*'`.");
+            eprintln!("{NO_AGENTS}");
         }
     })
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use switchboard_process::{output::Output, say};
+use switchboard_process::output::Output;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     json,
     v1::{DecideCallRequest, Empty, HeldCall},
 };
@@ -48,7 +48,7 @@ fn shown(call: HeldCall) -> Result<Shown> {
 }
 
 pub async fn list(output: Output) -> Result<()> {
-    let calls = AdminConnection::any().await?.oversight().list_held_calls(Empty {}).await?.into_inner().calls;
+    let calls = AdminApi::any().await?.oversight().list_held_calls(Empty {}).await?.into_inner().calls;
     let calls = calls.into_iter().map(shown).collect::<Result<Vec<_>>>()?;
     output.list(&calls, "(no call is waiting)", |call| {
         let Shown { id, agent, connector, tool, since, .. } = call;
@@ -69,7 +69,7 @@ pub async fn deny(Deny { id, reason }: Deny, output: Output) -> Result<()> {
 }
 
 async fn decide(request: DecideCallRequest, output: Output) -> Result<()> {
-    let call = AdminConnection::running().await?.oversight().decide_call(request.clone()).await?.into_inner();
+    let call = AdminApi::running().await?.oversight().decide_call(request.clone()).await?.into_inner();
     output.report(&shown(call)?, |call| {
         let verb = if request.approve { "Approved" } else { "Denied" };
         say!("{verb}: {}, {}/{}.", call.agent, call.connector, call.tool);

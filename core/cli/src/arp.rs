@@ -3,17 +3,14 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchboard_process::{output, output::Output, say};
+use switchboard_process::output::{self, Output};
 use switchboard_proto::{
-    admin::{AdminConnection, explain},
+    admin::{AdminApi, explain},
     v1::{arp_client::ArpClient, *},
 };
 use tonic::transport::Channel;
 
-use crate::{
-    table,
-    table::{Gap, Left},
-};
+use crate::table::{self, Gap, Left};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,7 +61,7 @@ fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut client = AdminConnection::any().await?.arp();
+    let mut client = AdminApi::any().await?.arp();
     match command {
         Command::List => report(output, &client.list_open(Empty {}).await?.into_inner(), print_open),
         Command::Approve { number } => decide(client, ArpDecision { card: number, approve: true }).await,
@@ -81,19 +78,14 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             client.reset_pair(ArpPair { agent_a: agent, agent_b: other }).await?;
             print_line(json!({ "ok": true }))
         }
-        Command::Audit { limit } => report(
-            output,
-            &client.list_audit(ArpAuditFilter { limit }).await?.get_ref().entries[..],
-            print_audit,
-        ),
+        Command::Audit { limit } => {
+            let audit = client.list_audit(ArpAuditFilter { limit }).await?;
+            report(output, &audit.get_ref().entries[..], print_audit)
+        }
         Command::Profile { agent, display, operator, capabilities, policy } => {
-            let split = |list: String| ArpCapabilities {
-                names: list
-                    .split(',')
-                    .map(str::trim)
-                    .filter(|name| !name.is_empty())
-                    .map(Into::into)
-                    .collect(),
+            let split = |list: String| {
+                let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+                ArpCapabilities { names: names.map(Into::into).collect() }
             };
             let change = ArpProfileChange {
                 agent_id: agent,

@@ -12,9 +12,9 @@ use rustix::{
     process::{Pid, test_kill_process},
 };
 use serde_json::Value;
-use switchboard_process::{environment::sibling, files::cannot_write, output::Output, say};
+use switchboard_process::{environment::sibling, files::cannot_write, output::Output};
 use switchboard_proto::{
-    admin::{AdminConnection, exit_message},
+    admin::{AdminApi, exit_message},
     v1::{BackupFile, Empty, FilePart},
 };
 use tempfile::NamedTempFile;
@@ -24,7 +24,7 @@ use tonic::{Code, Status, Streaming};
 const UNFINISHED: &str = ".sb-unfinished-";
 
 pub async fn back_up(file: Option<PathBuf>, output: Output) -> Result<()> {
-    let mut backups = AdminConnection::any().await?.backups();
+    let mut backups = AdminApi::any().await?.backups();
     let written = match file {
         Some(file) => {
             let mut file = NewFile::begin(&file)?;
@@ -47,7 +47,7 @@ fn is_out_of_space(status: &Status) -> bool {
 }
 
 pub async fn export(file: Option<PathBuf>, output: Output) -> Result<()> {
-    let mut parts = AdminConnection::any().await?.backups().export(Empty {}).await?.into_inner();
+    let mut parts = AdminApi::any().await?.backups().export(Empty {}).await?.into_inner();
     if let Some(file) = file {
         let mut file = NewFile::begin(&file)?;
         file.receive(parts).await?;
@@ -109,16 +109,15 @@ fn drop_abandoned(folder: &Path) {
 
 pub async fn restore(file: PathBuf, output: Output) -> Result<()> {
     ensure!(
-        AdminConnection::find().await?.is_none(),
+        AdminApi::find().await?.is_none(),
         "Switchboard is running. Stop it, restore, and start it again."
     );
     let ran = tokio::process::Command::new(sibling("sb-core")?).arg("--restore").arg(file).output().await?;
     ensure!(ran.status.success(), "{}", exit_message(&ran));
     output.report(&serde_json::from_slice::<Value>(&ran.stdout)?, |report| {
         say!("Restored.");
-        report["replaced"]
-            .as_str()
-            .iter()
-            .for_each(|path| say!("The database that it replaces is now {path}."));
+        if let Some(path) = report["replaced"].as_str() {
+            say!("The database that it replaces is now {path}.");
+        }
     })
 }

@@ -1,9 +1,9 @@
 //! `sb changes`.
 
 use anyhow::{Result, ensure};
-use switchboard_process::{output::Output, say};
+use switchboard_process::output::Output;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{ChangeFilter, ToolChange},
 };
 
@@ -31,7 +31,7 @@ enum Command {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    let mut oversight = AdminConnection::any().await?.oversight();
+    let mut oversight = AdminApi::any().await?.oversight();
     let Some(Command::Accept { connector, tool, id }) = args.command else {
         let filter =
             ChangeFilter { connector: args.connector.unwrap_or_default(), ..ChangeFilter::default() };

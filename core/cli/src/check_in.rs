@@ -8,11 +8,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use switchboard_clients::client::hook::HookInput;
+use switchboard_clients::client::HookInput;
 use switchboard_process::{
     home::Sockets,
-    output,
-    output::Output,
+    output::{self, Output},
     text::{clip, printable_lines},
 };
 use switchboard_proto::{

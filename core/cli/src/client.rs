@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use switchboard_clients::{
     client::Client,
     files::Folders,
-    moving::{Move, remove::Removal},
+    moving::{Move, Removal},
 };
-use switchboard_process::{output, output::Output, say};
-use switchboard_proto::admin::AdminConnection;
+use switchboard_process::output::{self, Output};
+use switchboard_proto::admin::AdminApi;
 
 use crate::{consent::Consent, plans};
 
@@ -58,11 +58,8 @@ async fn add(client: Client, agent: Option<String>, consent: Consent, output: Ou
 
     planned.apply(&folders).await?;
     crate::launch::remember_shell()?;
-    let start = if AdminConnection::find().await?.is_some() {
-        ""
-    } else {
-        "Switchboard starts when a client needs it. "
-    };
+    let start =
+        if AdminApi::find().await?.is_some() { "" } else { "Switchboard starts when a client needs it. " };
     output.report(planned.clients.first().context("there is no plan")?, |report| {
         plans::client_outcome(report, &folders);
         say!("{start}Restart {}. To undo this, run `sb client remove {}`.", client.title(), client.name());

@@ -7,23 +7,16 @@ use clap::Subcommand;
 use serde_json::json;
 use switchboard_clients::{
     client::Client,
-    import::{
-        folder, plan,
-        server::Server,
-        text::{Reader, Text, WORKSPACE},
-    },
+    import::{Reader, Server, Text, WORKSPACE, folder, plan},
     progress::spinner,
 };
-use switchboard_process::{output, output::Output, say};
+use switchboard_process::output::{self, Output};
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{AddConnectorsRequest, ConnectorCandidate, ConnectorName, ConnectorTrial, Empty},
 };
 
-use crate::{
-    table,
-    table::{Gap, Left},
-};
+use crate::table::{self, Gap, Left};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -74,10 +67,10 @@ impl AddArgs {
         let mut server = Server::default();
         if let Some(url) = &self.url {
             let is_address = url.contains("://") || url.starts_with("${");
+            let name = &self.name;
             ensure!(
                 is_address,
-                "{url} is not a URL. A command goes after `--`: sb connect add {} -- {url}",
-                self.name
+                "{url} is not a URL. A command goes after `--`: sb connect add {name} -- {url}"
             );
             server.url = Some(reader.read(url)?);
         }
@@ -109,7 +102,7 @@ impl AddArgs {
 }
 
 async fn add(args: AddArgs, output: Output) -> Result<()> {
-    let (name, candidate, core) = (&args.name, args.candidate()?, AdminConnection::any().await?);
+    let (name, candidate, core) = (&args.name, args.candidate()?, AdminApi::any().await?);
     let trying = spinner(&format!("Trying {name}"));
     let ConnectorTrial { tools, error, stderr, warnings } =
         core.setup().try_connector(candidate.clone()).await?.into_inner();
@@ -150,28 +143,24 @@ async fn add(args: AddArgs, output: Output) -> Result<()> {
 }
 
 async fn remove(name: String, output: Output) -> Result<()> {
-    let core = AdminConnection::any().await?;
+    let core = AdminApi::any().await?;
     let stopping = spinner(&format!("Stopping {name}"));
     let warnings =
         core.setup().remove_connector(ConnectorName { name: name.clone() }).await?.into_inner().warnings;
     drop(stopping);
     warnings.iter().for_each(|warning| output::warn(warning));
-    output
-        .report(&json!({ "name": name, "removed": true, "warnings": warnings }), |_| say!("{name} removed."))
+    let report = json!({ "name": name, "removed": true, "warnings": warnings });
+    output.report(&report, |_| say!("{name} removed."))
 }
 
 async fn list(output: Output) -> Result<()> {
-    let connectors =
-        AdminConnection::any().await?.admin().list_connectors(Empty {}).await?.into_inner().connectors;
+    let connectors = AdminApi::any().await?.admin().list_connectors(Empty {}).await?.into_inner().connectors;
     output.report(&connectors, |connectors| {
         for connector in connectors {
             let words = connector.command.iter().chain(&connector.url).chain(&connector.args);
             let words = words.map(String::as_str).collect::<Vec<_>>().join(" ");
             let note = if connector.serialize { "  [serialized]" } else { "" };
-            table::row(
-                &[Left(1), Left(22)],
-                &[&table::mark(connector.enabled), &connector.name, &(words + note)],
-            );
+            table::marked_row(table::mark(connector.enabled), &connector.name, 22, &(words + note));
         }
         if connectors.is_empty() {
             eprintln!("No connectors yet. Add one with `sb connect add`, or your clients' with `sb import`.");
@@ -180,7 +169,7 @@ async fn list(output: Output) -> Result<()> {
 }
 
 pub async fn reload(output: Output) -> Result<()> {
-    let report = AdminConnection::running().await?.admin().reload(Empty {}).await?.into_inner();
+    let report = AdminApi::running().await?.admin().reload(Empty {}).await?.into_inner();
     output.report(&report, |report| {
         report.warnings.iter().for_each(|warning| output::warn(warning));
         for (what, names) in
@@ -197,11 +186,7 @@ pub async fn reload(output: Output) -> Result<()> {
 }
 
 pub async fn restart(name: String, output: Output) -> Result<()> {
-    let status = AdminConnection::running()
-        .await?
-        .admin()
-        .restart_connector(ConnectorName { name })
-        .await?
-        .into_inner();
+    let core = AdminApi::running().await?;
+    let status = core.admin().restart_connector(ConnectorName { name }).await?.into_inner();
     output.report(&status, |status| say!("{} restarted.", status.name))
 }

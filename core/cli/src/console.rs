@@ -4,8 +4,8 @@ use anyhow::Result;
 use futures::StreamExt;
 use serde_json::json;
 use switchboard_console::Console;
-use switchboard_process::{output, output::Output, say};
-use switchboard_proto::admin::AdminConnection;
+use switchboard_process::output::{self, Output};
+use switchboard_proto::admin::AdminApi;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::login::open_browser;
@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    AdminConnection::running().await?;
+    AdminApi::running().await?;
     let (console, serve) = Console::bind(args.port.unwrap_or_default()).await?;
     let print_link = || {
         let url = console.new_link()?;

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use switchboard_clients::{files::Folders, moving::health, progress::spinner};
-use switchboard_process::{output::Output, say};
+use switchboard_process::output::Output;
 use switchboard_proto::{
-    admin::{AdminConnection, explain_error},
+    admin::{AdminApi, explain_error},
     v1::{Check, Empty, Finding},
 };
 
-use crate::{table, table::Left};
+use crate::table;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -41,13 +41,13 @@ pub async fn checks() -> Vec<Check> {
 }
 
 async fn examine() -> Result<Vec<Check>> {
-    let core = AdminConnection::any().await?;
+    let core = AdminApi::any().await?;
     let mut checks = core.doctor().examine(Empty {}).await?.into_inner().checks;
     checks.push(clients(&core).await);
     Ok(checks)
 }
 
-async fn clients(core: &AdminConnection) -> Check {
+async fn clients(core: &AdminApi) -> Check {
     let (result, summary, findings) = match async { health::examine(core, &Folders::locate()?).await }.await {
         Err(error) => ("skipped", format!("{error:#}"), Vec::new()),
         Ok((clients, findings)) => {
@@ -69,7 +69,7 @@ fn without_a_core(error: &anyhow::Error) -> Check {
 }
 
 pub fn show(Check { name, result, summary, findings }: &Check) {
-    let row = |mark: char, name: &str, text: &str| table::row(&[Left(1), Left(11)], &[&mark, &name, &text]);
+    let row = |mark: char, name: &str, text: &str| table::marked_row(mark, name, 11, text);
     match result.as_str() {
         "ok" => row('✓', name, summary),
         "skipped" => row('-', name, &format!("not checked: {summary}")),

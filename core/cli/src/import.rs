@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indexmap::IndexSet;
 use switchboard_clients::{
-    client::{Client, entry::Entry},
+    client::{Client, Entry},
     files::Folders,
-    import::{plan::Plan, report::ImportReport, scan, started, take_mail},
+    import::{ImportReport, Plan, scan, started, take_mail},
     moving::overlay,
     progress::spinner,
 };
-use switchboard_process::{output, output::Output, say};
-use switchboard_proto::admin::AdminConnection;
+use switchboard_process::output::{self, Output};
+use switchboard_proto::admin::AdminApi;
 
 use crate::{consent::Consent, plans};
 
@@ -29,10 +29,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let folders = Folders::locate()?;
     let (entries, problems) = find(&args.files, &folders)?;
     problems.iter().for_each(|problem| output::warn(&format!("{problem}. This file is skipped.")));
-    let planned = ImportReport::of(
-        Plan::make(&AdminConnection::any().await?, &entries, &folders, true).await?,
-        &problems,
-    );
+    let planned =
+        ImportReport::of(Plan::make(&AdminApi::any().await?, &entries, &folders, true).await?, &problems);
     if !output.json {
         plans::import_plan(&planned, &folders);
     }
@@ -45,7 +43,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         return output.report(&planned, |_| {});
     }
 
-    let core = AdminConnection::any().await?;
+    let core = AdminApi::any().await?;
     let saving = spinner("Saving");
     let mut report = ImportReport::of(Plan::make(&core, &entries, &folders, false).await?, &problems);
     report.applied = true;

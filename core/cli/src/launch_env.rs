@@ -119,10 +119,6 @@ fn is_toolchain(name: &str) -> bool {
     TOOLCHAIN.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-fn is_setting(name: &str) -> bool {
-    is_toolchain(name) || name.starts_with("SB_")
-}
-
 fn is_login(name: &str) -> bool {
     LOGIN.contains(&name)
         || DESKTOP_VARIABLES.contains(&name)
@@ -131,6 +127,7 @@ fn is_login(name: &str) -> bool {
 }
 
 fn of_process() -> Variables {
+    let is_setting = |name: &str| is_toolchain(name) || name.starts_with("SB_");
     let may_save = |name: &str| is_variable_name(name) && is_setting(name) && !NEVER_SAVED.contains(&name);
     let mut variables: Variables = process_variables()
         .filter(|(name, value)| may_save(name) && !value.is_empty() && !value.contains('\n'))

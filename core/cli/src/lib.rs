@@ -1,5 +1,8 @@
 //! `sb`: the command line. It parses arguments and prints results; the core and the other crates do the work.
 
+#[macro_use]
+extern crate switchboard_process;
+
 mod agent;
 mod agent_settings;
 mod approvals;
@@ -44,7 +47,10 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use switchboard_process::{output, output::Output, text::printable_lines};
+use switchboard_process::{
+    output::{self, Output},
+    text::printable_lines,
+};
 use switchboard_proto::admin::{explain_error, stop_ephemeral};
 
 /// Switchboard runs each MCP server once and shares it among your agents.

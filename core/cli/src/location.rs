@@ -1,6 +1,6 @@
 //! What this process can tell the core of where it works, and for which session.
 
-use switchboard_process::{procfs, procfs::Stat};
+use switchboard_process::procfs::{self, Stat};
 use switchboard_proto::v1::LocalFacts;
 
 /// A client runs its hooks through some of these.
@@ -21,10 +21,7 @@ fn process_ids(ancestors: &[Stat]) -> Vec<String> {
 }
 
 pub fn current_folder() -> String {
-    std::env::current_dir()
-        .ok()
-        .and_then(|folder| folder.into_os_string().into_string().ok())
-        .unwrap_or_default()
+    std::env::current_dir().unwrap_or_default().into_os_string().into_string().unwrap_or_default()
 }
 
 /// For an operator's command, which belongs to no session.

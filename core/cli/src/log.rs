@@ -4,13 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Deserialize;
-use switchboard_process::{output, output::Output, text::clip};
+use switchboard_process::{
+    output::{self, Output},
+    text::clip,
+};
 use switchboard_proto::{
-    admin::{AdminConnection, stop_ephemeral},
+    admin::{AdminApi, stop_ephemeral},
     v1::ReadAuditRequest,
 };
 
-use crate::{table, table::Left};
+use crate::table::{self, Left};
 
 const RECONNECT: Duration = Duration::from_millis(200);
 
@@ -69,7 +72,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         session: args.session.unwrap_or_default(),
         ..ReadAuditRequest::default()
     };
-    let mut core = AdminConnection::any().await?;
+    let mut core = AdminApi::any().await?;
     loop {
         request.since_seconds = args.since.as_secs().saturating_add(began.elapsed().as_secs());
         request.follow = args.follow && core.is_running;
@@ -82,7 +85,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         stop_ephemeral().await;
         core = loop {
             tokio::time::sleep(RECONNECT).await;
-            if let Some(core) = AdminConnection::find().await? {
+            if let Some(core) = AdminApi::find().await? {
                 break core;
             }
         };
@@ -95,7 +98,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
 
 /// Leaves the request's cursor after the last line printed.
 async fn read(
-    core: &AdminConnection,
+    core: &AdminApi,
     request: &mut ReadAuditRequest,
     print: &mut impl FnMut(&str),
 ) -> Result<(), tonic::Status> {

@@ -9,9 +9,12 @@ use axum::{
     routing::get,
 };
 use futures::StreamExt;
-use switchboard_process::{output, output::Output, say, text::printable};
+use switchboard_process::{
+    output::{self, Output},
+    text::printable,
+};
 use switchboard_proto::{
-    admin::{AdminConnection, explain, stop_ephemeral},
+    admin::{AdminApi, explain, stop_ephemeral},
     v1::{BeginLoginRequest, ConnectorName, FinishLoginRequest, FinishLoginResponse},
 };
 use tokio::{
@@ -49,12 +52,8 @@ struct Redirect {
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let name = &args.connector;
     if args.logout {
-        let report = AdminConnection::any()
-            .await?
-            .logins()
-            .logout(ConnectorName { name: name.clone() })
-            .await?
-            .into_inner();
+        let core = AdminApi::any().await?;
+        let report = core.logins().logout(ConnectorName { name: name.clone() }).await?.into_inner();
         return output.report(&report, |report| match (report.was_signed_in, report.revoked) {
             (false, _) => say!("{name} was not signed in."),
             (true, true) => say!("Signed out of {name}."),
@@ -80,7 +79,7 @@ async fn sign_in(args: &Args) -> Result<FinishLoginResponse> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on 127.0.0.1")?;
     let free_port = listener.local_addr()?.port().into();
     let begin = BeginLoginRequest { connector: args.connector.clone(), free_port };
-    let login = AdminConnection::any().await?.logins().begin_login(begin).await?.into_inner();
+    let login = AdminApi::any().await?.logins().begin_login(begin).await?.into_inner();
     // An ephemeral core would keep every other out of the home.
     stop_ephemeral().await;
     let port = login.redirect_port;
@@ -125,7 +124,7 @@ async fn finish(
     while let Some(Redirect { address, page }) = redirects.recv().await {
         let request =
             FinishLoginRequest { connector: connector.into(), redirect: address, attempt: attempt.into() };
-        let outcome = AdminConnection::any().await?.logins().finish_login(request).await;
+        let outcome = AdminApi::any().await?.logins().finish_login(request).await;
         stop_ephemeral().await;
         if let Some(page) = page {
             let _ = page.send(match &outcome {

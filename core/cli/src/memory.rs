@@ -12,20 +12,15 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use switchboard_process::{
     files::{cannot_write, write_private},
-    output,
-    output::Output,
-    say,
+    output::{self, Output},
 };
 use switchboard_proto::{
-    admin::{AdminConnection, explain},
+    admin::{AdminApi, explain},
     v1::*,
 };
 use tonic::Response;
 
-use crate::{
-    table,
-    table::{Gap, Left},
-};
+use crate::table::{self, Gap, Left};
 
 const MAX_IMPORT_BYTES: u64 = 128 << 20;
 
@@ -170,7 +165,7 @@ impl Reference {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut core = AdminConnection::any().await?.knowledge();
+    let mut core = AdminApi::any().await?.knowledge();
     let done = |verb: &str, entry: Response<MemoryEntry>| {
         output.report(&row(entry.into_inner()), |row| {
             let place =

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use switchboard_process::{output::Output, say};
+use switchboard_process::output::Output;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{Empty, OauthDecision, OauthRequest, OauthRevocation, OauthSignIn},
 };
 
-use crate::{table, table::Left};
+use crate::table::{self, Left};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -34,7 +34,7 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut core = AdminConnection::any().await?.oauth_admin();
+    let mut core = AdminApi::any().await?.oauth_admin();
     let approve = matches!(command, Command::Approve { .. });
     match command {
         Command::List => {

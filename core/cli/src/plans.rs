@@ -3,25 +3,16 @@
 use indexmap::IndexSet;
 use serde_json::Value;
 use switchboard_clients::{
-    client::entry::ENTRY,
+    client::ENTRY,
     files::{Folders, git::is_tracked},
-    import::{
-        plan::Source,
-        report::{Connector, ImportReport},
-    },
-    moving::{
-        Move,
-        access::Access,
-        instructions::{Instructions, LINES},
-        remove::Removal,
-        renamed::Renamed,
-        report::ClientReport,
-        rotated::Rotated,
-    },
+    import::{Connector, ImportReport, Source},
+    moving::{Access, ClientReport, Instructions, LINES, Move, Removal, Renamed, Rotated},
 };
-use switchboard_process::{output, say};
+use switchboard_process::output;
 
-use crate::{table, table::Left};
+use crate::table;
+
+const NAME_WIDTH: usize = 20;
 
 pub fn import_plan(report: &ImportReport, folders: &Folders) {
     print_connectors(report, folders);
@@ -35,7 +26,12 @@ fn print_connectors(report: &ImportReport, folders: &Folders) {
     report.connectors.iter().for_each(|connector| print_connector(report, connector, folders));
     for queue in &report.talk_queues {
         let state = if queue.folder.is_dir() { "takes over the mail in" } else { "has no mail to take from" };
-        connector_row('+', "talk", &format!("the built-in {state} {}", folders.show(&queue.folder)));
+        table::marked_row(
+            '+',
+            "talk",
+            NAME_WIDTH,
+            &format!("the built-in {state} {}", folders.show(&queue.folder)),
+        );
         print_sources(&queue.sources, folders);
     }
     if !report.copied_variables.is_empty() {
@@ -58,13 +54,13 @@ fn print_connector(report: &ImportReport, connector: &Connector, folders: &Folde
     let args = definition["args"].as_array().into_iter().flatten();
     let words =
         [&definition["url"], &definition["command"]].into_iter().chain(args).filter_map(Value::as_str);
-    match connector.new {
-        true => connector_row('+', &connector.name, &words.collect::<Vec<_>>().join(" ")),
-        false if connector.changed => {
-            connector_row('~', &connector.name, "is in Switchboard, and its entry is brought up to date")
-        }
-        false => connector_row('=', &connector.name, "is already in Switchboard"),
-    }
+    let command = words.collect::<Vec<_>>().join(" ");
+    let (mark, text) = match connector.new {
+        true => ('+', command.as_str()),
+        false if connector.changed => ('~', "is in Switchboard, and its entry is brought up to date"),
+        false => ('=', "is already in Switchboard"),
+    };
+    table::marked_row(mark, &connector.name, NAME_WIDTH, text);
     print_sources(&connector.sources, folders);
     if connector.new || connector.changed {
         print_scope(definition, folders);
@@ -81,10 +77,6 @@ fn print_connector(report: &ImportReport, connector: &Connector, folders: &Folde
             "    ! {name} comes from the environment. If `sb up` will run without it, add it to {env_file}."
         );
     }
-}
-
-fn connector_row(mark: char, name: &str, text: &str) {
-    table::row(&[Left(1), Left(20)], &[&mark, &name, &text]);
 }
 
 fn print_sources(sources: &[Source], folders: &Folders) {
@@ -108,7 +100,8 @@ fn print_scope(definition: &Value, folders: &Folders) {
 }
 
 pub fn import_outcome(report: &ImportReport, folders: &Folders) {
-    say!("Added {} connector(s) to {}.", report.new_connectors(), folders.show(&report.connections_file));
+    let added = report.connectors.iter().filter(|connector| connector.new).count();
+    say!("Added {added} connector(s) to {}.", folders.show(&report.connections_file));
     for queue in &report.talk_queues {
         let Some(count) = queue.imported else { continue };
         say!("Took {count} new message(s) from {}.", folders.show(&queue.folder));
@@ -166,11 +159,10 @@ pub fn client_plan(report: &ClientReport, folders: &Folders) {
 
 pub fn client_outcome(report: &ClientReport, folders: &Folders) {
     let moved = report.replaced.iter().filter(|source| source.connector.is_some()).count();
+    let (title, left) = (report.title, report.left.len());
+    let folder = folders.show(report.key_file.parent().unwrap_or(&report.key_file));
     say!(
-        "{}: {moved} server(s) moved, {} stayed. Its key and copies of its old files are in {}.",
-        report.title,
-        report.left.len(),
-        folders.show(report.key_file.parent().unwrap_or(&report.key_file))
+        "{title}: {moved} server(s) moved, {left} stayed. Its key and copies of its old files are in {folder}."
     );
     print_left(&report.failed, folders);
     report.notes.iter().for_each(|note| say!("* {note}"));

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use switchboard_process::output;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{Empty, RefreshReport},
 };
 
@@ -25,7 +25,7 @@ pub enum NotesCommand {
 }
 
 pub async fn directory(command: DirectoryCommand) -> Result<()> {
-    let mut core = AdminConnection::any().await?.knowledge();
+    let mut core = AdminApi::any().await?.knowledge();
     print_report(match command {
         DirectoryCommand::Refresh => core.refresh_directory(Empty {}).await?.into_inner(),
         DirectoryCommand::Status => core.last_directory_refresh(Empty {}).await?.into_inner(),
@@ -33,7 +33,7 @@ pub async fn directory(command: DirectoryCommand) -> Result<()> {
 }
 
 pub async fn notes(command: NotesCommand) -> Result<()> {
-    let mut core = AdminConnection::any().await?.knowledge();
+    let mut core = AdminApi::any().await?.knowledge();
     print_report(match command {
         NotesCommand::Refresh => core.refresh_notes(Empty {}).await?.into_inner(),
         NotesCommand::Status => core.last_notes_refresh(Empty {}).await?.into_inner(),
@@ -47,10 +47,7 @@ fn print_report(report: RefreshReport) -> Result<()> {
     let errors = report["errors"].as_object().into_iter().flatten();
     let errors: Vec<_> =
         errors.map(|(what, why)| format!("{what}: {}", why.as_str().unwrap_or_default())).collect();
-    ensure!(
-        errors.is_empty(),
-        "these could not be read, and keep their old rows:\n  {}",
-        errors.join("\n  ")
-    );
+    let errors = errors.join("\n  ");
+    ensure!(errors.is_empty(), "these could not be read, and keep their old rows:\n  {errors}");
     Ok(())
 }

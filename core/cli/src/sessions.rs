@@ -5,15 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use switchboard_process::output::Output;
-use switchboard_proto::{admin::AdminConnection, v1::Empty};
+use switchboard_proto::{admin::AdminApi, v1::Empty};
 
-use crate::{
-    table,
-    table::{Gap, Left, Right},
-};
+use crate::table::{self, Gap, Left, Right};
 
 pub async fn sessions(output: Output) -> Result<()> {
-    let list = AdminConnection::running().await?.sessions().list_sessions(Empty {}).await?;
+    let list = AdminApi::running().await?.sessions().list_sessions(Empty {}).await?;
     output.report(&list.into_inner().sessions, |sessions| {
         if sessions.is_empty() {
             return eprintln!("No session is open. Each window of a client that runs `sb stdio` is one.");
@@ -29,7 +26,7 @@ pub async fn sessions(output: Output) -> Result<()> {
 }
 
 pub async fn projects(output: Output) -> Result<()> {
-    let mut client = AdminConnection::any().await?.sessions();
+    let mut client = AdminApi::any().await?.sessions();
     output.report(&client.list_projects(Empty {}).await?.into_inner().projects, |projects| {
         if projects.is_empty() {
             return eprintln!("No projects yet. One appears when a client is opened in its folder.");
@@ -38,10 +35,8 @@ pub async fn projects(output: Output) -> Result<()> {
         table::row(&columns, &[&"PROJECT", &"SESSIONS", &"FOLDER"]);
         for project in projects {
             let remote = project.remote.as_ref().map(|remote| format!(" ({remote})")).unwrap_or_default();
-            table::row(
-                &columns,
-                &[&project.name, &project.sessions.len(), &(project.root.clone() + &remote)],
-            );
+            let folder = format!("{}{remote}", project.root);
+            table::row(&columns, &[&project.name, &project.sessions.len(), &folder]);
         }
     })
 }

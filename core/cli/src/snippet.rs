@@ -2,8 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, json};
-use switchboard_process::{home, home::DEFAULT_LISTEN, output};
-use switchboard_proto::{admin::AdminConnection, v1::Empty};
+use switchboard_process::{
+    home::{self, DEFAULT_LISTEN},
+    output,
+};
+use switchboard_proto::{admin::AdminApi, v1::Empty};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,9 +19,9 @@ pub struct Args {
 }
 
 /// Where clients on this machine reach the edge.
-pub async fn local_url(core: &AdminConnection) -> Result<String> {
+pub async fn local_url(core: &AdminApi) -> Result<String> {
     let mut variables = core.admin().settings(Empty {}).await?.into_inner().variables;
-    let listening = core.admin().status(Empty {}).await?.into_inner().urls.into_iter().next();
+    let listening = core.status().await?.urls.into_iter().next();
     let configured = variables
         .remove("SB_LISTEN")
         .and_then(|list| Some(format!("http://{}", list.split(',').next()?.trim())));
@@ -28,20 +31,19 @@ pub async fn local_url(core: &AdminConnection) -> Result<String> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let core = AdminConnection::any().await?;
-    let agents = core.admin().list_agents(Empty {}).await?.into_inner().agents;
-    let agent = agents.into_iter().find(|agent| agent.name == args.agent);
+    let core = AdminApi::any().await?;
+    let agent = core.agents().await?.into_iter().find(|agent| agent.name == args.agent);
     let agent = agent.with_context(|| format!("unknown agent {}. See `sb agent list`.", args.agent))?;
-    let known = core.admin().status(Empty {}).await?.into_inner().connectors;
+    let known = core.status().await?.connectors;
     for name in &args.connectors {
         ensure!(
             known.iter().any(|connector| connector.name == *name),
             "unknown connector {name}. See `sb connect list`."
         );
         if !agent.connectors.contains(name) {
+            let agent = &agent.name;
             output::warn(&format!(
-                "{0} is not granted {name}. Run `sb agent grant {0} --grant {name}`.",
-                agent.name
+                "{agent} is not granted {name}. Run `sb agent grant {agent} --grant {name}`."
             ));
         }
     }

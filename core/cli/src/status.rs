@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use serde_json::json;
-use switchboard_process::{output::Output, say};
+use switchboard_process::output::Output;
 use switchboard_proto::{
-    admin::AdminConnection,
-    v1::{ConnectorStatus, Empty, NotifyRequest, StatusResponse},
+    admin::AdminApi,
+    v1::{ConnectorStatus, NotifyRequest, StatusResponse},
 };
 
-use crate::{table, table::Left};
+use crate::table;
 
 /// Lines of stderr and warnings shown for a connector that is up. `--json` has all that are kept.
 const LINES_WHEN_UP: usize = 3;
 
 pub async fn show(output: Output) -> Result<()> {
-    output.report(&AdminConnection::running().await?.admin().status(Empty {}).await?.into_inner(), |status| {
+    output.report(&AdminApi::running().await?.status().await?, |status| {
         status.connectors.iter().for_each(connector);
         say!("");
         let StatusResponse { pid, version, home, agents, .. } = status;
@@ -26,10 +26,9 @@ pub async fn show(output: Output) -> Result<()> {
         for edge in &status.edges {
             say!("Edge pid {}, cage {} ({}).", edge.pid, if edge.caged { "on" } else { "OFF" }, edge.cage);
         }
-        status
-            .changed_files
-            .iter()
-            .for_each(|file| say!("! {file} differs from what runs. Apply it with `sb reload`."));
+        for file in &status.changed_files {
+            say!("! {file} differs from what runs. Apply it with `sb reload`.");
+        }
         status.problems.iter().for_each(|problem| say!("! {problem}"));
     })
 }
@@ -49,7 +48,7 @@ fn connector(status: &ConnectorStatus) {
     }
     let dot = if status.up { '●' } else { '○' };
     let counts = format!("pid={pid} restarts={} inflight={}{more}", status.restarts, status.inflight);
-    table::row(&[Left(1), Left(22)], &[&dot, &status.name, &counts]);
+    table::marked_row(dot, &status.name, 22, &counts);
 
     for process in &status.processes {
         let whose = [process.session.as_ref().or(process.agent.as_ref()), process.workspace.as_ref()];
@@ -68,7 +67,6 @@ fn connector(status: &ConnectorStatus) {
 }
 
 pub async fn notify(text: String, output: Output) -> Result<()> {
-    let channel =
-        AdminConnection::any().await?.admin().notify(NotifyRequest { text }).await?.into_inner().channel;
+    let channel = AdminApi::any().await?.admin().notify(NotifyRequest { text }).await?.into_inner().channel;
     output.report(&json!({ "channel": channel }), |_| say!("Sent by {channel}."))
 }

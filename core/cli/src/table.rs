@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 pub use Column::{Gap, Left, Right};
-use switchboard_process::{say, text::clip};
+use switchboard_process::text::clip;
 
 /// One long name must not push every figure off the screen.
 const MAX_FITTED_WIDTH: usize = 60;
@@ -31,6 +31,11 @@ pub fn line(columns: &[Column], cells: &[&dyn Display]) -> String {
 
 pub fn row(columns: &[Column], cells: &[&dyn Display]) {
     say!("{}", line(columns, cells));
+}
+
+/// Prints a mark, a name that is padded to `width`, and a text.
+pub fn marked_row(mark: char, name: &str, width: usize, text: &str) {
+    row(&[Left(1), Left(width)], &[&mark, &name, &text]);
 }
 
 /// Prints a column of names and columns of figures, each as wide as its longest cell.

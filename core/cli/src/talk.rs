@@ -3,13 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use switchboard_clients::import::{
-    talk_queue,
-    talk_queue::{Imported, Skipped},
-};
-use switchboard_process::{output, output::Output, say};
+use switchboard_clients::import::talk_queue::{self, Imported, Skipped};
+use switchboard_process::output::{self, Output};
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{AckMailRequest, ListMailRequest, MailMessage, SendMailRequest, send_mail_request::Address},
 };
 
@@ -67,18 +64,18 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         }
         Command::Import { dir } => {
             let dir = dir.map_or_else(talk_queue::usual_folder, Ok)?;
-            output.report(&talk_queue::import(&AdminConnection::any().await?, &dir).await?, print_imported)
+            output.report(&talk_queue::import(&AdminApi::any().await?, &dir).await?, print_imported)
         }
     }
 }
 
 async fn send(request: SendMailRequest, output: Output) -> Result<()> {
-    let sent = AdminConnection::any().await?.mail().send_mail(request).await?.into_inner();
+    let sent = AdminApi::any().await?.mail().send_mail(request).await?.into_inner();
     output.report(&sent, |sent| say!("Sent {} to {}{}.", sent.id, sent.to, scope(sent)))
 }
 
 async fn list(request: ListMailRequest, ack: bool, output: Output) -> Result<()> {
-    let mut client = AdminConnection::any().await?.mail();
+    let mut client = AdminApi::any().await?.mail();
     let page = client.list_mail(request).await?.into_inner();
     output.list(&page.messages, "(no mail)", |mail| {
         let unread = match request.everyone && !mail.unread_by.is_empty() {

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use switchboard_process::{output, output::Output, say};
-use switchboard_proto::{admin::AdminConnection, operator_tasks::OperatorTasks, v1::AddBoardRequest};
+use switchboard_process::output::{self, Output};
+use switchboard_proto::{admin::AdminApi, operator_tasks::OperatorTasks, v1::AddBoardRequest};
 
 use crate::{
-    location, table,
-    table::{Gap, Left},
+    location,
+    table::{self, Gap, Left},
 };
 
 /// The most that the `list` tool gives at once.
@@ -91,17 +91,15 @@ pub struct AddArgs {
 }
 
 pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> {
-    let core = AdminConnection::any().await?;
+    let core = AdminApi::any().await?;
     let tasks = OperatorTasks { core: &core, local: location::of_command(), project };
     let changed = match command {
         Command::Boards => {
             let boards = items(tasks.call("boards", json!({})).await?, "boards");
             return output.report(&boards, |boards| {
                 for board in boards {
-                    table::row(
-                        &[Left(20)],
-                        &[&text(&board["slug"]), &board["name"].as_str().unwrap_or_default()],
-                    );
+                    let name = board["name"].as_str().unwrap_or_default();
+                    table::row(&[Left(20)], &[&text(&board["slug"]), &name]);
                 }
             });
         }

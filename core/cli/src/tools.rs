@@ -5,14 +5,20 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use switchboard_process::{output, output::Output, say, text::printable_lines};
+use switchboard_process::{
+    output::{self, Output},
+    text::printable_lines,
+};
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     limits::MAX_REQUEST_BYTES,
     v1::{CallToolRequest, ExplainRequest, OperatorListToolsRequest},
 };
 
-use crate::{location, table, table::Left};
+use crate::{
+    location,
+    table::{self, Left},
+};
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -54,7 +60,7 @@ struct Listed {
 }
 
 pub async fn list(args: ListArgs, output: Output) -> Result<()> {
-    let core = AdminConnection::any().await?;
+    let core = AdminApi::any().await?;
     let request = OperatorListToolsRequest {
         agent: args.agent.unwrap_or_default(),
         connector: args.connector.unwrap_or_default(),
@@ -70,10 +76,8 @@ pub async fn list(args: ListArgs, output: Output) -> Result<()> {
     }
     output.report(&tools.collect::<Result<Vec<_>>>()?, |tools| {
         for tool in tools {
-            table::row(
-                &[Left(16), Left(32)],
-                &[&tool.connector, &tool.name, &table::summary(&tool.description)],
-            );
+            let summary = table::summary(&tool.description);
+            table::row(&[Left(16), Left(32)], &[&tool.connector, &tool.name, &summary]);
         }
     })
 }
@@ -97,18 +101,15 @@ fn request(args: CallArgs) -> Result<CallToolRequest> {
 
 pub async fn explain(ExplainArgs { agent, call }: ExplainArgs, output: Output) -> Result<()> {
     let request = ExplainRequest { agent, call: Some(request(call)?) };
-    output.report(
-        &AdminConnection::any().await?.oversight().explain(request).await?.into_inner(),
-        |explained| {
-            say!("{}: {}", explained.decision, explained.why);
-            say!("  {}", explained.rule);
-        },
-    )
+    output.report(&AdminApi::any().await?.oversight().explain(request).await?.into_inner(), |explained| {
+        say!("{}: {}", explained.decision, explained.why);
+        say!("  {}", explained.rule);
+    })
 }
 
 pub async fn call(args: CallArgs, output: Output) -> Result<()> {
     let request = request(args)?;
-    let result = AdminConnection::any().await?.admin().call_tool(request).await?.into_inner();
+    let result = AdminApi::any().await?.admin().call_tool(request).await?.into_inner();
     if output.json || result.text.is_empty() {
         output::write_json(&result.result_json);
         ensure!(!result.is_error, "the tool reported an error");

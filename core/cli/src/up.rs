@@ -19,16 +19,13 @@ use futures::future::OptionFuture;
 use rustix::process::{Pid, Signal, kill_process};
 use switchboard_process::{
     environment::sibling,
-    home,
-    home::{EDGE_VARIABLES, Listener},
-    lifeline,
-    lifeline::{MANAGER_VARIABLES, ServiceManager},
+    home::{self, EDGE_VARIABLES, Listener},
+    lifeline::{self, MANAGER_VARIABLES, ServiceManager},
     output::Output,
-    run_lock,
-    run_lock::RunLock,
+    run_lock::{self, RunLock},
 };
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{Empty, StatusResponse},
 };
 use tokio::{
@@ -158,9 +155,9 @@ impl Supervised {
                 continue;
             }
             let status = self.exit().await;
-            status
-                .iter()
-                .for_each(|status| log_error(&format!("{} ended ({status}); starting it again", self.name)));
+            if let Some(status) = status {
+                log_error(&format!("{} ended ({status}); starting it again", self.name));
+            }
             let failed_at_once = status.is_none_or(|status| status.code().is_some_and(|code| code != 0))
                 && self.started.elapsed() < CRASH_LOOP_PAUSE;
             self.next_start = self.started + if failed_at_once { CRASH_LOOP_PAUSE } else { MIN_UPTIME };
@@ -260,10 +257,10 @@ async fn lock_home(run_dir: &Path, in_background: bool) -> Result<Option<File>> 
         }
         // The other `sb up` either serves, or is about to start or to end.
         const HINT: &str = "Stop it with `sb down`, or set SB_HOME to another home.";
-        if let Some(core) = AdminConnection::find().await?
-            && let Ok(status) = core.admin().status(Empty {}).await
+        if let Some(core) = AdminApi::find().await?
+            && let Ok(status) = core.status().await
         {
-            bail!("Switchboard is already running (core pid {}). {HINT}", status.get_ref().pid);
+            bail!("Switchboard is already running (core pid {}). {HINT}", status.pid);
         }
         ensure!(began.elapsed() < 2 * STOP_TIMEOUT, "another `sb up` is using {}. {HINT}", run_dir.display());
         sleep(POLL).await;
@@ -300,13 +297,13 @@ fn start_edge(settings: &HashMap<String, String>, in_background: bool) -> Result
     Supervised::start("sb-edge", variables.chain([run_dir]).collect(), listeners, in_background)
 }
 
-async fn until_ready(pid: Option<u32>) -> Result<(AdminConnection, StatusResponse)> {
+async fn until_ready(pid: Option<u32>) -> Result<(AdminApi, StatusResponse)> {
     loop {
-        if let Some(core) = AdminConnection::find().await?
-            && let Ok(status) = core.admin().status(Empty {}).await
-            && Some(status.get_ref().pid) == pid
+        if let Some(core) = AdminApi::find().await?
+            && let Ok(status) = core.status().await
+            && Some(status.pid) == pid
         {
-            return Ok((core, status.into_inner()));
+            return Ok((core, status));
         }
         sleep(POLL).await;
     }
@@ -321,9 +318,6 @@ fn welcome(urls: &[String], status: &StatusResponse) -> String {
         0 => "make a key with `sb agent add NAME --grant '*'`".to_owned(),
         _ => "`sb status` shows the connectors, and `sb snippet AGENT` a client's configuration".to_owned(),
     });
-    format!(
-        "Switchboard is up at {}\nNext, in another terminal: {}.\n",
-        urls.join(" and "),
-        steps.join(";\n  then ")
-    )
+    let (urls, steps) = (urls.join(" and "), steps.join(";\n  then "));
+    format!("Switchboard is up at {urls}\nNext, in another terminal: {steps}.\n")
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use switchboard_process::{output::Output, say};
+use switchboard_process::output::Output;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{AgentUsage, CallTotals, UsageRequest},
 };
 
@@ -38,10 +38,10 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         project: args.project.unwrap_or_default(),
         session: args.session.unwrap_or_default(),
     };
-    let mut client = AdminConnection::any().await?.usage();
+    let mut client = AdminApi::any().await?.usage();
     output.report(&client.report_usage(request).await?.into_inner().agents, |agents| {
         if agents.is_empty() {
-            return eprintln!("No agents yet. Make one with `sb agent add NAME --grant '*'`.");
+            return eprintln!("{}", crate::agent::NO_AGENTS);
         }
         calls(agents, args.since);
         lists(agents);
@@ -52,20 +52,14 @@ fn calls(agents: &[AgentUsage], since: Duration) {
     let mut rows = Vec::new();
     for agent in agents.iter().filter(|agent| !agent.tools.is_empty()) {
         rows.push(call_row(agent.agent.clone(), agent.totals));
-        rows.extend(
-            agent
-                .tools
-                .iter()
-                .map(|used| call_row(format!("  {}/{}", used.connector, used.tool), used.totals)),
-        );
+        for used in &agent.tools {
+            rows.push(call_row(format!("  {}/{}", used.connector, used.tool), used.totals));
+        }
     }
-    match rows.is_empty() {
-        true => say!("No calls in the last {}.", humantime::format_duration(since)),
-        false => table::figures(
-            ["AGENT, TOOL", "CALLS", "ERRORS", "DENIED", "P50 MS", "P95 MS", "RESULTS", "SENT"],
-            rows,
-        ),
+    if rows.is_empty() {
+        return say!("No calls in the last {}.", humantime::format_duration(since));
     }
+    table::figures(["AGENT, TOOL", "CALLS", "ERRORS", "DENIED", "P50 MS", "P95 MS", "RESULTS", "SENT"], rows);
 }
 
 fn call_row(name: String, totals: Option<CallTotals>) -> [String; 8] {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     client::Client,
-    files::{document::Document, env_file},
-    import::text::Reader,
+    files::{Document, env_file},
+    import::Reader,
 };
 
 /// A client's file is read or refused, and so is an edit of it.

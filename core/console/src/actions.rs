@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     operator_tasks::OperatorTasks,
     v1::{change_agent_request::Change, send_mail_request::Address, *},
 };
@@ -16,90 +16,27 @@ const DEFAULT_REASON: &str = "sb console";
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Action {
-    ApproveCall {
-        id: String,
-        for_seconds: u64,
-    },
-    DenyCall {
-        id: String,
-        reason: String,
-    },
-    DecideSignIn {
-        id: String,
-        approve: bool,
-    },
-    DecideCard {
-        card: u64,
-        approve: bool,
-    },
-    AcceptChange {
-        connector: String,
-        id: String,
-    },
-    Restart {
-        name: String,
-    },
-    SetAccess {
-        agent: String,
-        connector: String,
-        tool: Option<String>,
-        allow: bool,
-    },
-    SetEnabled {
-        name: String,
-        enabled: bool,
-    },
-    EndSignIns {
-        client_id: String,
-    },
-    Task {
-        tool: TaskTool,
-        arguments: Value,
-    },
-    CompleteTask {
-        id: String,
-        result: String,
-    },
-    Send {
-        to: String,
-        message: String,
-        namespace: String,
-    },
-    Reply {
-        id: String,
-        message: String,
-    },
-    MarkRead {
-        seq: u64,
-    },
-    SetFact {
-        key: String,
-        value: String,
-        sensitivity: String,
-        why: String,
-        version: Option<i64>,
-    },
-    EditNote {
-        id: String,
-        title: String,
-        body: String,
-        why: String,
-        version: i64,
-    },
-    /// An action, since the core audits it.
-    Reveal {
-        reference: String,
-    },
-    Verify {
-        reference: String,
-    },
-    Unflag {
-        reference: String,
-    },
-    RetireNote {
-        reference: String,
-        why: String,
-    },
+    ApproveCall { id: String, for_seconds: u64 },
+    DenyCall { id: String, reason: String },
+    DecideSignIn { id: String, approve: bool },
+    DecideCard { card: u64, approve: bool },
+    AcceptChange { connector: String, id: String },
+    Restart { name: String },
+    SetAccess { agent: String, connector: String, tool: Option<String>, allow: bool },
+    SetEnabled { name: String, enabled: bool },
+    EndSignIns { client_id: String },
+    Task { tool: TaskTool, arguments: Value },
+    CompleteTask { id: String, result: String },
+    Send { to: String, message: String, namespace: String },
+    Reply { id: String, message: String },
+    MarkRead { seq: u64 },
+    SetFact { key: String, value: String, sensitivity: String, why: String, version: Option<i64> },
+    EditNote { id: String, title: String, body: String, why: String, version: i64 },
+
+    Reveal { reference: String },
+    Verify { reference: String },
+    Unflag { reference: String },
+    RetireNote { reference: String, why: String },
 }
 
 #[derive(Deserialize, serde::Serialize)]
@@ -115,7 +52,7 @@ pub enum TaskTool {
 
 impl Action {
     /// Returns an object: empty, a task with perhaps a `warning`, or the revealed entry.
-    pub async fn perform(self, core: &AdminConnection) -> Result<Value> {
+    pub async fn perform(self, core: &AdminApi) -> Result<Value> {
         let (mut oversight, mut knowledge) = (core.oversight(), core.knowledge());
         let (mut oauth, mut mail) = (core.oauth_admin(), core.mail());
         let reason = |why: String| Some(if why.is_empty() { DEFAULT_REASON.to_owned() } else { why });
@@ -164,13 +101,8 @@ impl Action {
                 return OperatorTasks::anywhere(core).complete(&id, &result).await;
             }
             Self::Send { to, message, namespace } => {
-                mail.send_mail(SendMailRequest {
-                    address: Some(Address::To(to)),
-                    message,
-                    namespace,
-                    ..Default::default()
-                })
-                .await?;
+                let address = Some(Address::To(to));
+                mail.send_mail(SendMailRequest { address, message, namespace, ..Default::default() }).await?;
             }
             Self::Reply { id, message } => {
                 let address = Some(Address::ReplyTo(id));
@@ -189,6 +121,7 @@ impl Action {
                     .edit_note(EditNoteRequest { id, title, body, why, version, ..Default::default() })
                     .await?;
             }
+            // An action and not a view, since the core audits it.
             Self::Reveal { reference } => {
                 let entry = MemoryRef { reference, why: None };
                 let MemoryEntry { fact, note } = knowledge.get_memory(entry.clone()).await?.into_inner();

@@ -13,7 +13,7 @@ use axum::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use switchboard_process::text::bearer;
-use switchboard_proto::admin::{AdminConnection, explain};
+use switchboard_proto::admin::{AdminApi, explain};
 
 use super::{actions::Action, assets, keys::Keys, views::View};
 
@@ -112,8 +112,8 @@ async fn act(Json(action): Json<Action>) -> Result<impl IntoResponse, HttpError>
 }
 
 /// A connection for each request, so that the page outlives a restart of the core.
-async fn core() -> Result<AdminConnection, HttpError> {
-    AdminConnection::running().await.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
+async fn core() -> Result<AdminApi, HttpError> {
+    AdminApi::running().await.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
 }
 
 fn http_error(error: anyhow::Error) -> HttpError {

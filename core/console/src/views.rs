@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use switchboard_process::text::clip;
-use switchboard_proto::{admin::AdminConnection, json, v1::*};
+use switchboard_proto::{admin::AdminApi, json, v1::*};
 
 /// Of a held call's arguments, and of a changed tool's diff.
 const MAX_SHOWN_CHARS: usize = 50_000;
@@ -26,24 +26,20 @@ pub enum View {
 }
 
 impl View {
-    pub async fn read(self, core: &AdminConnection) -> Result<Value> {
+    pub async fn read(self, core: &AdminApi) -> Result<Value> {
         let mut console = core.console();
         Ok(match self {
             Self::Inbox => inbox(core).await?,
             Self::Names => json!(console.read_names(Empty {}).await?.into_inner()),
-            Self::Status => json!(core.admin().status(Empty {}).await?.into_inner()),
+            Self::Status => json!(core.status().await?),
             Self::Access => {
                 let AccessGrid { agents, connectors } = console.read_access(Empty {}).await?.into_inner();
                 let sign_ins = core.oauth_admin().list_sign_ins(Empty {}).await?.into_inner().sign_ins;
                 json!({ "agents": agents, "connectors": connectors, "sign_ins": sign_ins })
             }
             Self::Calls { span_seconds, agent, connector } => {
-                json!(
-                    console
-                        .read_timeline(TimelineRequest { span_seconds, agent, connector })
-                        .await?
-                        .into_inner()
-                )
+                let request = TimelineRequest { span_seconds, agent, connector };
+                json!(console.read_timeline(request).await?.into_inner())
             }
             Self::Board { board } => {
                 console.read_board(BoardRequest { board }).await?.get_ref().json.parse()?
@@ -69,7 +65,7 @@ fn excerpt(text: &str) -> Value {
 }
 
 /// Everything that waits for the operator.
-async fn inbox(core: &AdminConnection) -> Result<Value> {
+async fn inbox(core: &AdminApi) -> Result<Value> {
     let mut oversight = core.oversight();
     let calls = oversight.list_held_calls(Empty {}).await?.into_inner().calls.into_iter().map(|call| {
         let HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. } = call;

@@ -10,8 +10,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 use switchboard_process::{
-    home,
-    home::{DEFAULT_LISTEN, path_variable, variable},
+    home::{self, DEFAULT_LISTEN, path_variable, variable},
     text::misspelt,
 };
 
@@ -65,6 +64,10 @@ const STANDARD_LANES: [(&str, &[&str]); 2] = [
     ("claude", &["claude", "-p", "--permission-mode", "acceptEdits", "--output-format", "json"]),
     ("codex", &["codex", "exec", "-"]),
 ];
+
+fn configured(value: &Option<String>, or_variable: &str) -> Option<String> {
+    value.clone().filter(|value| !value.is_empty()).or_else(|| variable(or_variable))
+}
 
 fn owned(words: &[&str]) -> Vec<String> {
     words.iter().map(|word| word.to_string()).collect()
@@ -164,16 +167,12 @@ impl Config {
     }
 
     pub fn url(&self) -> String {
-        let url = self
-            .switchboard_url
-            .clone()
-            .filter(|url| !url.is_empty())
-            .or_else(|| variable("SWITCHBOARD_URL"));
+        let url = configured(&self.switchboard_url, "SWITCHBOARD_URL");
         url.unwrap_or_else(|| format!("http://{DEFAULT_LISTEN}")).trim_end_matches('/').to_owned()
     }
 
     pub fn key(&self) -> Result<String> {
-        let key = self.token.clone().filter(|key| !key.is_empty()).or_else(|| variable("SWITCHBOARD_TOKEN"));
+        let key = configured(&self.token, "SWITCHBOARD_TOKEN");
         key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).context(
             "the runner has no key. Make one with `sb agent add runner --grant tasks`, and set SWITCHBOARD_TOKEN to it.",
         )

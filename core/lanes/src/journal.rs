@@ -5,7 +5,11 @@ use std::{fs, io::Write, path::PathBuf};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
-use switchboard_process::{output, output::Output, say, text::printable};
+use switchboard_process::{
+    output::{self, Output},
+    say,
+    text::printable,
+};
 
 use crate::state::open_private;
 

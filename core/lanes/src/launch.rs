@@ -23,13 +23,9 @@ impl Runner {
         let running = self.state.cards.values().filter(|card| card.lane == lane.name).count();
         if running >= lane.concurrency || self.state.runs_today(&lane.name) >= lane.daily_cap {
             if self.is_dry {
-                let today = self.state.runs_today(&lane.name);
-                self.journal.record(
-                    "full",
-                    "-",
-                    &lane.name,
-                    &format!("{running} running, {today} started today"),
-                );
+                let detail =
+                    format!("{running} running, {} started today", self.state.runs_today(&lane.name));
+                self.journal.record("full", "-", &lane.name, &detail);
             }
             return Ok(false);
         }

@@ -23,7 +23,7 @@ use config::Config;
 use journal::Journal;
 use serde_json::json;
 use state::State;
-use switchboard_process::{output, output::Output};
+use switchboard_process::output::{self, Output};
 
 const WAIT_SECONDS: u64 = 20;
 const WORKER_POLL: Duration = Duration::from_millis(250);

@@ -68,11 +68,8 @@ impl Runner {
             Exit::Succeeded => {
                 let complete = json!({ "result": evidence, "summary": receipt, "withhold_secrets": true });
                 if self.as_holder(card, "complete", complete).await? {
-                    self.close(
-                        card,
-                        "completed",
-                        receipt.as_deref().unwrap_or("exit code 0, and no receipt"),
-                    )?;
+                    let detail = receipt.as_deref().unwrap_or("exit code 0, and no receipt");
+                    self.close(card, "completed", detail)?;
                 }
                 return Ok(());
             }

@@ -2,8 +2,7 @@
 //! keeps the time limit and writes down how the command ended.
 
 use std::{
-    fs,
-    fs::File,
+    fs::{self, File},
     io::Read,
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
     path::PathBuf,
@@ -76,7 +75,8 @@ pub fn spawn(card: &mut Card, lane: &Lane, prompt: &str, minutes: f64, key: &str
 
 /// After an upgrade has replaced the file, Linux reports its old path with a suffix.
 fn own_program() -> Result<PathBuf> {
-    sibling("sb").ok().filter(|path| path.exists()).map_or_else(|| Ok(std::env::current_exe()?), Ok)
+    let installed = sibling("sb")?;
+    Ok(if installed.exists() { installed } else { std::env::current_exe()? })
 }
 
 pub async fn supervise(args: Args) -> Result<()> {
@@ -99,15 +99,13 @@ async fn run(args: &Args) -> Result<String> {
     }
     let mut child =
         command.args(arguments).stdin(File::open(&args.prompt_file)?).spawn().context(program.clone())?;
-    let Ok(status) =
-        tokio::time::timeout(Duration::try_from_secs_f64(60.0 * args.minutes)?, child.wait()).await
-    else {
+    let limit = Duration::try_from_secs_f64(60.0 * args.minutes)?;
+    let Ok(status) = tokio::time::timeout(limit, child.wait()).await else {
         return Ok(timed_out(args.minutes));
     };
     let status = status?;
-    Ok(status
-        .signal()
-        .map_or(status.code().unwrap_or(1).to_string(), |signal| format!("was killed by signal {signal}")))
+    let code = status.code().unwrap_or(1).to_string();
+    Ok(status.signal().map_or(code, |signal| format!("was killed by signal {signal}")))
 }
 
 /// `None` while it runs.

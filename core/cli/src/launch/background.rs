@@ -1,8 +1,7 @@
 //! `sb up --detach`: leaves a supervisor running in a session of its own.
 
 use std::{
-    fs,
-    fs::{File, OpenOptions},
+    fs::{self, File, OpenOptions},
     io::{Read, Seek, SeekFrom},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
@@ -15,8 +14,11 @@ use command_fds::{CommandFdExt, FdMapping};
 use rustix::fs::OFlags;
 use serde_json::json;
 use switchboard_process::{
-    environment::sibling, files::create_private_dir, home, home::Sockets, output::Output, run_lock::RunLock,
-    say,
+    environment::sibling,
+    files::create_private_dir,
+    home::{self, Sockets},
+    output::Output,
+    run_lock::RunLock,
 };
 use switchboard_proto::limits::HOLD_FOR_CORE;
 use tokio::{
@@ -76,11 +78,8 @@ async fn spawn(log_path: &Path) -> Result<()> {
     for name in FOLDERS {
         command.envs(home::path_variable(name).map(|dir| (name, dir)));
     }
-    command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(log.try_clone()?)
-        .fd_mappings(nulled_descriptors()?)?;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?);
+    command.fd_mappings(nulled_descriptors()?)?;
     let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
     let mut ready = child.stdout.take().context("no pipe to `sb up`")?;
     match timeout(START_TIMEOUT, ready.read_u8()).await {
@@ -90,10 +89,8 @@ async fn spawn(log_path: &Path) -> Result<()> {
             let mut logged = Vec::new();
             log.seek(SeekFrom::Start(logged_before))?;
             log.read_to_end(&mut logged)?;
-            bail!(
-                "Switchboard did not start: {}",
-                String::from_utf8_lossy(&logged).trim().replace('\n', "; ")
-            )
+            let logged = String::from_utf8_lossy(&logged).trim().replace('\n', "; ");
+            bail!("Switchboard did not start: {logged}")
         }
         Err(_) => bail!("Switchboard is still starting. See `sb status` and {}.", log_path.display()),
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::json;
-use switchboard_process::{home::Sockets, output::Output, procfs, run_lock::RunLock, say};
-use switchboard_proto::{admin::AdminConnection, v1::Empty};
+use switchboard_process::{home::Sockets, output::Output, procfs, run_lock::RunLock};
+use switchboard_proto::admin::AdminApi;
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},
@@ -60,9 +60,9 @@ fn parent_sb(child: Pid) -> Option<Pid> {
 }
 
 async fn unsupervised_core(sockets: &Sockets) -> Result<Option<Pid>> {
-    let Some(core) = AdminConnection::find().await? else { return Ok(None) };
-    let status = timeout(ANSWER_TIMEOUT, core.admin().status(Empty {})).await;
-    let pid = status.context("the core does not answer. Its pid is in data/switchboard.pid")??.get_ref().pid;
+    let Some(core) = AdminApi::find().await? else { return Ok(None) };
+    let status = timeout(ANSWER_TIMEOUT, core.status()).await;
+    let pid = status.context("the core does not answer. Its pid is in data/switchboard.pid")??.pid;
     // The two differ if systemd opened the socket, or if the core's pid is of another namespace.
     let listener = UnixStream::connect(&sockets.admin).await?.peer_cred()?.pid();
     ensure!(

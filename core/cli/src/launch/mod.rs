@@ -5,7 +5,7 @@ pub mod down;
 
 use std::{os::unix::fs::MetadataExt, path::Path, process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 use switchboard_process::{environment::sibling, home, home::Sockets, run_lock::RunLock};
 use tokio::process::Command;
@@ -51,19 +51,9 @@ pub async fn start() -> Result<bool> {
     command.args(["up", "--detach"]).env_clear().envs(launch.variables()).current_dir("/").process_group(0);
     let ended = command.stdin(Stdio::null()).output().await;
     let ended = ended.with_context(|| format!("cannot run {}", program.display()))?;
-    if !ended.status.success() {
-        bail!("{}", String::from_utf8_lossy(&ended.stderr).trim().trim_start_matches("sb: "));
-    }
+    let stderr = String::from_utf8_lossy(&ended.stderr);
+    ensure!(ended.status.success(), "{}", stderr.trim().trim_start_matches("sb: "));
     Ok(true)
-}
-
-/// Like [`start`], for a command that cannot go on without it.
-pub async fn start_or_fail() -> Result<()> {
-    ensure!(
-        start().await?,
-        "this home or its sockets belong to another user, or SB_RUN_DIR is not as in launch.env"
-    );
-    Ok(())
 }
 
 /// A file that cannot be parsed counts, so that the failed start tells the client what is wrong.

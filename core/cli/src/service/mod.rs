@@ -12,14 +12,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 use switchboard_process::{
     files::cannot_write,
-    home,
-    home::Sockets,
+    home::{self, Sockets},
     output::{Output, warn},
     run_lock::RunLock,
-    say,
 };
 use switchboard_proto::{
-    admin::{AdminConnection, stop_ephemeral},
+    admin::{AdminApi, stop_ephemeral},
     v1::Empty,
 };
 use units::{CORE, EDGE, HTTP_SOCKET, MARK, TLS_SOCKET};
@@ -50,12 +48,9 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             let paths = install(&options).await?;
             output.report(&json!({ "units": listing(&paths), "started": !options.files_only }), |_| {
                 paths.iter().for_each(|path| say!("Wrote {}", path.display()));
-                let names = paths.iter().filter_map(|path| path.file_name()?.to_str());
+                let names = to_enable(paths.iter().filter_map(|path| path.file_name()?.to_str())).join(" ");
                 match options.files_only {
-                    true => say!(
-                        "Start them with `systemctl --user enable --now {}`.",
-                        to_enable(names).join(" ")
-                    ),
+                    true => say!("Start them with `systemctl --user enable --now {names}`."),
                     false => say!(
                         "Switchboard is running. See `sb status`, and `journalctl --user -u 'switchboard*'`."
                     ),
@@ -107,9 +102,8 @@ pub async fn start(launch: &LaunchEnv) -> Result<()> {
 }
 
 pub async fn stop(launch: &LaunchEnv) -> Result<()> {
-    systemctl::run(&[&["stop"], &ours(&unit_dir()?)[..]].concat(), launch.variables().get("PATH"))
-        .await
-        .map(drop)
+    let args = [&["stop"], &ours(&unit_dir()?)[..]].concat();
+    systemctl::run(&args, launch.variables().get("PATH")).await.map(drop)
 }
 
 pub async fn install_or_leave_nothing() -> Result<()> {
@@ -129,7 +123,7 @@ pub async fn remove_even_without_systemd() -> Result<()> {
 
 /// Returns the units' paths.
 async fn install(options: &Options) -> Result<Vec<PathBuf>> {
-    let (dir, core) = (unit_dir()?, AdminConnection::any().await?);
+    let (dir, core) = (unit_dir()?, AdminApi::any().await?);
     let run_dir = Sockets::locate()?.dir;
     let in_background = RunLock::Background.holder(&run_dir).is_some();
     ensure!(
@@ -203,10 +197,8 @@ fn set_aside(path: &Path) -> Result<()> {
             kept.add_extension("bak");
         }
         fs::rename(path, &kept).with_context(|| format!("cannot move {}", path.display()))?;
-        warn(&format!(
-            "the unit that was there is kept as {}. Its settings no longer apply.",
-            kept.display()
-        ));
+        let kept = kept.display();
+        warn(&format!("the unit that was there is kept as {kept}. Its settings no longer apply."));
     }
     Ok(())
 }

@@ -16,11 +16,7 @@ pub async fn run(args: &[&str], path: Option<&String>) -> Result<String> {
     }
     let ran =
         command.output().await.context("cannot run systemctl. Without systemd, use `sb up --detach`")?;
-    ensure!(
-        ran.status.success(),
-        "`systemctl --user {}` failed: {}",
-        args.join(" "),
-        String::from_utf8_lossy(&ran.stderr).trim()
-    );
+    let stderr = String::from_utf8_lossy(&ran.stderr);
+    ensure!(ran.status.success(), "`systemctl --user {}` failed: {}", args.join(" "), stderr.trim());
     Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
 }

@@ -5,8 +5,7 @@ use std::{collections::HashMap, net::ToSocketAddrs};
 use anyhow::{Context, Result, anyhow, ensure};
 use switchboard_process::{
     environment::sibling,
-    home,
-    home::{EDGE_VARIABLES, Scheme, Sockets},
+    home::{self, EDGE_VARIABLES, Scheme, Sockets},
 };
 
 use crate::launch_env;
@@ -18,7 +17,6 @@ pub const TLS_SOCKET: &str = "switchboard-tls.socket";
 /// The first line of each, by which ours are told from anyone else's.
 pub const MARK: &str = "# Written by `sb service install`. Make changes with `systemctl --user edit`.\n";
 
-const FOLDER_VARIABLES: [&str; 5] = ["SB_HOME", "SB_RUN_DIR", "SB_CONFIG_DIR", "SB_DATA_DIR", "SB_LOG_DIR"];
 /// Only what is surely no secret goes into a unit, whose environment `systemctl show` prints.
 /// The rest is in `launch.env`.
 const OTHER_VARIABLES: [&str; 3] = ["PATH", "SB_TLS_CERT", "SB_TLS_KEY"];
@@ -42,7 +40,7 @@ pub fn home_line() -> Result<String> {
 
 fn core() -> Result<String> {
     let mut variables = home_line()?;
-    for name in &FOLDER_VARIABLES[1..] {
+    for name in launch_env::FOLDERS {
         variables.extend(home::path_variable(name).map(|path| environment(name, &path.to_string_lossy())));
     }
     for name in OTHER_VARIABLES.iter().chain(&EDGE_VARIABLES) {

@@ -11,11 +11,11 @@ use start::Start;
 use switchboard_clients::{
     client::Client,
     files::Folders,
-    moving::{Move, instructions::Instructions},
+    moving::{Instructions, Move},
 };
-use switchboard_process::{home, output::Output, say};
+use switchboard_process::{home, output::Output};
 use switchboard_proto::{
-    admin::{AdminConnection, stop_ephemeral},
+    admin::{AdminApi, stop_ephemeral},
     v1::Check,
 };
 
@@ -87,7 +87,7 @@ async fn plan_move(folders: &Folders) -> Result<Move> {
     let installed: Vec<_> = Client::all().filter(|client| client.is_installed(folders)).collect();
     let moving = Move::plan(&installed, folders).await;
     stop_ephemeral().await;
-    if !had_home && !launch::is_set_up() && AdminConnection::find().await?.is_none() {
+    if !had_home && !launch::is_set_up() && AdminApi::find().await?.is_none() {
         let _ = fs::remove_dir_all(home);
     }
     moving

@@ -1,10 +1,10 @@
 //! The part of `sb setup` that makes Switchboard run, now and after a reboot.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use switchboard_clients::{files::Folders, progress::spinner};
-use switchboard_process::{home::Sockets, output::warn, run_lock::RunLock, say};
-use switchboard_proto::admin::AdminConnection;
+use switchboard_process::{home::Sockets, output::warn, run_lock::RunLock};
+use switchboard_proto::admin::AdminApi;
 
 use crate::{launch, launch_env::LaunchEnv, service};
 
@@ -34,7 +34,7 @@ pub struct Start {
 impl Start {
     pub async fn plan(wants_service: bool) -> Result<Self> {
         let (launch, run_dir) = (LaunchEnv::capture()?, Sockets::locate()?.dir);
-        let (is_running, is_installed) = (AdminConnection::find().await?.is_some(), service::is_installed());
+        let (is_running, is_installed) = (AdminApi::find().await?.is_some(), service::is_installed());
         let is_run_by_user = RunLock::Foreground.holder(&run_dir).is_some()
             || is_running && !is_installed && RunLock::Background.holder(&run_dir).is_none();
         let service = if is_installed {
@@ -57,11 +57,8 @@ impl Start {
 
     pub fn print_plan(&self, folders: &Folders) {
         if !self.launch.is_saved() {
-            say!(
-                "+ {} keeps {} for every start",
-                folders.show(&self.launch.path()),
-                self.variables.join(", ")
-            );
+            let (file, names) = (folders.show(&self.launch.path()), self.variables.join(", "));
+            say!("+ {file} keeps {names} for every start");
         }
         if self.service == Service::New {
             say!("+ a systemd user service starts it at each login (--no-service leaves this out)");
@@ -89,8 +86,12 @@ impl Start {
             working
                 .suspend(|| warn(&format!("there is no service, so clients start Switchboard: {error:#}")));
         }
-        if AdminConnection::find().await?.is_none() {
-            launch::start_or_fail().await?;
+        if AdminApi::find().await?.is_none() {
+            let started = launch::start().await?;
+            ensure!(
+                started,
+                "this home or its sockets belong to another user, or SB_RUN_DIR is not as in launch.env"
+            );
         }
         Ok(())
     }

@@ -6,14 +6,13 @@ use serde::Serialize;
 use switchboard_clients::{
     client::Client,
     files::Folders,
-    moving::{instructions::Instructions, record::added_clients, remove::Removal},
+    moving::{Instructions, Removal, added_clients},
 };
 use switchboard_process::{
     home,
     output::{Output, warn},
-    say,
 };
-use switchboard_proto::admin::{AdminConnection, explain_error, stop_ephemeral};
+use switchboard_proto::admin::{AdminApi, explain_error, stop_ephemeral};
 
 use super::Args;
 use crate::{launch, launch_env, plans, service};
@@ -70,9 +69,8 @@ impl Undo {
         }
         let with_instructions = if args.no_instructions { &[] } else { Client::value_variants() };
         let (has_service, is_needed) = (service::is_installed(), !problems.is_empty());
-        let is_in_place = has_service
-            || launch::is_set_up()
-            || !clients.is_empty() && AdminConnection::find().await?.is_some();
+        let is_in_place =
+            has_service || launch::is_set_up() || !clients.is_empty() && AdminApi::find().await?.is_some();
         let stops = is_in_place && !is_needed && !(has_service && args.no_service);
         Ok(Self {
             applied: false,

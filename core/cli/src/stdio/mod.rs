@@ -11,11 +11,14 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use input::Input;
 use parking_lot::Mutex;
-use switchboard_process::{home, home::Sockets, output, random::random_hex};
+use switchboard_process::{
+    home::{self, Sockets},
+    output,
+    random::random_hex,
+};
 use switchboard_proto::{
     budget::Budget,
-    json,
-    json::Object,
+    json::{self, Object},
     jsonrpc::{Incoming, Malformed, code},
     limits::MAX_UNREAD_BYTES,
     link::{Exchange, Link, Receipts, Reply},

@@ -76,10 +76,8 @@ impl Bridge {
             .and_then(|_| Object::parse(&request.body).ok()?.object("_meta")?.string(THREAD));
         let mut threads = self.threads.lock();
         if let Some(thread) = named.filter(|thread| !thread.is_empty()) {
-            let attached = threads
-                .0
-                .shift_remove(&thread)
-                .unwrap_or_else(|| tokio::spawn(self.clone().stay_attached(thread.clone())).abort_handle());
+            let attach = || tokio::spawn(self.clone().stay_attached(thread.clone())).abort_handle();
+            let attached = threads.0.shift_remove(&thread).unwrap_or_else(attach);
             threads.0.insert(thread, attached);
             if threads.0.len() > MAX_THREADS {
                 threads.0.shift_remove_index(0).iter().for_each(|(_, oldest)| oldest.abort());

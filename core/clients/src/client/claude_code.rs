@@ -4,13 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{
-    Client, LoadedEnv, Profile, answers_for,
-    entry::{Entry, is_bridge, lists},
-    hook,
-    hook::HookFormat,
-};
-use crate::files::{Folders, document::settings, git, project::Project};
+use super::{Client, Entry, LoadedEnv, Profile, answers_for, hook::HookFormat, is_bridge, lists};
+use crate::files::{Folders, Project, git, settings};
 
 pub(super) const PROFILE: Profile = Profile {
     name: "claude-code",
@@ -20,13 +15,7 @@ pub(super) const PROFILE: Profile = Profile {
     user_file: |folders| folders.variable_or("CLAUDE_CONFIG_DIR", "").join(".claude.json"),
     project_file: Some(".mcp.json"),
     instruction_files: &["CLAUDE.md"],
-    hooks: Some(HookFormat {
-        file: |folders| Client::ClaudeCode.file("settings.json", folders),
-        item: hook::grouped,
-        start_event: Some("SessionStart"),
-        update_events: &["UserPromptSubmit", "PostToolUse"],
-        version: None,
-    }),
+    hooks: Some(HookFormat::USUAL),
     has_entry_type: true,
     gives_roots: true,
     project_lists: |user, _| vec![user["projects"].clone()],
@@ -107,11 +96,8 @@ pub fn is_refused(name: &str, folder: &Path, folders: &Folders) -> bool {
 
 /// Each place with answers about a project's servers, and whether a yes in it is the user's own.
 fn answers_about(project: &Project, user: &Value, folders: &Folders) -> Vec<(Value, bool)> {
-    let is_trusted = project
-        .folder
-        .ancestors()
-        .chain([project.root.as_path()])
-        .any(|folder| answers_for(folder, user).any(|answers| answers["hasTrustDialogAccepted"] == true));
+    let accepts = |folder| answers_for(folder, user).any(|answers| answers["hasTrustDialogAccepted"] == true);
+    let is_trusted = project.folder.ancestors().chain([project.root.as_path()]).any(accepts);
     let own = Client::ClaudeCode.file("settings.json", folders);
     let files = MANAGED_SETTINGS.iter().map(Path::new).chain([own.as_path()]);
     let mut answers: Vec<_> = files.map(|file| (settings(file), true)).collect();

@@ -5,13 +5,10 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{
-    Client, Placeholders, Profile, answers_for,
-    entry::{Entry, RUN_KEYS, is_bridge},
-    hook,
-    hook::HookFormat,
-    load_env_file, untrusted,
+    Client, Entry, Placeholders, Profile, RUN_KEYS, answers_for, hook::HookFormat, is_bridge, load_env_file,
+    untrusted,
 };
-use crate::files::{Folders, project::Project};
+use crate::files::{Folders, Project};
 
 pub(super) const PROFILE: Profile = Profile {
     name: "codex",
@@ -24,10 +21,7 @@ pub(super) const PROFILE: Profile = Profile {
     instruction_files: &["AGENTS.override.md", "AGENTS.md"],
     hooks: Some(HookFormat {
         file: |folders| Client::Codex.file("hooks.json", folders),
-        item: hook::grouped,
-        start_event: Some("SessionStart"),
-        update_events: &["UserPromptSubmit", "PostToolUse"],
-        version: None,
+        ..HookFormat::USUAL
     }),
     note: Some("Codex skips a hook until you trust it: do so at its next start, under `Hooks need review`."),
     placeholders: Placeholders::None,
@@ -56,9 +50,9 @@ fn reconcile(entries: &mut Vec<Entry>, folders: &Folders) {
         if stands_alone(&entries[over].value, &entries[under].value) {
             continue;
         }
-        for (held, other) in [(over, under), (under, over)] {
+        for (index, other) in [(over, under), (under, over)] {
             let other = folders.show(&entries[other].file);
-            entries[held].left.get_or_insert(format!("Codex merges it with the one in {other}, key by key"));
+            entries[index].left.get_or_insert(format!("Codex merges it with the one in {other}, key by key"));
         }
     }
 }

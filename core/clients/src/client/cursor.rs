@@ -1,6 +1,9 @@
 //! Cursor.
 
-use super::{Client, Profile, hook, hook::HookFormat};
+use super::{
+    Client, Profile,
+    hook::{self, HookFormat},
+};
 
 pub(super) const PROFILE: Profile = Profile {
     name: "cursor",

@@ -7,8 +7,8 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Client, Profile, env::ClientEnv};
-use crate::files::project::Project;
+use super::{Client, ClientEnv, Profile};
+use crate::files::Project;
 
 /// What Switchboard is called in a client's file.
 pub const ENTRY: &str = "switchboard";

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use indexmap::{IndexMap, IndexSet};
 
 use super::Client;
-use crate::files::{Folders, folder_env::FolderEnv, git, project::Project};
+use crate::files::{FolderEnv, Folders, Project, git};
 
 /// What a client has from files of its own, in one project or in all.
 #[derive(Default)]

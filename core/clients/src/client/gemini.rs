@@ -5,14 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 use switchboard_process::home;
 
-use super::{
-    Client, LoadedEnv, Placeholders, Profile,
-    entry::{Entry, lists},
-    hook,
-    hook::HookFormat,
-    untrusted,
-};
-use crate::files::{Folders, document::settings, env_file, project::Project};
+use super::{Client, Entry, LoadedEnv, Placeholders, Profile, hook::HookFormat, lists, untrusted};
+use crate::files::{Folders, Project, env_file, settings};
 
 pub(super) const PROFILE: Profile = Profile {
     name: "gemini",
@@ -24,10 +18,9 @@ pub(super) const PROFILE: Profile = Profile {
     instruction_files: &["GEMINI.md"],
     hooks: Some(HookFormat {
         file: |folders| Client::Gemini.user_file(folders),
-        item: hook::grouped,
-        start_event: Some("SessionStart"),
+
         update_events: &["BeforeAgent", "AfterTool"],
-        version: None,
+        ..HookFormat::USUAL
     }),
     note: Some("Gemini CLI starts its servers only in folders that you have trusted."),
     placeholders: Placeholders::BracedOrBare,

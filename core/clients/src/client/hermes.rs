@@ -1,6 +1,10 @@
 //! Hermes.
 
-use super::{Client, Profile, hook, hook::HookFormat, load_env_file};
+use super::{
+    Client, Profile,
+    hook::{self, HookFormat},
+    load_env_file,
+};
 
 pub(super) const PROFILE: Profile = Profile {
     name: "hermes",

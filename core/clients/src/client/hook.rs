@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
+use super::Client;
 use crate::files::Folders;
 
 /// Where and how a client lists the commands that it runs at its events.
@@ -20,16 +21,23 @@ pub struct HookFormat {
     pub version: Option<u32>,
 }
 
+impl HookFormat {
+    /// Claude Code's, which most clients follow.
+    pub(super) const USUAL: Self = Self {
+        file: |folders| Client::ClaudeCode.file("settings.json", folders),
+        item: |command| json!({ "hooks": [typed(command)] }),
+        start_event: Some("SessionStart"),
+        update_events: &["UserPromptSubmit", "PostToolUse"],
+        version: None,
+    };
+}
+
 pub(super) fn bare(command: &str) -> Value {
     json!({ "command": command })
 }
 
 pub(super) fn typed(command: &str) -> Value {
     json!({ "type": "command", "command": command })
-}
-
-pub(super) fn grouped(command: &str) -> Value {
-    json!({ "hooks": [typed(command)] })
 }
 
 /// What a client writes to a hook's standard input.

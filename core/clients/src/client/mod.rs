@@ -4,22 +4,24 @@ pub mod claude_code;
 mod claude_desktop;
 mod codex;
 mod cursor;
-pub mod entry;
-pub mod env;
+mod entry;
+mod env;
 mod gemini;
 mod hermes;
-pub mod hook;
+mod hook;
 mod vscode;
 
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use entry::Entry;
+pub use entry::{ENTRY, Entry, RUN_KEYS, SWITCHED_OFF, is_bridge, lists};
+pub use env::ClientEnv;
 use hook::HookFormat;
+pub use hook::HookInput;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use crate::files::{Folders, env_file, project::Project};
+use crate::files::{Folders, Project, env_file};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Client {

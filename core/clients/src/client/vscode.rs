@@ -1,6 +1,9 @@
 //! VS Code.
 
-use super::{Client, Profile, hook, hook::HookFormat};
+use super::{
+    Client, Profile,
+    hook::{self, HookFormat},
+};
 
 pub(super) const PROFILE: Profile = Profile {
     name: "vscode",
@@ -12,9 +15,7 @@ pub(super) const PROFILE: Profile = Profile {
     hooks: Some(HookFormat {
         file: |folders| folders.home.join(".copilot/hooks/switchboard.json"),
         item: hook::typed,
-        start_event: Some("SessionStart"),
-        update_events: &["UserPromptSubmit", "PostToolUse"],
-        version: None,
+        ..HookFormat::USUAL
     }),
     has_entry_type: true,
     needs_cwd: true,

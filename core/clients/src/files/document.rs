@@ -2,8 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs,
-    fs::File,
+    fs::{self, File},
     io::{ErrorKind, Read, Write},
     path::{Path, PathBuf},
     str::FromStr,

@@ -4,7 +4,7 @@ use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
 
-use super::document::read_text;
+use super::read_text;
 
 /// The `KEY=value` lines of a client's env file. `$` means itself, as it does to those clients.
 pub fn parse(text: &str) -> Vec<(String, String)> {

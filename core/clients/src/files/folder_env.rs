@@ -9,11 +9,7 @@ use std::{
 use serde_json::Value;
 use switchboard_process::{environment::is_variable_name, home};
 
-use super::{
-    Folders,
-    document::{Document, read_text},
-    env_file,
-};
+use super::{Document, Folders, env_file, read_text};
 
 /// Scripts may load each other without end.
 const MAX_SCRIPTS: usize = 32;
@@ -144,10 +140,8 @@ impl FolderEnv {
             ["export" | "unset", name] if is_variable_name(name) => self.note(name, file),
             _ => {
                 for word in words.strip_prefix(&["export"]).unwrap_or(&words) {
-                    self.note(
-                        word.split_once('=').map(|(name, _)| name).filter(|it| is_variable_name(it))?,
-                        file,
-                    );
+                    let (name, _) = word.split_once('=').filter(|(name, _)| is_variable_name(name))?;
+                    self.note(name, file);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::{
     process::{Command, Output, Stdio},
 };
 
-use super::{Folders, document::read_text};
+use super::{Folders, read_text};
 
 /// Where people keep a bare repository whose work tree is their home.
 const DOTFILES: [&str; 4] = [".dotfiles", ".dotfiles.git", ".cfg", ".local/share/yadm/repo.git"];

@@ -1,16 +1,19 @@
 //! Reading and editing the user's files, whichever client they belong to.
 
 pub mod comments;
-pub mod document;
+mod document;
 pub mod env_file;
-pub mod folder_env;
+mod folder_env;
 pub mod git;
-pub mod project;
+mod project;
 mod rewrite;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+pub use document::{Document, Files, Format, read_text, settings, write_or_delete, write_text};
+pub use folder_env::FolderEnv;
+pub use project::Project;
 use switchboard_process::home::path_variable;
 
 /// The user's home and current folder.

@@ -144,10 +144,9 @@ fn edit_mapping(map: &Mapping, old: &Value, new: &Value) -> Option<()> {
         match new {
             Value::Object(members) if !members.is_empty() => {
                 if map.get_mapping(key).is_none_or(|inner| inner.is_empty()) {
-                    map.set(
-                        key,
-                        if map.is_flow_style() { Mapping::new_flow() } else { Mapping::new_pending_block() },
-                    );
+                    let empty =
+                        if map.is_flow_style() { Mapping::new_flow() } else { Mapping::new_pending_block() };
+                    map.set(key, empty);
                 }
                 edit_mapping(&map.get_mapping(key)?, old, new)?;
             }
@@ -189,7 +188,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::json;
 
-    use crate::files::document::Document;
+    use crate::files::Document;
 
     const SAMPLES: [(&str, &str); 4] = [
         (

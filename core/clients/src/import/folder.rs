@@ -105,12 +105,10 @@ pub fn names_folders(server: &Server, folder: &Path) -> bool {
 
 /// Whether two windows would get in each other's way.
 pub fn keeps_state(server: &Server, name: &str) -> bool {
-    let is_elsewhere = server
-        .url
-        .as_ref()
-        .is_some_and(|url| !["//localhost", "//127."].iter().any(|host| url.preview().contains(host)));
+    let is_local = |url: &Text| ["//localhost", "//127."].iter().any(|host| url.preview().contains(host));
     let mut names = server.packages().into_iter().chain([name.to_lowercase()]);
-    !is_elsewhere && names.any(|name| STATEFUL.iter().any(|part| name.contains(part)))
+    server.url.as_ref().is_none_or(is_local)
+        && names.any(|name| STATEFUL.iter().any(|part| name.contains(part)))
 }
 
 /// Whether there is good reason to think that it works the same in every folder.
@@ -133,15 +131,8 @@ pub fn dependence(server: &Server, folder: &Path) -> Option<String> {
             }
             _ => {
                 let mut inner = inner.drain(..).skip_while(|word| word == "exec").map(Text::plain);
-                dependence(
-                    &Server {
-                        command: inner.next(),
-                        args: inner.collect(),
-                        env: server.env.clone(),
-                        ..Server::default()
-                    },
-                    folder,
-                )
+                let (command, env) = (inner.next(), server.env.clone());
+                dependence(&Server { command, args: inner.collect(), env, ..Server::default() }, folder)
             }
         };
     }
@@ -170,21 +161,14 @@ pub fn dependence(server: &Server, folder: &Path) -> Option<String> {
     let runner = format!("{} {}", command.rsplit('/').next()?, args.first().map_or("", String::as_str));
     let works_here =
         PROJECT_RUNNERS.contains(&&runner[..]) || PROJECT_SERVERS.iter().any(|name| runs(server, name));
-    let has_no_folder = is_file_server(server)
-        && !words
-            .iter()
-            .skip_while(|word| !word.contains("server-filesystem"))
-            .skip(1)
-            .any(|word| !word.starts_with('-'));
+    let mut own_args = words.iter().skip_while(|word| !word.contains("server-filesystem")).skip(1);
+    let has_no_folder = is_file_server(server) && own_args.all(|word| word.starts_with('-'));
     (works_here && !is_told || has_no_folder).then(|| "it works on the client's current project".into())
 }
 
 fn is_absolute(word: &str) -> bool {
-    word.starts_with(['/', '~', '$', '\\'])
-        || word
-            .strip_prefix(|c: char| c.is_ascii_alphabetic())
-            .and_then(|rest| rest.get(..2))
-            .is_some_and(|drive| drive == ":\\" || drive == ":/")
+    let after_drive = word.strip_prefix(|c: char| c.is_ascii_alphabetic()).and_then(|rest| rest.get(..2));
+    word.starts_with(['/', '~', '$', '\\']) || matches!(after_drive, Some(":\\" | ":/"))
 }
 
 fn is_relative_path(word: &str, folder: &Path) -> bool {

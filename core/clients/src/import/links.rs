@@ -6,10 +6,7 @@ use std::{
 };
 
 use crate::{
-    client::{
-        Client,
-        entry::{Entry, is_bridge},
-    },
+    client::{Client, Entry, is_bridge},
     files::Folders,
 };
 

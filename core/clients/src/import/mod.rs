@@ -3,13 +3,13 @@
 pub mod folder;
 mod links;
 pub mod plan;
-pub mod report;
+mod report;
 pub mod scan;
 mod scope;
-pub mod server;
+mod server;
 pub mod talk_queue;
-pub mod text;
-pub mod translate;
+mod text;
+mod translate;
 pub mod variables;
 
 use std::{
@@ -18,11 +18,12 @@ use std::{
 };
 
 use anyhow::Result;
+pub use plan::{Outcome, Plan, Source};
+pub use report::{Connector, ImportReport};
+pub use server::Server;
 use switchboard_process::output;
-use switchboard_proto::{
-    admin::AdminConnection,
-    v1::{ConnectorStatus, Empty},
-};
+use switchboard_proto::{admin::AdminApi, v1::ConnectorStatus};
+pub use text::{Reader, Text, WORKSPACE};
 
 use crate::progress::spinner;
 
@@ -31,7 +32,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(20);
 const START_POLL: Duration = Duration::from_millis(100);
 
 /// Copies an MCP Talk queue into the built-in, and returns how many messages were new.
-pub async fn take_mail(core: &AdminConnection, queue: &Path) -> Result<u64> {
+pub async fn take_mail(core: &AdminApi, queue: &Path) -> Result<u64> {
     let copying = spinner("Copying MCP Talk's mail");
     let imported = talk_queue::import(core, queue).await?;
     drop(copying);
@@ -40,13 +41,10 @@ pub async fn take_mail(core: &AdminConnection, queue: &Path) -> Result<u64> {
 }
 
 /// The states of these connectors, once none is starting or the wait is over.
-pub async fn started(
-    core: &AdminConnection,
-    is_watched: impl Fn(&str) -> bool,
-) -> Result<Vec<ConnectorStatus>> {
+pub async fn started(core: &AdminApi, is_watched: impl Fn(&str) -> bool) -> Result<Vec<ConnectorStatus>> {
     let (began, _progress) = (Instant::now(), spinner("Starting the new connectors"));
     loop {
-        let mut connectors = core.admin().status(Empty {}).await?.into_inner().connectors;
+        let mut connectors = core.status().await?.connectors;
         connectors.retain(|status| is_watched(&status.name));
         if connectors.iter().all(|status| status.state != "starting") || began.elapsed() > START_TIMEOUT {
             return Ok(connectors);

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{AddConnectorsRequest, ConnectorCandidate, ConnectorPlacement},
 };
 
@@ -16,7 +16,7 @@ use super::{
     variables,
 };
 use crate::{
-    client::{Client, entry::Entry},
+    client::{Client, Entry},
     files::Folders,
 };
 
@@ -70,12 +70,7 @@ impl Source {
 
 impl Plan {
     /// With `dry_run` false, the new connectors are saved and started.
-    pub async fn make(
-        core: &AdminConnection,
-        entries: &[Entry],
-        folders: &Folders,
-        dry_run: bool,
-    ) -> Result<Self> {
+    pub async fn make(core: &AdminApi, entries: &[Entry], folders: &Folders, dry_run: bool) -> Result<Self> {
         // Those of no project go first: they get the plain names, and a project's twin can join them.
         let mut entries: Vec<&Entry> = entries.iter().collect();
         entries.sort_by_key(|entry| entry.project.is_some());

@@ -6,10 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    plan,
-    plan::{Outcome, Plan, Source},
-};
+use super::plan::{self, Outcome, Plan, Source};
 
 #[derive(Default, Serialize)]
 pub struct ImportReport {
@@ -102,10 +99,6 @@ impl ImportReport {
             talk_queues: queues.into_values().collect(),
             ..report
         }
-    }
-
-    pub fn new_connectors(&self) -> usize {
-        self.connectors.iter().filter(|connector| connector.new).count()
     }
 
     pub fn changes_nothing(&self) -> bool {

@@ -11,17 +11,8 @@ use serde_json::Value;
 
 use super::links;
 use crate::{
-    client::{
-        Client,
-        entry::{Entry, SWITCHED_OFF, lists},
-        env::ClientEnv,
-    },
-    files::{
-        Folders,
-        document::{Document, Files, Format, settings},
-        git::is_tracked,
-        project::Project,
-    },
+    client::{Client, ClientEnv, Entry, SWITCHED_OFF, lists},
+    files::{Document, Files, Folders, Format, Project, git::is_tracked, settings},
 };
 
 /// Where clients keep their servers, those without a `sb client` of their own included.

@@ -9,7 +9,7 @@ use super::{
     server::Server,
     text::{Text, WORKSPACE},
 };
-use crate::{client::entry::Entry, files::Folders};
+use crate::{client::Entry, files::Folders};
 
 /// Long enough to restart a client without restarting its servers.
 const LINGER: &str = "2m";

@@ -35,10 +35,8 @@ impl Server {
 
     /// The words that may name its program or package, in lower case and without their folders.
     pub fn packages(&self) -> Vec<String> {
-        let words = self
-            .words()
-            .into_iter()
-            .filter(|word| !word.starts_with(['-', '$']) && !word.contains([' ', '=']));
+        let is_plain = |word: &String| !word.starts_with(['-', '$']) && !word.contains([' ', '=']);
+        let words = self.words().into_iter().filter(is_plain);
         let last = |word: String| match (word.rsplit_once("node_modules/"), word.rsplit_once('/')) {
             // `node …/node_modules/@playwright/mcp/cli.js` names its package in the folders.
             (Some((_, in_package)), _) => in_package.to_lowercase(),
@@ -66,10 +64,8 @@ impl Server {
                 definition.insert(key.to_owned(), value);
             }
         };
-        set(
-            "command",
-            self.command.as_ref().map(|text| secrets.write(text, "COMMAND", Position::Open)).into(),
-        );
+        let command = self.command.as_ref().map(|text| secrets.write(text, "COMMAND", Position::Open));
+        set("command", command.into());
         let words = self.words();
         let args = self.args.iter().zip(&words).map(|(arg, before)| {
             let is_flagged = before.starts_with('-') && !before.contains('=') && is_secret_name(before);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use switchboard_process::home;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{ImportMailRequest, MailMessage},
 };
 
@@ -49,7 +49,7 @@ pub fn usual_folder() -> Result<PathBuf> {
 }
 
 /// Copies what has not been copied before, oldest first. It prints nothing and changes no file.
-pub async fn import(core: &AdminConnection, dir: &Path) -> Result<Imported> {
+pub async fn import(core: &AdminApi, dir: &Path) -> Result<Imported> {
     let mut report = Imported::default();
     let mut messages = read_queue(dir, &mut report)?.into_iter().peekable();
     while messages.peek().is_some() {

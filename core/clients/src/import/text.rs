@@ -7,7 +7,7 @@ use regex::Regex;
 use switchboard_process::{environment::is_variable_name, home};
 
 use crate::{
-    client::{Client, Placeholders, env::ClientEnv},
+    client::{Client, ClientEnv, Placeholders},
     files::Folders,
 };
 

@@ -8,15 +8,15 @@ use serde_json::{Map, Value};
 use switchboard_proto::v1::ConnectorPlacement;
 
 use super::{
-    folder, scope,
-    scope::Tolerance,
+    folder,
+    scope::{self, Tolerance},
     server::Server,
     text::{Piece, Reader, Text},
     variables,
 };
 use crate::{
-    client::entry::{ENTRY, Entry, SWITCHED_OFF, is_bridge},
-    files::{Folders, document::read_text, env_file},
+    client::{ENTRY, Entry, SWITCHED_OFF, is_bridge},
+    files::{Folders, env_file, read_text},
 };
 
 /// Without these a server would not be the same one, or would not get its credentials.
@@ -159,9 +159,8 @@ pub fn translate(entry: &Entry, folders: &Folders) -> Result<Translation> {
     }
     // A client that can be added keeps its other keys in its entry.
     let is_set = |value: &Value| !(value.is_null() || *value == false || *value == Value::Array(Vec::new()));
-    lost.extend(
-        fields.0.into_iter().filter(|(_, value)| entry.client.is_none() && is_set(value)).map(|(key, _)| key),
-    );
+    let unread = fields.0.into_iter().filter(|(_, value)| entry.client.is_none() && is_set(value));
+    lost.extend(unread.map(|(key, _)| key));
 
     translation.target = if folder::runs(&server, "mcp-talk")
         || server.words().iter().any(|word| word.starts_with("mcp_talk"))
@@ -199,9 +198,9 @@ fn program(fields: &mut Fields, reader: &mut Reader, entry: &Entry) -> Result<Se
             .context("its `envFile` differs from project to project")?;
         let saved =
             read_text(&file)?.with_context(|| format!("its `envFile` {} is missing", file.display()))?;
-        server.env.extend(
-            env_file::parse(&saved).into_iter().map(|(name, value)| (name, Text(vec![Piece::Secret(value)]))),
-        );
+        for (name, value) in env_file::parse(&saved) {
+            server.env.insert(name, Text(vec![Piece::Secret(value)]));
+        }
     }
     let mut passed = passed_variables(fields)?;
     let env = fields.map(&["env", "environment"])?;
@@ -210,11 +209,8 @@ fn program(fields: &mut Fields, reader: &mut Reader, entry: &Entry) -> Result<Se
     }
     server.cwd =
         fields.text(&["cwd"])?.filter(|cwd| !cwd.is_empty()).map(|cwd| reader.read(&cwd)).transpose()?;
-    reader.own = env
-        .into_iter()
-        .filter(|(name, value)| !value.contains(name.as_str()))
-        .map(|(name, _)| name)
-        .collect();
+    let set_outright = env.into_iter().filter(|(name, value)| !value.contains(name.as_str()));
+    reader.own = set_outright.map(|(name, _)| name).collect();
     server.command = Some(reader.read(&words[0])?);
     server.args = words[1..].iter().map(|word| reader.read(word)).collect::<Result<_>>()?;
 

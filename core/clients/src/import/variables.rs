@@ -7,8 +7,8 @@ use switchboard_process::environment::process_variables;
 
 use super::server::Server;
 use crate::{
-    client::entry::Entry,
-    files::{Folders, folder_env::FolderEnv},
+    client::Entry,
+    files::{FolderEnv, Folders},
 };
 
 /// A client's own settings, which no server needs.
@@ -56,6 +56,7 @@ pub fn inherited(entry: &Entry, server: &Server) -> IndexSet<String> {
         return IndexSet::new();
     }
     let (words, prefixes) = (server.words(), prefixes(&entry.name, server));
+    let is_no_name = |c: char| !c.is_ascii_alphanumeric() && c != '_';
     let is_spelt = |variable: &str| {
         let by_shell = |word: &String| {
             word.split('$').skip(1).any(|rest| rest.split(is_no_name).next() == Some(variable))
@@ -79,10 +80,6 @@ pub fn inherited(entry: &Entry, server: &Server) -> IndexSet<String> {
     let mut inherited: IndexSet<String> = all.filter(|it| is_wanted(it) && !is_withheld(it)).collect();
     inherited.sort();
     inherited
-}
-
-fn is_no_name(c: char) -> bool {
-    !c.is_ascii_alphanumeric() && c != '_'
 }
 
 /// The words of its names that may name a service.

@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use switchboard_process::{home::Sockets, output};
 use switchboard_proto::{
-    admin::{AdminConnection, setting},
+    admin::{AdminApi, setting},
     v1::{AgentInfo, ChangeAgentRequest, Empty, GrantList, change_agent_request::Change},
 };
 
 use super::record::Record;
-use crate::{client::Client, files::document::write_text};
+use crate::{client::Client, files::write_text};
 
 #[derive(Clone, Default, Serialize)]
 pub struct Access {
@@ -35,7 +35,7 @@ pub struct Access {
 impl Access {
     /// The agent that an earlier run made, or a new one. Anyone else's is never taken over.
     pub async fn choose(
-        core: &AdminConnection,
+        core: &AdminApi,
         client: Client,
         asked: Option<String>,
         record: &Record,
@@ -48,7 +48,7 @@ impl Access {
         }
         let made = record.agent.clone().map(|(made, _)| made);
         let name = made.or(asked).unwrap_or_else(|| client.name().to_owned());
-        let agents = core.admin().list_agents(Empty {}).await?.into_inner().agents;
+        let agents = core.agents().await?;
         let named = |name: &str| agents.iter().find(|agent| agent.name == name).cloned();
         let (existing, lane) = (named(&name), client.short_name());
         ensure!(
@@ -93,7 +93,7 @@ impl Access {
     }
 
     /// Makes or changes the agent, and leaves a key that works in the record's folder.
-    pub async fn save(&self, core: &AdminConnection, record: &mut Record) -> Result<()> {
+    pub async fn save(&self, core: &AdminApi, record: &mut Record) -> Result<()> {
         let granted = self.grants.keys().map(|name| setting(&["grants", name], json!("*")));
         let withdrawn = self.withdrawn.iter().map(|name| setting(&["grants", name], Value::Null));
         let mut settings: Vec<_> = granted.chain(withdrawn).collect();

@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 
 use super::{changes::Changes, report::ClientReport};
 use crate::{
-    client::entry::ENTRY,
-    files::{Folders, document::Document, git},
+    client::ENTRY,
+    files::{Document, Folders, git},
 };
 
 /// What could not be added to the user's own files.

@@ -8,10 +8,7 @@ use serde_json::{Map, Value, json};
 use switchboard_process::{environment::DESKTOP_VARIABLES, home};
 
 use crate::{
-    client::{
-        Client,
-        entry::{RUN_KEYS, is_bridge},
-    },
+    client::{Client, RUN_KEYS, is_bridge},
     files::Folders,
 };
 
@@ -31,7 +28,8 @@ pub struct Hooks {
     pub items: Vec<(&'static str, Value)>,
 }
 
-pub fn has_key_file(entry: &Value, key_file: &str) -> bool {
+pub fn has_key_file(entry: &Value, key_file: &Path) -> bool {
+    let key_file = &*key_file.to_string_lossy();
     is_bridge(entry) && entry["args"].as_array().is_some_and(|args| args.iter().any(|arg| arg == key_file))
 }
 
@@ -97,7 +95,7 @@ impl Bridge {
 
     /// Whether an earlier run wrote this entry, even if `sb` has moved since.
     pub fn is_ours(&self, entry: &Value) -> bool {
-        has_key_file(entry, &self.key_file)
+        has_key_file(entry, self.key_file.as_ref())
     }
 
     /// Points an entry of ours at where `sb` and the core are now.

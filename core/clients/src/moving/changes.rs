@@ -7,17 +7,13 @@ use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
 use super::{
-    bridge,
-    bridge::{Bridge, Hooks},
+    bridge::{self, Bridge, Hooks},
     overrides,
     record::Moved,
 };
 use crate::{
-    client::{
-        Client,
-        entry::{ENTRY, Entry},
-    },
-    files::document::{Document, Files},
+    client::{Client, ENTRY, Entry},
+    files::{Document, Files},
 };
 
 /// An entry, and what it is to run.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use switchboard_proto::admin::AdminConnection;
+use switchboard_proto::admin::AdminApi;
 
 use super::{
     access::Access,
@@ -14,24 +14,14 @@ use super::{
     overlay, overrides,
     record::{Moved, Record},
     report::ClientReport,
-    trials,
-    trials::TrialErrors,
+    trials::{self, TrialErrors},
 };
 use crate::{
-    client::{
-        Client,
-        entry::{ENTRY, Entry},
-    },
-    files::{
-        Folders,
-        document::{Document, Files},
-        git,
-    },
+    client::{Client, ENTRY, Entry},
+    files::{Document, Files, Folders, git},
     import::{
-        plan,
-        plan::{Outcome, Plan, Source},
-        scan,
-        scan::Scan,
+        Outcome, Plan, Source, plan,
+        scan::{self, Scan},
         take_mail,
     },
 };
@@ -55,7 +45,7 @@ pub struct ClientMove {
 
 impl ClientMove {
     pub async fn prepare(
-        core: &AdminConnection,
+        core: &AdminApi,
         client: Client,
         agent: Option<String>,
         folders: &Folders,
@@ -94,11 +84,8 @@ impl ClientMove {
             return overlay::without_stale(&self.record, &user_file, folders);
         }
         let hooks_file = self.bridge.hooks(self.client, folders)?.map(|hooks| hooks.file);
-        overlay::before_combining(
-            &self.record,
-            hooks_file.filter(|file| *file != user_file).as_deref(),
-            folders,
-        )
+        let hooks_file = hooks_file.filter(|file| *file != user_file);
+        overlay::before_combining(&self.record, hooks_file.as_deref(), folders)
     }
 
     /// The changes that do not depend on any entry.
@@ -206,7 +193,7 @@ impl ClientMove {
 
     pub async fn apply(
         &mut self,
-        core: &AdminConnection,
+        core: &AdminApi,
         changes: &Changes,
         report: &mut ClientReport,
         folders: &Folders,

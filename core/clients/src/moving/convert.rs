@@ -5,27 +5,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indexmap::IndexSet;
 use serde_json::Value;
-use switchboard_proto::{
-    admin::AdminConnection,
-    v1::{AgentInfo, Empty},
-};
+use switchboard_proto::{admin::AdminApi, v1::AgentInfo};
 
 use super::{
     changes::Changes,
     record::{Moved, Record},
 };
 use crate::{
-    client::entry::{ENTRY, Entry},
-    files::{
-        Folders,
-        document::{Document, read_text},
-        git,
-    },
-    import::{
-        plan,
-        plan::{Outcome, Plan},
-        text::WORKSPACE,
-    },
+    client::{ENTRY, Entry},
+    files::{Document, Folders, git, read_text},
+    import::{Outcome, Plan, WORKSPACE, plan},
 };
 
 /// Where clients keep rules that name tools, in their own folder or a project's.
@@ -50,7 +39,7 @@ pub struct Conversion {
 impl Conversion {
     /// Lets the entries that are no longer on disk adopt one of the agent's connectors.
     pub async fn of(
-        core: &AdminConnection,
+        core: &AdminApi,
         entries: &mut [Entry],
         connectors: &[String],
         folders: &Folders,
@@ -62,7 +51,7 @@ impl Conversion {
                 recovered.push(Entry { left: None, ..entry.clone() });
             }
         }
-        let agents = core.admin().list_agents(Empty {}).await?.into_inner().agents;
+        let agents = core.agents().await?;
         let mut conversion = Self { granted: IndexSet::new(), moved: Vec::new(), agents };
         for (entry, outcome) in Plan::make(core, &recovered, folders, true).await?.entries {
             let Outcome::Connector(placement, translation) = outcome else { continue };

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use switchboard_process::home::Sockets;
 use switchboard_proto::{
-    admin::AdminConnection,
-    v1::{CompareShellRequest, ConnectorStatus, Empty, Finding},
+    admin::AdminApi,
+    v1::{CompareShellRequest, ConnectorStatus, Finding},
 };
 
 use super::{
@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     client::Client,
-    files::{Folders, document::Files},
-    import::{scan, variables},
+    files::{Files, Folders},
+    import::{Source, scan, variables},
 };
 
 fn finding(level: &str, text: String, fix: String) -> Finding {
@@ -25,7 +25,7 @@ fn finding(level: &str, text: String, fix: String) -> Finding {
 }
 
 /// The clients that use this Switchboard, and what is wrong with them.
-pub async fn examine(core: &AdminConnection, folders: &Folders) -> Result<(Vec<Client>, Vec<Finding>)> {
+pub async fn examine(core: &AdminApi, folders: &Folders) -> Result<(Vec<Client>, Vec<Finding>)> {
     let (mut clients, mut findings, here) = (Vec::new(), Vec::new(), Sockets::locate()?.admin);
     for client in added_clients(folders)? {
         let record = Record::read(client, folders)?;
@@ -47,27 +47,22 @@ fn of_record(client: Client, record: &Record, folders: &Folders) -> Vec<Finding>
         let text = format!(
             "{title} has one combined entry for all its servers, so its rules for their tools do not apply, and a project's servers show in every project"
         );
-        findings.push(finding(
-            "warning",
-            text,
-            format!("Run {add} to give each server its own entry again."),
-        ));
+        let fix = format!("Run {add} to give each server its own entry again.");
+        findings.push(finding("warning", text, fix));
     }
     if !record.key_file().exists() {
         let text = format!("the key of {title} is gone from {}", folders.show(&record.key_file()));
         findings.push(finding("problem", text, format!("Run {add} for a new one.")));
     }
-    findings.extend(record.moved.iter().filter_map(|moved| overrides::why_stale(moved, folders)).map(
-        |why| {
-            let text = format!("{why}, and {title} still runs it as it was");
-            finding("warning", text, format!("Run `sb import`, then {add}."))
-        },
-    ));
+    for why in record.moved.iter().filter_map(|moved| overrides::why_stale(moved, folders)) {
+        let text = format!("{why}, and {title} still runs it as it was");
+        findings.push(finding("warning", text, format!("Run `sb import`, then {add}.")));
+    }
     findings
 }
 
 async fn of_entries(
-    core: &AdminConnection,
+    core: &AdminApi,
     client: Client,
     record: &Record,
     folders: &Folders,
@@ -77,12 +72,10 @@ async fn of_entries(
         Ok(found) => found.entries,
         Err(error) => return Ok(vec![finding("warning", format!("{error:#}"), "Correct that file.".into())]),
     };
-    let connectors = core.admin().status(Empty {}).await?.into_inner().connectors;
+    let connectors = core.status().await?.connectors;
     let mut findings = of_lost_files(client, record, &connectors, folders);
-    for entry in
-        entries.iter().filter(|entry| bridge::has_key_file(&entry.value, &key_file.to_string_lossy()))
-    {
-        let at = format!("{} ({}:{})", entry.name, folders.show(&entry.file), entry.line);
+    for entry in entries.iter().filter(|entry| bridge::has_key_file(&entry.value, &key_file)) {
+        let at = Source::of(entry, Vec::new()).show(folders);
         let program = entry.value["command"].as_str().map(Path::new);
         let connector = bridge::connector_of(&entry.value);
         if let Some(program) = program.filter(|program| program.is_absolute() && !program.exists()) {
@@ -115,22 +108,18 @@ fn of_lost_files(
             && !found.iter().any(|other| other.connector == moved.connector)
     };
     let warn = |moved: &Moved| {
-        let text = format!(
-            "{} is gone with its project, and with it the entry {}",
-            folders.show(&moved.file),
-            moved.name
-        );
+        let (file, Moved { name, connector, .. }) = (folders.show(&moved.file), moved);
+        let text = format!("{file} is gone with its project, and with it the entry {name}");
         let fix = format!(
-            "If the project has moved, run `sb client add {}` in its new folder. If it is deleted, run `sb connect remove {}`.",
-            client.name(),
-            moved.connector
+            "If the project has moved, run `sb client add {}` in its new folder. If it is deleted, run `sb connect remove {connector}`.",
+            client.name()
         );
         finding("warning", text, fix)
     };
     lost.into_iter().filter(is_only_user).map(warn).collect()
 }
 
-async fn of_variables(core: &AdminConnection, folders: &Folders) -> Result<Vec<Finding>> {
+async fn of_variables(core: &AdminApi, folders: &Folders) -> Result<Vec<Finding>> {
     let request = CompareShellRequest { shell: variables::of_shell(folders) };
     let compared = core.setup().compare_shell(request).await?.into_inner();
     let changed = compared.differing.iter().map(|name| {

@@ -8,11 +8,7 @@ use switchboard_process::output::warn;
 
 use crate::{
     client::Client,
-    files::{
-        Folders,
-        document::{read_text, write_text},
-        git::is_tracked,
-    },
+    files::{Folders, git::is_tracked, read_text, write_text},
 };
 
 pub const LINES: &str = include_str!("../../../../config/examples/clients/instructions.md");

@@ -1,36 +1,39 @@
 //! Moving clients in: connectors first, then a trial of each, and only then the clients' files.
 
-pub mod access;
+mod access;
 mod advice;
 mod bridge;
 mod changes;
 mod client_move;
 mod convert;
 pub mod health;
-pub mod instructions;
+mod instructions;
 pub mod overlay;
 mod overrides;
-pub mod record;
-pub mod remove;
-pub mod renamed;
-pub mod report;
-pub mod rotated;
+mod record;
+mod remove;
+mod renamed;
+mod report;
+mod rotated;
 mod trials;
 
+pub use access::Access;
 use anyhow::Result;
 use client_move::ClientMove;
-use report::ClientReport;
+pub use instructions::{Instructions, LINES};
+pub use record::added_clients;
+pub use remove::Removal;
+pub use renamed::Renamed;
+pub use report::ClientReport;
+pub use rotated::Rotated;
 use serde::Serialize;
-use switchboard_proto::{admin::AdminConnection, v1::Empty};
+use switchboard_proto::admin::AdminApi;
 use trials::TrialErrors;
 
 use crate::{
-    client::{Client, entry::Entry},
+    client::{Client, Entry},
     files::Folders,
-    import::{
-        plan::{Outcome, Plan},
-        report::ImportReport,
-    },
+    import::{ImportReport, Outcome, Plan},
     progress::spinner,
 };
 
@@ -52,7 +55,7 @@ pub struct Move {
 impl Move {
     /// The plan for importing these clients' servers, and adding each client. Nothing is changed or started.
     pub async fn plan(clients: &[Client], folders: &Folders) -> Result<Self> {
-        let core = AdminConnection::any().await?;
+        let core = AdminApi::any().await?;
         let mut planned = Self { import: Some(ImportReport::default()), ..Self::default() };
         for client in clients {
             match ClientMove::prepare(&core, *client, None, folders).await {
@@ -66,7 +69,7 @@ impl Move {
 
     /// The plan for adding one client, with the servers that Switchboard has.
     pub async fn of_imported(client: Client, agent: Option<String>, folders: &Folders) -> Result<Self> {
-        let (core, mut planned) = (AdminConnection::any().await?, Self::default());
+        let (core, mut planned) = (AdminApi::any().await?, Self::default());
         let mut part = ClientMove::prepare(&core, client, agent, folders).await?;
         let placed = Plan::make(&core, &part.entries, folders, true).await?.entries;
         part.entries = placed.into_iter().map(without_importing).collect();
@@ -88,7 +91,7 @@ impl Move {
         self.parts.iter().flat_map(|part| part.entries.clone()).collect()
     }
 
-    async fn decide_all(&mut self, core: &AdminConnection, folders: &Folders) -> Result<()> {
+    async fn decide_all(&mut self, core: &AdminApi, folders: &Folders) -> Result<()> {
         let built_in = built_in(core).await?;
         let plan = loop {
             let plan = Plan::make(core, &self.entries(), folders, true).await?;
@@ -130,7 +133,7 @@ impl Move {
     }
 
     pub async fn apply(&mut self, folders: &Folders) -> Result<()> {
-        let core = AdminConnection::any().await?;
+        let core = AdminApi::any().await?;
         let saving = spinner("Saving");
         let (plan, built_in) =
             (Plan::make(&core, &self.entries(), folders, false).await?, built_in(&core).await?);
@@ -160,7 +163,7 @@ fn without_importing((mut entry, outcome): (Entry, Outcome)) -> Entry {
     entry
 }
 
-async fn built_in(core: &AdminConnection) -> Result<Vec<String>> {
-    let connectors = core.admin().status(Empty {}).await?.into_inner().connectors;
+async fn built_in(core: &AdminApi) -> Result<Vec<String>> {
+    let connectors = core.status().await?.connectors;
     Ok(connectors.into_iter().filter(|connector| connector.builtin).map(|connector| connector.name).collect())
 }

@@ -6,12 +6,8 @@ use anyhow::Result;
 
 use super::{overrides, record::Record};
 use crate::{
-    client::{Client, entry::is_bridge},
-    files::{
-        Folders,
-        document::{Document, Files},
-        git,
-    },
+    client::{Client, is_bridge},
+    files::{Document, Files, Folders, git},
 };
 
 /// Without the overrides whose tracked entry has changed.
@@ -28,8 +24,8 @@ pub(super) fn without_stale(record: &Record, user_file: &Path, folders: &Folders
     let mut wanted = document.root.clone();
     for moved in stale {
         let Some(overridden) = &moved.overridden else { continue };
-        let servers =
-            overrides::keys(&overridden.project).into_iter().try_fold(&mut wanted, |at, key| at.get_mut(key));
+        let keys = overrides::keys(&overridden.project);
+        let servers = keys.into_iter().try_fold(&mut wanted, |at, key| at.get_mut(key));
         if let Some(servers) = servers.and_then(|servers| servers.as_object_mut()) {
             servers.retain(|name, entry| *name != moved.name || !is_bridge(entry));
         }

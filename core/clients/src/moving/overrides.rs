@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 
 use super::record::Moved;
 use crate::{
-    client::{Client, claude_code, entry::Entry, env::ClientEnv},
-    files::{Folders, document::Document, git, project::Project},
+    client::{Client, ClientEnv, Entry, claude_code},
+    files::{Document, Folders, Project, git},
 };
 
 const FILE_NAME: &str = ".mcp.json";
@@ -70,15 +70,11 @@ pub fn why_blocked(entry: &Entry, folders: &Folders) -> Option<String> {
     if git::is_tracked(&user_file, folders) {
         return Some(format!("Git tracks {}", folders.show(&user_file)));
     } else if project.folder != project.root {
-        return Some(format!(
-            "{tracked}, and an override would hold in all of {}",
-            folders.show(&project.root)
-        ));
+        let root = folders.show(&project.root);
+        return Some(format!("{tracked}, and an override would hold in all of {root}"));
     } else if let Some(worktree) = refusing_worktree(&entry.name, &project.root, folders) {
-        return Some(format!(
-            "{tracked}, and an override would run it in {}, where you refused it",
-            folders.show(&worktree)
-        ));
+        let worktree = folders.show(&worktree);
+        return Some(format!("{tracked}, and an override would run it in {worktree}, where you refused it"));
     }
     // The override would hide these too.
     let others = git::worktrees(&project.root).into_iter().map(|worktree| worktree.join(FILE_NAME));

@@ -8,16 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use switchboard_process::files::create_private_dir;
 
-use super::{bridge, overrides, renamed, renamed::Renamed};
+use super::{
+    bridge, overrides,
+    renamed::{self, Renamed},
+};
 use crate::{
-    client::{
-        Client,
-        entry::{ENTRY, Entry, is_bridge},
-    },
-    files::{
-        Folders, comments,
-        document::{Document, Files, read_text, write_or_delete, write_text},
-    },
+    client::{Client, ENTRY, Entry, is_bridge},
+    files::{Document, Files, Folders, comments, read_text, write_or_delete, write_text},
 };
 
 const FILE_NAME: &str = "record.json";
@@ -148,11 +145,8 @@ impl Record {
         let name = document.path.file_name().unwrap_or_default().display().to_string();
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3f").to_string();
         let copy = |kind: &str, text: &str| {
-            let path = self.folder.join(format!(
-                "{time}-{}-{kind}-{}",
-                self.steps.len(),
-                name.trim_start_matches('.')
-            ));
+            let (step, name) = (self.steps.len(), name.trim_start_matches('.'));
+            let path = self.folder.join(format!("{time}-{step}-{kind}-{name}"));
             write_text(&path, text).map(|()| path)
         };
         let before = document.saved.as_deref().map(|saved| copy("before", saved)).transpose()?;

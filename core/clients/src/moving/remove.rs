@@ -6,20 +6,21 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use switchboard_process::home::Sockets;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{ChangeAgentRequest, Empty, change_agent_request::Change},
 };
 use tonic::Code;
 
-use super::{bridge, record::Record, renamed, rotated, rotated::Rotated};
+use super::{
+    bridge,
+    record::Record,
+    renamed,
+    rotated::{self, Rotated},
+};
 use crate::{
-    client::{Client, entry::Entry},
-    files::{
-        Folders,
-        document::{Files, write_or_delete},
-        git,
-    },
-    import::{plan::Source, scan},
+    client::{Client, Entry},
+    files::{Files, Folders, git, write_or_delete},
+    import::{Source, scan},
 };
 
 #[derive(Serialize)]
@@ -52,13 +53,9 @@ impl Removal {
         let (missing, files): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|file| renamed::is_lost(client, file));
         let copies = folders.show(&record.folder);
-        let note = |file: &PathBuf| {
-            format!(
-                "{} was committed since, so it is not edited. Restore it from {copies}.",
-                folders.show(file)
-            )
-        };
-        let mut notes: Vec<String> = committed.iter().map(note).collect();
+        let note =
+            |file| format!("{file} was committed since, so it is not edited. Restore it from {copies}.");
+        let mut notes: Vec<String> = committed.iter().map(|file| note(folders.show(file))).collect();
         notes.extend(copies_in_use(client, &record, folders));
         let is_here = socket == Sockets::locate()?.admin;
         let rotated = match is_here {
@@ -67,25 +64,13 @@ impl Removal {
                 Vec::new()
             }),
             false => {
-                notes.push(format!(
-                    "The agent {agent} is in the Switchboard at {}; remove it there.",
-                    socket.display()
-                ));
+                let there = socket.display();
+                notes.push(format!("The agent {agent} is in the Switchboard at {there}; remove it there."));
                 Vec::new()
             }
         };
-        let agent = is_here.then_some(agent);
-        Ok(Self {
-            applied: false,
-            client: client.name(),
-            kind: client,
-            agent,
-            files,
-            missing,
-            rotated,
-            notes,
-            record,
-        })
+        let (agent, kind, client) = (is_here.then_some(agent), client, client.name());
+        Ok(Self { applied: false, client, kind, agent, files, missing, rotated, notes, record })
     }
 
     pub async fn apply(&mut self, folders: &Folders) -> Result<()> {
@@ -99,7 +84,7 @@ impl Removal {
         if let Some(name) = self.agent.clone() {
             let request =
                 ChangeAgentRequest { name, change: Some(Change::Remove(Empty {})), settings: Vec::new() };
-            match AdminConnection::any().await?.admin().change_agent(request).await {
+            match AdminApi::any().await?.admin().change_agent(request).await {
                 Err(status) if status.code() != Code::NotFound => return Err(status.into()),
                 _ => {}
             }
@@ -117,7 +102,7 @@ fn copies_in_use(client: Client, record: &Record, folders: &Folders) -> Vec<Stri
     let written: Vec<_> = record.steps.iter().filter_map(|step| step.file.canonicalize().ok()).collect();
     let found = scan::of_client(client, &Files::default(), folders).map(|found| found.entries);
     let is_stranded = |entry: &Entry| {
-        bridge::has_key_file(&entry.value, &record.key_file().to_string_lossy())
+        bridge::has_key_file(&entry.value, &record.key_file())
             && entry.file.canonicalize().is_ok_and(|file| !written.contains(&file))
     };
     let note = |entry: Entry| {

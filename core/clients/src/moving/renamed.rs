@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    files::{Folders, document::settings},
+    files::{Folders, settings},
 };
 
 #[derive(Clone, Serialize)]
@@ -31,8 +31,7 @@ pub fn find(client: Client, record: &Record, folders: &Folders) -> Vec<Renamed> 
         let root = settings(file);
         let is_there = |moved: &&Moved| {
             let entry = &moved.parent.iter().fold(&root, |at, key| &at[key])[&moved.name];
-            bridge::has_key_file(entry, &key_file.to_string_lossy())
-                && bridge::connector_of(entry) == Some(&moved.connector)
+            bridge::has_key_file(entry, &key_file) && bridge::connector_of(entry) == Some(&moved.connector)
         };
         rewritten().filter(|moved| moved.file == old).filter(is_there).count()
     };
@@ -73,7 +72,7 @@ pub fn find(client: Client, record: &Record, folders: &Folders) -> Vec<Renamed> 
 fn our_entries(client: Client, file: &Path, key_file: &Path) -> usize {
     let root = settings(file);
     let entries = root[client.profile().servers_key].as_object().into_iter().flatten();
-    entries.filter(|(_, entry)| bridge::has_key_file(entry, &key_file.to_string_lossy())).count()
+    entries.filter(|(_, entry)| bridge::has_key_file(entry, key_file)).count()
 }
 
 /// Whether the file has gone with its project's folder, and not by itself.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{access::Access, renamed::Renamed};
-use crate::{client::Client, import::plan::Source};
+use crate::{client::Client, import::Source};
 
 #[derive(Default, Serialize)]
 pub struct ClientReport {

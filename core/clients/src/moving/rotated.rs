@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 use switchboard_proto::{
-    admin::AdminConnection,
-    v1::{CompareVariablesRequest, Empty, Variable},
+    admin::AdminApi,
+    v1::{CompareVariablesRequest, Variable},
 };
 
 use super::{
@@ -16,10 +16,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    files::{
-        Folders,
-        document::{Document, Files},
-    },
+    files::{Document, Files, Folders},
     import::scan,
 };
 
@@ -43,7 +40,7 @@ pub struct Rotated {
 }
 
 pub async fn find(client: Client, record: &Record, renew: bool, folders: &Folders) -> Result<Vec<Rotated>> {
-    let (core, undone) = (AdminConnection::any().await?, Files(record.undone()?.into_iter().collect()));
+    let (core, undone) = (AdminApi::any().await?, Files(record.undone()?.into_iter().collect()));
     let moved = match record.is_combined() {
         true => moved_by_combining(&core, client, record, &undone, folders).await?,
         false => record.moved.clone(),
@@ -59,15 +56,8 @@ pub async fn find(client: Client, record: &Record, renew: bool, folders: &Folder
             let can_renew = overridden.is_none()
                 && entry_in(&mut root, &parent, &name).is_some_and(|entry| replace(entry, &old, &now.value));
             let (name, file, parent) = (name.clone(), file.clone(), parent.clone());
-            rotated.push(Rotated {
-                name,
-                file,
-                variable,
-                can_renew,
-                renewed: renew && can_renew,
-                parent,
-                values: (old, now.value),
-            });
+            let (renewed, values) = (renew && can_renew, (old, now.value));
+            rotated.push(Rotated { name, file, variable, can_renew, renewed, parent, values });
         }
     }
     Ok(rotated)
@@ -75,15 +65,14 @@ pub async fn find(client: Client, record: &Record, renew: bool, folders: &Folder
 
 /// The record of a combined entry does not list the entries, so they are matched to connectors again.
 async fn moved_by_combining(
-    core: &AdminConnection,
+    core: &AdminApi,
     client: Client,
     record: &Record,
     undone: &Files,
     folders: &Folders,
 ) -> Result<Vec<Moved>> {
-    let agents = core.admin().list_agents(Empty {}).await?.into_inner().agents;
-    let agent =
-        agents.into_iter().find(|agent| record.agent.as_ref().is_some_and(|(name, _)| *name == agent.name));
+    let name = record.agent.as_ref().map(|(name, _)| name);
+    let agent = core.agents().await?.into_iter().find(|agent| Some(&agent.name) == name);
     let mut entries = scan::of_client(client, undone, folders)?.entries;
     Ok(Conversion::of(core, &mut entries, &agent.unwrap_or_default().connectors, folders).await?.moved)
 }

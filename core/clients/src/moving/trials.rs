@@ -10,17 +10,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 use switchboard_proto::{
-    admin::AdminConnection,
+    admin::AdminApi,
     v1::{CheckConnectorRequest, ConnectorPlacement},
 };
 
 use crate::{
     files::Folders,
-    import::{
-        plan,
-        plan::{Outcome, Plan},
-        started,
-    },
+    import::{Outcome, Plan, plan, started},
     progress::spinner,
 };
 
@@ -41,12 +37,7 @@ pub fn not_ready(placement: &ConnectorPlacement, plan: &Plan, folders: &Folders)
 }
 
 /// `known` are the workspaces in which the user has let clients run servers.
-pub async fn run(
-    core: &AdminConnection,
-    plan: &Plan,
-    known: &[PathBuf],
-    folders: &Folders,
-) -> Result<TrialErrors> {
+pub async fn run(core: &AdminApi, plan: &Plan, known: &[PathBuf], folders: &Folders) -> Result<TrialErrors> {
     let mut trials = IndexMap::new();
     for (entry, outcome) in &plan.entries {
         let Outcome::Connector(placement, _) = outcome else { continue };
@@ -62,7 +53,9 @@ pub async fn run(
         started(core, |name| trials.contains_key(name)).await?;
     }
     let _progress = spinner(&format!("Trying {} server(s)", trials.len()));
-    let tried = stream::iter(trials).map(|(name, workspaces)| first_error(core, name, workspaces));
+    let tried = stream::iter(trials).map(|(name, workspaces)| async move {
+        anyhow::Ok(first_error(core, &name, workspaces).await?.map(|error| (name, error)))
+    });
     let errors: Vec<_> = tried.buffer_unordered(MAX_CONCURRENT_TRIALS).try_collect().await?;
     Ok(errors.into_iter().flatten().collect())
 }
@@ -83,16 +76,11 @@ fn workspaces_for(definition: &Value, known: &[PathBuf], folders: &Folders) -> V
     workspaces
 }
 
-/// Its name and its first error, if it works in none of the workspaces.
-async fn first_error(
-    core: &AdminConnection,
-    name: String,
-    workspaces: Vec<PathBuf>,
-) -> Result<Option<(String, String)>> {
+/// Its first error, if it works in none of the workspaces.
+async fn first_error(core: &AdminApi, name: &str, workspaces: Vec<PathBuf>) -> Result<Option<String>> {
     let mut first = None;
     for workspace in workspaces {
-        let request =
-            CheckConnectorRequest { name: name.clone(), workspace: workspace.display().to_string() };
+        let request = CheckConnectorRequest { name: name.into(), workspace: workspace.display().to_string() };
         let trial = core.setup().check_connector(request).await?.into_inner();
         let Some(error) = trial.error else { return Ok(None) };
         let error = error.trim_end_matches('.');
@@ -100,5 +88,5 @@ async fn first_error(
         first
             .get_or_insert_with(|| said.map_or_else(|| error.to_owned(), |line| format!("{error} ({line})")));
     }
-    Ok(first.map(|error| (name, error)))
+    Ok(first)
 }
