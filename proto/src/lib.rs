@@ -1,5 +1,6 @@
 //! The gRPC API, its client, and the wire formats that pass through it.
 
+pub mod admin;
 pub mod budget;
 pub mod dial;
 mod error_code;
@@ -10,6 +11,7 @@ pub mod json;
 pub mod jsonrpc;
 pub mod limits;
 pub mod link;
+pub mod operator_tasks;
 pub mod tool_result;
 pub mod turns;
 

@@ -3,13 +3,14 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchboard_proto::v1::{arp_client::ArpClient, *};
+use switchboard_process::output::{self, Output};
+use switchboard_proto::{
+    admin::{AdminApi, explain},
+    v1::{arp_client::ArpClient, *},
+};
 use tonic::transport::Channel;
 
-use crate::{
-    core::{self, Core},
-    output::{self, Output},
-};
+use crate::table::{self, Gap, Left};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -60,7 +61,7 @@ fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut client = ArpClient::new(Core::any().await?.channel).max_decoding_message_size(usize::MAX);
+    let mut client = AdminApi::any().await?.arp();
     match command {
         Command::List => report(output, &client.list_open(Empty {}).await?.into_inner(), print_open),
         Command::Approve { number } => decide(client, ArpDecision { card: number, approve: true }).await,
@@ -77,19 +78,14 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             client.reset_pair(ArpPair { agent_a: agent, agent_b: other }).await?;
             print_line(json!({ "ok": true }))
         }
-        Command::Audit { limit } => report(
-            output,
-            &client.list_audit(ArpAuditFilter { limit }).await?.get_ref().entries[..],
-            print_audit,
-        ),
+        Command::Audit { limit } => {
+            let audit = client.list_audit(ArpAuditFilter { limit }).await?;
+            report(output, &audit.get_ref().entries[..], print_audit)
+        }
         Command::Profile { agent, display, operator, capabilities, policy } => {
-            let split = |list: String| ArpCapabilities {
-                names: list
-                    .split(',')
-                    .map(str::trim)
-                    .filter(|name| !name.is_empty())
-                    .map(Into::into)
-                    .collect(),
+            let split = |list: String| {
+                let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+                ArpCapabilities { names: names.map(Into::into).collect() }
             };
             let change = ArpProfileChange {
                 agent_id: agent,
@@ -115,7 +111,7 @@ async fn decide(mut client: ArpClient<Channel>, decision: ArpDecision) -> Result
             print_line(json!({ "ok": true, "kind": kind, "grant_id": grant_id }))
         }
         Err(status) => {
-            print_line(json!({ "ok": false, "error": core::explain(&status) }))?;
+            print_line(json!({ "ok": false, "error": explain(&status) }))?;
             Err(status.into())
         }
     }
@@ -168,9 +164,8 @@ fn print_audit(entries: &[ArpAuditEntry]) {
     for entry in entries {
         let to = entry.to_agent.as_ref().map(|to| format!(" -> {to}")).unwrap_or_default();
         let (ts, actor, event, from) = (&entry.ts, entry.actor(), &entry.event, entry.from_agent());
-        let line =
-            format!("{ts}  {actor:<14} {event:<20} {from}{to} {} {}", entry.request_id(), entry.grant_id());
-        say!("{}", line.trim_end());
+        let rest = format!("{from}{to} {} {}", entry.request_id(), entry.grant_id());
+        say!("{}", table::line(&[Left(0), Gap, Left(14), Left(20)], &[ts, &actor, event, &rest]).trim_end());
     }
     if entries.is_empty() {
         say!("(no entries)");

@@ -2,24 +2,23 @@
 
 use anyhow::Result;
 use serde_json::json;
-use switchboard_proto::v1::{ConnectorStatus, Empty, NotifyRequest};
+use switchboard_process::output::Output;
+use switchboard_proto::{
+    admin::AdminApi,
+    v1::{ConnectorStatus, NotifyRequest, StatusResponse},
+};
 
-use crate::{core::Core, output::Output};
+use crate::table;
 
 /// Lines of stderr and warnings shown for a connector that is up. `--json` has all that are kept.
 const LINES_WHEN_UP: usize = 3;
 
 pub async fn show(output: Output) -> Result<()> {
-    output.report(&Core::running().await?.admin().status(Empty {}).await?.into_inner(), |status| {
+    output.report(&AdminApi::running().await?.status().await?, |status| {
         status.connectors.iter().for_each(connector);
         say!("");
-        say!(
-            "Core pid {}, version {}, home {}, {} agent(s).",
-            status.pid,
-            status.version,
-            status.home,
-            status.agents
-        );
+        let StatusResponse { pid, version, home, agents, .. } = status;
+        say!("Core pid {pid}, version {version}, home {home}, {agents} agent(s).");
         match status.urls.is_empty() {
             true => say!("No edge is attached, so there is no HTTP."),
             false => say!("Serving {}/mcp", status.urls.join("/mcp, ")),
@@ -27,10 +26,9 @@ pub async fn show(output: Output) -> Result<()> {
         for edge in &status.edges {
             say!("Edge pid {}, cage {} ({}).", edge.pid, if edge.caged { "on" } else { "OFF" }, edge.cage);
         }
-        status
-            .changed_files
-            .iter()
-            .for_each(|file| say!("! {file} differs from what runs. Apply it with `sb reload`."));
+        for file in &status.changed_files {
+            say!("! {file} differs from what runs. Apply it with `sb reload`.");
+        }
         status.problems.iter().for_each(|problem| say!("! {problem}"));
     })
 }
@@ -45,18 +43,12 @@ fn connector(status: &ConnectorStatus) {
         more += &format!(" processes={}", status.processes.len());
     }
     if !status.up {
-        more += &format!(
-            " ({})",
-            if status.state == "idle" { "idle: the next call starts it" } else { &status.state }
-        );
+        let state = if status.state == "idle" { "idle: the next call starts it" } else { &status.state };
+        more += &format!(" ({state})");
     }
     let dot = if status.up { '●' } else { '○' };
-    say!(
-        "{dot} {:<22} pid={pid} restarts={} inflight={}{more}",
-        status.name,
-        status.restarts,
-        status.inflight
-    );
+    let counts = format!("pid={pid} restarts={} inflight={}{more}", status.restarts, status.inflight);
+    table::marked_row(dot, &status.name, 22, &counts);
 
     for process in &status.processes {
         let whose = [process.session.as_ref().or(process.agent.as_ref()), process.workspace.as_ref()];
@@ -75,6 +67,6 @@ fn connector(status: &ConnectorStatus) {
 }
 
 pub async fn notify(text: String, output: Output) -> Result<()> {
-    let channel = Core::any().await?.admin().notify(NotifyRequest { text }).await?.into_inner().channel;
+    let channel = AdminApi::any().await?.admin().notify(NotifyRequest { text }).await?.into_inner().channel;
     output.report(&json!({ "channel": channel }), |_| say!("Sent by {channel}."))
 }

@@ -5,19 +5,20 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use switchboard_process::text::{clip, printable_lines};
+use switchboard_process::{
+    output::{self, Output},
+    text::printable_lines,
+};
 use switchboard_proto::{
+    admin::AdminApi,
     limits::MAX_REQUEST_BYTES,
     v1::{CallToolRequest, ExplainRequest, OperatorListToolsRequest},
 };
 
 use crate::{
-    core::Core,
     location,
-    output::{self, Output},
+    table::{self, Left},
 };
-
-const SUMMARY_CHARS: usize = 80;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -59,7 +60,7 @@ struct Listed {
 }
 
 pub async fn list(args: ListArgs, output: Output) -> Result<()> {
-    let core = Core::any().await?;
+    let core = AdminApi::any().await?;
     let request = OperatorListToolsRequest {
         agent: args.agent.unwrap_or_default(),
         connector: args.connector.unwrap_or_default(),
@@ -75,8 +76,8 @@ pub async fn list(args: ListArgs, output: Output) -> Result<()> {
     }
     output.report(&tools.collect::<Result<Vec<_>>>()?, |tools| {
         for tool in tools {
-            let summary = clip(tool.description.trim().lines().next().unwrap_or_default(), SUMMARY_CHARS);
-            say!("{:<16} {:<32} {summary}", tool.connector, tool.name);
+            let summary = table::summary(&tool.description);
+            table::row(&[Left(16), Left(32)], &[&tool.connector, &tool.name, &summary]);
         }
     })
 }
@@ -100,7 +101,7 @@ fn request(args: CallArgs) -> Result<CallToolRequest> {
 
 pub async fn explain(ExplainArgs { agent, call }: ExplainArgs, output: Output) -> Result<()> {
     let request = ExplainRequest { agent, call: Some(request(call)?) };
-    output.report(&Core::any().await?.oversight().explain(request).await?.into_inner(), |explained| {
+    output.report(&AdminApi::any().await?.oversight().explain(request).await?.into_inner(), |explained| {
         say!("{}: {}", explained.decision, explained.why);
         say!("  {}", explained.rule);
     })
@@ -108,7 +109,7 @@ pub async fn explain(ExplainArgs { agent, call }: ExplainArgs, output: Output) -
 
 pub async fn call(args: CallArgs, output: Output) -> Result<()> {
     let request = request(args)?;
-    let result = Core::any().await?.admin().call_tool(request).await?.into_inner();
+    let result = AdminApi::any().await?.admin().call_tool(request).await?.into_inner();
     if output.json || result.text.is_empty() {
         output::write_json(&result.result_json);
         ensure!(!result.is_error, "the tool reported an error");

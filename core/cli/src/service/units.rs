@@ -4,11 +4,11 @@ use std::{collections::HashMap, net::ToSocketAddrs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use switchboard_process::{
-    home,
-    home::{EDGE_VARIABLES, Scheme, Sockets},
+    environment::sibling,
+    home::{self, EDGE_VARIABLES, Scheme, Sockets},
 };
 
-use crate::{core::sibling, launch};
+use crate::launch_env;
 
 pub const CORE: &str = "switchboard.service";
 pub const EDGE: &str = "switchboard-edge.service";
@@ -17,7 +17,6 @@ pub const TLS_SOCKET: &str = "switchboard-tls.socket";
 /// The first line of each, by which ours are told from anyone else's.
 pub const MARK: &str = "# Written by `sb service install`. Make changes with `systemctl --user edit`.\n";
 
-const FOLDER_VARIABLES: [&str; 5] = ["SB_HOME", "SB_RUN_DIR", "SB_CONFIG_DIR", "SB_DATA_DIR", "SB_LOG_DIR"];
 /// Only what is surely no secret goes into a unit, whose environment `systemctl show` prints.
 /// The rest is in `launch.env`.
 const OTHER_VARIABLES: [&str; 3] = ["PATH", "SB_TLS_CERT", "SB_TLS_KEY"];
@@ -41,7 +40,7 @@ pub fn home_line() -> Result<String> {
 
 fn core() -> Result<String> {
     let mut variables = home_line()?;
-    for name in &FOLDER_VARIABLES[1..] {
+    for name in launch_env::FOLDERS {
         variables.extend(home::path_variable(name).map(|path| environment(name, &path.to_string_lossy())));
     }
     for name in OTHER_VARIABLES.iter().chain(&EDGE_VARIABLES) {
@@ -53,7 +52,7 @@ fn core() -> Result<String> {
         '\\' | '*' | '?' | '[' => format!("\\{c}"),
         c => c.to_string(),
     };
-    let launch_env: String = launch::environment::path()?.to_string_lossy().chars().map(escape).collect();
+    let launch_env: String = launch_env::path()?.to_string_lossy().chars().map(escape).collect();
     ensure!(!launch_env.contains('\n'), "a service's home cannot have a line break in its path");
     let (core, sb) = (program("sb-core")?, program("sb")?);
     Ok(format!(

@@ -3,16 +3,19 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
-use switchboard_process::home;
-
-use super::{Args, Instructions};
-use crate::{
-    client::{self, Client, Folders, Removal},
-    core::{self, Core, dismiss_brief},
-    launch,
-    output::{Output, warn},
-    service,
+use switchboard_clients::{
+    client::Client,
+    files::Folders,
+    moving::{Instructions, Removal, added_clients},
 };
+use switchboard_process::{
+    home,
+    output::{Output, warn},
+};
+use switchboard_proto::admin::{AdminApi, explain_error, stop_ephemeral};
+
+use super::Args;
+use crate::{launch, launch_env, plans, service};
 
 #[derive(Serialize)]
 struct Undo {
@@ -23,8 +26,6 @@ struct Undo {
     stops: bool,
     /// The clients that could not be given their files back, and why.
     problems: Vec<String>,
-    #[serde(skip)]
-    titles: Vec<&'static str>,
 }
 
 pub async fn run(args: &Args, folders: &Folders, output: Output) -> Result<()> {
@@ -54,26 +55,22 @@ pub async fn run(args: &Args, folders: &Folders, output: Output) -> Result<()> {
 }
 
 fn problem(title: &str, error: &anyhow::Error) -> String {
-    let why = error.downcast_ref().map_or_else(|| format!("{error:#}"), core::explain);
-    format!("{title} is not undone: {why}")
+    format!("{title} is not undone: {}", explain_error(error))
 }
 
 impl Undo {
     async fn plan(args: &Args, folders: &Folders) -> Result<Self> {
-        let (mut clients, mut titles, mut problems) = (Vec::new(), Vec::new(), Vec::new());
-        for client in client::added(folders)? {
+        let (mut clients, mut problems) = (Vec::new(), Vec::new());
+        for client in added_clients(folders)? {
             match Removal::plan(client, args.current_secrets, folders).await {
-                Ok(removal) => {
-                    clients.push(removal);
-                    titles.push(client.title());
-                }
+                Ok(removal) => clients.push(removal),
                 Err(error) => problems.push(problem(client.title(), &error)),
             }
         }
         let with_instructions = if args.no_instructions { &[] } else { Client::value_variants() };
         let (has_service, is_needed) = (service::is_installed(), !problems.is_empty());
         let is_in_place =
-            has_service || launch::is_set_up() || !clients.is_empty() && Core::find().await?.is_some();
+            has_service || launch::is_set_up() || !clients.is_empty() && AdminApi::find().await?.is_some();
         let stops = is_in_place && !is_needed && !(has_service && args.no_service);
         Ok(Self {
             applied: false,
@@ -82,7 +79,6 @@ impl Undo {
             removes_service: has_service && stops,
             stops,
             problems,
-            titles,
         })
     }
 
@@ -92,13 +88,13 @@ impl Undo {
 
     fn print_plan(&self, folders: &Folders) -> Result<()> {
         self.problems.iter().for_each(|problem| warn(problem));
-        for (removal, title) in self.clients.iter().zip(&self.titles) {
-            say!("{title}");
-            removal.print_plan(folders);
+        for removal in &self.clients {
+            say!("{}", removal.kind.title());
+            plans::removal_plan(removal, folders);
             say!("");
         }
         say!("Switchboard");
-        self.instructions.print_plan(folders);
+        plans::instructions_plan(&self.instructions, folders);
         if self.removes_service {
             say!("- its systemd user service is removed (--no-service keeps it, running)");
         }
@@ -111,12 +107,12 @@ impl Undo {
     }
 
     async fn apply(&mut self, folders: &Folders) -> Result<()> {
-        for (removal, title) in self.clients.iter_mut().zip(&self.titles) {
+        for removal in &mut self.clients {
             if let Err(error) = removal.apply(folders).await {
-                self.problems.push(problem(title, &error));
+                self.problems.push(problem(removal.kind.title(), &error));
             }
         }
-        dismiss_brief().await;
+        stop_ephemeral().await;
         self.instructions.apply(folders);
         // A client that still runs `sb stdio` needs the rest.
         self.stops &= self.problems.is_empty();
@@ -128,7 +124,7 @@ impl Undo {
             launch::down::stop().await?;
         }
         if self.stops && launch::is_set_up() {
-            let path = launch::environment::path()?;
+            let path = launch_env::path()?;
             std::fs::remove_file(&path).with_context(|| format!("cannot delete {}", path.display()))?;
         }
         self.applied = true;
@@ -136,7 +132,7 @@ impl Undo {
     }
 
     fn print_outcome(&self, folders: &Folders) {
-        self.clients.iter().filter(|removal| removal.applied).for_each(|it| it.print_outcome(folders));
+        self.clients.iter().filter(|it| it.applied).for_each(|it| plans::removal_outcome(it, folders));
         if self.stops {
             say!("Switchboard has stopped. Its home stays, and `sb setup` moves in again.");
         }

@@ -23,10 +23,11 @@ mod write;
 
 use std::sync::Arc;
 
-use entry::NOTE_KINDS;
 pub use access::stored_level;
+use entry::NOTE_KINDS;
 pub use entry::{Entry, FACT};
-pub use ledger::{Change, Ledger};
+use ledger::Change;
+pub use ledger::Ledger;
 pub use operator::Operator;
 pub use rules::Rule;
 pub(crate) use rules::house_rules;

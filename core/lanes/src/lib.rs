@@ -1,0 +1,139 @@
+//! The lane runner: headless agents on ready tasks. It is an agent like any other, with a key of
+//! its own, so the workers run as its user and not as the core's.
+
+mod api;
+mod config;
+mod eligibility;
+mod journal;
+mod launch;
+mod prompt;
+mod receipt;
+mod reconcile;
+mod state;
+pub mod worker;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, bail, ensure};
+use api::{Api, ApiError};
+use config::Config;
+use journal::Journal;
+use serde_json::json;
+use state::State;
+use switchboard_process::output::{self, Output};
+
+const WAIT_SECONDS: u64 = 20;
+const WORKER_POLL: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(PartialEq)]
+pub enum Mode {
+    Once,
+    DryRun,
+    Watch,
+}
+
+struct Runner {
+    config: Config,
+    api: Api,
+    state: State,
+    journal: Journal,
+    is_dry: bool,
+}
+
+/// `file` is the runner's config, if not the usual one.
+pub async fn run(file: Option<PathBuf>, mode: Mode, output: Output) -> Result<()> {
+    let (is_dry, is_watching) = (mode == Mode::DryRun, mode == Mode::Watch);
+    let file = file.or_else(Config::usual_file);
+    let config = Config::load(file.as_deref())?;
+    config.warnings().iter().for_each(|warning| output::warn(warning));
+    let _lock = match (!is_dry).then(|| state::lock(&config.state_path)).transpose()? {
+        Some(None) if is_watching => bail!("another runner is using {}", config.state_path.display()),
+        Some(None) => return output.report(&json!([]), |_| {}),
+        lock => lock,
+    };
+    let journal = Journal::new((!is_dry).then(|| config.log_path.clone()), output, is_watching);
+    let mut runner =
+        Runner { api: Api::new(&config)?, state: State::load(&config.state_path)?, journal, config, is_dry };
+    if is_watching {
+        return runner.watch(file).await;
+    }
+    let outcome = runner.pass().await;
+    let problems = runner.journal.finish()?;
+    outcome?;
+    ensure!(problems.is_empty(), "{}", problems.join("\n"));
+    Ok(())
+}
+
+impl Runner {
+    /// Says whether it started anything. Only a fatal error is returned.
+    async fn pass(&mut self) -> Result<bool> {
+        for card in self.state.cards.clone().into_values().filter(|_| !self.is_dry).collect::<Vec<_>>() {
+            let outcome = self.reconcile(card).await;
+            self.log_if_transient(outcome)?;
+        }
+        let mut has_started = false;
+        for lane in self.config.enabled_lanes() {
+            let outcome = self.start_one(&lane).await;
+            has_started |= self.log_if_transient(outcome)?.unwrap_or_default();
+        }
+        self.save()?;
+        Ok(has_started)
+    }
+
+    /// Logs a failed API call, which the next pass tries again. A refused key and other errors are fatal.
+    fn log_if_transient<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if error.downcast_ref().is_some_and(|error| !matches!(error, &ApiError::BadKey)) => {
+                self.journal.record_problem(error.to_string());
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if self.is_dry { Ok(()) } else { self.state.save(&self.config.state_path) }
+    }
+
+    async fn watch(mut self, mut file: Option<PathBuf>) -> Result<()> {
+        // Taken before each pass, so that nothing that becomes ready during one is missed.
+        let mut cursor = None;
+        loop {
+            let wait =
+                json!({ "status": "running", "limit": 1, "wait_seconds": WAIT_SECONDS, "cursor": cursor });
+            let woken = tokio::select! {
+                listed = self.api.call("list", wait) => listed.map(|listed| listed["cursor"].as_i64()),
+                () = self.any_worker_exit() => Ok(cursor),
+            };
+            cursor = self.log_if_transient(woken.map_err(Into::into))?.flatten();
+            // A file that goes missing is a mistake, and not a return to the defaults.
+            file = file.or_else(Config::usual_file);
+            self.reload(file.as_deref());
+            while self.pass().await? {}
+            if self.journal.end_pass() || cursor.is_none() {
+                cursor = None;
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+
+    async fn any_worker_exit(&self) {
+        while self.state.cards.values().all(|card| worker::exit(card).is_none()) {
+            tokio::time::sleep(WORKER_POLL).await;
+        }
+    }
+
+    /// So that `"enabled": false` and a changed rule act without a restart.
+    fn reload(&mut self, file: Option<&Path>) {
+        match Config::load(file) {
+            Ok(config) => self.config.update_rules(config),
+            Err(error) => {
+                self.journal.record_problem(format!("{error:#}. The last good version stays in force."))
+            }
+        }
+    }
+}
