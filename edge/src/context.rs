@@ -5,7 +5,7 @@ use http::{HeaderName, StatusCode, header, request::Parts};
 use switchboard_process::text::clip;
 use switchboard_proto::{
     limits::MAX_UNREAD_BYTES,
-    link::{Broken, Exchange, Reply},
+    link::{Exchange, LinkError, Reply},
     v1::{Caller, Empty, Header, HttpFacts, Open, Refusal, Via, open::Ask, refusal::Reason},
 };
 
@@ -113,9 +113,13 @@ impl<'a> RequestContext<'a> {
     pub async fn refused(&self, refusal: &Refusal) -> Response {
         let status = match refusal.reason() {
             Reason::Unauthenticated if self.via == Via::Rest => {
-                return respond::error(StatusCode::UNAUTHORIZED, "invalid or missing API key");
+                return respond::coded_error(
+                    StatusCode::UNAUTHORIZED,
+                    &refusal.code,
+                    "invalid or missing API key",
+                );
             }
-            Reason::Unauthenticated => return self.challenge(&refusal.text).await,
+            Reason::Unauthenticated => return self.challenge(refusal).await,
             Reason::Invalid => StatusCode::BAD_REQUEST,
             Reason::UnknownConnector => StatusCode::NOT_FOUND,
             Reason::Forbidden => StatusCode::FORBIDDEN,
@@ -123,25 +127,25 @@ impl<'a> RequestContext<'a> {
             Reason::Busy => StatusCode::TOO_MANY_REQUESTS,
             Reason::Restarting => StatusCode::SERVICE_UNAVAILABLE,
         };
-        respond::error(status, &refusal.text)
+        respond::coded_error(status, &refusal.code, &refusal.text)
     }
 
-    async fn challenge(&self, text: &str) -> Response {
+    async fn challenge(&self, refusal: &Refusal) -> Response {
         let base = self.peer.base_url(&self.head.headers, &self.edge.settings).await;
         let path = self.head.uri.path().trim_end_matches('/');
         let metadata = format!("{base}{RESOURCE_METADATA}{path}").replace(['"', '\\'], "");
         // This tells a signed-in client that a refresh may help.
         let error = if self.credential().starts_with("sbo_") { r#", error="invalid_token""# } else { "" };
         let challenge = format!(r#"Bearer resource_metadata="{metadata}"{error}"#);
-        let response = respond::error(StatusCode::UNAUTHORIZED, text);
+        let response = respond::coded_error(StatusCode::UNAUTHORIZED, &refusal.code, &refusal.text);
         respond::with_header(response, header::WWW_AUTHENTICATE, challenge)
     }
 }
 
 /// 503 invites a retry, so it is only for a call that certainly did not run.
-pub fn status_of(error: &Broken) -> StatusCode {
+pub fn status_of(error: &LinkError) -> StatusCode {
     match error {
-        Broken::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
-        Broken::Lost => StatusCode::BAD_GATEWAY,
+        LinkError::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        LinkError::Lost => StatusCode::BAD_GATEWAY,
     }
 }

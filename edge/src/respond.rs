@@ -27,6 +27,10 @@ pub fn error(status: StatusCode, text: &str) -> Response {
     json(status, Object::default().with("error", text).to_bytes())
 }
 
+pub fn coded_error(status: StatusCode, code: &str, text: &str) -> Response {
+    json(status, Object::default().with("error", text).with("code", code).to_bytes())
+}
+
 pub fn not_found() -> Response {
     error(StatusCode::NOT_FOUND, "not found")
 }

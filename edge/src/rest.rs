@@ -5,7 +5,7 @@ use http::{Method, StatusCode, header, request::Parts};
 use percent_encoding::percent_decode_str;
 use switchboard_process::text::clip;
 use switchboard_proto::{
-    json,
+    ErrorCode, json,
     json::Object,
     jsonrpc, limits,
     limits::JsonLimitError,
@@ -92,9 +92,10 @@ async fn call_tool(context: &RequestContext<'_>, tool: &str, body: Bytes) -> Res
     let fetched = request(context, "tools/call", params).await?;
     let result = fetched.clone();
     let reply = json::off_thread_if_heavy(result.len(), move || {
-        let ToolResult { is_error, text, content, structured, .. } = ToolResult::read(&result);
+        let ToolResult { is_error, text, content, structured, error_code } = ToolResult::read(&result);
         let reply =
             Object::default().with("ok", !is_error).with_raw("text", text).with_raw("content", content);
+        let reply = error_code.into_iter().fold(reply, |reply, code| reply.with("code", code.name()));
         structured
             .into_iter()
             .fold(reply, |reply, structured| reply.with_raw("structured", structured))
@@ -104,8 +105,11 @@ async fn call_tool(context: &RequestContext<'_>, tool: &str, body: Bytes) -> Res
 }
 
 async fn request(context: &RequestContext<'_>, method: &str, params: Bytes) -> Result<Bytes, Response> {
-    let failed = |status, text: &str| {
-        let body = Object::default().with("ok", false).with("error", clip(text, MAX_ERROR_CHARS));
+    let failed = |status, code: ErrorCode, text: &str| {
+        let body = Object::default()
+            .with("ok", false)
+            .with("error", clip(text, MAX_ERROR_CHARS))
+            .with("code", code.name());
         respond::json(status, body.to_bytes())
     };
     let mut exchange = context.open(Ask::Message(Message::request("1", method, params))).await;
@@ -113,10 +117,13 @@ async fn request(context: &RequestContext<'_>, method: &str, params: Bytes) -> R
         match exchange.next().await {
             Reply::Final { message, .. } if message.kind() == Kind::Result => return Ok(message.body),
             Reply::Final { message, .. } => {
-                return Err(failed(StatusCode::BAD_GATEWAY, &jsonrpc::error_text(&message.body)));
+                let own =
+                    Object::parse(&message.body).ok().and_then(|error| ErrorCode::in_member(&error, "data"));
+                let code = own.unwrap_or(ErrorCode::ConnectorRejected);
+                return Err(failed(StatusCode::BAD_GATEWAY, code, &jsonrpc::error_text(&message.body)));
             }
             Reply::Refused(refusal) => return Err(context.refused(&refusal).await),
-            Reply::Broken(error) => return Err(failed(status_of(&error), &error.to_string())),
+            Reply::Broken(error) => return Err(failed(status_of(&error), error.code(), &error.to_string())),
             Reply::Interim(_) | Reply::Accepted => {}
         }
     }

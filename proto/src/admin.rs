@@ -52,6 +52,7 @@ impl AdminApi {
         backups: backups_client::BackupsClient,
         console: console_client::ConsoleClient,
         doctor: doctor_client::DoctorClient,
+        inbox: inbox_client::InboxClient,
         knowledge: knowledge_client::KnowledgeClient,
         logins: logins_client::LoginsClient,
         mail: mail_client::MailClient,

@@ -1,6 +1,7 @@
 //! The gRPC API, its client, and the wire formats that pass through it.
 
 pub mod admin;
+pub mod admin_inbox;
 pub mod budget;
 pub mod dial;
 mod error_code;
@@ -31,6 +32,19 @@ pub mod v1 {
         }
     }
 
+    impl InboxItem {
+        pub fn new(id: String, summary: String, detail: inbox_item::Detail) -> Self {
+            use inbox_item::{Detail, Kind};
+            let kind = match detail {
+                Detail::Call(_) => Kind::Call,
+                Detail::SignIn(_) => Kind::SignIn,
+                Detail::Request(_) => Kind::Request,
+                Detail::ToolChange(_) => Kind::ToolChange,
+            };
+            Self { kind: kind.into(), id, summary, detail: Some(detail), grant_id: None }
+        }
+    }
+
     impl Refusal {
         pub fn new(code: crate::ErrorCode, text: impl std::fmt::Display) -> Self {
             use crate::{ErrorCode, Form};
@@ -50,4 +64,4 @@ pub mod v1 {
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// What [`v1::ApiLevel`] is for this build.
-pub const API_LEVEL: u32 = 2;
+pub const API_LEVEL: u32 = 3;

@@ -25,8 +25,10 @@ use tokio::time::{Instant, sleep};
 use tonic::{Streaming, transport::Channel};
 
 use crate::{
+    ErrorCode,
     budget::{Budget, Hold},
     frames::{self, Outbox},
+    jsonrpc,
     jsonrpc::code,
     limits::HOLD_FOR_CORE,
     v1::{
@@ -52,22 +54,27 @@ pub enum Reply {
     },
     Accepted,
     Refused(Refusal),
-    Broken(Broken),
+    Broken(LinkError),
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Broken {
+pub enum LinkError {
     #[error("Switchboard's core cannot be reached ({0}), so the call did not run. Start it with `sb up`.")]
     Unreachable(io::Error),
     #[error("Switchboard's core stopped during the call, which may have run.")]
     Lost,
 }
 
-impl Broken {
+impl LinkError {
     /// The JSON-RPC error for the request of this id.
     pub fn reply(&self, id: &str) -> Message {
         let code = if matches!(self, Self::Lost) { code::SERVER_ERROR } else { code::INTERNAL_ERROR };
-        Message::error(id, code, &self.to_string())
+        let error = jsonrpc::error_object(code, self).with_raw("data", self.code().details());
+        Message::raw_error(id, error.to_bytes())
+    }
+
+    pub fn code(&self) -> ErrorCode {
+        if matches!(self, Self::Lost) { ErrorCode::CoreStopped } else { ErrorCode::Restarting }
     }
 }
 
@@ -78,7 +85,8 @@ impl Reply {
             Self::Interim(message) | Self::Final { message, .. } => Some(message),
             Self::Accepted => None,
             Self::Refused(refusal) => {
-                Some(Message::error(id, code::INTERNAL_ERROR, &format!("Switchboard: {}", refusal.text)))
+                let own = ErrorCode::parse(&refusal.code).unwrap_or(ErrorCode::InvalidRequest);
+                Some(Message::own_error(id, code::INTERNAL_ERROR, own, &refusal.text))
             }
             Self::Broken(broken) => Some(broken.reply(id)),
         }
@@ -292,7 +300,7 @@ impl Sent {
         let inbox = state.inboxes.entry(self.tag).or_default();
         match inbox.replies.pop_front() {
             Some(reply) => Poll::Ready(Ok(reply)),
-            None if state.is_lost => Poll::Ready(Ok(Reply::Broken(Broken::Lost))),
+            None if state.is_lost => Poll::Ready(Ok(Reply::Broken(LinkError::Lost))),
             None if let Some(size) = inbox.announced => Poll::Ready(Err(size)),
             None => {
                 inbox.reader = Some(task.waker().clone());
@@ -380,7 +388,9 @@ impl Exchange {
             }
             let sent = match &mut self.sent {
                 Ok(sent) => sent,
-                Err(error) => return Reply::Broken(error.take().map_or(Broken::Lost, Broken::Unreachable)),
+                Err(error) => {
+                    return Reply::Broken(error.take().map_or(LinkError::Lost, LinkError::Unreachable));
+                }
             };
             let reply = match poll_fn(|task| sent.poll_reply(task)).await {
                 Ok(reply) => reply,

@@ -8,8 +8,9 @@ use serde_json::value::RawValue;
 use switchboard_process::output::Output;
 use switchboard_proto::{
     admin::AdminApi,
+    admin_inbox::ItemDetail,
     json,
-    v1::{DecideCallRequest, Empty, HeldCall},
+    v1::{HeldCall, InboxDecision, inbox_item::Kind},
 };
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub struct Deny {
 }
 
 #[derive(Serialize)]
-struct Shown {
+pub struct Shown {
     id: String,
     agent: String,
     connector: String,
@@ -41,35 +42,37 @@ struct Shown {
     expires: String,
 }
 
-fn shown(call: HeldCall) -> Result<Shown> {
+pub fn shown(call: HeldCall) -> Result<Shown> {
     let HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. } = call;
     let arguments = RawValue::from_string(arguments_json)?;
     Ok(Shown { id, agent, connector, tool, arguments, workspace, since, expires })
 }
 
 pub async fn list(output: Output) -> Result<()> {
-    let calls = AdminApi::any().await?.oversight().list_held_calls(Empty {}).await?.into_inner().calls;
+    let calls = AdminApi::any().await?.waiting::<HeldCall>().await?;
     let calls = calls.into_iter().map(shown).collect::<Result<Vec<_>>>()?;
-    output.list(&calls, "(no call is waiting)", |call| {
-        let Shown { id, agent, connector, tool, since, .. } = call;
-        say!("{id}  {agent} asks to call {connector}/{tool}  (since {since})");
-        call.workspace.iter().for_each(|folder| say!("    in {folder}"));
-        json::indented(call.arguments.get()).lines().for_each(|line| say!("    {line}"));
-    })
+    output.list(&calls, "(no call is waiting)", describe)
+}
+
+pub fn describe(call: &Shown) {
+    let Shown { id, agent, connector, tool, since, .. } = call;
+    say!("{id}  {agent} asks to call {connector}/{tool}  (since {since})");
+    call.workspace.iter().for_each(|folder| say!("    in {folder}"));
+    json::indented(call.arguments.get()).lines().for_each(|line| say!("    {line}"));
 }
 
 pub async fn approve(Approve { id, span }: Approve, output: Output) -> Result<()> {
     let for_seconds = span.unwrap_or_default().as_secs();
-    decide(DecideCallRequest { id, approve: true, for_seconds, reason: String::new() }, output).await
+    decide(InboxDecision { for_seconds, ..InboxDecision::of(Kind::Call, id, true) }, output).await
 }
 
 pub async fn deny(Deny { id, reason }: Deny, output: Output) -> Result<()> {
     let reason = reason.unwrap_or_default();
-    decide(DecideCallRequest { id, approve: false, for_seconds: 0, reason }, output).await
+    decide(InboxDecision { reason, ..InboxDecision::of(Kind::Call, id, false) }, output).await
 }
 
-async fn decide(request: DecideCallRequest, output: Output) -> Result<()> {
-    let call = AdminApi::running().await?.oversight().decide_call(request.clone()).await?.into_inner();
+async fn decide(request: InboxDecision, output: Output) -> Result<()> {
+    let call = HeldCall::of(AdminApi::running().await?.decide(request.clone()).await?).unwrap_or_default();
     output.report(&shown(call)?, |call| {
         let verb = if request.approve { "Approved" } else { "Denied" };
         say!("{verb}: {}, {}/{}.", call.agent, call.connector, call.tool);

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use switchboard_process::output::{self, Output};
 use switchboard_proto::{
     admin::{AdminApi, explain},
-    v1::{arp_client::ArpClient, *},
+    admin_inbox::ItemDetail,
+    v1::*,
 };
-use tonic::transport::Channel;
 
 use crate::table::{self, Gap, Left};
 
@@ -61,11 +61,15 @@ fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut client = AdminApi::any().await?.arp();
+    let core = AdminApi::any().await?;
+    let mut client = core.arp();
     match command {
-        Command::List => report(output, &client.list_open(Empty {}).await?.into_inner(), print_open),
-        Command::Approve { number } => decide(client, ArpDecision { card: number, approve: true }).await,
-        Command::Deny { number } => decide(client, ArpDecision { card: number, approve: false }).await,
+        Command::List => {
+            let requests = client.list_requests(Empty {}).await?.into_inner().requests;
+            report(output, &Open { approvals: core.waiting().await?, requests }, print_open)
+        }
+        Command::Approve { number } => decide(&core, number, true).await,
+        Command::Deny { number } => decide(&core, number, false).await,
         Command::Grants { agent } => {
             let grants = client.list_grants(ArpGrantFilter { agent: agent.unwrap_or_default() }).await?;
             report(output, &grants.get_ref().grants[..], print_grants)
@@ -104,11 +108,12 @@ fn print_line(value: Value) -> Result<()> {
     Ok(())
 }
 
-async fn decide(mut client: ArpClient<Channel>, decision: ArpDecision) -> Result<()> {
-    match client.decide_card(decision).await.map(tonic::Response::into_inner) {
-        Ok(ArpDecided { kind, grant_id: None }) => print_line(json!({ "ok": true, "kind": kind })),
-        Ok(ArpDecided { kind, grant_id }) => {
-            print_line(json!({ "ok": true, "kind": kind, "grant_id": grant_id }))
+async fn decide(core: &AdminApi, number: u64, approve: bool) -> Result<()> {
+    match core.decide(InboxDecision::of(inbox_item::Kind::Request, number, approve)).await {
+        Ok(item) => {
+            let mut line = json!({ "ok": true, "kind": json!(ArpCard::of(item.clone()))["kind"] });
+            item.grant_id.into_iter().for_each(|id| line["grant_id"] = id.into());
+            print_line(line)
         }
         Err(status) => {
             print_line(json!({ "ok": false, "error": explain(&status) }))?;
@@ -136,7 +141,13 @@ fn with_json_opened(value: Value) -> Value {
     }
 }
 
-fn print_open(ArpOpen { approvals, requests }: &ArpOpen) {
+#[derive(Serialize)]
+struct Open {
+    approvals: Vec<ArpCard>,
+    requests: Vec<ArpRequest>,
+}
+
+fn print_open(Open { approvals, requests }: &Open) {
     say!("Pending approvals ({}):", approvals.len());
     for ArpCard { id, kind, summary, .. } in approvals {
         say!("  #{id} [{kind}] {summary}");

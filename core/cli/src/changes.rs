@@ -4,7 +4,11 @@ use anyhow::{Result, ensure};
 use switchboard_process::output::Output;
 use switchboard_proto::{
     admin::AdminApi,
-    v1::{ChangeFilter, ToolChange},
+    admin_inbox::ItemDetail,
+    v1::{
+        InboxDecision, InboxFilter, InboxItem, ToolChange,
+        inbox_item::{Detail, Kind},
+    },
 };
 
 const NO_CHANGES: &str = "(no tool has changed)";
@@ -31,26 +35,40 @@ enum Command {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    let mut oversight = AdminApi::any().await?.oversight();
-    let Some(Command::Accept { connector, tool, id }) = args.command else {
-        let filter =
-            ChangeFilter { connector: args.connector.unwrap_or_default(), ..ChangeFilter::default() };
-        return output.report(&oversight.list_changes(filter).await?.into_inner().changes, |changes| {
-            changes.iter().for_each(describe);
-            match changes.is_empty() {
-                true => say!("{NO_CHANGES}"),
-                false => say!("Accept with `sb changes accept [CONNECTOR [TOOL]]`."),
-            }
-        });
+    let mut inbox = AdminApi::any().await?.inbox();
+    let kind = Kind::ToolChange.into();
+    let filter = |connector: Option<String>| InboxFilter {
+        kind: Some(kind),
+        connector: connector.unwrap_or_default(),
     };
-    let is_particular = tool.is_some() || id.is_some();
-    let [connector, tool, id] = [connector, tool, id].map(Option::unwrap_or_default);
-    let accepted = oversight.accept_changes(ChangeFilter { connector, tool, id }).await?.into_inner().changes;
-    ensure!(!accepted.is_empty() || !is_particular, "there is no such change. See `sb changes`.");
-    output.list(&accepted, NO_CHANGES, |it| say!("Accepted {}/{} ({}).", it.connector, it.tool, it.id))
+    let details = |items: Vec<InboxItem>| items.into_iter().filter_map(ToolChange::of).collect::<Vec<_>>();
+    let Some(Command::Accept { connector, tool, id }) = args.command else {
+        return output.report(
+            &details(inbox.list(filter(args.connector)).await?.into_inner().items),
+            |changes| {
+                changes.iter().for_each(describe);
+                match changes.is_empty() {
+                    true => say!("{NO_CHANGES}"),
+                    false => say!("Accept with `sb changes accept [CONNECTOR [TOOL]]`."),
+                }
+            },
+        );
+    };
+    let is_chosen = |item: &InboxItem| {
+        let fits =
+            |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        matches!(&item.detail, Some(Detail::ToolChange(change)) if fits(&tool, &change.tool) && fits(&id, &change.id))
+    };
+    let chosen = inbox.list(filter(connector)).await?.into_inner().items.into_iter().filter(is_chosen);
+    let ids: Vec<_> = chosen.map(|item| item.id).collect();
+    ensure!(!ids.is_empty() || tool.is_none() && id.is_none(), "there is no such change. See `sb changes`.");
+    let accepted = inbox.decide(InboxDecision { kind, ids, approve: true, ..Default::default() }).await?;
+    output.list(&details(accepted.into_inner().items), NO_CHANGES, |it| {
+        say!("Accepted {}/{} ({}).", it.connector, it.tool, it.id)
+    })
 }
 
-fn describe(ToolChange { id, connector, tool, kind, held, diff, agents }: &ToolChange) {
+pub fn describe(ToolChange { id, connector, tool, kind, held, diff, agents }: &ToolChange) {
     say!("{connector}/{tool}: {kind}{}  (id {id})", if *held { ", held" } else { "" });
     say!("  reaches: {}", if agents.is_empty() { "no agent".to_owned() } else { agents.join(", ") });
     diff.lines().for_each(|line| say!("  {line}"));

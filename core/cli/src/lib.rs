@@ -19,6 +19,7 @@ mod doctor;
 mod duration;
 
 mod import;
+mod inbox;
 mod lanes;
 mod launch;
 mod launch_env;
@@ -103,6 +104,8 @@ enum Command {
     Call(tools::CallArgs),
     /// Say what would happen to an agent's call, and by which rule
     Explain(tools::ExplainArgs),
+    /// List and decide all that waits for you: calls, sign-ins, agents' requests and changed tools
+    Inbox(inbox::Args),
     /// List the calls that wait for your approval
     Approvals,
     /// Let a held call run
@@ -215,6 +218,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Tools(args) => tools::list(args, output).await,
         Command::Call(args) => tools::call(args, output).await,
         Command::Explain(args) => tools::explain(args, output).await,
+        Command::Inbox(args) => inbox::run(args, output).await,
         Command::Approvals => approvals::list(output).await,
         Command::Approve(args) => approvals::approve(args, output).await,
         Command::Deny(args) => approvals::deny(args, output).await,

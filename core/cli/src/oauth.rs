@@ -5,7 +5,8 @@ use clap::Subcommand;
 use switchboard_process::output::Output;
 use switchboard_proto::{
     admin::AdminApi,
-    v1::{Empty, OauthDecision, OauthRequest, OauthRevocation, OauthSignIn},
+    admin_inbox::ItemDetail,
+    v1::{Empty, InboxDecision, OauthRequest, OauthRevocation, OauthSignIn, inbox_item::Kind},
 };
 
 use crate::table::{self, Left};
@@ -34,25 +35,24 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
-    let mut core = AdminApi::any().await?.oauth_admin();
+    let core = AdminApi::any().await?;
     let approve = matches!(command, Command::Approve { .. });
     match command {
         Command::List => {
-            let sign_ins = core.list_sign_ins(Empty {}).await?.into_inner().sign_ins;
+            let sign_ins = core.oauth_admin().list_sign_ins(Empty {}).await?.into_inner().sign_ins;
             output.list(&sign_ins, "(no OAuth sign-ins)", show_sign_in)
         }
-        Command::Pending => {
-            let requests = core.list_pending(Empty {}).await?.into_inner().requests;
-            output.list(&requests, "(no pending sign-ins)", show_pending)
-        }
+        Command::Pending => output.list(&core.waiting().await?, "(no pending sign-ins)", show_pending),
         Command::Approve { id } | Command::Deny { id } => {
-            output.report(&core.decide(OauthDecision { id, approve }).await?.into_inner(), |request| {
+            let decided = core.decide(InboxDecision::of(Kind::SignIn, id, approve)).await?;
+            output.report(&OauthRequest::of(decided).unwrap_or_default(), |request| {
                 let OauthRequest { id, status, client_name, redirect_host, agent, .. } = request;
                 say!("{id} {status}: {client_name:?} at {redirect_host}, as {agent}.");
             })
         }
         Command::Revoke { name } => {
-            let revoked = core.revoke(OauthRevocation { agent_or_client: name }).await?.into_inner();
+            let revoked =
+                core.oauth_admin().revoke(OauthRevocation { agent_or_client: name }).await?.into_inner();
             output.report(&revoked, |revoked| say!("{} token(s) revoked.", revoked.tokens_revoked))
         }
     }
@@ -67,7 +67,7 @@ fn show_sign_in(sign_in: &OauthSignIn) {
 }
 
 /// The app's own words come last and quoted, where they cannot pass for ours.
-fn show_pending(request: &OauthRequest) {
+pub fn show_pending(request: &OauthRequest) {
     let OauthRequest { id, agent, client_id, redirect_host, client_name, .. } = request;
     let (requested, expires) = (minute(&request.requested), minute(&request.expires));
     let from = request.address.as_deref().unwrap_or("this machine");

@@ -289,6 +289,17 @@ impl Connector for Server {
         Some(&self.setup.definition)
     }
 
+    fn changed_tools(&self) -> BoxFuture<'_, Result<Vec<ToolChange>, switchboard_store::Error>> {
+        Box::pin(self.changes())
+    }
+
+    fn accept_tools<'a>(
+        &'a self,
+        changes: &'a [ToolChange],
+    ) -> BoxFuture<'a, Result<(), switchboard_store::Error>> {
+        Box::pin(self.accept(changes))
+    }
+
     fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
         let is_gone = |owner: &InstanceKey| owner.agent().is_some_and(|agent| !is_known(agent));
         self.setup.wanted.lock().retain(|owner, _| !owner.as_ref().is_some_and(is_gone));

@@ -1,13 +1,13 @@
 //! What the page may change. It is less than the admin socket allows: no key is made, no command
 //! is configured, and no tool is called but those of `tasks`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use switchboard_proto::{
     admin::AdminApi,
     operator_tasks::OperatorTasks,
-    v1::{change_agent_request::Change, send_mail_request::Address, *},
+    v1::{change_agent_request::Change, inbox_item::Kind, send_mail_request::Address, *},
 };
 
 /// For the history of memory, where the operator gives no reason.
@@ -53,34 +53,26 @@ pub enum TaskTool {
 impl Action {
     /// Returns an object: empty, a task with perhaps a `warning`, or the revealed entry.
     pub async fn perform(self, core: &AdminApi) -> Result<Value> {
-        let (mut oversight, mut knowledge) = (core.oversight(), core.knowledge());
+        let mut knowledge = core.knowledge();
         let (mut oauth, mut mail) = (core.oauth_admin(), core.mail());
         let reason = |why: String| Some(if why.is_empty() { DEFAULT_REASON.to_owned() } else { why });
         let entry = |reference, why| MemoryRef { reference, why: reason(why) };
         match self {
-            Self::ApproveCall { id, for_seconds } => {
-                let decision = DecideCallRequest { id, approve: true, for_seconds, reason: String::new() };
-                oversight.decide_call(decision).await?;
-            }
+            Self::ApproveCall { id, for_seconds } => drop(
+                core.decide(InboxDecision { for_seconds, ..InboxDecision::of(Kind::Call, id, true) }).await?,
+            ),
             Self::DenyCall { id, reason } => {
-                oversight
-                    .decide_call(DecideCallRequest { id, approve: false, for_seconds: 0, reason })
-                    .await?;
+                drop(core.decide(InboxDecision { reason, ..InboxDecision::of(Kind::Call, id, false) }).await?)
             }
-            Self::DecideSignIn { id, approve } => drop(oauth.decide(OauthDecision { id, approve }).await?),
+            Self::DecideSignIn { id, approve } => {
+                drop(core.decide(InboxDecision::of(Kind::SignIn, id, approve)).await?)
+            }
             Self::DecideCard { card, approve } => {
-                core.arp().decide_card(ArpDecision { card, approve }).await?;
+                drop(core.decide(InboxDecision::of(Kind::Request, card, approve)).await?)
             }
-            Self::AcceptChange { connector, id } => {
-                // An empty id would accept every change.
-                ensure!(!id.is_empty(), "the change's id is required");
-                let accepted =
-                    oversight.accept_changes(ChangeFilter { connector, tool: String::new(), id }).await?;
-                ensure!(
-                    !accepted.get_ref().changes.is_empty(),
-                    "that change is no longer the tool's definition"
-                );
-            }
+            Self::AcceptChange { connector, id } => drop(
+                core.decide(InboxDecision::of(Kind::ToolChange, format!("{connector}/{id}"), true)).await?,
+            ),
             Self::Restart { name } => drop(core.admin().restart_connector(ConnectorName { name }).await?),
             Self::SetAccess { agent, connector, tool, allow } => {
                 core.console().set_access(SetAccessRequest { agent, connector, tool, allow }).await?;

@@ -66,8 +66,7 @@ fn excerpt(text: &str) -> Value {
 
 /// Everything that waits for the operator.
 async fn inbox(core: &AdminApi) -> Result<Value> {
-    let mut oversight = core.oversight();
-    let calls = oversight.list_held_calls(Empty {}).await?.into_inner().calls.into_iter().map(|call| {
+    let calls = core.waiting().await?.into_iter().map(|call| {
         let HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. } = call;
         // Indented here, as text: a browser's parser would round big numbers and drop repeated keys.
         let arguments = excerpt(&json::indented(&arguments_json));
@@ -76,15 +75,16 @@ async fn inbox(core: &AdminApi) -> Result<Value> {
             "arguments": arguments, "since": since, "expires": expires, "workspace": workspace,
         })
     });
-    let changes = oversight.list_changes(ChangeFilter::default()).await?.into_inner().changes;
+    let changes = core.waiting().await?;
     let changes = changes.into_iter().map(|ToolChange { id, connector, tool, kind, held, diff, agents }| {
         json!({
             "id": id, "connector": connector, "tool": tool, "kind": kind,
             "held": held, "diff": excerpt(&diff), "agents": agents,
         })
     });
-    let sign_ins = core.oauth_admin().list_pending(Empty {}).await?.into_inner().requests;
-    let ArpOpen { approvals, mut requests } = core.arp().list_open(Empty {}).await?.into_inner();
+    let sign_ins = core.waiting::<OauthRequest>().await?;
+    let approvals: Vec<ArpCard> = core.waiting().await?;
+    let mut requests = core.arp().list_requests(Empty {}).await?.into_inner().requests;
     requests.retain(|request| approvals.iter().any(|card| card.ref_id == request.request_id));
     let unread = ListMailRequest { everyone: false, cursor: 0, limit: MAIL_PAGE };
     let unread = core.mail().list_mail(unread).await?.into_inner().messages.len();

@@ -29,7 +29,7 @@ impl Core {
             ("agents", "Agents in agents.yaml.", status.agents as usize),
             ("config_problems", "Mistakes and warnings that `sb status` shows.", status.problems.len()),
             ("config_changed_files", "Files that differ from what runs.", status.changed_files.len()),
-            ("held_calls", "Calls that await the operator.", self.gateway.approvals.list().len()),
+            ("held_calls", "Calls that await the operator.", self.gateway.approvals.pending().len()),
             ("edges", "Attached edges.", status.edges.len()),
             ("edges_caged", "Attached edges whose cage is on.", sandboxed_edges),
         ] {

@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod explain;
 mod gateway;
 pub mod handles;
+pub mod inbox;
 pub mod listing;
 mod output;
 pub mod own;

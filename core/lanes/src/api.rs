@@ -7,6 +7,7 @@ use reqwest::{Client, StatusCode, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use switchboard_process::text::clip;
+use switchboard_proto::ErrorCode;
 use url::{Host, Url};
 
 use crate::config::Config;
@@ -26,8 +27,8 @@ pub enum ApiError {
     #[error("{0}. Grant the runner's agent all of tasks.")]
     NotGranted(String),
     /// The tool returned an error.
-    #[error("{0}")]
-    Refused(String),
+    #[error("{1}")]
+    Refused(Option<ErrorCode>, String),
     /// The call may have run.
     #[error("{0}")]
     Outage(String),
@@ -36,9 +37,8 @@ pub enum ApiError {
 impl ApiError {
     /// False for an error that leaves the claim as it was, such as a full disk.
     pub fn means_claim_is_gone(&self) -> bool {
-        let signs = ["don't hold its claim", "no task ", "unknown board "];
         match self {
-            Self::Refused(why) => signs.iter().any(|sign| why.contains(sign)),
+            Self::Refused(code, _) => matches!(code, Some(ErrorCode::ClaimLost | ErrorCode::NotFound)),
             other => matches!(other, Self::NotGranted(_)),
         }
     }
@@ -95,11 +95,14 @@ impl Api {
         match status {
             StatusCode::UNAUTHORIZED => Err(ApiError::BadKey),
             StatusCode::FORBIDDEN if body.is_object() => Err(ApiError::NotGranted(why)),
-            StatusCode::OK if body["ok"] == false => Err(ApiError::Refused(why)),
+            StatusCode::OK if body["ok"] == false => {
+                Err(ApiError::Refused(body["code"].as_str().and_then(ErrorCode::parse), why))
+            }
             StatusCode::OK if body["structured"].is_object() => Ok(body["structured"].take()),
-            StatusCode::OK if body["ok"] == true => Err(ApiError::Refused(format!(
-                "the result of {tool} was cut. Give the runner's agent no result cap."
-            ))),
+            StatusCode::OK if body["ok"] == true => Err(ApiError::Refused(
+                None,
+                format!("the result of {tool} was cut. Give the runner's agent no result cap."),
+            )),
             _ => Err(outage(format!("{status} {why}"))),
         }
     }

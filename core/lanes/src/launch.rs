@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use switchboard_process::random::random_hex;
+use switchboard_proto::ErrorCode;
 use tokio::io::AsyncWriteExt;
 
 use crate::{
@@ -83,7 +84,7 @@ impl Runner {
             Err(error) => {
                 self.state.cards.remove(&card.card);
                 self.save()?;
-                let is_lost_race = matches!(&error, ApiError::Refused(why) if why.contains("status="));
+                let is_lost_race = matches!(&error, ApiError::Refused(Some(ErrorCode::Conflict), _));
                 return if is_lost_race { Ok(false) } else { Err(error.into()) };
             }
         };

@@ -113,7 +113,7 @@ impl Runner {
             self.api.call("claim", claim).await.map(|_| true)
         };
         match attempt.await {
-            Err(ApiError::Refused(_) | ApiError::NotGranted(_)) => Ok(false),
+            Err(ApiError::Refused(_, _) | ApiError::NotGranted(_)) => Ok(false),
             outcome => outcome,
         }
     }

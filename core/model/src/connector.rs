@@ -5,7 +5,10 @@ use std::{any::Any, path::Path, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use switchboard_config::connections;
-use switchboard_proto::{json, v1::ConnectorStatus};
+use switchboard_proto::{
+    json,
+    v1::{ConnectorStatus, ToolChange},
+};
 use switchboard_secrets::Redactor;
 use tokio::sync::{mpsc, oneshot};
 
@@ -79,6 +82,18 @@ pub trait Connector: Send + Sync + 'static {
     /// Its entry of `connections.yaml`. A built-in has none.
     fn definition(&self) -> Option<&connections::Connector> {
         None
+    }
+
+    /// Its tools that are new or changed since they were first seen or last accepted.
+    fn changed_tools(&self) -> BoxFuture<'_, Result<Vec<ToolChange>, switchboard_store::Error>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+
+    fn accept_tools<'a>(
+        &'a self,
+        _changes: &'a [ToolChange],
+    ) -> BoxFuture<'a, Result<(), switchboard_store::Error>> {
+        Box::pin(async { Ok(()) })
     }
 
     /// Lets go of what it keeps for agents that are gone.

@@ -12,6 +12,7 @@ pub mod delivery;
 mod error;
 pub mod identity;
 pub mod in_flight;
+pub mod inbox;
 pub mod instance_key;
 pub mod mcp;
 pub mod policy;

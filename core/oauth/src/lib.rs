@@ -10,6 +10,7 @@ mod documents;
 mod fault;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod inbox;
 mod operator;
 
 mod redirects;
@@ -27,7 +28,6 @@ use call::Call;
 pub use documents::is_document;
 use fault::Fault;
 use jiff::Timestamp;
-pub use operator::OperatorError;
 use sign_ins::Changes;
 use switchboard_audit::{Audit, notices::Notices};
 use switchboard_config::env::Env;

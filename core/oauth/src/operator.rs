@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use switchboard_config::agents::Agents;
+use switchboard_model::ErrorCode;
 use switchboard_proto::v1::{
     OauthOutcome, OauthRequest, OauthSignIn, oauth_outcome::State, oauth_reply::Reply,
 };
@@ -18,20 +19,8 @@ use crate::{
     sign_ins,
 };
 
-#[derive(Debug, thiserror::Error)]
-pub enum OperatorError {
-    #[error("no sign-in has the id {0}. See `sb oauth pending`.")]
-    UnknownRequest(String),
-    #[error("no agent, client or signed-in app is named {0:?}. See `sb oauth list`.")]
-    UnknownName(String),
-    #[error("sign-in {id} is already {outcome}. {}", if *outcome == "approved" {
-        "To end it, use `sb oauth revoke`."
-    } else {
-        "Start another from the app."
-    })]
-    Settled { id: String, outcome: &'static str },
-    #[error(transparent)]
-    Store(#[from] Error),
+fn not_found(text: String) -> switchboard_model::Error {
+    switchboard_model::Error::new(ErrorCode::NotFound, text)
 }
 
 /// Whether things stand as this decision would have them.
@@ -125,9 +114,14 @@ impl Authority {
         Ok(self.page(&request, state, !is_first && !state.is_some_and(|state| agrees(state, approve))))
     }
 
-    pub async fn decide(&self, id: &str, approve: bool) -> Result<OauthRequest, OperatorError> {
+    pub(crate) async fn decide_by_id(
+        &self,
+        id: &str,
+        approve: bool,
+    ) -> Result<OauthRequest, switchboard_model::Error> {
         let settled = self.settle(id.to_ascii_uppercase(), approve, "admin").await?;
-        let (request, is_first) = settled.ok_or_else(|| OperatorError::UnknownRequest(id.to_owned()))?;
+        let (request, is_first) = settled
+            .ok_or_else(|| not_found(format!("no sign-in has the id {id}. See `sb oauth pending`.")))?;
         let outcome = match self.state(&request).await? {
             Some(state) if is_first || agrees(state, approve) => return Ok(self.describe(&request)),
             Some(State::SignedOut) => "signed out",
@@ -135,7 +129,15 @@ impl Authority {
             Some(State::Abandoned) => "expired",
             _ => request.outcome(),
         };
-        Err(OperatorError::Settled { id: request.id, outcome })
+        let advice = if outcome == "approved" {
+            "To end it, use `sb oauth revoke`."
+        } else {
+            "Start another from the app."
+        };
+        Err(switchboard_model::Error::new(
+            ErrorCode::Conflict,
+            format_args!("sign-in {} is already {outcome}. {advice}", request.id),
+        ))
     }
 
     /// The request as it then stands, and whether this decided it. The first decision is final.
@@ -159,17 +161,13 @@ impl Authority {
         Ok(Some((request, is_first)))
     }
 
-    pub async fn pending(&self) -> Result<Vec<OauthRequest>, Error> {
-        Ok(self.read(requests::pending).await?.iter().map(|request| self.describe(request)).collect())
-    }
-
     pub async fn sign_ins(&self) -> Result<Vec<OauthSignIn>, Error> {
         self.read(sign_ins::list).await
     }
 
     /// Ends the sign-ins of an agent, or else of a client, or else of every app that is shown under
     /// this name. Returns how many tokens that revoked.
-    pub async fn revoke(&self, name: String, is_known_agent: bool) -> Result<u32, OperatorError> {
+    pub async fn revoke(&self, name: String, is_known_agent: bool) -> Result<u32, switchboard_model::Error> {
         let sought = name.clone();
         let (users, is_client) =
             self.read(move |db| Ok((clients::in_use(db)?, clients::find(db, &sought)?.is_some()))).await?;
@@ -185,7 +183,9 @@ impl Authority {
         let named: HashSet<_> =
             users.into_iter().filter(|user| is_shown_so(&user.name)).map(|user| user.client_id).collect();
         if named.is_empty() && !is_known_agent {
-            return Err(OperatorError::UnknownName(name));
+            return Err(not_found(format!(
+                "no agent, client or signed-in app is named {name:?}. See `sb oauth list`."
+            )));
         }
         Ok(self.end_where(move |_, client_id| named.contains(client_id)).await?)
     }

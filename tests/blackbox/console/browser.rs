@@ -33,7 +33,7 @@ async fn a_held_call_is_approved_by_keyboard_and_another_is_denied() {
 
     let calls = board.seen_by("mock", "tools/call");
     assert_eq!((calls.len(), &calls[0]["params"]["arguments"]["folder"]), (1, &json!("drafts")));
-    let decisions = board.audit().into_iter().filter(|line| line["method"] == "Oversight.DecideCall");
+    let decisions = board.audit().into_iter().filter(|line| line["method"] == "Inbox.Decide");
     assert_eq!(decisions.count(), 2);
 }
 

@@ -17,13 +17,14 @@ use super::MAX_UNARY_BYTES;
 use crate::core::Core;
 
 /// The text fields that name what is acted on. Any other may hold a secret or somebody's words.
-const NAMING: [&str; 13] = [
+const NAMING: [&str; 14] = [
     "name",
     "agent",
     "agent_or_client",
     "connector",
     "tool",
     "id",
+    "ids",
     "client_id",
     "grant_id",
     "reference",

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use switchboard_audit::{Cursor, Filter, read_audit, usage::timeline::Timeline};
 use switchboard_model::Error;
-use switchboard_process::text::clip;
 use switchboard_proto::v1::{
     console_server::{Console, ConsoleServer},
     *,

@@ -13,7 +13,7 @@ use switchboard_team::{
     notes::Notes,
     refresh::{Refreshed, last_report, refresh},
 };
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{Request, service::Routes};
 
 use super::{Reply, detached, reply, tools};
 use crate::core::Core;
@@ -45,7 +45,9 @@ impl Service {
                     format_args!("there has been no refresh yet. Run `sb {} refresh`.", R::COMMAND),
                 )
             };
-            Ok(RefreshReport { json: last_report(db, R::COMMAND)?.ok_or_else(never)?.to_string() })
+            Ok::<_, Error>(RefreshReport {
+                json: last_report(db, R::COMMAND)?.ok_or_else(never)?.to_string(),
+            })
         });
         reply(report.await)
     }

@@ -9,6 +9,7 @@ mod doctor;
 mod edge;
 mod exchange;
 mod gateway;
+mod inbox;
 mod knowledge;
 mod logins;
 mod oauth;
@@ -89,6 +90,7 @@ fn services(core: &Arc<Core>, listener_kind: Listener) -> Routes {
                 sessions::for_operator,
                 console::for_operator,
                 oversight::for_operator,
+                inbox::for_operator,
                 backups::for_operator,
             ];
             audited::layer(core, others.iter().fold(Routes::new(admin), |routes, add| add(core, routes)))

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use switchboard_connectors::Server;
 use switchboard_gateway::{
     approvals,
     approvals::{Reference, Verdict},
@@ -33,55 +32,8 @@ fn refused(rule: &str, why: impl Into<String>) -> Reply<Explanation> {
     Ok(Response::new(Explanation { decision: "deny".into(), rule: rule.into(), why: why.into() }))
 }
 
-impl Service {
-    async fn changes(&self, filter: &ChangeFilter) -> Result<Vec<(Arc<Server>, Vec<ToolChange>)>, Status> {
-        let admits = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
-        let (mut servers, policy) = (self.0.loaded.lock().servers.clone(), self.0.gateway.policy());
-        servers.retain(|name, _| admits(&filter.connector, name));
-        if servers.is_empty() && !filter.connector.is_empty() {
-            return Err(Status::not_found(format!(
-                "no connector is named {}. See `sb connect list`.",
-                filter.connector
-            )));
-        }
-        let mut found = Vec::new();
-        for server in servers.into_values() {
-            let mut changes = server.changes().await.map_err(|error| Status::internal(error.to_string()))?;
-            changes.retain(|change| admits(&filter.tool, &change.tool) && admits(&filter.id, &change.id));
-            for ToolChange { connector, tool, agents, .. } in &mut changes {
-                let reached = policy.registry.agents().filter(|agent| policy.may_use(agent, connector, tool));
-                *agents = reached.map(|agent| agent.name.clone()).collect();
-            }
-            found.push((server, changes));
-        }
-        Ok(found)
-    }
-}
-
-fn flattened(found: Vec<(Arc<Server>, Vec<ToolChange>)>) -> Reply<ToolChanges> {
-    Ok(Response::new(ToolChanges { changes: found.into_iter().flat_map(|(_, changes)| changes).collect() }))
-}
-
 #[tonic::async_trait]
 impl Oversight for Service {
-    async fn list_held_calls(&self, _: Request<Empty>) -> Reply<HeldCalls> {
-        Ok(Response::new(HeldCalls { calls: self.0.gateway.approvals.list() }))
-    }
-
-    async fn decide_call(&self, request: Request<DecideCallRequest>) -> Reply<HeldCall> {
-        let DecideCallRequest { id, approve, for_seconds, reason } = request.into_inner();
-        let decision =
-            if approve { Verdict::Approve(Duration::from_secs(for_seconds)) } else { Verdict::Deny(reason) };
-        let decided = self.0.gateway.approvals.decide(Reference::Id(&id), decision);
-        decided.map(Response::new).ok_or_else(|| {
-            let known = self.0.gateway.approvals.review(Reference::Id(&id));
-            let already = known
-                .map(|call| format!(": it was already {}", approvals::word_for(call.state())))
-                .unwrap_or_default();
-            Status::not_found(format!("no call awaits a decision as {id}{already}. See `sb approvals`."))
-        })
-    }
-
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
         let ExplainRequest { agent: name, call } = request.into_inner();
         let CallToolRequest { connector, tool, arguments_json, local, project } = call.unwrap_or_default();
@@ -106,18 +58,6 @@ impl Oversight for Service {
         let caller = Arc::new(tools::stand_in(operator, &agent));
         Ok(Response::new(explain(gateway, Call::of_tool(&caller, &connector, &tool, arguments))))
     }
-
-    async fn list_changes(&self, request: Request<ChangeFilter>) -> Reply<ToolChanges> {
-        flattened(self.changes(request.get_ref()).await?)
-    }
-
-    async fn accept_changes(&self, request: Request<ChangeFilter>) -> Reply<ToolChanges> {
-        let found = self.changes(request.get_ref()).await?;
-        for (server, changes) in found.iter().filter(|(_, changes)| !changes.is_empty()) {
-            server.accept(changes).await.map_err(|error| Status::internal(error.to_string()))?;
-        }
-        flattened(found)
-    }
 }
 
 #[tonic::async_trait]
@@ -128,7 +68,7 @@ impl ApprovalLinks for Service {
         let decision =
             |approve| if approve { Verdict::Approve(Duration::ZERO) } else { Verdict::Deny(String::new()) };
         let is_first =
-            approve.is_some_and(|approve| gateway.approvals.decide(link, decision(approve)).is_some());
+            approve.is_some_and(|approve| gateway.approvals.settle(link, decision(approve)).is_some());
         let mut call =
             gateway.approvals.review(link).ok_or_else(|| Status::not_found("no call has this link"))?;
         if let Some(approve) = approve {

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use switchboard_process::text::clip;
 use switchboard_proto::v1::{
     arp_server::{Arp, ArpServer},
     *,
 };
 use switchboard_team::agents::Requests;
-use tonic::{Code, Request, Response, Status, service::Routes};
+use tonic::{Request, service::Routes};
 
 use super::{Reply, reply};
 use crate::core::Core;
@@ -21,12 +20,8 @@ struct Service(Arc<Requests>);
 
 #[tonic::async_trait]
 impl Arp for Service {
-    async fn list_open(&self, _: Request<Empty>) -> Reply<ArpOpen> {
-        reply(self.0.list_open().await)
-    }
-
-    async fn decide_card(&self, request: Request<ArpDecision>) -> Reply<ArpDecided> {
-        reply(self.0.decide(request.into_inner()).await)
+    async fn list_requests(&self, _: Request<Empty>) -> Reply<ArpRequests> {
+        reply(self.0.list_requests().await.map(|requests| ArpRequests { requests }))
     }
 
     async fn list_grants(&self, request: Request<ArpGrantFilter>) -> Reply<ArpGrants> {

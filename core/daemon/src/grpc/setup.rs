@@ -6,7 +6,7 @@ use switchboard_proto::v1::{
     setup_server::{Setup, SetupServer},
     *,
 };
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{Request, Response, service::Routes};
 
 use super::{Reply, detached};
 use crate::core::Core;

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use switchboard_process::text::clip;
 use switchboard_proto::v1::{
     AckMailRequest, AckMailResponse, ImportMailRequest, ImportMailResponse, ListMailRequest,
     ListMailResponse, MailMessage, SendMailRequest,
     mail_server::{Mail, MailServer},
 };
 use switchboard_team::talk::Talk;
-use tonic::{Code, Request, Response, Status, service::Routes};
+use tonic::{Request, service::Routes};
 
 use super::{MAX_UNARY_BYTES, Reply, reply};
 use crate::core::Core;

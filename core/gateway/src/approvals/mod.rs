@@ -201,7 +201,7 @@ impl Approvals {
     }
 
     /// Those that await a decision, oldest first.
-    pub fn list(&self) -> Vec<HeldCall> {
+    pub fn pending(&self) -> Vec<HeldCall> {
         let state = self.current();
         state
             .held
@@ -222,7 +222,7 @@ impl Approvals {
     }
 
     /// The first decision stands: `None` if no such call awaits one.
-    pub fn decide(&self, reference: Reference, verdict: Verdict) -> Option<HeldCall> {
+    pub fn settle(&self, reference: Reference, verdict: Verdict) -> Option<HeldCall> {
         let (mut state, now) = (self.current(), Timestamp::now());
         let (id, entry) = state.find(reference).filter(|(_, entry)| entry.value.is_open())?;
         let (id, agent) = (id.to_owned(), entry.agent.clone());

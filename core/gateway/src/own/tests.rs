@@ -111,8 +111,8 @@ async fn send(
     // The operator approves whatever is held, and the agent resumes it.
     let outcome = pipeline::call(gateway.clone(), call).await;
     if let Err(Error { code: ErrorCode::Pending, .. }) = outcome {
-        let id = gateway.approvals.list().remove(0).id;
-        gateway.approvals.decide(Reference::Id(&id), Verdict::Approve(Default::default())).unwrap();
+        let id = gateway.approvals.pending().remove(0).id;
+        gateway.approvals.settle(Reference::Id(&id), Verdict::Approve(Default::default())).unwrap();
         return Box::pin(send(gateway, caller, None, "resume_call", json!({ "id": id }))).await;
     }
     outcome.map(|output| output.members).unwrap_or_default()

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use switchboard_model::{Error, ErrorCode};
-use switchboard_proto::v1::{ArpCard, ArpDecided, ArpGrant, ArpRequest};
+use switchboard_proto::v1::{ArpCard, ArpGrant, ArpRequest};
 use switchboard_store::rusqlite::{self, Row, params};
 
 use super::{
@@ -101,7 +101,8 @@ fn matter<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Matter<'a>>
     })
 }
 
-pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<ArpDecided> {
+/// Returns the card, and the id of the grant that this makes or renews.
+pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<(ArpCard, Option<String>)> {
     let found = session.first(&format!("{SELECT} WHERE id = ?"), [id.min(i64::MAX as u64)], read)?;
     let (card, decision) = found.ok_or_else(|| {
         Error::new(ErrorCode::NotFound, format_args!("no such approval: #{id}. See `sb arp list`."))
@@ -126,7 +127,7 @@ pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<ArpDec
     let sql = "UPDATE arp_cards SET decided_at = ?, decision = ? WHERE id = ?";
     session.execute(sql, params![session.now(), if approve { "approved" } else { "denied" }, id])?;
     let grant_id = if approve { allow(session, matter)? } else { deny(session, matter).map(|()| None)? };
-    Ok(ArpDecided { kind: card.kind, grant_id })
+    Ok((card, grant_id))
 }
 
 /// Returns the id of the grant that this makes or renews.

@@ -1,8 +1,10 @@
 //! What the operator does.
 
-use switchboard_model::Error;
+use switchboard_model::{Error, inbox::Queue};
 use switchboard_proto::v1::{
-    ArpAuditEntry, ArpDecided, ArpDecision, ArpGrant, ArpOpen, ArpPair, ArpProfile, ArpProfileChange,
+    ArpAuditEntry, ArpCard, ArpGrant, ArpPair, ArpProfile, ArpProfileChange, ArpRequest, InboxDecision,
+    InboxFilter, InboxItem,
+    inbox_item::{Detail, Kind},
 };
 
 use super::{
@@ -24,17 +26,10 @@ impl Requests {
         self.transact(&operator.name, job).await
     }
 
-    pub async fn list_open(&self) -> Result<ArpOpen> {
-        let listing = self.as_operator(|session| {
-            let approvals = cards::still_open(session)?;
-            let sql = format!("{SELECT} INDEXED BY arp_open WHERE {IS_OPEN} ORDER BY seq DESC LIMIT ?");
-            Ok(ArpOpen { approvals, requests: session.all(&sql, [LISTED_REQUESTS], requests::read)? })
-        });
-        listing.await
-    }
-
-    pub async fn decide(&self, ArpDecision { card, approve }: ArpDecision) -> Result<ArpDecided> {
-        self.as_operator(move |session| cards::decide(session, card, approve)).await
+    /// The newest of those that are open, newest first.
+    pub async fn list_requests(&self) -> Result<Vec<ArpRequest>> {
+        let sql = format!("{SELECT} INDEXED BY arp_open WHERE {IS_OPEN} ORDER BY seq DESC LIMIT ?");
+        self.as_operator(move |session| session.all(&sql, [LISTED_REQUESTS], requests::read)).await
     }
 
     /// Newest first. An empty `borrower` means all.
@@ -82,5 +77,31 @@ impl Requests {
             profiles::update(session, &agent_id, change)
         });
         setting.await
+    }
+}
+
+fn item(card: ArpCard) -> InboxItem {
+    InboxItem::new(card.id.to_string(), card.summary.clone(), Detail::Request(card))
+}
+
+#[async_trait::async_trait]
+impl Queue for Requests {
+    fn kind(&self) -> Kind {
+        Kind::Request
+    }
+
+    async fn list(&self, _: &InboxFilter) -> Result<Vec<InboxItem>> {
+        Ok(self.as_operator(cards::still_open).await?.into_iter().map(item).collect())
+    }
+
+    async fn decide(&self, InboxDecision { ids, approve, .. }: &InboxDecision) -> Result<Vec<InboxItem>> {
+        let (mut items, approve) = (Vec::new(), *approve);
+        for id in ids {
+            let id = id.parse().map_err(|_| Error::invalid_arguments("a request's id is a number"))?;
+            let (card, grant_id) =
+                self.as_operator(move |session| cards::decide(session, id, approve)).await?;
+            items.push(InboxItem { grant_id, ..item(card) });
+        }
+        Ok(items)
     }
 }
