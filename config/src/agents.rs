@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
-    Problem,
+    ConfigError,
     entry::{self, Scalar},
     grants::Patterns,
     limits::{self, Rate},
@@ -64,7 +64,7 @@ pub struct Agent {
     #[schemars(with = "Scalar")]
     pub max_result_kb: f64,
     /// search: list only find_tools, call_tool and the pinned tools. both: add those two to all.
-    pub tools: Listing,
+    pub tools: ToolListing,
     /// As grants; the granted tools that stay listed under `tools: search`.
     pub pin: Patterns,
     /// Open to OAuth sign-in.
@@ -102,7 +102,7 @@ impl Default for Agent {
             expires: None,
             compact: false,
             max_result_kb: 0.0,
-            tools: Listing::All,
+            tools: ToolListing::All,
             pin: Patterns::default(),
             oauth: false,
             memory_clearance: Clearance::Internal,
@@ -128,11 +128,6 @@ impl Agent {
     }
 }
 
-/// What is wrong with a refused entry, without what follows from that.
-pub fn mistake(problem: &Problem) -> &str {
-    problem.cause()
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Clearance {
@@ -144,7 +139,7 @@ pub enum Clearance {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Listing {
+pub enum ToolListing {
     All,
     Search,
     Both,
@@ -174,16 +169,16 @@ pub fn is_valid_name(name: &str) -> bool {
 pub struct Agents {
     /// In the file's order. An entry with a mistake is refused alone: a misspelt `deny` must not
     /// open access, and must not keep another agent's revocation from landing.
-    pub entries: IndexMap<String, Result<Agent, Problem>>,
-    pub warnings: Vec<Problem>,
+    pub entries: IndexMap<String, Result<Agent, ConfigError>>,
+    pub warnings: Vec<ConfigError>,
 }
 
 impl Agents {
-    pub fn load(path: &Path, operator: &str) -> Result<Self, Problem> {
+    pub fn load(path: &Path, operator: &str) -> Result<Self, ConfigError> {
         Self::read(&Document::read(path)?, operator)
     }
 
-    pub fn read(document: &Document, operator: &str) -> Result<Self, Problem> {
+    pub fn read(document: &Document, operator: &str) -> Result<Self, ConfigError> {
         let top = entry::map_at(document, &[])?;
         let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileSchema>());
         let known = entry::keys_of::<Agent>();
@@ -198,7 +193,7 @@ impl Agents {
                 let unknown = entry::unknown_keys(document, &at, &entry, &known).into_iter().next();
                 unknown.map_or_else(|| entry::read(document, &at, entry), Err)
             });
-            let refused = |error: Problem| {
+            let refused = |error: ConfigError| {
                 error.with_consequence(&format!(". Agent {name:?} is refused until this is mended."))
             };
             entries.insert(name.clone(), agent.map_err(refused));

@@ -12,7 +12,7 @@ use serde_json::Value;
 use switchboard_secrets::{Secret, Setting};
 
 use crate::{
-    Problem,
+    ConfigError,
     connections::script,
     entry::{self, Scalar, TimeSpan},
     env::Env,
@@ -88,14 +88,14 @@ enum Argv {
 #[derive(Clone, PartialEq)]
 pub struct Directory {
     pub sources: Vec<Source>,
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<ConfigError>,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Source {
     pub name: String,
     /// A mistake fails its source alone.
-    pub origin: Result<Origin, Problem>,
+    pub origin: Result<Origin, ConfigError>,
 }
 
 /// It has no `Debug`, since any field may hold a secret.
@@ -139,14 +139,14 @@ impl Origin {
 }
 
 impl Directory {
-    pub fn load(path: &Path, env: &Env) -> Result<Self, Problem> {
+    pub fn load(path: &Path, env: &Env) -> Result<Self, ConfigError> {
         if !path.exists() {
-            return Err(Problem::new(path, None, "it is missing. Create it, with a list of `sources:`."));
+            return Err(ConfigError::new(path, None, "it is missing. Create it, with a list of `sources:`."));
         }
         Self::read(&Document::read(path)?, path, env)
     }
 
-    pub fn read(document: &Document, path: &Path, env: &Env) -> Result<Self, Problem> {
+    pub fn read(document: &Document, path: &Path, env: &Env) -> Result<Self, ConfigError> {
         let top = entry::map_at(document, &[])?;
         let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileSchema>());
         // A missing list is an error: read as empty, a half-written file would empty the directory.
@@ -181,11 +181,11 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn problem(&self, keys: &[&str], text: impl std::fmt::Display) -> Problem {
+    fn problem(&self, keys: &[&str], text: impl std::fmt::Display) -> ConfigError {
         self.document.problem(&[&self.at, keys].concat(), text)
     }
 
-    fn expand(&self, key: &str, Scalar(text): Scalar) -> Result<String, Problem> {
+    fn expand(&self, key: &str, Scalar(text): Scalar) -> Result<String, ConfigError> {
         let mut unset = Vec::new();
         let expanded = self.env.expand(&text, &mut unset);
         let Some(name) = unset.first() else { return Ok(expanded) };
@@ -197,17 +197,17 @@ impl Resolver<'_> {
         &self,
         key: &str,
         map: IndexMap<String, Scalar>,
-    ) -> Result<IndexMap<String, String>, Problem> {
+    ) -> Result<IndexMap<String, String>, ConfigError> {
         map.into_iter().map(|(name, value)| Ok((name, self.expand(key, value)?))).collect()
     }
 
     /// A value without which the source cannot work.
-    fn required(&self, key: &str, raw: Option<Scalar>) -> Result<String, Problem> {
+    fn required(&self, key: &str, raw: Option<Scalar>) -> Result<String, ConfigError> {
         let expanded = Some(self.expand(key, raw.unwrap_or_default())?).filter(|it| !it.is_empty());
         expanded.ok_or_else(|| self.problem(&[key], "this type of source needs it"))
     }
 
-    fn origin(self, raw: RawSource) -> Result<Origin, Problem> {
+    fn origin(self, raw: RawSource) -> Result<Origin, ConfigError> {
         let RawSource { name: _name, path, map, kind, cwd, env, token, api_url, team_id, .. } = raw;
         let timeout = raw.timeout.0.unwrap_or(DEFAULT_TIMEOUT);
         if kind.as_deref().is_some_and(|kind| !KINDS.contains(&kind)) {
@@ -261,7 +261,7 @@ impl Resolver<'_> {
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<Directory, Problem> {
+    fn read(text: &str) -> Result<Directory, ConfigError> {
         let path = Path::new("config/directory.yaml");
         Directory::read(&Document::parse(path, text)?, path, &Env::parse("SET=value").0)
     }

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use yaml_edit::{Mapping, YamlFile, YamlValue};
 
 use crate::{
-    Problem,
+    ConfigError,
     yaml::{self, BOM, Document},
 };
 
@@ -37,13 +37,16 @@ impl Edit {
 const MAX_TRIES: usize = 20;
 
 /// Edits the file, creating it if need be.
-pub fn edit_file(path: &Path, edits: &[Edit]) -> Result<(), Problem> {
+pub fn edit_file(path: &Path, edits: &[Edit]) -> Result<(), ConfigError> {
     update_file(path, |saved| edit_text(path, saved, edits))
 }
 
 /// Applies `update` to the file's text, and retries if another program saves the file meanwhile.
-pub fn update_file(path: &Path, update: impl Fn(&str) -> Result<String, Problem>) -> Result<(), Problem> {
-    let cannot = |error| Problem::new(path, None, format_args!("cannot write it: {error}"));
+pub fn update_file(
+    path: &Path,
+    update: impl Fn(&str) -> Result<String, ConfigError>,
+) -> Result<(), ConfigError> {
+    let cannot = |error| ConfigError::new(path, None, format_args!("cannot write it: {error}"));
     let mut saved = yaml::read_text(path)?;
     for _ in 0..MAX_TRIES {
         // Do the slow work first, so that little time passes between the final check and the rename.
@@ -55,7 +58,11 @@ pub fn update_file(path: &Path, update: impl Fn(&str) -> Result<String, Problem>
         }
         saved = now;
     }
-    Err(Problem::new(path, None, "another program keeps changing it, so it is untouched. Run this again."))
+    Err(ConfigError::new(
+        path,
+        None,
+        "another program keeps changing it, so it is untouched. Run this again.",
+    ))
 }
 
 /// Replaces the file, or the one that it links to, in one step, with mode 0600.
@@ -86,7 +93,7 @@ impl PendingFile {
 }
 
 /// The edited text, which is read back and must mean exactly what was asked for.
-pub fn edit_text(path: &Path, saved: &str, edits: &[Edit]) -> Result<String, Problem> {
+pub fn edit_text(path: &Path, saved: &str, edits: &[Edit]) -> Result<String, ConfigError> {
     let mut document = Document::parse(path, saved)?;
     let mut text = saved.trim_start_matches(BOM).replace("\r\n", "\n");
     if !text.is_empty() && !text.ends_with('\n') {
@@ -183,7 +190,7 @@ mod tests {
 
     use super::*;
 
-    fn edited(text: &str, edits: &[Edit]) -> Result<String, Problem> {
+    fn edited(text: &str, edits: &[Edit]) -> Result<String, ConfigError> {
         edit_text(Path::new("f"), text, edits)
     }
 

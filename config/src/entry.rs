@@ -11,7 +11,7 @@ use serde::{
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
-use crate::{Problem, value::ValueReader, yaml::Document};
+use crate::{ConfigError, value::ValueReader, yaml::Document};
 
 /// The keys that `T` takes.
 pub(crate) fn keys_of<T: JsonSchema>() -> Vec<String> {
@@ -20,7 +20,7 @@ pub(crate) fn keys_of<T: JsonSchema>() -> Vec<String> {
 }
 
 /// The map at `at`. Nothing there is an empty map.
-pub(crate) fn map_at(document: &Document, at: &[&str]) -> Result<Map<String, Value>, Problem> {
+pub(crate) fn map_at(document: &Document, at: &[&str]) -> Result<Map<String, Value>, ConfigError> {
     match at.iter().fold(&document.root, |value, key| &value[key]) {
         Value::Null => Ok(Map::new()),
         Value::Object(map) => Ok(map.clone()),
@@ -34,7 +34,7 @@ pub(crate) fn unknown_keys(
     at: &[&str],
     entry: &Map<String, Value>,
     known: &[String],
-) -> Vec<Problem> {
+) -> Vec<ConfigError> {
     let problem = |key: &String| {
         let similarity = |known: &&String| (strsim::jaro_winkler(&key.to_lowercase(), known) * 1e6) as u32;
         let nearest = known.iter().max_by_key(similarity).map_or("", String::as_str);
@@ -49,7 +49,7 @@ pub(crate) fn read<T: DeserializeOwned>(
     document: &Document,
     at: &[&str],
     mut entry: Map<String, Value>,
-) -> Result<T, Problem> {
+) -> Result<T, ConfigError> {
     entry.retain(|_, value| !value.is_null());
     serde_path_to_error::deserialize(ValueReader(Value::Object(entry))).map_err(|error| {
         let inner = error.path().iter().filter_map(|segment| match segment {

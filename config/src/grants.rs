@@ -40,13 +40,13 @@ impl Patterns {
             if connector.is_empty() || tools.is_empty() {
                 return Err(format!("{grant:?} is not a grant. Write `connector` or `connector:tool,tool`."));
             }
-            patterns.unite(&Self(vec![(Glob::new(connector), tools)]));
+            patterns.merge(&Self(vec![(Glob::new(connector), tools)]));
         }
         Ok(patterns)
     }
 
     /// Adds what `other` covers; nothing is taken away.
-    pub fn unite(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         for (connector, added) in &other.0 {
             let index = self.0.iter().position(|(known, _)| known == connector).unwrap_or_else(|| {
                 self.0.push((connector.clone(), Vec::new()));

@@ -6,15 +6,15 @@ pub mod directory;
 pub mod edit;
 mod entry;
 pub mod env;
+mod error;
 pub mod grants;
 pub mod limits;
-mod problem;
 pub mod projects;
 pub mod rules;
 mod value;
 pub mod yaml;
 
-pub use problem::Problem;
+pub use error::ConfigError;
 
 /// What a new home's `connections.yaml` holds.
 pub const STARTER_CONNECTIONS: &str = include_str!("../examples/starter.yaml");

@@ -15,22 +15,22 @@ use std::{
 use granit_parser::{Event, Parser, Span};
 use serde_json::Value;
 
-use crate::Problem;
+use crate::ConfigError;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 pub(crate) const BOM: char = '\u{feff}';
 
 /// The text of a configuration file as saved, or `None` if there is no such file.
-pub fn read_text(path: &Path) -> Result<Option<String>, Problem> {
+pub fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {
     let mut text = String::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
         Ok(size) if size as u64 > MAX_FILE_BYTES => {
-            Err(Problem::new(path, None, "it is over the limit of 8 MiB"))
+            Err(ConfigError::new(path, None, "it is over the limit of 8 MiB"))
         }
         Ok(_) => Ok(Some(text)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) if error.kind() == ErrorKind::InvalidData => Err(Problem::new(path, None, NOT_UTF8)),
-        Err(error) => Err(Problem::new(path, None, format_args!("cannot read it: {error}"))),
+        Err(error) if error.kind() == ErrorKind::InvalidData => Err(ConfigError::new(path, None, NOT_UTF8)),
+        Err(error) => Err(ConfigError::new(path, None, format_args!("cannot read it: {error}"))),
     }
 }
 
@@ -47,11 +47,11 @@ pub struct Document {
 
 impl Document {
     /// A missing file reads as an empty one.
-    pub fn read(path: &Path) -> Result<Self, Problem> {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
         Self::parse(path, &read_text(path)?.unwrap_or_default())
     }
 
-    pub fn parse(path: &Path, text: &str) -> Result<Self, Problem> {
+    pub fn parse(path: &Path, text: &str) -> Result<Self, ConfigError> {
         let text = text.trim_start_matches(BOM);
         let invalid = |error: serde_yaml::Error| {
             let line = error.location().map(|location| location.line());
@@ -60,7 +60,7 @@ impl Document {
                 Some(line) if line.contains(" *") => r#" (a value that starts with * needs quotes: "*")"#,
                 _ => "",
             };
-            Problem::new(path, line, format_args!("not valid YAML: {error}{hint}"))
+            ConfigError::new(path, line, format_args!("not valid YAML: {error}{hint}"))
         };
         let mut root: serde_yaml::Value = serde_yaml::from_str(text).map_err(invalid)?;
         root.apply_merge().map_err(invalid)?;
@@ -69,7 +69,7 @@ impl Document {
     }
 
     /// A problem with the key at `keys`, on its line or that of its nearest parent.
-    pub fn problem(&self, keys: &[impl AsRef<str>], text: impl fmt::Display) -> Problem {
+    pub fn problem(&self, keys: &[impl AsRef<str>], text: impl fmt::Display) -> ConfigError {
         let keys: Vec<&str> = keys.iter().map(AsRef::as_ref).collect();
         let root = self.positions.get_or_init(|| Node::root_of(&self.text));
         let nodes = keys.iter().scan(root, |node, key| {
@@ -78,8 +78,8 @@ impl Document {
         });
         let line = nodes.last();
         match keys.is_empty() {
-            true => Problem::new(&self.path, Some(1), text),
-            false => Problem::new(&self.path, line, format_args!("{}: {text}", keys.join("."))),
+            true => ConfigError::new(&self.path, Some(1), text),
+            false => ConfigError::new(&self.path, line, format_args!("{}: {text}", keys.join("."))),
         }
     }
 }

@@ -6,7 +6,7 @@ use switchboard_process::text::clip;
 use switchboard_proto::{
     limits::MAX_UNREAD_BYTES,
     link::{Exchange, LinkError, Reply},
-    v1::{Caller, Empty, Header, HttpFacts, Open, Refusal, Via, open::Ask, refusal::Reason},
+    v1::{Caller, Empty, Header, HttpFacts, Open, Refusal, Via, open::RequestKind, refusal::Reason},
 };
 
 use crate::{
@@ -59,7 +59,7 @@ impl<'a> RequestContext<'a> {
         !self.credential().is_empty()
     }
 
-    pub fn open(&self, ask: Ask) -> impl Future<Output = Exchange> {
+    pub fn open(&self, request_kind: RequestKind) -> impl Future<Output = Exchange> {
         let is_routing_header =
             |name: &str| matches!(name, "mcp-method" | "mcp-name") || name.starts_with("mcp-param-");
         let routing_headers = self.head.headers.iter().filter(|(name, _)| is_routing_header(name.as_str()));
@@ -85,7 +85,7 @@ impl<'a> RequestContext<'a> {
         };
         self.edge
             .link
-            .open(Open { caller: Some(caller), ask: Some(ask), ..Open::default() })
+            .open(Open { caller: Some(caller), request_kind: Some(request_kind), ..Open::default() })
             .map(|exchange| exchange.within(&self.account.replies, MAX_UNREAD_BYTES))
             .map(|exchange| exchange.leaving_receipt_in(self.head.extensions.get()))
     }
@@ -93,7 +93,8 @@ impl<'a> RequestContext<'a> {
     /// Has the core check the caller's credential, without sending it a payload.
     pub async fn check(&self) -> Result<(), Response> {
         // Boxed: most requests never need it, and would carry its state.
-        Box::pin(async { self.accepted(self.open(Ask::Check(Empty {})).await.next().await).await }).await
+        Box::pin(async { self.accepted(self.open(RequestKind::Check(Empty {})).await.next().await).await })
+            .await
     }
 
     /// Turns a refusal or a failed link into its response. For requests that run no tool.

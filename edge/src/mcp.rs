@@ -11,7 +11,7 @@ use switchboard_proto::{
     jsonrpc::{Incoming, Malformed, code},
     limits::{JsonLimitError, is_too_deep},
     link::{Exchange, Reply},
-    v1::{Empty, Fault, Message, Via, message::Kind, open::Ask},
+    v1::{Empty, Fault, Message, Via, message::Kind, open::RequestKind},
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -107,7 +107,7 @@ async fn one(edge: &Edge, context: &RequestContext<'_>, message: Message) -> Res
     } else {
         JSON_REPLY_WAIT
     };
-    let mut exchange = context.open(Ask::Message(message)).await;
+    let mut exchange = context.open(RequestKind::Message(message)).await;
     let first = match timeout(wait, exchange.next()).await {
         Ok(Reply::Final { message, session, fault }) => {
             // Keeps the reply in the memory account until its copy is counted.
@@ -155,10 +155,11 @@ async fn batch(
             Err(malformed) => answers.push(malformed.reply()),
             Ok(message) if message.kind() == Kind::Request => {
                 let id = message.id.clone();
-                let exchange = context.open(Ask::Message(message)).await.within(&fetched, BATCH_BYTES);
+                let exchange =
+                    context.open(RequestKind::Message(message)).await.within(&fetched, BATCH_BYTES);
                 open.push(exchange.into_messages(id).boxed());
             }
-            Ok(message) => drop(context.open(Ask::Message(message)).await.next().await),
+            Ok(message) => drop(context.open(RequestKind::Message(message)).await.next().await),
         }
     }
     let (mut messages, deadline) = (stream::select_all(open), Instant::now() + JSON_REPLY_WAIT);
@@ -184,7 +185,7 @@ async fn batch(
 }
 
 async fn listen(edge: &Edge, context: &RequestContext<'_>) -> Result<Response, Response> {
-    let mut exchange = context.open(Ask::Listen(Empty {})).await;
+    let mut exchange = context.open(RequestKind::Listen(Empty {})).await;
     context.accepted(exchange.next().await).await?;
     let notifications = stream::unfold(exchange, async |mut exchange: Exchange| {
         loop {

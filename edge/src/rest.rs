@@ -11,7 +11,7 @@ use switchboard_proto::{
     limits::JsonLimitError,
     link::Reply,
     tool_result::ToolResult,
-    v1::{Message, Via, message::Kind, open::Ask},
+    v1::{Message, Via, message::Kind, open::RequestKind},
 };
 
 use crate::{
@@ -112,7 +112,7 @@ async fn request(context: &RequestContext<'_>, method: &str, params: Bytes) -> R
             .with("code", code.name());
         respond::json(status, body.to_bytes())
     };
-    let mut exchange = context.open(Ask::Message(Message::request("1", method, params))).await;
+    let mut exchange = context.open(RequestKind::Message(Message::request("1", method, params))).await;
     loop {
         match exchange.next().await {
             Reply::Final { message, .. } if message.kind() == Kind::Result => return Ok(message.body),

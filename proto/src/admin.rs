@@ -148,7 +148,7 @@ impl AdminApi {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let program = sibling("sb-core")?;
         let spawned = Command::new(&program)
-            .arg("--brief")
+            .arg("--ephemeral")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

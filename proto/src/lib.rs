@@ -26,8 +26,11 @@ pub mod v1 {
     impl Open {
         /// Its bytes, with those that follow in chunks.
         pub fn size(&self) -> usize {
-            let remaining =
-                if let Some(open::Ask::Message(message)) = &self.ask { message.remaining } else { 0 };
+            let remaining = if let Some(open::RequestKind::Message(message)) = &self.request_kind {
+                message.remaining
+            } else {
+                0
+            };
             prost::Message::encoded_len(self).saturating_add(usize::try_from(remaining).unwrap_or(usize::MAX))
         }
     }

@@ -3,8 +3,8 @@
 //!
 //! Exchanges are paced: what a reader is not ready for stays in the core.
 
-mod inbox;
 mod receipt;
+mod replies;
 
 use std::{
     collections::BTreeMap,
@@ -17,10 +17,10 @@ use std::{
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use inbox::Inbox;
 use parking_lot::Mutex;
 use receipt::Receipt;
 pub use receipt::Receipts;
+use replies::ReplyQueue;
 use tokio::time::{Instant, sleep};
 use tonic::{Streaming, transport::Channel};
 
@@ -33,7 +33,7 @@ use crate::{
     limits::HOLD_FOR_CORE,
     v1::{
         ClientFrame, CoreFrame, Empty, Fault, Message, Open, Refusal, client_frame, core_frame,
-        gateway_client::GatewayClient, open::Ask, refusal::Reason,
+        gateway_client::GatewayClient, open::RequestKind, refusal::Reason,
     },
 };
 
@@ -121,7 +121,7 @@ struct State {
     /// No more replies will come.
     is_lost: bool,
     last_tag: u64,
-    inboxes: BTreeMap<u64, Inbox>,
+    inboxes: BTreeMap<u64, ReplyQueue>,
 }
 
 impl Link {
@@ -241,7 +241,7 @@ impl State {
 
     /// A stopping core waits for our side to close, which has to stay open for pulls until then.
     fn close_if_drained(&mut self) {
-        if self.is_draining && self.inboxes.values().all(|inbox| inbox.has_ended) {
+        if self.is_draining && self.inboxes.values().all(|replies| replies.has_ended) {
             self.outbox = None;
         }
     }
@@ -254,14 +254,14 @@ impl Connection {
             let mut state = self.state.lock();
             if let Some(core_frame::Frame::Draining(_)) = frame.frame {
                 state.is_draining = true;
-            } else if let Some(inbox) = state.inboxes.get_mut(&frame.tag) {
-                inbox.receive(frame);
+            } else if let Some(replies) = state.inboxes.get_mut(&frame.tag) {
+                replies.receive(frame);
             }
             state.close_if_drained();
         }
         let mut state = self.state.lock();
         (state.outbox, state.is_lost) = (None, true);
-        state.inboxes.values_mut().for_each(Inbox::wake);
+        state.inboxes.values_mut().for_each(ReplyQueue::wake);
     }
 }
 
@@ -279,13 +279,14 @@ impl Sent {
             let outbox = state.open_outbox()?.clone();
             state.last_tag += 1;
             let tag = state.last_tag;
-            let is_stream = matches!(open.ask, Some(Ask::Listen(_) | Ask::Attach(_)));
-            state.inboxes.insert(tag, Inbox::new(is_stream));
+            let is_stream =
+                matches!(open.request_kind, Some(RequestKind::Listen(_) | RequestKind::Attach(_)));
+            state.inboxes.insert(tag, ReplyQueue::new(is_stream));
             (outbox, tag)
         };
         let sent = Self { connection, tag };
-        let rest = match &mut open.ask {
-            Some(Ask::Message(message)) => frames::split(message),
+        let rest = match &mut open.request_kind {
+            Some(RequestKind::Message(message)) => frames::split(message),
             _ => Bytes::new(),
         };
         let frame = |frame| ClientFrame { tag, frame: Some(frame) };
@@ -297,13 +298,13 @@ impl Sent {
     /// The next reply, or else the size of a message that has to be pulled.
     fn poll_reply(&self, task: &Context) -> Poll<Result<Reply, usize>> {
         let state = &mut *self.connection.state.lock();
-        let inbox = state.inboxes.entry(self.tag).or_default();
-        match inbox.replies.pop_front() {
+        let replies = state.inboxes.entry(self.tag).or_default();
+        match replies.replies.pop_front() {
             Some(reply) => Poll::Ready(Ok(reply)),
             None if state.is_lost => Poll::Ready(Ok(Reply::Broken(LinkError::Lost))),
-            None if let Some(size) = inbox.announced => Poll::Ready(Err(size)),
+            None if let Some(size) = replies.announced => Poll::Ready(Err(size)),
             None => {
-                inbox.reader = Some(task.waker().clone());
+                replies.reader = Some(task.waker().clone());
                 Poll::Pending
             }
         }
@@ -311,8 +312,8 @@ impl Sent {
 
     fn pull(&self, room: Vec<Hold>) {
         let state = &mut *self.connection.state.lock();
-        let inbox = state.inboxes.entry(self.tag).or_default();
-        (inbox.announced, inbox.room) = (None, room);
+        let replies = state.inboxes.entry(self.tag).or_default();
+        (replies.announced, replies.room) = (None, room);
         if let Some(outbox) = &state.outbox {
             outbox.send_soon(ClientFrame { tag: self.tag, frame: Some(client_frame::Frame::Pull(Empty {})) });
         }
@@ -322,7 +323,7 @@ impl Sent {
 impl Drop for Sent {
     fn drop(&mut self) {
         let mut state = self.connection.state.lock();
-        let has_ended = state.inboxes.remove(&self.tag).is_some_and(|inbox| inbox.has_ended);
+        let has_ended = state.inboxes.remove(&self.tag).is_some_and(|replies| replies.has_ended);
         if let Some(outbox) = state.outbox.as_ref().filter(|_| !has_ended) {
             outbox
                 .send_soon(ClientFrame { tag: self.tag, frame: Some(client_frame::Frame::Cancel(Empty {})) });
@@ -351,7 +352,7 @@ impl Exchange {
 
     fn leave_receipt(&mut self) {
         let is_wanted = |sent: &Sent| {
-            sent.connection.state.lock().inboxes.get(&sent.tag).is_some_and(|inbox| inbox.wants_receipt)
+            sent.connection.state.lock().inboxes.get(&sent.tag).is_some_and(|replies| replies.wants_receipt)
         };
         if self.sent.as_ref().is_ok_and(is_wanted)
             && let Ok(sent) = std::mem::replace(&mut self.sent, Err(None))

@@ -22,7 +22,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::{assert_has, cage::as_root, support::*};
+use crate::{assert_has, edge_sandbox::as_root, support::*};
 
 fn binaries() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_sb")).parent().unwrap()
@@ -266,7 +266,10 @@ async fn core_and_edge_run_as_two_users_on_the_sockets_of_the_system_units() {
 
     let agent = Agent::new(&url, &board.agent("a", "*").await.key);
     let server = json_of(&agent.call("mock__echo", json!({})).await)["pid"].clone();
-    assert!(crate::cage::proc_field(&format!("/proc/{server}"), "Uid").starts_with(&core_user.to_string()));
+    assert!(
+        crate::edge_sandbox::proc_field(&format!("/proc/{server}"), "Uid")
+            .starts_with(&core_user.to_string())
+    );
     assert_eq!(board.status().await.unwrap()["edges"][0]["caged"], true);
 
     // Even outside its cage, the edge's user reaches neither the home nor the other sockets.

@@ -78,12 +78,13 @@ async fn only_the_edge_is_believed_about_a_callers_address() {
         http,
         ..Caller::default()
     };
-    let ask = open::Ask::Message(Message::request("1", "tools/call", r#"{"name":"mock__echo"}"#.into()));
+    let ask =
+        open::RequestKind::Message(Message::request("1", "tools/call", r#"{"name":"mock__echo"}"#.into()));
     let frame = ClientFrame {
         tag: 1,
         frame: Some(client_frame::Frame::Open(Open {
             caller: Some(caller),
-            ask: Some(ask),
+            request_kind: Some(ask),
             ..Open::default()
         })),
     };

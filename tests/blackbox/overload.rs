@@ -7,7 +7,7 @@ use switchboard_proto::{
     dial,
     v1::{
         CallToolRequest, Caller, ClientFrame, Message, Open, client_frame, core_frame,
-        gateway_client::GatewayClient, open::Ask,
+        gateway_client::GatewayClient, open::RequestKind,
     },
 };
 use tokio::io::AsyncWriteExt;
@@ -198,10 +198,12 @@ async fn an_agents_open_requests_are_limited_in_bytes_across_its_connections() {
     let announce = async || {
         let caller = Some(Caller { credential: greedy.key.clone(), ..Caller::default() });
         let long = Message { remaining: 20_000_000, ..Message::request("1", "tools/call", "{".into()) };
-        let frames = [(1, Ask::Message(long)), (2, Ask::Check(Default::default()))].map(|(tag, ask)| {
-            let open = Open { caller: caller.clone(), ask: Some(ask), ..Open::default() };
-            ClientFrame { tag, frame: Some(client_frame::Frame::Open(open)) }
-        });
+        let frames = [(1, RequestKind::Message(long)), (2, RequestKind::Check(Default::default()))].map(
+            |(tag, ask)| {
+                let open = Open { caller: caller.clone(), request_kind: Some(ask), ..Open::default() };
+                ClientFrame { tag, frame: Some(client_frame::Frame::Open(open)) }
+            },
+        );
         let frames = stream::iter(frames).chain(stream::pending());
         let mut gateway = GatewayClient::new(dial::connect(&board.path("run/core.sock")).await.unwrap());
         let mut replies = gateway.exchange(frames).await.unwrap().into_inner();

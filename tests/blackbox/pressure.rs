@@ -15,7 +15,7 @@ use tokio::{
     net::{TcpSocket, TcpStream, UnixStream},
 };
 
-use crate::{assert_has, cage::proc_field, support::*};
+use crate::{assert_has, edge_sandbox::proc_field, support::*};
 
 fn address(board: &Board) -> SocketAddr {
     board.url.trim_start_matches("http://").parse().unwrap()

@@ -192,7 +192,7 @@ async fn stalled_handshakes_keep_nobody_out_and_are_ended() {
 
     call(&identity.client().build().unwrap(), &board, &agent).await.unwrap();
     let threads: usize =
-        crate::cage::proc_field(&format!("/proc/{}", board.part("sb-edge").await), "Threads")
+        crate::edge_sandbox::proc_field(&format!("/proc/{}", board.part("sb-edge").await), "Threads")
             .parse()
             .unwrap();
     assert!(threads <= 18, "{threads}");
@@ -204,7 +204,7 @@ async fn stalled_handshakes_keep_nobody_out_and_are_ended() {
 async fn a_handshake_that_waits_for_the_core_does_not_stop_the_serving_thread() {
     let (board, _, _) = started(Board::new(), &rcgen::PKCS_ECDSA_P256_SHA256).await;
     let (core, edge) = (board.part("sb-core").await, board.part("sb-edge").await);
-    let threads = || crate::cage::proc_field(&format!("/proc/{edge}"), "Threads");
+    let threads = || crate::edge_sandbox::proc_field(&format!("/proc/{edge}"), "Threads");
     let before = threads();
     kill(core, Signal::STOP);
     let mut waiting = TcpStream::connect(address(&board).await).await.unwrap();

@@ -12,7 +12,7 @@ use super::sandbox::Sandbox;
 use crate::projects::Projects;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Declared {
+pub struct ConnectorSummary {
     pub name: String,
     pub enabled: bool,
     pub command: Option<String>,

@@ -20,19 +20,13 @@ use serde::Deserialize;
 use switchboard_secrets::{Secret, Setting};
 pub use workspace::WORKSPACE_FOLDER;
 
-use crate::{
-    Problem,
-    entry::{self, Scalar},
-    env::Env,
-    problem::ErrorKind,
-    yaml::{self, Document},
-};
+use crate::{ConfigError, entry, entry::Scalar, env::Env, error::ErrorKind, yaml, yaml::Document};
 
 pub const FILE_NAME: &str = "connections.yaml";
 /// Names that no connector may take.
 pub const BUILT_IN: [&str; 5] = ["agents", "tasks", "lookup", "memory", "notes"];
 /// A built-in whose name a user's connector may take, which then hides it.
-pub const YIELDING_BUILT_IN: &str = "talk";
+pub const OVERRIDABLE_BUILT_IN: &str = "talk";
 /// These say where the files and sockets are, so they are read before any file is.
 const NOT_FROM_FILES: [&str; 3] = ["SB_HOME", "SB_CONFIG_DIR", "SB_RUN_DIR"];
 
@@ -58,25 +52,25 @@ pub struct Connections {
     /// The enabled connectors, in the file's order.
     pub connectors: IndexMap<String, Connector>,
     /// Every entry, with its variables unexpanded.
-    pub declared: Vec<Declared>,
+    pub declared: Vec<ConnectorSummary>,
     /// The credentials of every entry, enabled or not, of the env files and of the process.
     pub secrets: Vec<Secret>,
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<ConfigError>,
 }
 
 impl Connections {
     /// Reads the file and its env files. One mistake refuses the whole file.
-    pub fn load(path: &Path, process: &Env) -> Result<Self, Problem> {
+    pub fn load(path: &Path, process: &Env) -> Result<Self, ConfigError> {
         Self::read(&Document::read(path)?, path, process)
     }
 
     /// Only the variables, for when the rest of the file may be wrong.
-    pub fn load_env(path: &Path, process: &Env) -> Result<Env, Problem> {
+    pub fn load_env(path: &Path, process: &Env) -> Result<Env, ConfigError> {
         let files = env_files(&Document::read(path)?, path, process)?;
         read_env_files(&files, process, &mut Vec::new(), &mut Vec::new())
     }
 
-    pub fn read(document: &Document, path: &Path, process: &Env) -> Result<Self, Problem> {
+    pub fn read(document: &Document, path: &Path, process: &Env) -> Result<Self, ConfigError> {
         let top = entry::map_at(document, &[])?;
         let mut warnings = entry::unknown_keys(document, &[], &top, &entry::keys_of::<FileSchema>());
         let env_files = env_files(document, path, process)?;
@@ -104,13 +98,13 @@ impl Connections {
             declared.push(raw.declared(name));
             if raw.is_enabled() {
                 check_name(name).map_err(|text| document.problem(&at, text))?;
-                if name == YIELDING_BUILT_IN {
+                if name == OVERRIDABLE_BUILT_IN {
                     warnings.push(
                         document.problem(&at, "this hides the built-in of that name; rename it to have both"),
                     );
                 }
                 // A misspelt `command` is the real mistake, not the missing one.
-                let misspelt = |problem: Problem| match unknown.first() {
+                let misspelt = |problem: ConfigError| match unknown.first() {
                     Some(first) if problem.kind == ErrorKind::NoTransport => first.clone(),
                     _ => problem,
                 };
@@ -133,7 +127,7 @@ impl Connections {
 }
 
 /// Whether a warning is that a definition names a variable that is not set.
-pub fn is_about_unset_variable(warning: &Problem) -> bool {
+pub fn is_about_unset_variable(warning: &ConfigError) -> bool {
     warning.kind == ErrorKind::UnsetVariable
 }
 
@@ -148,7 +142,7 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     Ok(())
 }
 
-fn env_files(document: &Document, path: &Path, process: &Env) -> Result<Vec<PathBuf>, Problem> {
+fn env_files(document: &Document, path: &Path, process: &Env) -> Result<Vec<PathBuf>, ConfigError> {
     let shape: FileSchema = entry::read(document, &[], entry::map_at(document, &[])?)?;
     let locate = |Scalar(file): &Scalar| path.with_file_name(process.expand(file, &mut Vec::new()));
     Ok(shape.env_files.iter().map(locate).collect())
@@ -157,21 +151,21 @@ fn env_files(document: &Document, path: &Path, process: &Env) -> Result<Vec<Path
 fn read_env_files(
     files: &[PathBuf],
     process: &Env,
-    warnings: &mut Vec<Problem>,
+    warnings: &mut Vec<ConfigError>,
     secrets: &mut Vec<Secret>,
-) -> Result<Env, Problem> {
+) -> Result<Env, ConfigError> {
     let mut env = Env::default();
     for file in files {
         let Some(text) = yaml::read_text(file)? else { continue };
         let (variables, skipped) = Env::parse(&text);
         warnings.extend(
-            skipped.first().map(|line| Problem::new(file, Some(*line), "skipped: expected KEY=value")),
+            skipped.first().map(|line| ConfigError::new(file, Some(*line), "skipped: expected KEY=value")),
         );
         for name in
             NOT_FROM_FILES.iter().filter(|name| variables.get(name).is_some() && process.get(name).is_none())
         {
             let text = format!("{name} has no effect here; set it in the environment");
-            warnings.push(Problem::new(file, None, text));
+            warnings.push(ConfigError::new(file, None, text));
         }
         // A value that is overridden is still in its file.
         secrets

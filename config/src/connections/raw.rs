@@ -17,10 +17,10 @@ use super::{
     workspace::{self, WORKSPACE_FOLDER},
 };
 use crate::{
-    Problem,
-    entry::{self, Scalar, TimeSpan},
+    ConfigError, entry,
+    entry::{Scalar, TimeSpan},
     env::Env,
-    problem::ErrorKind,
+    error::ErrorKind,
     projects::Projects,
     yaml::Document,
 };
@@ -123,8 +123,8 @@ impl RawConnector {
         self.enabled != Some(false)
     }
 
-    pub(super) fn declared(&self, name: &str) -> Declared {
-        Declared {
+    pub(super) fn declared(&self, name: &str) -> ConnectorSummary {
+        ConnectorSummary {
             name: name.to_owned(),
             enabled: self.is_enabled(),
             command: self.command.clone().map(|command| command.0),
@@ -141,8 +141,8 @@ impl RawConnector {
         name: &str,
         env: &Env,
         home: &Path,
-        warnings: &mut Vec<Problem>,
-    ) -> Result<Connector, Problem> {
+        warnings: &mut Vec<ConfigError>,
+    ) -> Result<Connector, ConfigError> {
         let has_workspace = matches!(self.isolate, Isolate::Workspace | Isolate::Session);
         let (unset, variables) = Default::default();
         let connector_env = &self.env;
@@ -226,7 +226,7 @@ impl RawConnector {
         })
     }
 
-    fn sandbox(&self, expander: &mut Expander) -> Result<Option<Sandbox>, Problem> {
+    fn sandbox(&self, expander: &mut Expander) -> Result<Option<Sandbox>, ConfigError> {
         let Some(raw) = &self.sandbox else { return Ok(None) };
         if self.url.is_some() {
             return Err(expander.problem(&[sandbox::KEY], "only a `command` can be confined; take this out"));
@@ -240,7 +240,7 @@ impl RawConnector {
         }))
     }
 
-    fn remote(&self, raw_url: &str, expander: &mut Expander) -> Result<Remote, Problem> {
+    fn remote(&self, raw_url: &str, expander: &mut Expander) -> Result<Remote, ConfigError> {
         let url = expander.text(&["url"], raw_url);
         // An unset variable has its warning, and fails this connector only.
         if !entry::is_http_url(&url) && !url.contains("${") {
@@ -265,7 +265,7 @@ struct Expander<'a> {
     document: &'a Document,
     name: &'a str,
     env: &'a Env,
-    warnings: &'a mut Vec<Problem>,
+    warnings: &'a mut Vec<ConfigError>,
     /// Whether `${workspaceFolder}` will be filled in.
     has_workspace: bool,
     /// The connector's `env`.
@@ -278,7 +278,7 @@ struct Expander<'a> {
 }
 
 impl Expander<'_> {
-    fn problem(&self, keys: &[&str], text: &str) -> Problem {
+    fn problem(&self, keys: &[&str], text: &str) -> ConfigError {
         self.document.problem(&[&["connections", self.name], keys].concat(), text)
     }
 
@@ -326,7 +326,7 @@ impl Expander<'_> {
         secrets
     }
 
-    fn sandbox_paths(&mut self, key: &str, items: &[Scalar]) -> Result<Vec<PathBuf>, Problem> {
+    fn sandbox_paths(&mut self, key: &str, items: &[Scalar]) -> Result<Vec<PathBuf>, ConfigError> {
         if items.len() > sandbox::MAX_PATHS {
             let text = format!("more than {} paths; name a folder that holds several", sandbox::MAX_PATHS);
             return Err(self.problem(&[sandbox::KEY, key], &text));

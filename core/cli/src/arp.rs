@@ -31,7 +31,7 @@ pub enum Command {
         /// Only this borrower's
         agent: Option<String>,
     },
-    /// End the loan of a tool
+    /// End the delegated grant of a tool
     Revoke { grant_id: String },
     /// Take back your decision on two agents, so that their next request asks you again
     Unpair { agent: String, other: String },

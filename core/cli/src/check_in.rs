@@ -18,7 +18,7 @@ use switchboard_proto::{
     dial, jsonrpc,
     link::{Link, Receipts, Reply},
     tool_result::ToolResult,
-    v1::{Caller, LocalFacts, Message, Open, message::Kind, open::Ask},
+    v1::{Caller, LocalFacts, Message, Open, message::Kind, open::RequestKind},
 };
 use tokio::time::timeout;
 use tonic::transport::Channel;
@@ -98,7 +98,9 @@ async fn check_in(args: &Args, output: Output) -> Result<()> {
     }
     let Some(core) = core? else { return Ok(()) };
     let receipts = Receipts::default();
-    let Ok(text) = timeout(args.timeout, ask(core, args, &hook, &receipts)).await else { return Ok(()) };
+    let Ok(text) = timeout(args.timeout, ask(core, args, &hook, &receipts)).await else {
+        return Ok(());
+    };
     match text? {
         text if text == NOTHING_NEW => {}
         text if !output.json && (args.text || std::io::stdout().is_terminal()) => {
@@ -138,7 +140,7 @@ async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipt
     let params = json!({ "name": "tasks__check_in", "arguments": arguments }).to_string();
     let call = Open {
         caller: Some(caller),
-        ask: Some(Ask::Message(Message::request("1", "tools/call", params.into()))),
+        request_kind: Some(RequestKind::Message(Message::request("1", "tools/call", params.into()))),
         ..Open::default()
     };
     let link = Link::new(move || Box::pin(std::future::ready(Ok(channel.clone()))));

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use switchboard_process::text::bearer;
 use switchboard_proto::admin::{AdminApi, explain};
 
-use super::{actions::Action, assets, keys::Keys, views::View};
+use crate::{actions::Action, assets, keys::Keys, views::View};
 
 const MAX_BODY_BYTES: usize = 256 << 10;
 

@@ -73,10 +73,11 @@ impl Core {
         }
 
         let SetAccessRequest { agent, connector, tool, .. } = request;
-        for loan in self.team.agents.list_grants(agent).await.map_err(|error| refused(&error))? {
-            let is_named = loan.connector == connector && tool.as_ref().is_none_or(|tool| *tool == loan.tool);
-            if is_named && loan.live {
-                self.team.agents.revoke_grant(loan.grant_id).await.map_err(|error| refused(&error))?;
+        for grant in self.team.agents.list_grants(agent).await.map_err(|error| refused(&error))? {
+            let is_named =
+                grant.connector == connector && tool.as_ref().is_none_or(|tool| *tool == grant.tool);
+            if is_named && grant.live {
+                self.team.agents.revoke_grant(grant.grant_id).await.map_err(|error| refused(&error))?;
             }
         }
         Ok(())

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 use switchboard_config::{
-    Problem,
-    agents::{self, Agents},
+    ConfigError,
+    agents::Agents,
     edit::{self, Edit},
     grants::Patterns,
     yaml::Document,
@@ -13,7 +13,7 @@ use switchboard_config::{
 use switchboard_proto::v1::Setting;
 
 /// Saves `edits` and then the agent's `settings`, all or none. Blocks.
-pub fn save(path: &Path, agent: &str, edits: &[Edit], settings: &[Setting]) -> Result<(), Problem> {
+pub fn save(path: &Path, agent: &str, edits: &[Edit], settings: &[Setting]) -> Result<(), ConfigError> {
     edit::update_file(path, |saved| edited(path, saved, agent, edits, settings))
 }
 
@@ -23,14 +23,11 @@ fn edited(
     agent: &str,
     edits: &[Edit],
     settings: &[Setting],
-) -> Result<String, Problem> {
-    let wrong = |why: String| Problem::new(path, None, format_args!("{why}. Nothing was changed."));
+) -> Result<String, ConfigError> {
+    let wrong = |why: String| ConfigError::new(path, None, format_args!("{why}. Nothing was changed."));
     let read = |text: &str| {
         let entry = Agents::read(&Document::parse(path, text)?, "")?.entries.shift_remove(agent);
-        entry
-            .transpose()
-            .map(Option::unwrap_or_default)
-            .map_err(|problem| wrong(agents::mistake(&problem).to_owned()))
+        entry.transpose().map(Option::unwrap_or_default).map_err(|problem| wrong(problem.cause().to_owned()))
     };
     let mut text = edit::edit_text(path, saved, edits)?;
     for setting in settings {
@@ -68,7 +65,7 @@ fn edited(
 /// The edits that add to the list of patterns under `keys`, leaving its other entries as they are written.
 pub fn widen(keys: &[&str], list: &Patterns, added: &Patterns) -> Vec<Edit> {
     let mut list = list.clone();
-    list.unite(added);
+    list.merge(added);
     let changed =
         list.entries().filter(|(connector, _)| added.entries().any(|(named, _)| named == *connector));
     changed.map(|(connector, tools)| Edit::set(&[keys, &[connector]].concat(), tools)).collect()

@@ -5,7 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use switchboard_config::{
-    Problem,
+    ConfigError,
     agents::{self, Agent, Agents},
     edit::Edit,
     grants::Patterns,
@@ -30,7 +30,7 @@ fn key_of(file: &Path, name: &str) -> Option<Revoked<'static>> {
 }
 
 impl Core {
-    pub fn agent_info(&self, name: &str, entry: &Result<Agent, Problem>) -> AgentInfo {
+    pub fn agent_info(&self, name: &str, entry: &Result<Agent, ConfigError>) -> AgentInfo {
         let (policy, settings) = (self.gateway.policy(), entry.clone().unwrap_or_default());
         let reaches = |connector: &&String| match policy.registry.get(name) {
             Some(agent) => policy.reaches(agent, connector),
@@ -48,7 +48,7 @@ impl Core {
             oauth: settings.oauth,
             projects: settings.projects.iter().flat_map(|projects| projects.written()).cloned().collect(),
             connectors: self.services().connectors.all().keys().filter(reaches).cloned().collect(),
-            problem: entry.as_ref().err().map(Problem::to_string),
+            problem: entry.as_ref().err().map(ConfigError::to_string),
         }
     }
 
@@ -111,9 +111,9 @@ impl Core {
     }
 
     /// The file could not be changed. A key that was to be withdrawn is stopped all the same.
-    fn unwritten(&self, name: &str, change: &Change, problem: &Problem) -> Status {
+    fn unwritten(&self, name: &str, change: &Change, problem: &ConfigError) -> Status {
         let running = self.loaded.lock().agents.clone();
-        // A short-lived core that could not read the file knows of no agent.
+        // An ephemeral core that could not read the file knows of no agent.
         let may_exist = running.entries.contains_key(name) || self.is_ephemeral();
         if !may_exist || !matches!(change, Change::Revoke(_) | Change::Remove(_) | Change::Rotate(_)) {
             return Status::failed_precondition(problem.to_string());
@@ -146,7 +146,7 @@ impl Core {
             };
             agent.enabled = false;
             let text = format_args!("{name} is refused: {why}, or `sb agent enable {name}`.");
-            agents.warnings.push(Problem::new(&self.layout.agents_file(), None, text));
+            agents.warnings.push(ConfigError::new(&self.layout.agents_file(), None, text));
         }
         agents
     }
@@ -155,7 +155,7 @@ impl Core {
         &self,
         name: &str,
         change: &Change,
-        entry: Option<&Result<Agent, Problem>>,
+        entry: Option<&Result<Agent, ConfigError>>,
         key: Option<&AgentKey>,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Edit>, Status> {

@@ -108,7 +108,7 @@ pub fn written_at(file: &Path) -> Option<Timestamp> {
 /// `sb restore`. It opens no store, so it works on a home whose database is damaged.
 pub async fn restore(file: &Path) -> Result<()> {
     let layout = Layout::prepare(&Env::of_process())?;
-    let _lock = HomeLock::acquire(&layout.data, Role::Brief).await.context("nothing was restored")?;
+    let _lock = HomeLock::acquire(&layout.data, Role::Ephemeral).await.context("nothing was restored")?;
     layout.drop_unfinished_files();
     let aside = layout.prepare_backup("replaced");
     let replaced = backup::restore(file, &layout.database(), &aside)

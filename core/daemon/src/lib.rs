@@ -41,7 +41,7 @@ struct Args {
     supervised: bool,
     /// Serve one `sb` command on the socket that is standard input, and start no connector
     #[arg(long, hide = true)]
-    brief: bool,
+    ephemeral: bool,
     /// Make this backup the database, for `sb restore`
     #[arg(long, hide = true)]
     restore: Option<PathBuf>,
@@ -60,7 +60,7 @@ pub fn main() -> ExitCode {
                 let outcome = runtime.block_on(async {
                     match &args.restore {
                         Some(backup) => backups::restore(backup).await,
-                        None if args.brief => run::brief().await,
+                        None if args.ephemeral => run::ephemeral().await,
                         None => run::serve(args.supervised).await,
                     }
                 });
@@ -70,7 +70,9 @@ pub fn main() -> ExitCode {
         );
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if args.brief && error.is::<lock::Taken>() => ExitCode::from(lifeline::EXIT_HOME_IN_USE),
+        Err(error) if args.ephemeral && error.is::<lock::HomeInUseError>() => {
+            ExitCode::from(lifeline::EXIT_HOME_IN_USE)
+        }
         Err(error) => {
             eprintln!("sb-core: {}", printable_lines(&format!("{error:#}")));
             ExitCode::FAILURE

@@ -14,14 +14,14 @@ use tokio::time::{Instant, sleep};
 const RETRY: Duration = Duration::from_millis(10);
 /// A new holder has written its name by then.
 const NAMING: Duration = Duration::from_millis(200);
-/// How long a real core lets a short-lived one work before telling it to leave.
+/// How long a real core lets an ephemeral one work before telling it to leave.
 const COURTESY: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Serving,
-    Brief,
+    Ephemeral,
     Stopping,
 }
 
@@ -32,12 +32,12 @@ impl Role {
 }
 
 #[derive(Debug)]
-pub struct Taken {
+pub struct HomeInUseError {
     data: PathBuf,
     pid: String,
 }
 
-impl std::fmt::Display for Taken {
+impl std::fmt::Display for HomeInUseError {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Self { data, pid } = self;
         write!(
@@ -48,7 +48,7 @@ impl std::fmt::Display for Taken {
     }
 }
 
-impl std::error::Error for Taken {}
+impl std::error::Error for HomeInUseError {}
 
 pub struct HomeLock {
     file: File,
@@ -57,7 +57,7 @@ pub struct HomeLock {
 }
 
 impl HomeLock {
-    /// Waits for a core that is short-lived or stopping; fails with [`Taken`] beside one that serves.
+    /// Waits for a core that is short-lived or stopping; fails with [`HomeInUseError`] beside one that serves.
     pub async fn acquire(data: &Path, role: Role) -> Result<Self> {
         let path = data.join("switchboard.lock");
         let options = OpenOptions::new().create(true).write(true).truncate(false).mode(0o600).open(&path);
@@ -77,9 +77,9 @@ impl HomeLock {
             }
             let (pid, word) = holder.0.trim().split_once(' ').unwrap_or(("unknown", ""));
             if word == Role::Serving.word() && holder.1.elapsed() > NAMING || began.elapsed() > PATIENCE {
-                return Err(Taken { data: data.to_owned(), pid: pid.to_owned() }.into());
+                return Err(HomeInUseError { data: data.to_owned(), pid: pid.to_owned() }.into());
             }
-            if word == Role::Brief.word() && role == Role::Serving && holder.1.elapsed() > COURTESY {
+            if word == Role::Ephemeral.word() && role == Role::Serving && holder.1.elapsed() > COURTESY {
                 let _ = pid.parse().ok().and_then(Pid::from_raw).map(|pid| kill_process(pid, Signal::TERM));
             }
             sleep(RETRY).await;

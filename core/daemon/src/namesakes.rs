@@ -1,6 +1,6 @@
 //! Applying an `agents.yaml` in which a new agent has the name of an earlier one.
 
-use switchboard_config::{Problem, agents::Agents};
+use switchboard_config::{ConfigError, agents::Agents};
 use switchboard_model::identity::AgentRegistry;
 use switchboard_team::namesakes::Succession;
 
@@ -25,7 +25,7 @@ impl Core {
                     "agent {name:?} is refused, since it would inherit from an earlier agent of that name: {error}. \
                      Mend that, and run `sb reload`."
                 );
-                file.entries.insert(name, Err(Problem::new(&self.layout.agents_file(), None, &why)));
+                file.entries.insert(name, Err(ConfigError::new(&self.layout.agents_file(), None, &why)));
             }
         }
         file

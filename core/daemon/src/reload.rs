@@ -8,9 +8,9 @@ use std::{
 
 use indexmap::IndexMap;
 use switchboard_config::{
-    Problem,
+    ConfigError,
     agents::Agents,
-    connections::{BUILT_IN, Connections, YIELDING_BUILT_IN},
+    connections::{BUILT_IN, Connections, OVERRIDABLE_BUILT_IN},
     yaml,
 };
 use switchboard_connectors::Server;
@@ -20,7 +20,7 @@ use switchboard_proto::v1::ReloadResponse;
 use crate::core::{Core, Loaded};
 
 impl Core {
-    pub async fn read_connections(&self) -> Result<Connections, Problem> {
+    pub async fn read_connections(&self) -> Result<Connections, ConfigError> {
         let (path, process) = (self.layout.connections_file(), self.process_env.clone());
         let (layout, in_use) = (self.layout.clone(), self.loaded.lock().connections.env_files_found.clone());
         self.require_connections_file().await?;
@@ -31,13 +31,13 @@ impl Core {
         .await
     }
 
-    pub async fn require_connections_file(&self) -> Result<(), Problem> {
+    pub async fn require_connections_file(&self) -> Result<(), ConfigError> {
         let (path, is_in_use) =
             (self.layout.connections_file(), !self.loaded.lock().connections.declared.is_empty());
         blocking(move || require_file(&path, is_in_use, "connections")).await
     }
 
-    pub async fn read_agents(&self) -> Result<Agents, Problem> {
+    pub async fn read_agents(&self) -> Result<Agents, ConfigError> {
         let (path, operator) = (self.layout.agents_file(), self.operator_name());
         let is_in_use = !self.loaded.lock().agents.entries.is_empty();
         let reading = blocking(move || {
@@ -107,10 +107,10 @@ impl Core {
     /// Returns the servers that have been told to stop.
     async fn apply_connections(
         &self,
-        read: Result<Connections, Problem>,
+        read: Result<Connections, ConfigError>,
         report: &mut ReloadResponse,
     ) -> Vec<Arc<Server>> {
-        self.loaded.lock().connections_error = read.as_ref().err().map(Problem::to_string);
+        self.loaded.lock().connections_error = read.as_ref().err().map(ConfigError::to_string);
         let mut replaced = Vec::new();
         if let Ok(connections) = read {
             self.loaded.lock().hidden = Some(self.services().redactor.register(connections.secrets.clone()));
@@ -172,8 +172,8 @@ impl Core {
     }
 
     /// Returns how many OAuth tokens the change revoked.
-    pub async fn apply_agents(&self, read: Result<Agents, Problem>) -> u32 {
-        self.loaded.lock().agents_error = read.as_ref().err().map(Problem::to_string);
+    pub async fn apply_agents(&self, read: Result<Agents, ConfigError>) -> u32 {
+        self.loaded.lock().agents_error = read.as_ref().err().map(ConfigError::to_string);
         let Ok(after) = read else { return 0 };
         let after = self.part_namesakes(after).await;
         let before = std::mem::replace(&mut self.loaded.lock().agents, after.clone());
@@ -189,7 +189,8 @@ impl Loaded {
         let files = self.connections_error.iter().chain(&self.agents_error);
         let files = files.map(|error| format!("{error} (the last good version of this file stays in force)"));
         let agents = self.agents.entries.values().filter_map(|entry| Some(entry.as_ref().err()?.to_string()));
-        let warnings = self.connections.warnings.iter().chain(&self.agents.warnings).map(Problem::to_string);
+        let warnings =
+            self.connections.warnings.iter().chain(&self.agents.warnings).map(ConfigError::to_string);
         (
             files.chain(agents).chain(self.edge_errors.clone()).collect(),
             warnings.chain(self.idle_guards()).chain(self.settings_warnings.clone()).collect(),
@@ -199,7 +200,7 @@ impl Loaded {
     /// A misspelt connector in a grant shows soon enough. In `deny`, `ask` or `require` it never would.
     fn idle_guards(&self) -> Vec<String> {
         let declared = self.connections.declared.iter().map(|entry| entry.name.as_str());
-        let names: Vec<&str> = declared.chain(BUILT_IN).chain([YIELDING_BUILT_IN]).collect();
+        let names: Vec<&str> = declared.chain(BUILT_IN).chain([OVERRIDABLE_BUILT_IN]).collect();
         let mut warnings = Vec::new();
         for (name, agent) in
             self.agents.entries.iter().filter_map(|(name, entry)| Some((name, entry.as_ref().ok()?)))
@@ -219,24 +220,24 @@ impl Loaded {
 }
 
 /// A file that is being moved, or that a full disk has cut to nothing, does not ask for all that it held to end.
-fn require_file(path: &Path, is_in_use: bool, key: &str) -> Result<(), Problem> {
+fn require_file(path: &Path, is_in_use: bool, key: &str) -> Result<(), ConfigError> {
     let state = match yaml::read_text(path)? {
         None if is_in_use => "missing",
         Some(text) if is_in_use && text.trim().is_empty() => "empty",
         _ => return Ok(()),
     };
-    Err(Problem::new(
+    Err(ConfigError::new(
         path,
         None,
         format_args!("it is {state}. Put it back, or write `{key}: {{}}` in it to have none."),
     ))
 }
 
-pub fn require_env_files(read: &Connections, in_use: &[PathBuf]) -> Result<(), Problem> {
+pub fn require_env_files(read: &Connections, in_use: &[PathBuf]) -> Result<(), ConfigError> {
     let is_lost = |file: &&PathBuf| read.env_files.contains(file) && !read.env_files_found.contains(file);
     match in_use.iter().find(is_lost) {
         Some(file) => {
-            Err(Problem::new(file, None, "it is missing. Put it back, or take it out of `env_files`."))
+            Err(ConfigError::new(file, None, "it is missing. Put it back, or take it out of `env_files`."))
         }
         None => Ok(()),
     }

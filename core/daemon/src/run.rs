@@ -115,11 +115,11 @@ async fn reload(core: Arc<Core>) {
 }
 
 /// Serves the one connection that is standard input, and says on standard output when it is ready.
-pub async fn brief() -> Result<()> {
+pub async fn ephemeral() -> Result<()> {
     let stop_requested = lifeline::stop_requested(false)?;
     let env = Env::of_process();
     let layout = Layout::prepare(&env)?;
-    let _lock = HomeLock::acquire(&layout.data, Role::Brief).await?;
+    let _lock = HomeLock::acquire(&layout.data, Role::Ephemeral).await?;
     let core = Core::open(layout, env, true).await?;
     core.load().await?;
 

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use switchboard_audit::usage::Tally;
-use switchboard_config::agents::{self, Listing};
+use switchboard_config::agents::{self, ToolListing};
 use switchboard_model::{
     Services,
     identity::{Agent, Caller, Credential, Origin, Via},
@@ -57,7 +57,11 @@ fn weigh(services: &Services, agent: Arc<Agent>) -> ListWeight {
 }
 
 fn without_savings(agent: &Agent) -> Arc<Agent> {
-    let settings =
-        agents::Agent { compact: false, max_result_kb: 0.0, tools: Listing::All, ..agent.settings.clone() };
+    let settings = agents::Agent {
+        compact: false,
+        max_result_kb: 0.0,
+        tools: ToolListing::All,
+        ..agent.settings.clone()
+    };
     Arc::new(Agent { name: agent.name.clone(), settings, is_operator: false })
 }

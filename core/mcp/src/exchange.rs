@@ -13,7 +13,7 @@ use switchboard_model::{
 use switchboard_process::text::clip;
 use switchboard_proto::{
     jsonrpc::code,
-    v1::{self, Fault, HttpFacts, Message, message::Kind, open::Ask},
+    v1::{self, Fault, HttpFacts, Message, message::Kind, open::RequestKind},
 };
 
 use crate::{McpServer, Replies, error::RpcError, listen, rest, serve};
@@ -65,7 +65,12 @@ impl McpServer {
     }
 
     /// Answers one exchange. Dropping the future cancels it.
-    pub async fn serve(self: Arc<Self>, authenticated: Authenticated, ask: Ask, replies: Replies) {
+    pub async fn serve(
+        self: Arc<Self>,
+        authenticated: Authenticated,
+        request_kind: RequestKind,
+        replies: Replies,
+    ) {
         let Authenticated { mut caller, http, location } = authenticated;
         let is_rest = caller.origin.via == Via::Rest;
         let located = self.gateway.services.sessions.locate(&mut caller, location).await.map_err(Error::from);
@@ -74,15 +79,17 @@ impl McpServer {
         {
             return replies.refuse(error).await;
         }
-        let message = match ask {
-            Ask::Message(message) if message.kind() == Kind::Request => message,
-            Ask::Message(message) => {
+        let message = match request_kind {
+            RequestKind::Message(message) if message.kind() == Kind::Request => message,
+            RequestKind::Message(message) => {
                 Box::pin(serve::receive(&self, &caller, message)).await;
                 return replies.accept().await;
             }
-            Ask::Check(_) => return replies.accept().await,
-            Ask::Listen(_) => return Box::pin(listen::to_stateful_client(&self, caller, &replies)).await,
-            Ask::Attach(_) => return Box::pin(listen::attach(&self.gateway, caller, &replies)).await,
+            RequestKind::Check(_) => return replies.accept().await,
+            RequestKind::Listen(_) => {
+                return Box::pin(listen::to_stateful_client(&self, caller, &replies)).await;
+            }
+            RequestKind::Attach(_) => return Box::pin(listen::attach(&self.gateway, caller, &replies)).await,
         };
         let mut session = String::new();
         let answer = async {

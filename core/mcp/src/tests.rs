@@ -19,7 +19,7 @@ use switchboard_model::{
 use switchboard_proto::{
     frames::Outbox,
     jsonrpc::{self, code},
-    v1::{self, ConnectorStatus, Message, core_frame::Frame, open::Ask},
+    v1::{self, ConnectorStatus, Message, core_frame::Frame, open::RequestKind},
 };
 use switchboard_store::Store;
 
@@ -62,7 +62,7 @@ async fn a_panic_in_a_call_is_answered_as_may_have_run() {
 
     let replies = Replies::new(outbox, 1, None, gateway.accounts.of("a"), None);
     let call = Message::request("7", "tools/call", r#"{"name":"x"}"#.into());
-    server.serve(authenticated, Ask::Message(call), replies).await;
+    server.serve(authenticated, RequestKind::Message(call), replies).await;
 
     let frames: Vec<_> = frames.map(|frame| frame.frame).collect().await;
     let [Some(Frame::Message(error))] = &frames[..] else { panic!("{frames:?}") };

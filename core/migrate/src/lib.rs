@@ -101,7 +101,7 @@ pub async fn import(home: &Home<'_>, store: &Store) -> Result<()> {
     imported.await
 }
 
-/// Tells the operator the counts. A short-lived core cannot, so it leaves that to the first real one.
+/// Tells the operator the counts. An ephemeral core cannot, so it leaves that to the first real one.
 pub async fn report(home: &Home<'_>, store: &Store, notices: &Notices) -> Result<()> {
     let query = "UPDATE moved_in SET is_reported = 1 WHERE NOT is_reported RETURNING counts";
     let counts =

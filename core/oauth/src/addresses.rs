@@ -1,4 +1,4 @@
-//! Which names and addresses a stranger may make the core connect to.
+//! Which names and addresses an unauthenticated caller may make the core connect to.
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},

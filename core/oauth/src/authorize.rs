@@ -8,17 +8,19 @@ use switchboard_proto::v1::{OauthChoice, OauthFault, OauthRequest, OauthWaiting,
 
 use crate::{
     Authority,
-    call::Call,
-    clients::{self, Client},
+    call::HttpRequest,
+    clients,
+    clients::Client,
     digest,
-    fault::Fault,
-    mint, now,
-    redirects::{self, Callback},
-    requests::{self, Key, Request},
+    error::OauthError,
+    mint, now, redirects,
+    redirects::Callback,
+    requests,
+    requests::{Key, Request},
     resource::Resource,
 };
 
-/// A notice has room for little of a stranger's text.
+/// A notice has room for little of an unauthenticated caller's text.
 const NAME_IN_NOTICE_CHARS: usize = 60;
 
 fn waiting(request: OauthRequest, browser_key: String) -> Reply {
@@ -30,28 +32,36 @@ fn waiting(request: OauthRequest, browser_key: String) -> Reply {
 
 impl Authority {
     /// Until the client and its redirect are known to belong together, a fault is shown and not sent.
-    pub(crate) async fn authorize(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn authorize(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         let client = self.named_client(call).await?;
         let uri = redirects::choose(&client.redirect_uris, call.optional("redirect_uri")?)
-            .ok_or_else(|| Fault::request("redirect_uri is not one that the app has registered."))?;
+            .ok_or_else(|| OauthError::request("redirect_uri is not one that the app has registered."))?;
         let callback = Callback { uri, state: call.optional("state")?, issuer: &call.issuer };
         match self.begin(call, &client, &callback).await {
-            Err(fault @ (Fault::Invalid(..) | Fault::Throttled(_))) => {
-                let OauthFault { code, description, .. } = fault.into();
+            Err(error @ (OauthError::Invalid(..) | OauthError::Throttled(_))) => {
+                let OauthFault { code, description, .. } = error.into();
                 Ok(Reply::Redirect(callback.with(&[("error", &code), ("error_description", &description)])))
             }
             outcome => outcome,
         }
     }
 
-    async fn begin(&self, call: &Call, client: &Client, callback: &Callback<'_>) -> Result<Reply, Fault> {
+    async fn begin(
+        &self,
+        call: &HttpRequest,
+        client: &Client,
+        callback: &Callback<'_>,
+    ) -> Result<Reply, OauthError> {
         if call.optional("response_type")? != Some("code") {
-            return Err(Fault::Invalid("unsupported_response_type", "response_type must be code.".into()));
+            return Err(OauthError::Invalid(
+                "unsupported_response_type",
+                "response_type must be code.".into(),
+            ));
         }
         let challenge = call.optional("code_challenge")?.unwrap_or_default();
         let is_digest = URL_SAFE_NO_PAD.decode(challenge).is_ok_and(|bytes| bytes.len() == 32);
         if call.optional("code_challenge_method")? != Some("S256") || !is_digest {
-            return Err(Fault::request(
+            return Err(OauthError::request(
                 "PKCE is required: send a code_challenge, with code_challenge_method S256.",
             ));
         }
@@ -62,7 +72,7 @@ impl Authority {
         if agents.len() > 1 {
             return Ok(Reply::Choice(OauthChoice { client_name, agents }));
         }
-        let closed = || Fault::Invalid("access_denied", "No such agent is open to sign-in.".into());
+        let closed = || OauthError::Invalid("access_denied", "No such agent is open to sign-in.".into());
         let request = Request {
             id: requests::new_id(),
             status: "pending".into(),
@@ -89,7 +99,7 @@ impl Authority {
             Some(earlier) if earlier.agent == request.agent => return self.resume(earlier).await,
             earlier => earlier,
         };
-        self.limits.requests.take(call.source).map_err(Fault::Throttled)?;
+        self.limits.requests.take(call.source).map_err(OauthError::Throttled)?;
 
         let (browser_key, link) = (mint(""), mint(""));
         let (stored, browser_sha256, link_sha256) = (request.clone(), digest(&browser_key), digest(&link));
@@ -99,7 +109,7 @@ impl Authority {
                 requests::withdraw_one(db, &earlier.id)?;
                 requests::mark_returned(db, &earlier.id)?;
             }
-            Ok::<_, Fault>(requests::insert(db, &stored, browser_sha256, link_sha256)?)
+            Ok::<_, OauthError>(requests::insert(db, &stored, browser_sha256, link_sha256)?)
         })
         .await?;
         let shown = self.describe(&request);
@@ -108,13 +118,13 @@ impl Authority {
     }
 
     /// For a browser that has reloaded the waiting page, or come back to it.
-    async fn resume(&self, request: Request) -> Result<Reply, Fault> {
+    async fn resume(&self, request: Request) -> Result<Reply, OauthError> {
         if !request.is("pending") {
             return self.return_to_app(request).await;
         }
         let browser_key = mint("");
         let (id, browser_sha256) = (request.id.clone(), digest(&browser_key));
-        self.write(move |db, _| Ok::<_, Fault>(requests::add_reload(db, &id, browser_sha256)?)).await?;
+        self.write(move |db, _| Ok::<_, OauthError>(requests::add_reload(db, &id, browser_sha256)?)).await?;
         Ok(waiting(self.describe(&request), browser_key))
     }
 
@@ -133,27 +143,29 @@ impl Authority {
         }
     }
 
-    pub(crate) async fn request(&self, key: Key) -> Result<Request, Fault> {
-        self.read(move |db| requests::find(db, &key)).await?.ok_or(Fault::UnknownLink)
+    pub(crate) async fn request(&self, key: Key) -> Result<Request, OauthError> {
+        self.read(move |db| requests::find(db, &key)).await?.ok_or(OauthError::UnknownLink)
     }
 
-    async fn browsers_request(&self, call: &Call) -> Result<Request, Fault> {
+    async fn browsers_request(&self, call: &HttpRequest) -> Result<Request, OauthError> {
         let request = self.request(Key::Browser(digest(call.optional("k")?.unwrap_or_default()))).await?;
-        if call.optional("rid")? == Some(&request.id) { Ok(request) } else { Err(Fault::UnknownLink) }
+        if call.optional("rid")? == Some(&request.id) { Ok(request) } else { Err(OauthError::UnknownLink) }
     }
 
-    pub(crate) async fn poll(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn poll(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         Ok(Reply::Json(json!({ "status": self.browsers_request(call).await?.outcome() }).to_string()))
     }
 
-    pub(crate) async fn finish(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn finish(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         self.return_to_app(self.browsers_request(call).await?).await
     }
 
     /// The code is minted only now, so that nothing but its hash is ever stored.
-    async fn return_to_app(&self, request: Request) -> Result<Reply, Fault> {
+    async fn return_to_app(&self, request: Request) -> Result<Reply, OauthError> {
         if request.is("pending") {
-            return Err(Fault::Conflict("This sign-in is not approved yet. Reload this page once it is."));
+            return Err(OauthError::Conflict(
+                "This sign-in is not approved yet. Reload this page once it is.",
+            ));
         }
         let code = mint("sbac_");
         let (id, code_sha256) = (request.id.clone(), digest(&code));
@@ -161,7 +173,10 @@ impl Authority {
             .write(move |db, _| {
                 requests::mark_returned(db, &id)?;
                 let is_issued = requests::issue_code(db, &id, code_sha256)?;
-                Ok::<_, Fault>((is_issued, requests::find(db, &Key::Id(id))?.ok_or(Fault::UnknownLink)?))
+                Ok::<_, OauthError>((
+                    is_issued,
+                    requests::find(db, &Key::Id(id))?.ok_or(OauthError::UnknownLink)?,
+                ))
             })
             .await?;
         let refusal = |why| [("error", "access_denied"), ("error_description", why)];
@@ -170,7 +185,7 @@ impl Authority {
             "denied" if request.is_withdrawn => &refusal("This sign-in was withdrawn."),
             "denied" => &refusal("The operator denied this sign-in."),
             "expired" => &refusal("This sign-in has expired."),
-            _ => return Err(Fault::Conflict("This sign-in has already gone back to the app.")),
+            _ => return Err(OauthError::Conflict("This sign-in has already gone back to the app.")),
         };
         Ok(Reply::Redirect(request.callback().with(answer)))
     }

@@ -6,12 +6,12 @@ use switchboard_model::throttle::Source;
 use switchboard_process::home::DEFAULT_LISTEN;
 use switchboard_proto::v1::OauthCall;
 
-use crate::{Digest, digest, fault::Fault, redirects};
+use crate::{Digest, digest, error::OauthError, redirects};
 
 /// The longest parameter. Hosted clients put a good deal in `state`.
 const MAX_PARAMETER_BYTES: usize = 4096;
 
-pub(crate) struct Call {
+pub(crate) struct HttpRequest {
     pub told: OauthCall,
     pub address: Option<String>,
     pub source: Source,
@@ -19,7 +19,7 @@ pub(crate) struct Call {
     pub issuer: String,
 }
 
-impl Call {
+impl HttpRequest {
     pub(crate) fn new(told: OauthCall, public_url: Option<String>) -> Self {
         let address = told.address.parse::<IpAddr>().ok().map(|address| address.to_string());
         let is_loopback = redirects::on_loopback(&told.base_url).is_some_and(|(_, rest)| rest.is_empty());
@@ -32,15 +32,15 @@ impl Call {
     }
 
     /// An empty parameter is an absent one, and none may have two values.
-    pub(crate) fn optional(&self, name: &str) -> Result<Option<&str>, Fault> {
+    pub(crate) fn optional(&self, name: &str) -> Result<Option<&str>, OauthError> {
         let given = self.told.parameters.iter().filter(|given| given.name == name && !given.value.is_empty());
         let mut values = given.map(|given| given.value.as_str());
         match values.next() {
             Some(first) if values.any(|other| other != first) => {
-                Err(Fault::request(format!("{name} is given twice.")))
+                Err(OauthError::request(format!("{name} is given twice.")))
             }
             Some(first) if first.len() > MAX_PARAMETER_BYTES => {
-                Err(Fault::request(format!("{name} is over {MAX_PARAMETER_BYTES} bytes long.")))
+                Err(OauthError::request(format!("{name} is over {MAX_PARAMETER_BYTES} bytes long.")))
             }
             first => Ok(first),
         }
@@ -55,8 +55,8 @@ impl Call {
         )
     }
 
-    pub(crate) fn required(&self, name: &str) -> Result<&str, Fault> {
-        self.optional(name)?.ok_or_else(|| Fault::request(format!("{name} is missing.")))
+    pub(crate) fn required(&self, name: &str) -> Result<&str, OauthError> {
+        self.optional(name)?.ok_or_else(|| OauthError::request(format!("{name} is missing.")))
     }
 }
 
@@ -67,8 +67,11 @@ mod tests {
     #[test]
     fn the_edge_can_name_only_a_loopback_issuer_and_never_overrule_the_setting() {
         let issuer = |told: &str, set: Option<&str>| {
-            Call::new(OauthCall { base_url: told.into(), ..Default::default() }, set.map(str::to_owned))
-                .issuer
+            HttpRequest::new(
+                OauthCall { base_url: told.into(), ..Default::default() },
+                set.map(str::to_owned),
+            )
+            .issuer
         };
         assert_eq!(issuer("http://localhost:7", None), "http://localhost:7");
         assert_eq!(issuer("http://localhost:7", Some("https://sb.example.com/")), "https://sb.example.com");

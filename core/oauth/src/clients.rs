@@ -8,7 +8,9 @@ use switchboard_process::text::{clip, printable};
 use switchboard_proto::v1::oauth_reply::Reply;
 use switchboard_store::rusqlite::{self, Connection, OptionalExtension, params};
 
-use crate::{Authority, Digest, call::Call, digest, documents, fault::Fault, mint, now, redirects, tokens};
+use crate::{
+    Authority, Digest, call::HttpRequest, digest, documents, error::OauthError, mint, now, redirects, tokens,
+};
 
 pub(crate) const AUTH_METHODS: [&str; 3] = ["none", "client_secret_post", "client_secret_basic"];
 /// Past this many, a newcomer replaces a client that is not in use.
@@ -69,7 +71,7 @@ pub(crate) fn find(db: &Connection, id: &str) -> rusqlite::Result<Option<Client>
 }
 
 /// Adds or updates a client. One that was never approved is the first to make room.
-pub(crate) fn store(db: &Connection, client: &Client) -> Result<(), Fault> {
+pub(crate) fn store(db: &Connection, client: &Client) -> Result<(), OauthError> {
     let others: usize =
         db.query_row("SELECT count(*) FROM oauth_clients WHERE id != ?", [&client.id], |row| row.get(0))?;
     let evict = "DELETE FROM oauth_clients WHERE id = (
@@ -77,7 +79,7 @@ pub(crate) fn store(db: &Connection, client: &Client) -> Result<(), Fault> {
                      WHERE id != ? AND id NOT IN (SELECT client_id FROM oauth_sign_ins UNION SELECT client_id FROM oauth_requests)
                      ORDER BY was_approved, stored_at, rowid LIMIT 1)";
     if others >= MAX_CLIENTS && db.execute(evict, [&client.id])? == 0 {
-        return Err(Fault::Unavailable("This server has as many clients as it takes."));
+        return Err(OauthError::Unavailable("This server has as many clients as it takes."));
     }
     db.execute(
         "INSERT INTO oauth_clients (id, name, secret_sha256, redirect_uris, stored_at) VALUES (?1, ?2, ?3, ?4, ?5)
@@ -88,7 +90,7 @@ pub(crate) fn store(db: &Connection, client: &Client) -> Result<(), Fault> {
 }
 
 /// The client that this metadata describes, and how it will authenticate.
-pub(crate) fn read_registration(metadata: &[u8]) -> Result<(Client, &'static str), Fault> {
+pub(crate) fn read_registration(metadata: &[u8]) -> Result<(Client, &'static str), OauthError> {
     #[derive(Deserialize)]
     struct Metadata {
         #[serde(default)]
@@ -101,13 +103,14 @@ pub(crate) fn read_registration(metadata: &[u8]) -> Result<(Client, &'static str
     let parsed = serde_json::from_slice::<Metadata>(metadata)
         .ok()
         .filter(|_| metadata.trim_ascii_start().starts_with(b"{"));
-    let metadata = parsed
-        .ok_or_else(|| Fault::Invalid("invalid_client_metadata", "The body must be a JSON object.".into()))?;
+    let metadata = parsed.ok_or_else(|| {
+        OauthError::Invalid("invalid_client_metadata", "The body must be a JSON object.".into())
+    })?;
     let uris: Vec<String> = serde_json::from_value(metadata.redirect_uris).unwrap_or_default();
     if !(1..=MAX_REDIRECT_URIS).contains(&uris.len()) || !uris.iter().all(|uri| redirects::is_acceptable(uri))
     {
         let rule = "redirect_uris must list 1 to 10 URIs, each https or http on localhost, 127.0.0.1 or [::1], with no fragment.";
-        return Err(Fault::Invalid("invalid_redirect_uri", rule.into()));
+        return Err(OauthError::Invalid("invalid_redirect_uri", rule.into()));
     }
     let method = AUTH_METHODS.into_iter().find(|method| metadata.token_endpoint_auth_method == *method);
     let id = format!("sbc_{}", random_token::<16>());
@@ -115,10 +118,10 @@ pub(crate) fn read_registration(metadata: &[u8]) -> Result<(Client, &'static str
 }
 
 impl Authority {
-    pub(crate) async fn register(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn register(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         self.require_open()?;
         let (mut client, method) = read_registration(&call.told.metadata)?;
-        self.limits.registrations.take(call.source).map_err(Fault::Throttled)?;
+        self.limits.registrations.take(call.source).map_err(OauthError::Throttled)?;
         let mut reply = json!({
             "client_id": client.id,
             "client_id_issued_at": client.stored_at,
@@ -142,13 +145,13 @@ impl Authority {
         Ok(Reply::Json(reply.to_string()))
     }
 
-    async fn stored_client(&self, id: &str) -> Result<Option<Client>, Fault> {
+    async fn stored_client(&self, id: &str) -> Result<Option<Client>, OauthError> {
         let id = id.to_owned();
         Ok(self.read(move |db| find(db, &id)).await?)
     }
 
     /// The client that a browser says it comes from.
-    pub(crate) async fn named_client(&self, call: &Call) -> Result<Client, Fault> {
+    pub(crate) async fn named_client(&self, call: &HttpRequest) -> Result<Client, OauthError> {
         let id = call.required("client_id")?;
         let stored = self.stored_client(id).await?;
         if documents::is_document(id) && self.require_open().is_ok() {
@@ -156,16 +159,16 @@ impl Authority {
         }
         let unknown =
             "This server does not know the app. Remove the connection in the app, and add it again.";
-        stored.ok_or_else(|| Fault::Invalid("invalid_client", unknown.into()))
+        stored.ok_or_else(|| OauthError::Invalid("invalid_client", unknown.into()))
     }
 
     /// The client that is calling. No document is fetched, so its host being down signs nobody out.
-    pub(crate) async fn authenticated_client(&self, call: &Call) -> Result<Client, Fault> {
-        let id = call.optional("client_id")?.ok_or(Fault::UnknownClient)?;
+    pub(crate) async fn authenticated_client(&self, call: &HttpRequest) -> Result<Client, OauthError> {
+        let id = call.optional("client_id")?.ok_or(OauthError::UnknownClient)?;
         let presented = digest(call.optional("client_secret")?.unwrap_or_default());
         let is_proven =
             |client: &Client| client.secret_sha256.is_none_or(|ours| ours.ct_eq(&presented).into());
-        self.stored_client(id).await?.filter(is_proven).ok_or(Fault::UnknownClient)
+        self.stored_client(id).await?.filter(is_proven).ok_or(OauthError::UnknownClient)
     }
 }
 

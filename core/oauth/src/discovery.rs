@@ -4,10 +4,10 @@ use serde_json::json;
 use switchboard_process::public_path;
 use switchboard_proto::v1::oauth_reply::Reply;
 
-use crate::{Authority, call::Call, clients::AUTH_METHODS, fault::Fault, tokens};
+use crate::{Authority, call::HttpRequest, clients::AUTH_METHODS, error::OauthError, tokens};
 
 impl Authority {
-    pub(crate) fn resource_metadata(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) fn resource_metadata(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         self.require_open()?;
         if call.address.is_some() && self.setting("SB_PUBLIC_URL").is_none() {
             let error =
@@ -28,7 +28,7 @@ impl Authority {
         Ok(Reply::Json(metadata.to_string()))
     }
 
-    pub(crate) fn server_metadata(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) fn server_metadata(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         self.require_open()?;
         let endpoint = |name| format!("{}/oauth/{name}", call.issuer);
         let metadata = json!({

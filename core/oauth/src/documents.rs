@@ -8,11 +8,7 @@ use switchboard_model::web;
 use url::Url;
 
 use crate::{
-    Authority, addresses,
-    call::Call,
-    clients::{self, Client},
-    fault::Fault,
-    now, redirects,
+    Authority, addresses, call::HttpRequest, clients, clients::Client, error::OauthError, now, redirects,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,18 +29,18 @@ pub(crate) fn locate(client_id: &str) -> Option<(String, u16)> {
     is_well_formed.then_some((url.domain()?.to_owned(), url.port_or_known_default()?))
 }
 
-fn refuse(why: impl std::fmt::Display) -> Fault {
-    Fault::Invalid("invalid_client", format!("The app's metadata document cannot be used: {why}."))
+fn refuse(why: impl std::fmt::Display) -> OauthError {
+    OauthError::Invalid("invalid_client", format!("The app's metadata document cannot be used: {why}."))
 }
 
 impl Authority {
     /// The client as its document describes it; `stored` is the last copy.
     pub(crate) async fn documented_client(
         &self,
-        call: &Call,
+        call: &HttpRequest,
         id: &str,
         stored: Option<Client>,
-    ) -> Result<Client, Fault> {
+    ) -> Result<Client, OauthError> {
         if let Some(fresh) = stored.clone().filter(|client| now() - client.stored_at < FRESH_SECONDS) {
             return Ok(fresh);
         }
@@ -56,15 +52,15 @@ impl Authority {
         if !may_be_private && !addresses::is_public_name(&host, &suffixes) {
             return Err(refuse("its host is not a public one"));
         }
-        // Strangers who hold every slot must not keep a known client from signing in.
+        // Unauthenticated callers who hold every slot must not keep a known client from signing in.
         let Ok(_slot) = self.limits.fetching.try_acquire() else {
             return stored
-                .ok_or(Fault::Unavailable("Too many sign-ins are starting. Try again in a moment."));
+                .ok_or(OauthError::Unavailable("Too many sign-ins are starting. Try again in a moment."));
         };
-        self.limits.fetches.take(call.source).map_err(Fault::Throttled)?;
+        self.limits.fetches.take(call.source).map_err(OauthError::Throttled)?;
         let fetched = tokio::time::timeout(TIMEOUT, fetch(id, host, port, may_be_private)).await;
         let body = fetched.unwrap_or_else(|_| Err("it took over 5 s".into())).map_err(|error| {
-            // The cause would tell a stranger about names and ports on this network.
+            // The cause would tell an unauthenticated caller about names and ports on this network.
             tracing::info!(event = "oauth_metadata_failed", client_id = id, error);
             refuse("it could not be fetched. The event log says why")
         })?;

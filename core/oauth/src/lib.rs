@@ -7,7 +7,7 @@ mod call;
 mod clients;
 mod discovery;
 mod documents;
-mod fault;
+mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod inbox;
@@ -24,9 +24,9 @@ use std::{
     time::Duration,
 };
 
-use call::Call;
+use call::HttpRequest;
 pub use documents::is_document;
-use fault::Fault;
+use error::OauthError;
 use jiff::Timestamp;
 use sign_ins::Changes;
 use switchboard_audit::{Audit, notices::Notices};
@@ -96,14 +96,14 @@ impl Authority {
         // Every write first ends the sign-ins that a restore has brought back.
         let _ = authority.write(|_, _| Ok::<_, Error>(())).await;
         if !is_ephemeral {
-            tokio::spawn(keep_time(Arc::downgrade(&authority)));
+            tokio::spawn(expire_tokens(Arc::downgrade(&authority)));
         }
         Ok(authority)
     }
 
     /// Answers one request from a client or a browser.
     pub async fn serve(&self, call: OauthCall) -> OauthReply {
-        let (step, call) = (call.step(), Call::new(call, self.setting("SB_PUBLIC_URL")));
+        let (step, call) = (call.step(), HttpRequest::new(call, self.setting("SB_PUBLIC_URL")));
         let outcome = match step {
             Step::ServerMetadata => self.server_metadata(&call),
             Step::ResourceMetadata => self.resource_metadata(&call),
@@ -116,20 +116,20 @@ impl Authority {
             Step::Token => self.token(&call).await,
             Step::Revoke => self.revoke_token(&call).await,
         };
-        let reply = outcome.unwrap_or_else(|fault| Reply::Fault(self.count(fault, &call).into()));
+        let reply = outcome.unwrap_or_else(|error| Reply::Fault(self.count(error, &call).into()));
         OauthReply { display_name: self.display_name(), reply: Some(reply) }
     }
 
     /// Failures are counted only once they have failed, so a valid credential is never refused
     /// for what else came from its address.
-    fn count(&self, fault: Fault, call: &Call) -> Fault {
-        match &fault {
-            Fault::Closed | Fault::Throttled(_) | Fault::Unavailable(_) => fault,
-            Fault::Store(error) => {
-                tracing::info!(event = "oauth_failed", error = %error);
-                fault
+    fn count(&self, error: OauthError, call: &HttpRequest) -> OauthError {
+        match &error {
+            OauthError::Closed | OauthError::Throttled(_) | OauthError::Unavailable(_) => error,
+            OauthError::Store(cause) => {
+                tracing::info!(event = "oauth_failed", error = %cause);
+                error
             }
-            _ => self.limits.failures.take(call.source).map_or_else(Fault::Throttled, |()| fault),
+            _ => self.limits.failures.take(call.source).map_or_else(OauthError::Throttled, |()| error),
         }
     }
 
@@ -152,9 +152,9 @@ impl Authority {
             .collect()
     }
 
-    /// While no agent is open to sign-in, there is nothing here for a stranger to find.
-    fn require_open(&self) -> Result<(), Fault> {
-        if self.open_agents().is_empty() { Err(Fault::Closed) } else { Ok(()) }
+    /// While no agent is open to sign-in, there is nothing here for an unauthenticated caller to find.
+    fn require_open(&self) -> Result<(), OauthError> {
+        if self.open_agents().is_empty() { Err(OauthError::Closed) } else { Ok(()) }
     }
 
     async fn read<T: Send + 'static>(
@@ -202,7 +202,7 @@ impl Authority {
 }
 
 /// Ends streams as their tokens expire, and deletes what is of no more use.
-async fn keep_time(authority: Weak<Authority>) {
+async fn expire_tokens(authority: Weak<Authority>) {
     let mut purged_at = 0;
     while let Some(authority) = authority.upgrade() {
         if now() - purged_at >= HOUR.as_secs() as i64 {

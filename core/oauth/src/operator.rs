@@ -11,11 +11,11 @@ use switchboard_store::Error;
 
 use crate::{
     Authority,
-    call::Call,
+    call::HttpRequest,
     clients, digest, documents,
-    fault::Fault,
-    iso_time, redirects,
-    requests::{self, Key, Request},
+    error::OauthError,
+    iso_time, redirects, requests,
+    requests::{Key, Request},
     sign_ins,
 };
 
@@ -56,7 +56,7 @@ impl Authority {
         }
     }
 
-    async fn linked_request(&self, call: &Call) -> Result<Request, Fault> {
+    async fn linked_request(&self, call: &HttpRequest) -> Result<Request, OauthError> {
         self.request(Key::Link(digest(call.optional("t")?.unwrap_or_default()))).await
     }
 
@@ -90,16 +90,16 @@ impl Authority {
         }
     }
 
-    pub(crate) async fn review(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn review(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         let request = self.linked_request(call).await?;
         Ok(self.page(&request, self.state(&request).await?, false))
     }
 
-    pub(crate) async fn decide_by_link(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn decide_by_link(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         let (request, approve) =
             (self.linked_request(call).await?, call.optional("decision")? == Some("approve"));
         let (request, is_first) =
-            self.settle(request.id, approve, "link").await?.ok_or(Fault::UnknownLink)?;
+            self.settle(request.id, approve, "link").await?.ok_or(OauthError::UnknownLink)?;
         let already = (!is_first).then(|| request.outcome());
         self.audit
             .decided_by_link(

@@ -118,7 +118,7 @@ pub(crate) fn find(db: &Connection, key: &Key) -> rusqlite::Result<Option<Reques
 }
 
 /// The request that this one repeats, if its browser is still waiting. It must have the same source:
-/// otherwise a stranger could begin one, send its address to the operator and collect the code.
+/// otherwise an unauthenticated caller could begin one, send its address to the operator and collect the code.
 pub(crate) fn find_repeated(db: &Connection, request: &Request) -> rusqlite::Result<Option<Request>> {
     db.prepare_cached(&format!("{SELECT} WHERE parameters_sha256 = ? AND source = ?"))?
         .query_row(params![request.parameters_sha256, request.source().to_string()], Request::from_row)

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use crate::{call::Call, fault::Fault};
+use crate::{call::HttpRequest, error::OauthError};
 
 const MAX_CONNECTOR_BYTES: usize = 200;
 
@@ -15,10 +15,10 @@ pub(crate) enum Resource {
 }
 
 impl Resource {
-    pub(crate) fn asked(call: &Call) -> Result<Option<Self>, Fault> {
+    pub(crate) fn asked(call: &HttpRequest) -> Result<Option<Self>, OauthError> {
         let Some(resource) = call.optional("resource")? else { return Ok(None) };
         let elsewhere = || {
-            Fault::Invalid(
+            OauthError::Invalid(
                 "invalid_target",
                 format!("resource must be {0}/mcp or {0}/mcp/CONNECTOR.", call.issuer),
             )
@@ -26,7 +26,7 @@ impl Resource {
         Self::parse(&call.issuer, resource).map(Some).ok_or_else(elsewhere)
     }
 
-    /// Whether the connector exists is not checked: that would tell a stranger.
+    /// Whether the connector exists is not checked: that would tell an unauthenticated caller.
     pub(crate) fn parse(issuer: &str, resource: &str) -> Option<Self> {
         let (issuer, resource) = (Url::parse(issuer).ok()?, Url::parse(resource).ok()?);
         if issuer.origin() != resource.origin() || resource.fragment().is_some() {
@@ -42,13 +42,13 @@ impl Resource {
     }
 
     /// The connector to bind a token to. A client may ask for less than was `approved`, never for more.
-    pub(crate) fn bind(asked: Option<Self>, approved: Option<&str>) -> Result<Option<String>, Fault> {
+    pub(crate) fn bind(asked: Option<Self>, approved: Option<&str>) -> Result<Option<String>, OauthError> {
         match (asked, approved) {
             (None, _) | (Some(Self::Whole), None) => Ok(approved.map(str::to_owned)),
             (Some(Self::Connector(name)), _) if approved.is_none_or(|approved| approved == name) => {
                 Ok(Some(name))
             }
-            _ => Err(Fault::Invalid(
+            _ => Err(OauthError::Invalid(
                 "invalid_target",
                 "This sign-in was approved for another resource.".into(),
             )),

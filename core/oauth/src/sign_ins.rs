@@ -55,7 +55,7 @@ impl SignIn {
 
 /// What a presented token is to its sign-in.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Held {
+pub(crate) enum StoredToken {
     Access,
     Refresh {
         generation: i64,
@@ -79,7 +79,7 @@ pub(crate) fn find(
     db: &Connection,
     client_id: &str,
     token: &str,
-) -> rusqlite::Result<Option<(SignIn, Held)>> {
+) -> rusqlite::Result<Option<(SignIn, StoredToken)>> {
     let mut select = db.prepare_cached(
         "SELECT s.*, t.kind, t.generation AS held, t.expires_at
          FROM oauth_tokens t JOIN oauth_sign_ins s ON s.id = t.sign_in WHERE t.sha256 = ?1 AND client_id = ?3
@@ -87,9 +87,11 @@ pub(crate) fn find(
     )?;
     let found = select.query_row(params![digest(token), digest(family(token)), client_id], |row| {
         let held = match row.get_ref("kind")?.as_str_or_null()? {
-            Some("access") => Held::Access,
-            Some(_) => Held::Refresh { generation: row.get("held")?, expires_at: row.get("expires_at")? },
-            None => Held::Forgotten,
+            Some("access") => StoredToken::Access,
+            Some(_) => {
+                StoredToken::Refresh { generation: row.get("held")?, expires_at: row.get("expires_at")? }
+            }
+            None => StoredToken::Forgotten,
         };
         Ok((SignIn::from_row(row)?, held))
     });

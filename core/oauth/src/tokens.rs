@@ -8,13 +8,14 @@ use switchboard_proto::v1::oauth_reply::Reply;
 
 use crate::{
     Authority,
-    call::Call,
+    call::HttpRequest,
     digest,
-    fault::Fault,
-    now,
-    requests::{self, Key},
+    error::OauthError,
+    now, requests,
+    requests::Key,
     resource::Resource,
-    sign_ins::{self, Held, SignIn, Tokens},
+    sign_ins,
+    sign_ins::{SignIn, StoredToken, Tokens},
 };
 
 pub(crate) const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
@@ -27,7 +28,7 @@ const RETRY_SECONDS: i64 = 30;
 const DEAD_CODE: &str = "The code is unknown, used or expired.";
 const DEAD_TOKEN: &str = "The refresh token is unknown, revoked or expired.";
 
-/// A refusal that is not a [`Fault`] keeps what the transaction did.
+/// A refusal that is not a [`OauthError`] keeps what the transaction did.
 enum Outcome {
     Issued(SignIn, Tokens),
     Burnt(&'static str),
@@ -35,36 +36,36 @@ enum Outcome {
 }
 
 #[derive(Debug, PartialEq)]
-enum Standing {
+enum ClientState {
     Current,
     Retry,
     Replay,
     Dead,
 }
 
-fn standing(sign_in: &SignIn, held: Held, now: i64) -> Standing {
+fn standing(sign_in: &SignIn, held: StoredToken, now: i64) -> ClientState {
     match held {
-        Held::Access => Standing::Dead,
-        Held::Refresh { expires_at, .. } if expires_at <= now => Standing::Dead,
-        Held::Refresh { generation, .. } if generation == sign_in.generation => Standing::Current,
-        Held::Refresh { generation, .. }
+        StoredToken::Access => ClientState::Dead,
+        StoredToken::Refresh { expires_at, .. } if expires_at <= now => ClientState::Dead,
+        StoredToken::Refresh { generation, .. } if generation == sign_in.generation => ClientState::Current,
+        StoredToken::Refresh { generation, .. }
             if generation + 1 == sign_in.generation && now - sign_in.refreshed_at <= RETRY_SECONDS =>
         {
-            Standing::Retry
+            ClientState::Retry
         }
-        Held::Refresh { .. } | Held::Forgotten => Standing::Replay,
+        StoredToken::Refresh { .. } | StoredToken::Forgotten => ClientState::Replay,
     }
 }
 
 /// A closed agent has no sign-ins, so this one's entry has a mistake. `invalid_grant` would make
 /// the client throw away a token that will work again.
-fn require_open(services: &Services, agent: &str) -> Result<(), Fault> {
+fn require_open(services: &Services, agent: &str) -> Result<(), OauthError> {
     let is_open = services.policy().registry.open_to_sign_in(agent).is_some();
-    if is_open { Ok(()) } else { Err(Fault::Unavailable("The agent cannot be used at the moment.")) }
+    if is_open { Ok(()) } else { Err(OauthError::Unavailable("The agent cannot be used at the moment.")) }
 }
 
 impl Authority {
-    pub(crate) async fn token(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn token(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         let client_id = self.authenticated_client(call).await?.id;
         let grant_type = call.optional("grant_type")?;
         let outcome = match grant_type {
@@ -72,7 +73,7 @@ impl Authority {
             Some("refresh_token") => self.refresh(call, &client_id).await?,
             _ => {
                 let known = "grant_type must be authorization_code or refresh_token.";
-                return Err(Fault::Invalid("unsupported_grant_type", known.into()));
+                return Err(OauthError::Invalid("unsupported_grant_type", known.into()));
             }
         };
         match outcome {
@@ -92,7 +93,7 @@ impl Authority {
                 });
                 Ok(Reply::Json(reply.to_string()))
             }
-            Outcome::Burnt(why) => Err(Fault::grant(why)),
+            Outcome::Burnt(why) => Err(OauthError::grant(why)),
             Outcome::Replayed { event, agent } => {
                 tracing::info!(event = event, agent, client_id, ip = call.address);
                 let text = format!(
@@ -100,22 +101,22 @@ impl Authority {
                      have been stolen. The app must sign in again."
                 );
                 self.notices.send(text, None);
-                Err(Fault::grant("This was already used, so the sign-in has been ended."))
+                Err(OauthError::grant("This was already used, so the sign-in has been ended."))
             }
         }
     }
 
-    async fn exchange_code(&self, call: &Call, client_id: &str) -> Result<Outcome, Fault> {
+    async fn exchange_code(&self, call: &HttpRequest, client_id: &str) -> Result<Outcome, OauthError> {
         let key = Key::Code(digest(call.required("code")?));
         let challenge = URL_SAFE_NO_PAD.encode(digest(call.required("code_verifier")?));
         let (redirect_uri, resource) =
             (call.optional("redirect_uri")?.map(str::to_owned), Resource::asked(call)?);
         let (sought, services) = (key.clone(), self.services.clone());
         let known = self.read(move |db| requests::find(db, &sought)).await?;
-        known.filter(|request| request.client_id == client_id).ok_or_else(|| Fault::grant(DEAD_CODE))?;
+        known.filter(|request| request.client_id == client_id).ok_or_else(|| OauthError::grant(DEAD_CODE))?;
 
         self.write(move |db, changes| {
-            let request = requests::find(db, &key)?.ok_or_else(|| Fault::grant(DEAD_CODE))?;
+            let request = requests::find(db, &key)?.ok_or_else(|| OauthError::grant(DEAD_CODE))?;
             let mismatch = if request.challenge != challenge {
                 Some("code_verifier does not match the challenge.")
             } else {
@@ -144,28 +145,28 @@ impl Authority {
         .await
     }
 
-    async fn held(&self, client_id: &str, token: &str) -> Result<Option<(SignIn, Held)>, Fault> {
+    async fn held(&self, client_id: &str, token: &str) -> Result<Option<(SignIn, StoredToken)>, OauthError> {
         let (client_id, token) = (client_id.to_owned(), token.to_owned());
         Ok(self.read(move |db| sign_ins::find(db, &client_id, &token)).await?)
     }
 
-    async fn refresh(&self, call: &Call, client_id: &str) -> Result<Outcome, Fault> {
+    async fn refresh(&self, call: &HttpRequest, client_id: &str) -> Result<Outcome, OauthError> {
         let (token, resource) = (call.required("refresh_token")?.to_owned(), Resource::asked(call)?);
-        self.held(client_id, &token).await?.ok_or_else(|| Fault::grant(DEAD_TOKEN))?;
+        self.held(client_id, &token).await?.ok_or_else(|| OauthError::grant(DEAD_TOKEN))?;
         let (client_id, services) = (client_id.to_owned(), self.services.clone());
 
         self.write(move |db, changes| {
             let (sign_in, held) =
-                sign_ins::find(db, &client_id, &token)?.ok_or_else(|| Fault::grant(DEAD_TOKEN))?;
+                sign_ins::find(db, &client_id, &token)?.ok_or_else(|| OauthError::grant(DEAD_TOKEN))?;
             let sign_in = match standing(&sign_in, held, now()) {
-                Standing::Dead => return Err(Fault::grant(DEAD_TOKEN)),
-                Standing::Replay => {
+                ClientState::Dead => return Err(OauthError::grant(DEAD_TOKEN)),
+                ClientState::Replay => {
                     sign_ins::end(db, changes, sign_in.id)?;
                     return Ok(Outcome::Replayed { event: "oauth_refresh_reuse", agent: sign_in.agent });
                 }
-                Standing::Current => sign_ins::rotate(db, sign_in.id)?,
+                ClientState::Current => sign_ins::rotate(db, sign_in.id)?,
                 // Both replies hold good tokens, since either may be the one that the client keeps.
-                Standing::Retry => sign_in,
+                ClientState::Retry => sign_in,
             };
             require_open(&services, &sign_in.agent)?;
             let connector = Resource::bind(resource, sign_in.connector.as_deref())?;
@@ -176,15 +177,15 @@ impl Authority {
     }
 
     /// RFC 7009. A refresh token takes its whole sign-in with it, and an unknown token is no error.
-    pub(crate) async fn revoke_token(&self, call: &Call) -> Result<Reply, Fault> {
+    pub(crate) async fn revoke_token(&self, call: &HttpRequest) -> Result<Reply, OauthError> {
         let (client_id, token) =
             (self.authenticated_client(call).await?.id, call.required("token")?.to_owned());
         match self.held(&client_id, &token).await? {
-            None => self.limits.failures.take(call.source).map_err(Fault::Throttled)?,
+            None => self.limits.failures.take(call.source).map_err(OauthError::Throttled)?,
             Some((sign_in, held)) => {
                 let revoke = self.write(move |db, changes| {
-                    Ok::<_, Fault>(match held {
-                        Held::Access => sign_ins::revoke_access_token(db, changes, &token),
+                    Ok::<_, OauthError>(match held {
+                        StoredToken::Access => sign_ins::revoke_access_token(db, changes, &token),
                         _ => sign_ins::end(db, changes, sign_in.id).map(drop),
                     }?)
                 });
@@ -212,12 +213,13 @@ mod tests {
             generation: 5,
             refreshed_at: 100,
         };
-        let judge = |generation, now| standing(&sign_in, Held::Refresh { generation, expires_at: 1000 }, now);
-        assert_eq!([judge(5, 999), judge(5, 1000)], [Standing::Current, Standing::Dead]);
+        let judge =
+            |generation, now| standing(&sign_in, StoredToken::Refresh { generation, expires_at: 1000 }, now);
+        assert_eq!([judge(5, 999), judge(5, 1000)], [ClientState::Current, ClientState::Dead]);
         assert_eq!(
             [judge(4, 130), judge(4, 131), judge(3, 100)],
-            [Standing::Retry, Standing::Replay, Standing::Replay]
+            [ClientState::Retry, ClientState::Replay, ClientState::Replay]
         );
-        assert_eq!(standing(&sign_in, Held::Access, 100), Standing::Dead);
+        assert_eq!(standing(&sign_in, StoredToken::Access, 100), ClientState::Dead);
     }
 }

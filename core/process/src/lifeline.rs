@@ -14,7 +14,7 @@ use crate::home::variable;
 /// What systemd sets for [`ServiceManager`].
 pub const MANAGER_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
 
-/// The exit status of a short-lived core that found a real one running.
+/// The exit status of an ephemeral core that found a real one running.
 pub const EXIT_HOME_IN_USE: u8 = 75;
 
 /// Resolves with the cause: SIGTERM, SIGINT or, if `supervised`, the end of standard input, which

@@ -25,7 +25,7 @@ pub enum Revoked<'a> {
         id: i64,
         created_at: i64,
     },
-    Loan(&'a str),
+    DelegatedGrant(&'a str),
 }
 
 impl Revoked<'_> {
@@ -34,7 +34,7 @@ impl Revoked<'_> {
             Self::Agent(name) => format!("agent-{}", utf8_percent_encode(name, ESCAPED)),
             Self::Key(digest) => format!("key-{}", hex::encode(digest)),
             Self::SignIn { id, created_at } => format!("sign-in-{id}-{created_at}"),
-            Self::Loan(id) => format!("loan-{}", utf8_percent_encode(id, ESCAPED)),
+            Self::DelegatedGrant(id) => format!("loan-{}", utf8_percent_encode(id, ESCAPED)),
         }
     }
 }

@@ -40,7 +40,7 @@ pub struct Context {
     pub home: PathBuf,
     pub config_dir: PathBuf,
     pub data_dir: PathBuf,
-    /// In a short-lived core, which serves one command and runs no timer.
+    /// In an ephemeral core, which serves one command and runs no timer.
     pub is_ephemeral: bool,
 }
 

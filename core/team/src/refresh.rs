@@ -32,7 +32,7 @@ pub trait Refreshed: Send + Sync + 'static {
     /// `None` while nothing is set up.
     fn setup(&self) -> impl Future<Output = Option<Self::Setup>> + Send;
     /// Brings the table up to date, and returns an object of counts for the report.
-    fn rebuild(&self, problems: &mut Problems) -> impl Future<Output = Result<Value, Error>> + Send;
+    fn rebuild(&self, problems: &mut RefreshErrors) -> impl Future<Output = Result<Value, Error>> + Send;
 }
 
 pub struct Refresher {
@@ -53,14 +53,14 @@ impl Refresher {
 }
 
 #[derive(Default)]
-pub struct Problems {
+pub struct RefreshErrors {
     /// What could not be read, and why. Its rows stay as they were.
     pub errors: BTreeMap<String, String>,
     pub warnings: Vec<String>,
     unlisted_warnings: usize,
 }
 
-impl Problems {
+impl RefreshErrors {
     pub fn fail(&mut self, what: &str, why: impl ToString) {
         self.errors.entry(what.to_owned()).or_insert(clip(&why.to_string(), MAX_PROBLEM_CHARS).to_owned());
     }
@@ -83,7 +83,7 @@ impl Problems {
 pub async fn refresh<R: Refreshed>(index: &R) -> Result<Value, Error> {
     let Refresher { context, one_at_a_time } = index.refresher();
     let _turn = one_at_a_time.lock().await;
-    let (began, mut problems) = (Instant::now(), Problems::default());
+    let (began, mut problems) = (Instant::now(), RefreshErrors::default());
     let mut report = json!({ "at": iso_time(Timestamp::now()) });
     if let Value::Object(counts) = index.rebuild(&mut problems).await? {
         counts.into_iter().for_each(|(name, count)| report[name] = count);

@@ -114,7 +114,7 @@ impl Notices {
     }
 
     /// Takes over what earlier cores could not deliver. Called once, when the channel has been chosen.
-    /// A short-lived core only counts them.
+    /// An ephemeral core only counts them.
     pub async fn resume(&self, store: &Store, is_ephemeral: bool) -> Result<(), switchboard_store::Error> {
         let _ = self.0.store.set(store.clone());
         for backlog::Stored { id, text, since, error } in backlog::load(store).await? {

@@ -22,7 +22,7 @@ use switchboard_proto::{
     jsonrpc::{Incoming, Malformed, code},
     limits::MAX_UNREAD_BYTES,
     link::{Exchange, Link, Receipts, Reply},
-    v1::{Caller, Empty, LocalFacts, Message, Open, Via, message::Kind, open::Ask, refusal::Reason},
+    v1::{Caller, Empty, LocalFacts, Message, Open, Via, message::Kind, open::RequestKind, refusal::Reason},
 };
 use tokio::{
     io::AsyncWriteExt,
@@ -125,7 +125,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     match bridge.link.channel().await {
         Ok(_) => {
-            if let Reply::Refused(refusal) = bridge.open(Ask::Check(Empty {})).await.next().await {
+            if let Reply::Refused(refusal) = bridge.open(RequestKind::Check(Empty {})).await.next().await {
                 let hint = match refusal.reason() {
                     Reason::UnknownConnector => "See `sb connect list`",
                     Reason::Forbidden => "See the agent's grants and `projects`, and the connector's",
@@ -146,7 +146,7 @@ pub async fn run(args: Args) -> Result<()> {
     let outcome = tokio::try_join!(bridge.read_input(wants_roots), write_output(queued));
     if outcome.is_err() {
         // Once this is answered, the core has heard of the replies that were not written.
-        let check = Open { caller, ask: Some(Ask::Check(Empty {})), ..Open::default() };
+        let check = Open { caller, request_kind: Some(RequestKind::Check(Empty {})), ..Open::default() };
         let _ = timeout(FINAL_CHECK_TIMEOUT, async { link.open(check).await.next().await }).await;
     }
     outcome.map(drop)
@@ -169,15 +169,15 @@ async fn write_output(mut lines: mpsc::Receiver<(Bytes, Option<Receipts>)>) -> R
 }
 
 impl Bridge {
-    async fn open(&self, ask: Ask) -> Exchange {
+    async fn open(&self, request_kind: RequestKind) -> Exchange {
         let thread = self.threads.lock().latest();
-        self.open_in(thread, ask).await
+        self.open_in(thread, request_kind).await
     }
 
-    async fn open_in(&self, thread: String, ask: Ask) -> Exchange {
+    async fn open_in(&self, thread: String, request_kind: RequestKind) -> Exchange {
         let local = Some(LocalFacts { thread, ..self.location.borrow().clone() });
         let caller = Caller { local, ..self.caller.lock().clone() };
-        let open = Open { caller: Some(caller), ask: Some(ask), ..Open::default() };
+        let open = Open { caller: Some(caller), request_kind: Some(request_kind), ..Open::default() };
         self.link.open(open).await.within(&self.unread, MAX_UNREAD_BYTES)
     }
 
@@ -292,7 +292,7 @@ impl Bridge {
             self.wait_for_roots().await;
         }
         let mut exchange =
-            self.open_in(thread, Ask::Message(message)).await.leaving_receipt_in(Some(receipts));
+            self.open_in(thread, RequestKind::Message(message)).await.leaving_receipt_in(Some(receipts));
         let (mut questions, mut has_ended) = (Vec::<String>::new(), self.input_has_ended.subscribe());
         loop {
             let reply = tokio::select! {
@@ -303,7 +303,7 @@ impl Bridge {
                 // The core ignores this for a question that has had its answer.
                 for id in std::mem::take(&mut questions) {
                     let refusal = Message::error(&id, code::INTERNAL_ERROR, "The client has gone");
-                    self.open(Ask::Message(refusal)).await.next().await;
+                    self.open(RequestKind::Message(refusal)).await.next().await;
                 }
                 continue;
             };
@@ -327,7 +327,8 @@ impl Bridge {
         let mut has_begun = false;
         self.wait_for_roots().await;
         loop {
-            let mut exchange = self.open(request.clone().map_or(Ask::Listen(Empty {}), Ask::Message)).await;
+            let mut exchange =
+                self.open(request.clone().map_or(RequestKind::Listen(Empty {}), RequestKind::Message)).await;
             loop {
                 match (exchange.next().await, &request) {
                     // The next core may have read other grants.

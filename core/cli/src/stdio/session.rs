@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use switchboard_proto::{
     json::Object,
     link::Reply,
-    v1::{Empty, Message, open::Ask, refusal::Reason},
+    v1::{Empty, Message, open::RequestKind, refusal::Reason},
 };
 use tokio::{
     task::AbortHandle,
@@ -54,7 +54,7 @@ impl Bridge {
         let mut changes = self.location.subscribe();
         loop {
             let attached = async {
-                let mut exchange = self.open_in(thread.clone(), Ask::Attach(Empty {})).await;
+                let mut exchange = self.open_in(thread.clone(), RequestKind::Attach(Empty {})).await;
                 loop {
                     match exchange.next().await {
                         Reply::Accepted => {}

@@ -6,7 +6,7 @@ use switchboard_process::output;
 use switchboard_proto::{
     dial,
     link::Link,
-    v1::{Open, message::Kind, open::Ask},
+    v1::{Open, message::Kind, open::RequestKind},
 };
 use tokio::sync::Mutex;
 
@@ -32,11 +32,11 @@ pub async fn whenever_needed(link: &Link) {
 
 /// Clients ping and listen by themselves, which must not undo `sb down`.
 fn is_wanted(open: &Open) -> bool {
-    match &open.ask {
-        Some(Ask::Message(message)) => {
+    match &open.request_kind {
+        Some(RequestKind::Message(message)) => {
             message.kind() == Kind::Request && !["ping", LISTEN].contains(&message.method.as_str())
         }
-        Some(Ask::Check(_)) => true,
+        Some(RequestKind::Check(_)) => true,
         _ => false,
     }
 }

@@ -8,8 +8,8 @@ use std::{
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use switchboard_config::{
-    Problem,
-    connections::{self, BUILT_IN, Connections, Connector, YIELDING_BUILT_IN},
+    ConfigError,
+    connections::{self, BUILT_IN, Connections, Connector, OVERRIDABLE_BUILT_IN},
     edit::{self, Edit},
     env::{self, Env},
     yaml::{self, Document},
@@ -62,7 +62,11 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub(super) fn open(path: &Path, process: &Env, shell: &HashMap<String, String>) -> Result<Self, Problem> {
+    pub(super) fn open(
+        path: &Path,
+        process: &Env,
+        shell: &HashMap<String, String>,
+    ) -> Result<Self, ConfigError> {
         let saved = yaml::read_text(path)?.unwrap_or_default();
         let document = Document::parse(path, &saved)?;
         let env = Connections::read(&document, path, process)?.env;
@@ -298,7 +302,7 @@ impl Draft {
         let (first, last) = candidate.names.first().zip(candidate.names.last()).ok_or("it has no name")?;
         if candidate.is_named_exactly {
             connections::check_name(first).map_err(|rule| format!("{first}: {rule}"))?;
-            if first == YIELDING_BUILT_IN && !self.entries.contains_key(first) {
+            if first == OVERRIDABLE_BUILT_IN && !self.entries.contains_key(first) {
                 return Err(format!("{first} is the built-in mailbox. Choose another name."));
             }
             return match self.entries.contains_key(first) {
@@ -312,7 +316,7 @@ impl Draft {
         let is_free = |name: &String| {
             !self.entries.contains_key(name)
                 && !BUILT_IN.contains(&name.as_str())
-                && name != YIELDING_BUILT_IN
+                && name != OVERRIDABLE_BUILT_IN
         };
         let numbered = (2..).map(|number| format!("{last}-{number}"));
         Ok(candidate.names.iter().cloned().chain(numbered).find(is_free).unwrap_or_default())
@@ -358,7 +362,7 @@ impl Draft {
     }
 
     /// Says whether there was anything to write. The variables go first, so no connector is ever without them.
-    pub(super) fn save(&self) -> Result<bool, Problem> {
+    pub(super) fn save(&self) -> Result<bool, ConfigError> {
         let secrets: Vec<_> = self.entries.values().flat_map(|entry| entry.secrets.clone()).collect();
         let copied = self.copied_variables();
         let edits = self.edits(!secrets.is_empty(), !copied.is_empty());
@@ -393,7 +397,7 @@ fn resolve(path: &Path, name: &str, written: &Value, env: &Env) -> Result<Connec
     written.remove("enabled");
     let mut document = Document::parse(path, "").map_err(|problem| problem.text)?;
     document.root = json!({ "connections": { name: written } });
-    let own = |problem: Problem| problem.text.replacen(&format!("connections.{name}."), "", 1);
+    let own = |problem: ConfigError| problem.text.replacen(&format!("connections.{name}."), "", 1);
     let mut read = Connections::read(&document, path, env).map_err(own)?;
     read.connectors.shift_remove(name).ok_or_else(|| "it is not a connector".into())
 }

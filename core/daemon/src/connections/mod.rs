@@ -9,7 +9,7 @@ mod trial;
 
 use draft::Draft;
 use switchboard_config::{
-    Problem,
+    ConfigError,
     connections::Connections,
     edit::{self, Edit},
     yaml::Document,
@@ -27,7 +27,7 @@ use crate::{
 
 const MAX_CANDIDATES: usize = 500;
 
-fn refused(problem: Problem) -> Status {
+fn refused(problem: ConfigError) -> Status {
     Status::failed_precondition(problem.to_string())
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use switchboard_config::{
-    Problem,
+    ConfigError,
     env::{self, Env},
     yaml,
 };
@@ -28,7 +28,7 @@ impl ShellFile {
         connections_file: &Path,
         shell: &HashMap<String, String>,
         lasting: &Env,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, ConfigError> {
         let path = connections_file.with_file_name(FILE_NAME);
         let saved = Env::parse(&yaml::read_text(&path)?.unwrap_or_default()).0;
         let is_offered = |(name, value): &(String, String)| {

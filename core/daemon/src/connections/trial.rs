@@ -12,9 +12,9 @@ use super::{draft::Draft, refused};
 use crate::{core::Core, reload::blocking};
 
 /// A server on trial, which ends even if whoever asked for it hangs up.
-struct OnTrial(Arc<Server>);
+struct TrialServer(Arc<Server>);
 
-impl Drop for OnTrial {
+impl Drop for TrialServer {
     fn drop(&mut self) {
         self.0.stop(true);
     }
@@ -84,7 +84,7 @@ impl Core {
         (definition.isolate, definition.start) = (Isolate::None, Start::Eager);
         (definition.workspace, definition.projects, definition.linger) = (None, None, None);
         let context = Context { starts: true, ..self.connector_context.clone() };
-        let server = OnTrial(Server::start(name, definition, context, None).await);
+        let server = TrialServer(Server::start(name, definition, context, None).await);
         // Unlike a look at its offer, a restart is never answered from an earlier run's stored list.
         let outcome = tokio::select! {
             outcome = server.0.restart() => outcome,

@@ -1,6 +1,6 @@
 //! Checks of what the files in `config/` say.
 
-use switchboard_config::{Problem, connections::is_about_unset_variable};
+use switchboard_config::{ConfigError, connections::is_about_unset_variable};
 
 use super::{Facts, Outcome, problem, report, warning};
 
@@ -9,7 +9,7 @@ pub(super) fn files(facts: &Facts) -> Outcome {
     let (connections, agents) = (facts.connections.as_ref(), facts.agents.as_ref());
     let refused_agents =
         agents.iter().flat_map(|agents| agents.entries.values()).filter_map(|entry| entry.as_ref().err());
-    let mistakes: Vec<&Problem> =
+    let mistakes: Vec<&ConfigError> =
         connections.err().into_iter().chain(agents.err()).chain(refused_agents).collect();
     let remarks = connections
         .iter()
@@ -51,9 +51,9 @@ pub(super) fn variables(facts: &Facts) -> Outcome {
         Some(file) => format!("Add NAME=value to {}, then run `sb reload`.", file.display()),
         None => "Name a file under `env_files:`, add NAME=value to it, then run `sb reload`.".into(),
     };
-    let unset = connections.warnings.iter().filter(|remark| is_about_unset_variable(remark)).map(|remark| {
-        let text = remark.to_string();
-        problem(text.rsplit_once(", so it").map_or(&*text, |(fact, _)| fact), &fix)
-    });
+    let unset =
+        connections.warnings.iter().filter(|remark| is_about_unset_variable(remark)).map(|remark| {
+            problem(ConfigError::new(&remark.file, remark.line, remark.cause()).to_string(), &fix)
+        });
     report(unset, "every variable that a connector names is set")
 }

@@ -9,7 +9,7 @@ mod programs;
 
 use std::{sync::Arc, time::Duration};
 
-use switchboard_config::{Problem, agents::Agents, connections::Connections};
+use switchboard_config::{ConfigError, agents::Agents, connections::Connections};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{Check, Finding, StatusResponse, ToolChange};
 use switchboard_store::FileError;
@@ -47,8 +47,8 @@ const CHECKS: [(&str, Examine); 16] = [
 struct Facts {
     core: Arc<Core>,
     /// The files as they are now, which need not be what runs.
-    connections: Result<Connections, Problem>,
-    agents: Result<Agents, Problem>,
+    connections: Result<Connections, ConfigError>,
+    agents: Result<Agents, ConfigError>,
     status: StatusResponse,
     held: Vec<ToolChange>,
     /// What is wrong with the database, and what to do.
@@ -82,7 +82,7 @@ impl Facts {
         self.connections.as_ref().map_err(|_| "connections.yaml has a mistake")
     }
 
-    /// A short-lived core has no last good version to speak of.
+    /// An ephemeral core has no last good version to speak of.
     fn require_connectors(&self) -> Result<(), &'static str> {
         if self.core.is_ephemeral() { self.connections().map(drop) } else { Ok(()) }
     }

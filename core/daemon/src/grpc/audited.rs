@@ -66,8 +66,8 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
         body = Body::from(frame);
     }
     let peer = head.extensions.get::<UdsConnectInfo>().and_then(|peer| peer.peer_cred);
-    let stranger = peer.map(|peer| peer.uid()).filter(|uid| *uid != rustix::process::geteuid().as_raw());
-    subject.extend(stranger.map(|uid| format!("uid={uid}")));
+    let other_user = peer.map(|peer| peer.uid()).filter(|uid| *uid != rustix::process::geteuid().as_raw());
+    subject.extend(other_user.map(|uid| format!("uid={uid}")));
 
     let name = format!("{}.{}", method.parent_service().name(), method.name());
     let record = core.gateway.audit.administered(&core.operator(), &name, &subject.join(" "));

@@ -11,7 +11,7 @@ use switchboard_proto::{
     frames::{Outbox, Partial},
     jsonrpc,
     limits::{MAX_REQUEST_BYTES, TOO_MUCH_OPEN},
-    v1::{ClientFrame, CoreFrame, Empty, Open, client_frame::Frame, core_frame, open::Ask},
+    v1::{ClientFrame, CoreFrame, Empty, Open, client_frame::Frame, core_frame, open::RequestKind},
 };
 use tokio::{
     sync::Semaphore,
@@ -113,7 +113,7 @@ impl Stream {
                     self.uploads.get_mut(&tag).and_then(|(_, partial)| partial.push(&chunk))
                     && let Some((admitted, _)) = self.uploads.remove(&tag)
                 {
-                    return self.start(tag, admitted, Ask::Message(message));
+                    return self.start(tag, admitted, RequestKind::Message(message));
                 }
             }
             Frame::Pull(_) => {
@@ -149,10 +149,14 @@ impl Stream {
     fn open(&mut self, tag: u64, open: Open) -> Result<(), Error> {
         let size = open.size().saturating_add(REQUEST_BYTES);
         let authenticated = self.core.mcp.admit(open.caller.unwrap_or_default(), self.peer)?;
-        let ask = open.ask.filter(|_| !self.running.contains_key(&tag)).ok_or_else(|| {
-            Error::new(ErrorCode::InvalidRequest, "an exchange needs an ask, and a tag that is not in use")
-        })?;
-        if let Ask::Message(message) = &ask {
+        let request_kind =
+            open.request_kind.filter(|_| !self.running.contains_key(&tag)).ok_or_else(|| {
+                Error::new(
+                    ErrorCode::InvalidRequest,
+                    "an exchange needs an ask, and a tag that is not in use",
+                )
+            })?;
+        if let RequestKind::Message(message) = &request_kind {
             if !jsonrpc::is_well_formed(message) {
                 let text = "the id must be a JSON number or string, and the method short";
                 return Err(Error::new(ErrorCode::InvalidRequest, text));
@@ -168,28 +172,28 @@ impl Stream {
         }
         let hold = account.requests.admit(size).ok_or_else(|| Error::new(ErrorCode::Busy, TOO_MUCH_OPEN))?;
         let admitted = Admitted { authenticated, account, hold, is_paced: open.is_paced };
-        match ask {
-            Ask::Message(message) if message.remaining > 0 => {
+        match request_kind {
+            RequestKind::Message(message) if message.remaining > 0 => {
                 self.uploads.insert(tag, (admitted, Partial::new(message)));
                 Ok(())
             }
             // As a slice, it would keep the stream's whole buffer alive.
-            Ask::Message(mut message) => {
+            RequestKind::Message(mut message) => {
                 message.body = message.body.to_vec().into();
-                self.start(tag, admitted, Ask::Message(message))
+                self.start(tag, admitted, RequestKind::Message(message))
             }
-            ask => self.start(tag, admitted, ask),
+            request_kind => self.start(tag, admitted, request_kind),
         }
     }
 
-    fn start(&mut self, tag: u64, admitted: Admitted, mut ask: Ask) -> Result<(), Error> {
+    fn start(&mut self, tag: u64, admitted: Admitted, mut request_kind: RequestKind) -> Result<(), Error> {
         if self.core.stopping.is_cancelled() {
             return Err(Error::new(ErrorCode::Restarting, "the core is stopping; the call did not run"));
         }
         let Admitted { authenticated, account, hold, is_paced } = admitted;
         // A held call, or an answer for a server, outlives its exchange and stays counted.
-        let hold = match &mut ask {
-            Ask::Message(message) => {
+        let hold = match &mut request_kind {
+            RequestKind::Message(message) => {
                 message.body = budget::attach(std::mem::take(&mut message.body), hold);
                 None
             }
@@ -199,7 +203,7 @@ impl Stream {
         let replies =
             Replies::new(self.outbox.clone(), tag, pulls.clone(), account, self.unconfirmed.clone());
         // Boxed, since a task copies its future several times on its way in and out.
-        let exchange = Box::pin(self.core.mcp.clone().serve(authenticated, ask, replies));
+        let exchange = Box::pin(self.core.mcp.clone().serve(authenticated, request_kind, replies));
         let task = self.tasks.spawn(exchange.map(move |()| {
             drop(hold);
             tag

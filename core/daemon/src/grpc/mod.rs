@@ -120,7 +120,7 @@ pub async fn serve(
     Ok(server.add_routes(routes).serve_with_incoming_shutdown(connections, core.stopping.cancelled()).await?)
 }
 
-/// Serves the admin services to a short-lived core's parent, until it hangs up.
+/// Serves the admin services to an ephemeral core's parent, until it hangs up.
 pub async fn serve_until_closed(core: Arc<Core>, connection: UnixStream) -> Result<()> {
     let router = services(&core, Listener::Admin).into_axum_router();
     let http2 = hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());

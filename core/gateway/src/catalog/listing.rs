@@ -1,6 +1,6 @@
 //! An agent's tool list, as its settings make it.
 
-use switchboard_config::agents::Listing;
+use switchboard_config::agents::ToolListing;
 use switchboard_model::{
     catalog::{Catalog, Tool, names},
     identity::Via,
@@ -14,7 +14,7 @@ impl View {
     pub fn listed_tools(&self) -> impl Iterator<Item = (&Catalog, &Tool)> {
         let settings = &self.agent.settings;
         self.tools().filter(|(catalog, tool)| {
-            settings.tools != Listing::Search || settings.pin.covers(&catalog.connector, &tool.name)
+            settings.tools != ToolListing::Search || settings.pin.covers(&catalog.connector, &tool.name)
         })
     }
 

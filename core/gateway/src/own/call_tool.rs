@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde_json::json;
-use switchboard_config::agents::Listing;
+use switchboard_config::agents::ToolListing;
 use switchboard_model::{Error, ErrorCode};
 use switchboard_process::text::clip;
 use switchboard_proto::{
@@ -15,7 +15,7 @@ use crate::catalog::resolve_tool;
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "call_tool",
-    is_listed: |agent| agent.settings.tools != Listing::All,
+    is_listed: |agent| agent.settings.tools != ToolListing::All,
     works_unlisted: false,
     describe: |_| {
         json!({

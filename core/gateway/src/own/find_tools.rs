@@ -1,7 +1,7 @@
 //! `find_tools`: the few tools that fit a task, of those that the agent may use.
 
 use serde_json::{Value, json};
-use switchboard_config::agents::Listing;
+use switchboard_config::agents::ToolListing;
 use switchboard_model::{Error, catalog::List};
 use switchboard_proto::{
     json::{self, Object},
@@ -19,7 +19,7 @@ const SHOWN: [&str; 5] = ["name", "title", "description", "inputSchema", "annota
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "find_tools",
-    is_listed: |agent| agent.settings.tools != Listing::All,
+    is_listed: |agent| agent.settings.tools != ToolListing::All,
     works_unlisted: false,
     describe,
     run: |invocation| Box::pin(run(invocation)),

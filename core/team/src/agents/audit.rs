@@ -1,4 +1,4 @@
-//! The record of every request, answer, decision and loan.
+//! The record of every request, answer, decision and delegated grant.
 
 use serde_json::Value;
 use switchboard_proto::v1::ArpAuditEntry;

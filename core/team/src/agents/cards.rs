@@ -9,7 +9,7 @@ use switchboard_store::rusqlite::{self, Row, params};
 use super::{
     Result, Session,
     audit::About,
-    grants::{self, Offer},
+    grants::{self, GrantOffer},
     pairs::{APPROVED, Pair},
     requests::{self, AWAITING_OPERATOR, DECLINED, FULFILLED},
     session::{parsed, require},
@@ -29,10 +29,10 @@ pub(super) enum Kind {
 }
 
 /// What a card is about, as it stands now.
-enum Matter<'a> {
+enum Subject<'a> {
     Pair(&'a str, &'a str),
     Request(ArpRequest),
-    DelegatedGrant(ArpRequest, Offer),
+    DelegatedGrant(ArpRequest, GrantOffer),
     Renewal(ArpGrant),
 }
 
@@ -70,7 +70,7 @@ pub(super) fn still_open(session: &Session) -> Result<Vec<ArpCard>> {
     let mut open = Vec::new();
     let sql = format!("{SELECT} INDEXED BY arp_open_cards WHERE {IS_OPEN} ORDER BY id");
     for (card, _) in session.all(&sql, [], read)? {
-        match matter(session, &card)? {
+        match subject(session, &card)? {
             Some(_) => open.push(card),
             None => close_about(session, &card.ref_id)?,
         }
@@ -78,7 +78,7 @@ pub(super) fn still_open(session: &Session) -> Result<Vec<ArpCard>> {
     Ok(open)
 }
 
-fn matter<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Matter<'a>>> {
+fn subject<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Subject<'a>>> {
     let waiting = |delivered| -> Result<_> {
         let request = requests::find(session, &card.ref_id)?;
         Ok(request.filter(|request| request.status == AWAITING_OPERATOR && request.delivered == delivered))
@@ -87,16 +87,16 @@ fn matter<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Matter<'a>>
         Ok(Kind::Pair) => {
             let (a, b) = card.ref_id.split_once('|').unwrap_or_default();
             (Pair::of(a, b).status(session)?.as_deref() == Some(AWAITING_OPERATOR))
-                .then_some(Matter::Pair(a, b))
+                .then_some(Subject::Pair(a, b))
         }
-        Ok(Kind::Request) => waiting(false)?.map(Matter::Request),
+        Ok(Kind::Request) => waiting(false)?.map(Subject::Request),
         Ok(Kind::ToolAccess) => {
-            let offer = Offer::read(&parsed(card.detail_json.as_deref())).ok();
-            waiting(true)?.zip(offer).map(|(request, offer)| Matter::DelegatedGrant(request, offer))
+            let offer = GrantOffer::read(&parsed(card.detail_json.as_deref())).ok();
+            waiting(true)?.zip(offer).map(|(request, offer)| Subject::DelegatedGrant(request, offer))
         }
         Ok(Kind::Renewal) => grants::find(session, &card.ref_id)?
             .filter(|grant| grant.revoked_at.is_none() && grant.expires_at > session.now())
-            .map(Matter::Renewal),
+            .map(Subject::Renewal),
         Err(_) => None,
     })
 }
@@ -123,15 +123,15 @@ pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<(ArpCa
             ));
         }
     }
-    let matter = matter(session, &card)?.ok_or_else(stale)?;
+    let subject = subject(session, &card)?.ok_or_else(stale)?;
     let sql = "UPDATE arp_cards SET decided_at = ?, decision = ? WHERE id = ?";
     session.execute(sql, params![session.now(), if approve { "approved" } else { "denied" }, id])?;
-    let grant_id = if approve { allow(session, matter)? } else { deny(session, matter).map(|()| None)? };
+    let grant_id = if approve { allow(session, subject)? } else { deny(session, subject).map(|()| None)? };
     Ok((card, grant_id))
 }
 
 /// Returns the id of the grant that this makes or renews.
-fn allow(session: &Session, matter: Matter) -> Result<Option<String>> {
+fn allow(session: &Session, subject: Subject) -> Result<Option<String>> {
     let are_agents = |names: [&str; 2]| {
         let absent = names.into_iter().find(|name| session.policy.registry.get(name).is_none());
         absent.map_or(Ok(()), |name| {
@@ -146,23 +146,23 @@ fn allow(session: &Session, matter: Matter) -> Result<Option<String>> {
             format!("{lender:?} can't call {connector}/{tool} any more, so it cannot lend it")
         })
     };
-    match matter {
-        Matter::Pair(a, b) => {
+    match subject {
+        Subject::Pair(a, b) => {
             are_agents([a, b])?;
             Pair::of(a, b).settle(session, APPROVED).map(|()| None)
         }
-        Matter::Request(request) => {
+        Subject::Request(request) => {
             are_agents([&request.from, &request.to])?;
             requests::put_in_inbox(session, &request)?;
             session.record("request_approved", requests::about(&request), Value::Null).map(|()| None)
         }
-        Matter::DelegatedGrant(request, offer) => {
+        Subject::DelegatedGrant(request, offer) => {
             are_agents([&request.from, &request.to])?;
             can_lend(&request.to, &offer.connector, &offer.tool)?;
             requests::set_status(session, &request, FULFILLED)?;
             grants::mint(session, &request, &offer).map(Some)
         }
-        Matter::Renewal(grant) => {
+        Subject::Renewal(grant) => {
             are_agents([&grant.agent_id, &grant.lender])?;
             can_lend(&grant.lender, &grant.connector, &grant.tool)?;
             grants::renew(session, &grant).map(|()| Some(grant.grant_id))
@@ -170,20 +170,20 @@ fn allow(session: &Session, matter: Matter) -> Result<Option<String>> {
     }
 }
 
-fn deny(session: &Session, matter: Matter) -> Result<()> {
-    match matter {
-        Matter::Pair(a, b) => Pair::of(a, b).settle(session, DECLINED),
-        Matter::Request(request) => {
+fn deny(session: &Session, subject: Subject) -> Result<()> {
+    match subject {
+        Subject::Pair(a, b) => Pair::of(a, b).settle(session, DECLINED),
+        Subject::Request(request) => {
             requests::set_status(session, &request, DECLINED)?;
             session.record("request_declined", requests::about(&request), Value::Null)
         }
-        Matter::DelegatedGrant(request, _) => {
+        Subject::DelegatedGrant(request, _) => {
             requests::set_status(session, &request, DECLINED)?;
             let about =
                 About { request: Some(&request.request_id), ..About::pair(&request.to, &request.from) };
             session.record("grant_denied", about, Value::Null)
         }
-        Matter::Renewal(grant) => {
+        Subject::Renewal(grant) => {
             session.record("grant_renewal_declined", grants::about(&grant), Value::Null)
         }
     }

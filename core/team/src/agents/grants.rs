@@ -30,14 +30,14 @@ const MAX_NAME_CHARS: usize = 200;
 
 /// The terms on which a lender offers a tool.
 #[derive(Serialize)]
-pub(super) struct Offer {
+pub(super) struct GrantOffer {
     pub connector: String,
     pub tool: String,
     scope: Option<Map<String, Value>>,
     expires_days: i64,
 }
 
-impl Offer {
+impl GrantOffer {
     pub fn read(payload: &Value) -> Result<Self> {
         let name = |key| payload[key].as_str().filter(|name: &&str| !name.is_empty());
         let (connector, tool) = name("connector").zip(name("tool")).ok_or_else(|| {
@@ -127,8 +127,8 @@ pub(super) fn running(session: &Session) -> Result<Vec<ArpGrant>> {
     select(session, "revoked_at IS NULL AND expires_at > ?", [session.now()])
 }
 
-pub(super) fn loans(session: &Session) -> Result<Vec<DelegatedGrant>> {
-    let loan = |grant: ArpGrant| {
+pub(super) fn delegated_grants(session: &Session) -> Result<Vec<DelegatedGrant>> {
+    let delegated = |grant: ArpGrant| {
         // A scope that cannot be read must not become no scope.
         let scope: Option<Map<_, _>> =
             serde_json::from_str(grant.scope_json.as_deref().unwrap_or("null")).ok()?;
@@ -142,7 +142,7 @@ pub(super) fn loans(session: &Session) -> Result<Vec<DelegatedGrant>> {
             expires: expires_at.parse().ok()?,
         })
     };
-    Ok(running(session)?.into_iter().filter_map(loan).collect())
+    Ok(running(session)?.into_iter().filter_map(delegated).collect())
 }
 
 pub(super) fn about(grant: &ArpGrant) -> About<'_> {
@@ -151,8 +151,8 @@ pub(super) fn about(grant: &ArpGrant) -> About<'_> {
 }
 
 /// Returns the grant's id. Its clock starts now.
-pub(super) fn mint(session: &Session, request: &ArpRequest, offer: &Offer) -> Result<String> {
-    let (Offer { connector, tool, scope, expires_days }, ArpRequest { request_id, from, to, .. }) =
+pub(super) fn mint(session: &Session, request: &ArpRequest, offer: &GrantOffer) -> Result<String> {
+    let (GrantOffer { connector, tool, scope, expires_days }, ArpRequest { request_id, from, to, .. }) =
         (offer, request);
     let (id, expires_at) = (new_id("grt"), session.hours_from_now(expires_days * 24));
     let sql =
@@ -197,16 +197,16 @@ pub(super) fn revoke(session: &Session, grant: &ArpGrant) -> Result<()> {
 
 /// Revokes again those that a restore or a failed commit has brought back.
 pub(super) fn revoke_recorded(session: &Session, revocations: &Revocations) -> Result<()> {
-    let is_revoked = |grant: &&ArpGrant| revocations.contains(Revoked::Loan(&grant.grant_id));
+    let is_revoked = |grant: &&ArpGrant| revocations.contains(Revoked::DelegatedGrant(&grant.grant_id));
     running(session)?.iter().filter(is_revoked).try_for_each(|grant| revoke(session, grant))
 }
 
 /// Notes the revoked ones outside the database, and says whether any was new there.
 pub(super) fn record_revoked(session: &Session, revocations: &Revocations) -> Result<bool> {
     let mut revoked = select(session, "revoked_at IS NOT NULL AND expires_at > ?", [session.now()])?;
-    revoked.retain(|grant| !revocations.contains(Revoked::Loan(&grant.grant_id)));
+    revoked.retain(|grant| !revocations.contains(Revoked::DelegatedGrant(&grant.grant_id)));
     // If only this fails, the commit still revokes it.
-    revoked.iter().for_each(|grant| drop(revocations.record(Revoked::Loan(&grant.grant_id))));
+    revoked.iter().for_each(|grant| drop(revocations.record(Revoked::DelegatedGrant(&grant.grant_id))));
     Ok(!revoked.is_empty())
 }
 
@@ -233,7 +233,7 @@ pub(super) fn offer_renewals(session: &Session) -> Result<()> {
     Ok(())
 }
 
-/// Policy refuses a lapsed loan by itself, but only a change of loans tells clients to list again.
+/// Policy refuses a lapsed delegated grant by itself, but only a change of delegated grants tells clients to list again.
 pub(super) fn notice_lapses(session: &Session, since: &str) -> Result<()> {
     if !select(session, "revoked_at IS NULL AND expires_at BETWEEN ? AND ?", [since, &session.now()])?
         .is_empty()

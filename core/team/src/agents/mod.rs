@@ -1,5 +1,5 @@
 //! `agents`, the Agent Request Protocol: agents ask each other for facts, work and tools, and the
-//! operator approves who may ask whom, and every loan.
+//! operator approves who may ask whom, and every delegated grant.
 
 mod audit;
 mod cards;
@@ -37,19 +37,19 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub struct Requests {
     context: Context,
-    loans: Arc<LoansInForce>,
+    delegated_grants: Arc<GrantsInForce>,
 }
 
-/// Transactions end in order but are answered in any, so each list of loans is numbered.
+/// Transactions end in order but are answered in any, so each list of delegated grants is numbered.
 #[derive(Default)]
-struct LoansInForce {
+struct GrantsInForce {
     last_read: AtomicU64,
     last_set: Mutex<u64>,
 }
 
 impl Requests {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
-        let requests = Arc::new(Self { context, loans: Arc::default() });
+        let requests = Arc::new(Self { context, delegated_grants: Arc::default() });
         if !requests.context.is_ephemeral {
             tokio::spawn(sweep_regularly(Arc::downgrade(&requests)));
         }
@@ -72,7 +72,7 @@ impl Requests {
             upkeep::sweep(session)
         });
         if let Err(error) = changing.await {
-            // The loans of an agent that is gone must not pass to the next of its name.
+            // The delegated grants of an agent that is gone must not pass to the next of its name.
             self.context.services.access.set_delegated_grants(Vec::new());
             self.report(&error);
         }
@@ -82,16 +82,17 @@ impl Requests {
         tracing::info!(event = "arp_sweep_failed", error = %error);
     }
 
-    /// Runs `job` as one transaction, then puts its loans in force and sends its notices.
+    /// Runs `job` as one transaction, then puts its delegated grants in force and sends its notices.
     async fn transact<T: Send + 'static>(
         &self,
         actor: &str,
         job: impl FnOnce(&Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (context, loans, actor) = (self.context.clone(), self.loans.clone(), actor.to_owned());
+        let (context, delegated_grants, actor) =
+            (self.context.clone(), self.delegated_grants.clone(), actor.to_owned());
         // Apart from the call, so that a revocation takes effect even if its caller hangs up.
         let running = tokio::spawn(async move {
-            let (services, numbering) = (context.services.clone(), loans.clone());
+            let (services, numbering) = (context.services.clone(), delegated_grants.clone());
             let (revoked, was_revoked) = std::sync::mpsc::sync_channel(1);
             let writing = context.store().write(move |db| {
                 let session = Session::new(db, services.policy(), actor);
@@ -102,7 +103,8 @@ impl Requests {
                 if session.have_loans_changed() && grants::record_revoked(&session, revocations)? {
                     let _ = revoked.try_send(());
                 }
-                let live = session.have_loans_changed().then(|| grants::loans(&session)).transpose()?;
+                let live =
+                    session.have_loans_changed().then(|| grants::delegated_grants(&session)).transpose()?;
                 let live = live.map(|live| (numbering.last_read.fetch_add(1, Relaxed) + 1, live));
                 Ok::<_, Error>((value, live, session.into_notices()))
             });
@@ -113,7 +115,7 @@ impl Requests {
             }
             let (value, live, notices) = written?;
             if let Some((number, live)) = live {
-                loans.set(&context, number, live);
+                delegated_grants.set(&context, number, live);
             }
             for text in notices {
                 context.notices.send(text, context.setting("SB_PUBLIC_URL"));
@@ -124,7 +126,7 @@ impl Requests {
     }
 }
 
-impl LoansInForce {
+impl GrantsInForce {
     fn set(&self, context: &Context, number: u64, live: Vec<DelegatedGrant>) {
         let mut last_set = self.last_set.lock();
         if number > *last_set {

@@ -10,7 +10,7 @@ use switchboard_store::rusqlite::params;
 use super::{
     Result, Session,
     cards::{self, Kind},
-    grants::{self, Offer},
+    grants::{self, GrantOffer},
     requests::{
         self, AWAITING_OPERATOR, DECLINED, FULFILLED, MAX_BODY_CHARS, NEEDS_INFO, PENDING, TOOL_ACCESS,
     },
@@ -72,8 +72,8 @@ pub(super) fn respond(session: &Session, response: Response) -> Result<&'static 
     vet("payload", &payload, MAX_BODY_CHARS)?;
     vet("reason", &json!(reason), MAX_BODY_CHARS)?;
     let lends = status == FULFILLED && request.r#type == TOOL_ACCESS;
-    let offer = lends.then(|| Offer::read(&payload)).transpose()?;
-    if let Some(Offer { connector, tool, .. }) = &offer {
+    let offer = lends.then(|| GrantOffer::read(&payload)).transpose()?;
+    if let Some(GrantOffer { connector, tool, .. }) = &offer {
         require(grants::can_lend(session, &request.to, connector, tool), || {
             format!("you cannot lend {connector}/{tool}: you can't call it under your own grants")
         })?;

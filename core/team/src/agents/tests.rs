@@ -12,13 +12,13 @@ use switchboard_store::rusqlite::Connection;
 use super::*;
 
 /// A database, two agents `a` and `b`, of which `b` has every tool, and a clock.
-struct World {
+struct Fixture {
     db: Connection,
     policy: Arc<Policy>,
     time: Timestamp,
 }
 
-impl World {
+impl Fixture {
     fn new() -> Self {
         let db = Connection::open_in_memory().unwrap();
         db.execute_batch(include_str!("../../../store/schema/agents.sql")).unwrap();
@@ -55,7 +55,7 @@ impl World {
     }
 
     fn decide(&self, card: u64, approve: bool) -> Result<Option<String>> {
-        self.act("operator", |session| Ok(cards::decide(session, card, approve)?.grant_id))
+        self.act("operator", |session| Ok(cards::decide(session, card, approve)?.1))
     }
 
     fn open_cards(&self) -> Vec<(u64, String)> {
@@ -66,8 +66,8 @@ impl World {
             .collect()
     }
 
-    fn loans(&self) -> usize {
-        self.act("system", grants::loans).unwrap().len()
+    fn delegated_grants(&self) -> usize {
+        self.act("system", grants::delegated_grants).unwrap().len()
     }
 
     fn count(&self, from: &str) -> usize {
@@ -77,46 +77,53 @@ impl World {
 
 #[test]
 fn a_grant_is_offered_for_renewal_once_and_never_after_its_end() {
-    let mut world = World::new();
-    let id = world.ask(None).unwrap();
-    world.decide(1, true).unwrap();
-    world.respond(&id, "fulfilled").unwrap();
-    world.pass_hours(100);
-    let grant = world.decide(2, true).unwrap();
+    let mut fixture = Fixture::new();
+    let id = fixture.ask(None).unwrap();
+    fixture.decide(1, true).unwrap();
+    fixture.respond(&id, "fulfilled").unwrap();
+    fixture.pass_hours(100);
+    let grant = fixture.decide(2, true).unwrap();
 
-    world.pass_hours(23);
-    assert_eq!((world.open_cards(), world.loans()), (vec![], 1), "the clock starts at the approval");
-    world.pass_hours(2);
-    world.pass_hours(2);
-    assert_eq!(world.open_cards(), [(3, "renewal".into())]);
-    assert_eq!(world.decide(3, true).unwrap(), grant);
+    fixture.pass_hours(23);
+    assert_eq!(
+        (fixture.open_cards(), fixture.delegated_grants()),
+        (vec![], 1),
+        "the clock starts at the approval"
+    );
+    fixture.pass_hours(2);
+    fixture.pass_hours(2);
+    assert_eq!(fixture.open_cards(), [(3, "renewal".into())]);
+    assert_eq!(fixture.decide(3, true).unwrap(), grant);
 
-    world.pass_hours(29 * 24);
-    assert_eq!((world.open_cards(), world.loans()), (vec![(4, "renewal".into())], 1));
-    world.time += SignedDuration::from_hours(25);
-    assert!(world.decide(4, true).unwrap_err().to_string().contains("no longer applies"));
-    assert_eq!((world.open_cards(), world.loans()), (vec![], 0));
+    fixture.pass_hours(29 * 24);
+    assert_eq!((fixture.open_cards(), fixture.delegated_grants()), (vec![(4, "renewal".into())], 1));
+    fixture.time += SignedDuration::from_hours(25);
+    assert!(fixture.decide(4, true).unwrap_err().to_string().contains("no longer applies"));
+    assert_eq!((fixture.open_cards(), fixture.delegated_grants()), (vec![], 0));
 }
 
 #[test]
 fn an_expired_request_is_audited_and_can_be_neither_answered_nor_approved() {
-    let mut world = World::new();
-    let id = world.ask(Some(world.time + SignedDuration::from_hours(1))).unwrap();
-    world.decide(1, true).unwrap();
-    world.respond(&id, "fulfilled").unwrap();
+    let mut fixture = Fixture::new();
+    let id = fixture.ask(Some(fixture.time + SignedDuration::from_hours(1))).unwrap();
+    fixture.decide(1, true).unwrap();
+    fixture.respond(&id, "fulfilled").unwrap();
 
-    world.time += SignedDuration::from_hours(2);
+    fixture.time += SignedDuration::from_hours(2);
 
-    assert!(world.decide(2, true).is_err());
-    assert!(world.respond(&id, "declined").unwrap_err().to_string().contains("is already expired"));
-    assert_eq!((world.loans(), world.count("arp_audit WHERE event = 'request_expired'")), (0, 1));
+    assert!(fixture.decide(2, true).is_err());
+    assert!(fixture.respond(&id, "declined").unwrap_err().to_string().contains("is already expired"));
+    assert_eq!(
+        (fixture.delegated_grants(), fixture.count("arp_audit WHERE event = 'request_expired'")),
+        (0, 1)
+    );
 }
 
 #[test]
 fn the_queries_of_a_check_in_neither_scan_nor_sort() {
-    let world = World::new();
+    let fixture = Fixture::new();
     for sql in requests::waiting_queries() {
-        let mut explain = world.db.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
+        let mut explain = fixture.db.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
         let plan: Vec<String> =
             explain.query_map(("a", "", 1), |row| row.get(3)).unwrap().flatten().collect();
         assert!(
@@ -132,19 +139,19 @@ fn every_row_of_the_original_arrives() {
     let fixture =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/original-home/data/arp.sqlite");
     std::fs::copy(fixture, dir.path().join("arp.sqlite")).unwrap();
-    let (original, world) = (Connection::open(dir.path().join("arp.sqlite")).unwrap(), World::new());
+    let (original, fixture) = (Connection::open(dir.path().join("arp.sqlite")).unwrap(), Fixture::new());
 
-    let counts = switchboard_migrate::requests::import(&world.db, &original).unwrap();
+    let counts = switchboard_migrate::requests::import(&fixture.db, &original).unwrap();
 
     let tables = ["profiles", "pairs", "requests", "responses", "grants", "cards", "audit"];
     assert_eq!(counts.iter().map(|(_, count)| *count).collect::<Vec<_>>(), [7, 7, 30, 20, 7, 37, 77]);
-    assert_eq!(tables.map(|table| world.count(&format!("arp_{table}"))), [7, 7, 30, 20, 7, 37, 77]);
-    let loans = world.act("system", grants::loans).unwrap();
-    let mail = loans.iter().find(|loan| loan.tool == "search_messages").unwrap();
+    assert_eq!(tables.map(|table| fixture.count(&format!("arp_{table}"))), [7, 7, 30, 20, 7, 37, 77]);
+    let delegated_grants = fixture.act("system", grants::delegated_grants).unwrap();
+    let mail = delegated_grants.iter().find(|delegated| delegated.tool == "search_messages").unwrap();
     assert_eq!((&*mail.borrower, &*mail.lender), ("codex", "hermes"));
     assert_eq!(Value::from(mail.scope.clone()), json!({"folder": "invoices", "limit": 20}));
-    assert_eq!(world.open_cards(), [(6, "pair".into()), (7, "pair".into()), (35, "tool_access".into())]);
-    let inbox = |agent| world.act(agent, |session| requests::inbox(session, None, None, 99)).unwrap();
+    assert_eq!(fixture.open_cards(), [(6, "pair".into()), (7, "pair".into()), (35, "tool_access".into())]);
+    let inbox = |agent| fixture.act(agent, |session| requests::inbox(session, None, None, 99)).unwrap();
     assert!(inbox("hermes").iter().all(|request| request.from != "old-bot"), "its pair was declined");
     let vague =
         inbox("claude").into_iter().find(|request| request.expires_at.as_deref() == Some("next week"));
@@ -156,26 +163,26 @@ proptest! {
 
     #[test]
     fn in_any_order_of_events_nothing_passes_unapproved(steps in prop::collection::vec((0..12u8, 0..3usize), 0..40)) {
-        let (mut world, mut ids) = (World::new(), vec![String::new()]);
+        let (mut fixture, mut ids) = (Fixture::new(), vec![String::new()]);
         for (step, back) in steps {
             let id = ids[ids.len().saturating_sub(back + 1)].clone();
-            let card = world.count("arp_cards").saturating_sub(back) as u64;
+            let card = fixture.count("arp_cards").saturating_sub(back) as u64;
             match step {
-                0 | 1 => ids.extend(world.ask((step == 1).then(|| world.time + SignedDuration::from_hours(1)))),
-                2..=4 => _ = world.respond(&id, "fulfilled"),
-                5 => _ = world.respond(&id, ["declined", "needs_info"][back % 2]),
-                6..=9 => _ = world.decide(card, true),
-                10 => _ = world.decide(card, false),
-                _ => world.pass_hours(30),
+                0 | 1 => ids.extend(fixture.ask((step == 1).then(|| fixture.time + SignedDuration::from_hours(1)))),
+                2..=4 => _ = fixture.respond(&id, "fulfilled"),
+                5 => _ = fixture.respond(&id, ["declined", "needs_info"][back % 2]),
+                6..=9 => _ = fixture.decide(card, true),
+                10 => _ = fixture.decide(card, false),
+                _ => fixture.pass_hours(30),
             }
-            let is_paired = world.count("arp_pairs WHERE status = 'approved'") == 1;
-            prop_assert!(is_paired || world.count("arp_requests WHERE arrival IS NOT NULL") == 0);
-            let approved = world.count("arp_cards WHERE kind = 'tool_access' AND decision = 'approved'");
-            prop_assert_eq!(world.count("arp_grants"), approved);
-            prop_assert_eq!(world.count("arp_requests WHERE status = 'fulfilled'"), approved);
+            let is_paired = fixture.count("arp_pairs WHERE status = 'approved'") == 1;
+            prop_assert!(is_paired || fixture.count("arp_requests WHERE arrival IS NOT NULL") == 0);
+            let approved = fixture.count("arp_cards WHERE kind = 'tool_access' AND decision = 'approved'");
+            prop_assert_eq!(fixture.count("arp_grants"), approved);
+            prop_assert_eq!(fixture.count("arp_requests WHERE status = 'fulfilled'"), approved);
             prop_assert_eq!(
-                world.count("arp_cards WHERE kind = 'tool_access' AND decided_at IS NULL"),
-                world.count("arp_requests WHERE status = 'awaiting_operator' AND arrival IS NOT NULL")
+                fixture.count("arp_cards WHERE kind = 'tool_access' AND decided_at IS NULL"),
+                fixture.count("arp_requests WHERE status = 'awaiting_operator' AND arrival IS NOT NULL")
             );
         }
     }

@@ -57,7 +57,7 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
     }
     let extent = Extent { only_new: new == Some(true), inbox_only: inbox_only == Some(true) };
     let agent = call.caller.agent.clone();
-    let sight = Sight::of(context, &agent, extent);
+    let visibility = Visibility::of(context, &agent, extent);
     let scope = Scope::of(context.sessions(), &call.caller);
     let mailbox = talk::Reader::new(context.sessions(), &call.caller, scope.clone());
     let place = call.caller.session_name().and_then(|session| {
@@ -67,16 +67,16 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
             _ => None,
         }
     });
-    let overview = if sight.own_claims { Some(tasks.overview(&call.caller).await) } else { None };
+    let overview = if visibility.own_claims { Some(tasks.overview(&call.caller).await) } else { None };
 
     let (reader, key) = (agent.clone(), session.clone());
     let reading = context.store().read(move |db| {
         let (revision, before) = told::load(db, &reader.name, &key)?;
         let known = extent.known(&before);
-        let mut news = sight.read(db, &reader, scope, &mailbox, &known)?;
+        let mut news = visibility.read(db, &reader, scope, &mailbox, &known)?;
         news.place = place;
         news.tasks = overview.map(|overview| overview.map_err(|error| format!("Switchboard: {error}")));
-        if let (false, Some(Ok(overview))) = (sight.others_claims, &mut news.tasks) {
+        if let (false, Some(Ok(overview))) = (visibility.others_claims, &mut news.tasks) {
             overview.others.clear();
         }
         Ok::<_, Error>((news, revision, before))
@@ -106,7 +106,7 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
 
 /// The parts that the agent could also read with its own tools.
 #[derive(Clone, Copy)]
-struct Sight {
+struct Visibility {
     rules: bool,
     own_claims: bool,
     others_claims: bool,
@@ -114,9 +114,9 @@ struct Sight {
     requests: bool,
 }
 
-impl Sight {
+impl Visibility {
     fn of(context: &Context, agent: &Agent, extent: Extent) -> Self {
-        // A loan may be limited to certain arguments, so it opens no part. Nor does a grant on
+        // A delegated grant may be limited to certain arguments, so it opens no part. Nor does a grant on
         // somebody's own connector that has a built-in's name.
         let holds_any = |connector: &str, tools: &[&str]| {
             let catalog =

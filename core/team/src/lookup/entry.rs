@@ -8,7 +8,7 @@ use switchboard_process::text::clip;
 use switchboard_search::{Index, Mirrored, Searchable, fold, one_line};
 use switchboard_store::rusqlite::{Connection, Params, Result, Row, params};
 
-use crate::refresh::Problems;
+use crate::refresh::RefreshErrors;
 
 const MAX_FIELD_CHARS: usize = 8000;
 const MAX_ENTRIES_PER_SOURCE: usize = 1_000_000;
@@ -99,15 +99,15 @@ pub type Record = [String; 6];
 
 /// What one source has given.
 #[derive(Default)]
-pub struct Harvest {
+pub struct Collector {
     source: String,
     usual_kind: String,
     entries: Vec<Entry>,
     first_skipped: Option<String>,
-    problems: Problems,
+    problems: RefreshErrors,
 }
 
-impl Harvest {
+impl Collector {
     pub fn new(source: &str, usual_kind: Option<&str>) -> Self {
         Self {
             source: source.to_owned(),
@@ -163,7 +163,7 @@ impl Harvest {
     }
 
     /// A source of which nothing could be used has failed; one that is empty has not.
-    pub fn finish(self, problems: &mut Problems) -> Result<Vec<Entry>, String> {
+    pub fn finish(self, problems: &mut RefreshErrors) -> Result<Vec<Entry>, String> {
         if let Some(first) = self.first_skipped.filter(|_| self.entries.is_empty()) {
             return Err(format!("none of its entries can be used; {first}"));
         }

@@ -8,7 +8,7 @@ use switchboard_config::directory::FIELDS;
 use switchboard_process::text::clip;
 use switchboard_search::{fold, one_line};
 
-use super::entry::{Harvest, Record};
+use super::entry::{Collector, Record};
 use crate::{
     files::{is_fence, without_comments},
     loose::Text,
@@ -23,16 +23,16 @@ const GUIDE_WEIGHT: &str = "2";
 pub type Columns = IndexMap<String, String>;
 
 /// The extension decides the format. Without a known one, the first character does.
-pub fn file(text: &str, extension: &str, columns: &Columns, harvest: &mut Harvest) -> Result<(), String> {
+pub fn file(text: &str, extension: &str, columns: &Columns, collector: &mut Collector) -> Result<(), String> {
     match (extension.to_lowercase().as_str(), text.trim_start().chars().next()) {
         (_, None) => Err("it is empty. For no entries, write [] or only a header.".to_owned()),
-        ("csv" | "tsv", _) => csv(text, columns, harvest),
-        ("json" | "jsonc", _) | (_, Some('[' | '{')) => json(&without_comments(text), harvest),
-        _ => csv(text, columns, harvest),
+        ("csv" | "tsv", _) => csv(text, columns, collector),
+        ("json" | "jsonc", _) | (_, Some('[' | '{')) => json(&without_comments(text), collector),
+        _ => csv(text, columns, collector),
     }
 }
 
-pub fn json(text: &str, harvest: &mut Harvest) -> Result<(), String> {
+pub fn json(text: &str, collector: &mut Collector) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Wrapped<'a> {
         #[serde(borrow, alias = "Entries", alias = "ENTRIES")]
@@ -47,8 +47,8 @@ pub fn json(text: &str, harvest: &mut Harvest) -> Result<(), String> {
     for (index, item) in items.into_iter().enumerate() {
         let place = format!("entry {}", index + 1);
         match json_record(item) {
-            Ok(record) => harvest.add(&place, record)?,
-            Err(why) => harvest.skip(&place, &why),
+            Ok(record) => collector.add(&place, record)?,
+            Err(why) => collector.skip(&place, &why),
         }
     }
     Ok(())
@@ -80,7 +80,7 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
     reader.into_records().map_while(Result::ok)
 }
 
-fn csv(text: &str, columns: &Columns, harvest: &mut Harvest) -> Result<(), String> {
+fn csv(text: &str, columns: &Columns, collector: &mut Collector) -> Result<(), String> {
     let names = FIELDS.map(|field| columns.get(field).map_or(field, String::as_str));
     let keys = names.map(column_key);
     let known = |row: &StringRecord| {
@@ -91,7 +91,7 @@ fn csv(text: &str, columns: &Columns, harvest: &mut Harvest) -> Result<(), Strin
     });
     let best = tried.min_by_key(|(_, at, row)| (std::cmp::Reverse(known(row)), *at));
     let (separator, header_at, header) = best.ok_or("it has no header")?;
-    let positions = positions(&header, &names, columns, harvest.has_usual_kind())?;
+    let positions = positions(&header, &names, columns, collector.has_usual_kind())?;
 
     let line_of = |row: &StringRecord| row.position().map_or(0, |position| position.line());
     let mut rest = rows(text, separator).skip(header_at + 1).peekable();
@@ -109,9 +109,9 @@ fn csv(text: &str, columns: &Columns, harvest: &mut Harvest) -> Result<(), Strin
         } else if row.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
             let why =
                 format!("it has more cells than the header; quote any that holds {:?}", separator as char);
-            harvest.skip(&place, &why);
+            collector.skip(&place, &why);
         } else if row != header {
-            harvest.add(
+            collector.add(
                 &place,
                 positions.map(|at| at.and_then(|at| row.get(at)).unwrap_or_default().to_owned()),
             )?;
@@ -150,7 +150,7 @@ fn positions(
 }
 
 /// One entry for each `## ` section.
-pub fn guide(text: &str, harvest: &mut Harvest) -> Result<(), String> {
+pub fn guide(text: &str, collector: &mut Collector) -> Result<(), String> {
     let (mut sections, mut is_code) = (Vec::<(usize, &str, Vec<&str>, Vec<&str>)>::new(), false);
     for (index, line) in text.lines().map(str::trim).enumerate() {
         is_code ^= is_fence(line);
@@ -174,6 +174,6 @@ pub fn guide(text: &str, harvest: &mut Harvest) -> Result<(), String> {
         let reference = one_line(&fold(title).replace(|c: char| !c.is_alphanumeric(), " ")).replace(' ', "-");
         let line = if body.is_empty() { String::new() } else { format!("{title}: {}", body.join(" ")) };
         let record = ["guide".into(), reference, title.into(), line, keys.join(" "), GUIDE_WEIGHT.into()];
-        harvest.add(&format!("line {number}"), record)
+        collector.add(&format!("line {number}"), record)
     })
 }

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 use switchboard_config::{
-    Problem,
+    ConfigError,
     directory::{Directory, FILE_NAME, Origin},
 };
 use switchboard_proto::json::off_thread_if_heavy;
@@ -17,19 +17,19 @@ use switchboard_store::{
 
 use super::{
     Lookup, MAX_SOURCE_MIB, command,
-    entry::{Entry, Harvest},
+    entry::{Collector, Entry},
     formats, slack,
 };
 use crate::{
     files::{decode, read_text},
-    refresh::{Problems, Refreshed, Refresher},
+    refresh::{RefreshErrors, Refreshed, Refresher},
 };
 
 impl Refreshed for Lookup {
     const COMMAND: &'static str = "directory";
     const PERIOD_SETTING: &'static str = "SB_DIRECTORY_REFRESH";
     const USUAL_PERIOD: Duration = Duration::from_secs(3600);
-    type Setup = Result<Directory, Problem>;
+    type Setup = Result<Directory, ConfigError>;
 
     fn refresher(&self) -> &Refresher {
         &self.refresher
@@ -40,7 +40,7 @@ impl Refreshed for Lookup {
         exists.then_some(directory)
     }
 
-    async fn rebuild(&self, problems: &mut Problems) -> Result<Value, Error> {
+    async fn rebuild(&self, problems: &mut RefreshErrors) -> Result<Value, Error> {
         let store = self.refresher.context.store();
         match self.read_config().await.1 {
             Ok(directory) => self.read_sources(directory, problems).await?,
@@ -59,7 +59,7 @@ impl Refreshed for Lookup {
 
 impl Lookup {
     /// Whether the file exists, and what it says.
-    async fn read_config(&self) -> (bool, Result<Directory, Problem>) {
+    async fn read_config(&self) -> (bool, Result<Directory, ConfigError>) {
         let context = &self.refresher.context;
         let path = self.refresher.path_setting("SB_DIRECTORY_CONFIG");
         let (path, env) =
@@ -72,7 +72,7 @@ impl Lookup {
         read
     }
 
-    async fn read_sources(&self, directory: Directory, problems: &mut Problems) -> Result<(), Error> {
+    async fn read_sources(&self, directory: Directory, problems: &mut RefreshErrors) -> Result<(), Error> {
         directory.warnings.iter().for_each(|warning| problems.warn(warning));
         // Sources that share a name, as two without one do, stand or fall together.
         let mut by_name = IndexMap::<String, Vec<_>>::new();
@@ -83,7 +83,7 @@ impl Lookup {
         for (name, origins) in &by_name {
             let mut entries = Vec::new();
             for origin in origins.iter().cloned() {
-                match read_source(name, origin).await.and_then(|harvest| harvest.finish(problems)) {
+                match read_source(name, origin).await.and_then(|collector| collector.finish(problems)) {
                     Ok(more) => entries.extend(more),
                     Err(why) => problems.fail(name, why),
                 }
@@ -129,36 +129,38 @@ pub fn counts(db: &Connection) -> rusqlite::Result<IndexMap<String, usize>> {
         .map(IndexMap::from_iter)
 }
 
-async fn read_source(name: &str, origin: Result<Origin, Problem>) -> Result<Harvest, String> {
+async fn read_source(name: &str, origin: Result<Origin, ConfigError>) -> Result<Collector, String> {
     match origin.map_err(|problem| problem.to_string())? {
         Origin::File { path, columns, kind } => {
-            let harvest = Harvest::new(name, kind.as_deref());
+            let collector = Collector::new(name, kind.as_deref());
             let extension = path.extension().unwrap_or_default().to_string_lossy().into_owned();
-            read_file(&path, harvest, move |text, harvest| formats::file(text, &extension, &columns, harvest))
-                .await
+            read_file(&path, collector, move |text, collector| {
+                formats::file(text, &extension, &columns, collector)
+            })
+            .await
         }
-        Origin::Guide { path } => read_file(&path, Harvest::new(name, None), formats::guide).await,
+        Origin::Guide { path } => read_file(&path, Collector::new(name, None), formats::guide).await,
         Origin::Command(command) => {
-            let (printed, mut harvest) =
-                (command::run(&command).await?, Harvest::new(name, command.kind.as_deref()));
+            let (printed, mut collector) =
+                (command::run(&command).await?, Collector::new(name, command.kind.as_deref()));
             let parse =
-                move || formats::json(&decode(printed, MAX_SOURCE_MIB)?, &mut harvest).map(|()| harvest);
+                move || formats::json(&decode(printed, MAX_SOURCE_MIB)?, &mut collector).map(|()| collector);
             let parsed = off_thread_if_heavy(usize::MAX, parse).await;
             parsed.map_err(|why| format!("the output of {}: {why}", command.program))
         }
         Origin::Slack(workspace) => {
-            let mut harvest = Harvest::new(name, None);
-            slack::read(&workspace, &mut harvest).await.map(|()| harvest)
+            let mut collector = Collector::new(name, None);
+            slack::read(&workspace, &mut collector).await.map(|()| collector)
         }
     }
 }
 
 async fn read_file(
     path: &Path,
-    mut harvest: Harvest,
-    parse: impl FnOnce(&str, &mut Harvest) -> Result<(), String> + Send + 'static,
-) -> Result<Harvest, String> {
+    mut collector: Collector,
+    parse: impl FnOnce(&str, &mut Collector) -> Result<(), String> + Send + 'static,
+) -> Result<Collector, String> {
     let file = path.to_owned();
-    let read = move || parse(&read_text(&file, MAX_SOURCE_MIB)?, &mut harvest).map(|()| harvest);
+    let read = move || parse(&read_text(&file, MAX_SOURCE_MIB)?, &mut collector).map(|()| collector);
     off_thread_if_heavy(usize::MAX, read).await.map_err(|why| format!("{}: {why}", path.display()))
 }

@@ -9,7 +9,7 @@ use switchboard_model::web;
 use switchboard_process::text::clip;
 use switchboard_proto::json::off_thread_if_heavy;
 
-use super::entry::{Harvest, Record};
+use super::entry::{Collector, Record};
 
 const PAGE_SIZE: &str = "200";
 const MAX_PAGES: usize = 5000;
@@ -18,12 +18,12 @@ const ATTEMPTS: u32 = 5;
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const PURPOSE_CHARS: usize = 90;
 
-pub async fn read(slack: &Slack, harvest: &mut Harvest) -> Result<(), String> {
+pub async fn read(slack: &Slack, collector: &mut Collector) -> Result<(), String> {
     let timeout = slack.timeout;
     let api = Api { slack, client: web::client(move |builder| builder.timeout(timeout)).await? };
-    api.list("users.list", &[], "members", person, harvest).await?;
+    api.list("users.list", &[], "members", person, collector).await?;
     let channels = [("types", "public_channel,private_channel"), ("exclude_archived", "true")];
-    api.list("conversations.list", &channels, "channels", channel, harvest).await
+    api.list("conversations.list", &channels, "channels", channel, collector).await
 }
 
 struct Api<'a> {
@@ -38,7 +38,7 @@ impl Api<'_> {
         query: &[(&str, &str)],
         member: &str,
         record: fn(&Value) -> Option<Record>,
-        harvest: &mut Harvest,
+        collector: &mut Collector,
     ) -> Result<(), String> {
         let (mut cursor, mut seen) = (String::new(), HashSet::new());
         while seen.len() < MAX_PAGES && seen.insert(cursor.clone()) {
@@ -48,7 +48,7 @@ impl Api<'_> {
             let page = self.page(method, &query).await.map_err(|why| format!("{method}: {why}"))?;
             let items =
                 page[member].as_array().ok_or_else(|| format!("{method}: the answer has no {member}"))?;
-            items.iter().filter_map(record).try_for_each(|record| harvest.add(method, record))?;
+            items.iter().filter_map(record).try_for_each(|record| collector.add(method, record))?;
             cursor = text(&page["response_metadata"]["next_cursor"]).to_owned();
             if cursor.is_empty() {
                 return Ok(());

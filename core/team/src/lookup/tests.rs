@@ -1,13 +1,13 @@
-use super::{entry::Harvest, formats::Columns, *};
-use crate::{files::decode, fixtures::databases, refresh::Problems};
+use super::{entry::Collector, formats::Columns, *};
+use crate::{files::decode, fixtures::databases, refresh::RefreshErrors};
 
-type Parse = fn(&str, &mut Harvest) -> Result<(), String>;
-const FILE: Parse = |text, harvest| formats::file(text, "", &Columns::default(), harvest);
+type Parse = fn(&str, &mut Collector) -> Result<(), String>;
+const FILE: Parse = |text, collector| formats::file(text, "", &Columns::default(), collector);
 
 fn read(saved: &str, parse: Parse) -> Result<(Vec<Entry>, Vec<String>), String> {
-    let (mut harvest, mut problems) = (Harvest::new("s", None), Problems::default());
-    parse(&decode(saved.into(), 1)?, &mut harvest)?;
-    Ok((harvest.finish(&mut problems)?, problems.warnings))
+    let (mut collector, mut problems) = (Collector::new("s", None), RefreshErrors::default());
+    parse(&decode(saved.into(), 1)?, &mut collector)?;
+    Ok((collector.finish(&mut problems)?, problems.warnings))
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::{
     entry::{Entry, FACT},
 };
 
-const DUPLICATE_LIKENESS: f64 = 0.6;
+const DUPLICATE_SIMILARITY: f64 = 0.6;
 /// A search by words misses a title that is spelt differently, so the newest entries are compared too.
 const RECENT_ENTRIES: usize = 200;
 const RELATED_NOTES: usize = 2;
@@ -42,7 +42,7 @@ fn trigrams(title: &str) -> HashSet<[char; 3]> {
 }
 
 /// The Jaccard index.
-fn likeness(a: &HashSet<[char; 3]>, b: &HashSet<[char; 3]>) -> f64 {
+fn similarity(a: &HashSet<[char; 3]>, b: &HashSet<[char; 3]>) -> f64 {
     let shared = a.intersection(b).count();
     shared as f64 / (a.len() + b.len() - shared).max(1) as f64
 }
@@ -76,12 +76,12 @@ pub fn similar(db: &Connection, reader: &Reader, title: &str) -> Result<Similar>
 
     let own = trigrams(title);
     let candidates = hits.iter().map(|hit| &hit.row).chain(&recent);
-    let likest = candidates
-        .map(|note| (likeness(&own, &trigrams(&note.title)), note))
+    let most_similar = candidates
+        .map(|note| (similarity(&own, &trigrams(&note.title)), note))
         .max_by(|a, b| a.0.total_cmp(&b.0));
     Ok(Similar {
-        duplicate: likest
-            .filter(|(likeness, _)| *likeness >= DUPLICATE_LIKENESS)
+        duplicate: most_similar
+            .filter(|(similarity, _)| *similarity >= DUPLICATE_SIMILARITY)
             .map(|(_, note)| note.clone()),
         related: hits.into_iter().take(RELATED_NOTES).map(|hit| hit.row).collect(),
     })

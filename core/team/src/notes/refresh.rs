@@ -17,7 +17,7 @@ use switchboard_store::{Error, rusqlite};
 use super::{Notes, note::Note};
 use crate::{
     files::read_text,
-    refresh::{Problems, Refreshed, Refresher},
+    refresh::{RefreshErrors, Refreshed, Refresher},
 };
 
 const MAX_NOTE_MIB: u64 = 1;
@@ -41,7 +41,7 @@ impl Refreshed for Notes {
         (is_chosen || exists(&dir).await).then_some(dir)
     }
 
-    async fn rebuild(&self, problems: &mut Problems) -> Result<Value, Error> {
+    async fn rebuild(&self, problems: &mut RefreshErrors) -> Result<Value, Error> {
         let (store, dir) = (self.refresher.context.store(), self.folder().await);
         let mut scan = off_thread_if_heavy(usize::MAX, move || Scan::of(&dir)).await;
         problems.absorb(std::mem::take(&mut scan.problems));
@@ -92,7 +92,7 @@ struct Scan {
     skipped_files: usize,
     /// The paths within the folder that could not be read; the empty one is the folder itself.
     unread: HashSet<PathBuf>,
-    problems: Problems,
+    problems: RefreshErrors,
 }
 
 impl Scan {

@@ -24,7 +24,7 @@ pub(super) struct Namespaced {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Letter {
+pub(super) struct MessageArgs {
     pub message: String,
     /// Not needed: your key says who you are.
     pub from_agent: Option<String>,

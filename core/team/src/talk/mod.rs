@@ -38,7 +38,7 @@ const NOTICE_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Talk {
     context: Context,
-    bells: Arc<Bells>,
+    wakers: Arc<Wakers>,
     /// The policy that the mailboxes were last brought in step with.
     followed: tokio::sync::Mutex<Arc<Policy>>,
     last_notice: Mutex<Option<Instant>>,
@@ -46,27 +46,27 @@ pub struct Talk {
 
 /// One per agent that has looked at its mail, rung when more arrives.
 #[derive(Default)]
-struct Bells(Mutex<HashMap<String, watch::Sender<()>>>);
+struct Wakers(Mutex<HashMap<String, watch::Sender<()>>>);
 
-impl Bells {
+impl Wakers {
     fn listen(&self, reader: &str) -> watch::Receiver<()> {
         self.0.lock().entry(reader.to_owned()).or_default().subscribe()
     }
 
-    fn ring(&self, readers: &[String]) {
-        let bells = self.0.lock();
-        readers.iter().filter_map(|reader| bells.get(reader)).for_each(|bell| bell.send_replace(()));
+    fn wake(&self, readers: &[String]) {
+        let wakers = self.0.lock();
+        readers.iter().filter_map(|reader| wakers.get(reader)).for_each(|waker| waker.send_replace(()));
     }
 
     fn ring_all(&self) {
-        self.0.lock().retain(|_, bell| bell.send(()).is_ok());
+        self.0.lock().retain(|_, waker| waker.send(()).is_ok());
     }
 }
 
 impl Talk {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
-        let (bells, followed, last_notice) = Default::default();
-        let talk = Arc::new(Self { context, bells, followed, last_notice });
+        let (wakers, followed, last_notice) = Default::default();
+        let talk = Arc::new(Self { context, wakers, followed, last_notice });
         if !talk.context.is_ephemeral {
             tokio::spawn(follow_changes(Arc::downgrade(&talk), talk.context.services.changes.watch_lists()));
             tokio::spawn(purge_regularly(Arc::downgrade(&talk)));
@@ -75,7 +75,7 @@ impl Talk {
     }
 
     /// Delivers what a new agent, grant or alias is owed. It is free while the policy stays as it is.
-    async fn follow_roster(&self) -> Result<(), Error> {
+    async fn follow_agents(&self) -> Result<(), Error> {
         let mut followed = self.followed.lock().await;
         let policy = self.context.policy();
         if Arc::ptr_eq(&followed, &policy) {
@@ -90,7 +90,7 @@ impl Talk {
         });
         following.await?;
         *followed = policy;
-        self.bells.ring_all();
+        self.wakers.ring_all();
         Ok(())
     }
 
@@ -125,13 +125,13 @@ impl Talk {
                 format!("Message refused: its namespace seems to hold a secret ({class})."),
             ));
         }
-        let (store, bells, policy) =
-            (self.context.store().clone(), self.bells.clone(), self.context.policy());
+        let (store, wakers, policy) =
+            (self.context.store().clone(), self.wakers.clone(), self.context.policy());
         let (operator, services) = (policy.registry.operator().name.clone(), self.context.services.clone());
         // Apart from the call, so that readers are woken even if the sender hangs up during the commit.
         let posting = tokio::spawn(async move {
             let sent = store.write(move |db| draft.deliver(db, &policy, &services.sessions)).await;
-            sent.inspect(|sent| bells.ring(&sent.unread_by))
+            sent.inspect(|sent| wakers.wake(&sent.unread_by))
         });
         let sent = posting.await.map_err(|_| switchboard_store::Error::Interrupted)??;
         if sent.unread_by.contains(&operator) {
@@ -167,7 +167,7 @@ impl Talk {
 async fn follow_changes(talk: Weak<Talk>, mut changes: watch::Receiver<()>) {
     while let (Ok(()), Some(talk)) = (changes.changed().await, talk.upgrade()) {
         // A failure is met again, and reported, by the next call.
-        let _ = talk.follow_roster().await;
+        let _ = talk.follow_agents().await;
     }
 }
 

@@ -16,7 +16,7 @@ impl Talk {
     }
 
     pub async fn send_as_operator(&self, request: SendMailRequest) -> Result<MailMessage, Error> {
-        self.follow_roster().await?;
+        self.follow_agents().await?;
         let namespace = address::namespace(&request.namespace)?;
         let address = match request.address {
             Some(send_mail_request::Address::To(name)) if name == address::EVERYONE => Address::Broadcast,
@@ -46,7 +46,7 @@ impl Talk {
     }
 
     pub async fn list_for_operator(&self, request: ListMailRequest) -> Result<ListMailResponse, Error> {
-        self.follow_roster().await?;
+        self.follow_agents().await?;
         let limit = if request.limit == 0 { DEFAULT_PAGE } else { request.limit.min(MAX_PAGE) } as usize;
         let operator = self.operator();
         let listing = self.context.store().read(move |db| {
@@ -78,7 +78,7 @@ impl Talk {
     pub async fn import(&self, batch: Vec<MailMessage>) -> Result<ImportMailResponse, Error> {
         let policy = self.context.policy();
         let imported = self.context.store().write(move |db| upkeep::import(db, &policy, batch)).await?;
-        self.bells.ring_all();
+        self.wakers.ring_all();
         Ok(imported)
     }
 }

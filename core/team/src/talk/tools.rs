@@ -46,7 +46,7 @@ impl BuiltIn for Talk {
     fn tools() -> Vec<Tool> {
         use Effect::*;
         vec![
-            tool::<InProject<Both<SendArgs, Letter>>>(
+            tool::<InProject<Both<SendArgs, MessageArgs>>>(
                 "send",
                 "Send a message to another agent, or to `operator`, the human.",
                 Writes,
@@ -58,7 +58,7 @@ impl BuiltIn for Talk {
                 Writes,
             ),
             tool::<MessageId>("ack", "Mark a message as read, so that it leaves your mailbox.", Writes),
-            tool::<InProject<Letter>>("broadcast", "Send a message to every other agent.", Writes),
+            tool::<InProject<MessageArgs>>("broadcast", "Send a message to every other agent.", Writes),
             tool::<InProject<Both<ListArgs, Paging>>>(
                 "list",
                 "List unread mail that you sent or got; a talk admin sees everyone's.",
@@ -69,7 +69,7 @@ impl BuiltIn for Talk {
                 "Drop old unread mail from your mailbox; a talk admin drops everyone's.",
                 Destroys,
             ),
-            tool::<Both<MessageId, Letter>>("reply", "Answer a message and mark it as read.", Writes),
+            tool::<Both<MessageId, MessageArgs>>("reply", "Answer a message and mark it as read.", Writes),
             tool::<InProject<Both<WaitArgs, Both<CheckArgs, Paging>>>>(
                 "wait",
                 "Return your mail the moment there is any. Use it instead of polling check.",
@@ -146,7 +146,7 @@ impl Talk {
     async fn answer(&self, call: &ToolCall) -> Result<Reply, Error> {
         let (me, space) = (&*call.caller.agent, Namespace::of(call)?);
         let range = || call.parse().map(Paging::range);
-        self.follow_roster().await?;
+        self.follow_agents().await?;
         match &*call.tool {
             "send" => {
                 let SendArgs { to, thread } = call.parse()?;
@@ -185,7 +185,7 @@ impl Talk {
         call: &ToolCall,
         space: &Namespace,
         address: Address,
-        letter: Letter,
+        letter: MessageArgs,
     ) -> Result<Reply, Error> {
         let (me, scope) = (&call.caller.agent, self.scope(call)?);
         let answered = if let Address::Reply { id, .. } = &address { id.clone() } else { String::new() };
@@ -266,7 +266,7 @@ impl Talk {
             room: cap.unwrap_or(usize::MAX).min(MAX_ACKNOWLEDGED_BYTES),
         };
         // Listening starts before the first look, so that nothing can arrive unheard between the two.
-        let (mut bell, deadline) = (self.bells.listen(&me.name), Instant::now() + patience);
+        let (mut waker, deadline) = (self.wakers.listen(&me.name), Instant::now() + patience);
         let store = self.context.store();
         loop {
             let reading = Reading { reader: self.reader(call)?, ..reading.clone() };
@@ -274,7 +274,7 @@ impl Talk {
                 Some(true) => self.take(reading).await?,
                 _ => (store.read(move |db| reading.look(db)).await?, None),
             };
-            if !page.messages.is_empty() || !self.rings_before(&mut bell, deadline).await {
+            if !page.messages.is_empty() || !self.is_woken_before(&mut waker, deadline).await {
                 return Ok(Reply::Text(space.page(&title, &page)).with(delivery));
             }
         }
@@ -282,7 +282,7 @@ impl Talk {
 
     /// Acknowledges a page, for as long as it reaches its reader.
     async fn take(&self, reading: Reading) -> Result<(Page, Option<Delivery>), Error> {
-        let (marks, bells) = (Marks::new(self.context.store()), self.bells.clone());
+        let (marks, wakers) = (Marks::new(self.context.store()), self.wakers.clone());
         let taking = self.context.store().write(move |db| {
             let page = reading.take(db)?;
             if page.messages.is_empty() {
@@ -291,15 +291,16 @@ impl Talk {
             let (reader, messages) =
                 (reading.reader.name, page.messages.iter().map(|mail| mail.seq).collect());
             let undo = Undo::Read { reader: reader.clone(), messages };
-            Ok((page, Some(marks.record(db, undo, move || bells.ring(&[reader]))?)))
+            Ok((page, Some(marks.record(db, undo, move || wakers.wake(&[reader]))?)))
         });
         taking.await
     }
 
     /// Also false once the core is stopping, so that a wait ends in an empty page and not in an error.
-    async fn rings_before(&self, bell: &mut watch::Receiver<()>, deadline: Instant) -> bool {
+    async fn is_woken_before(&self, waker: &mut watch::Receiver<()>, deadline: Instant) -> bool {
         while Instant::now() < deadline && !self.context.services.access.in_flight.is_draining() {
-            if let Ok(rung) = timeout_at(deadline.min(Instant::now() + NOTICE_A_STOP), bell.changed()).await {
+            if let Ok(rung) = timeout_at(deadline.min(Instant::now() + NOTICE_A_STOP), waker.changed()).await
+            {
                 return rung.is_ok();
             }
         }

@@ -32,14 +32,16 @@ impl Engine {
 
     pub async fn query(&self, actor: Actor, query: Query) -> Result<Value, Error> {
         match self {
-            Self::Sqlite(sqlite) => sqlite.read(move |books| books.query(&actor.scope, &query)).await,
+            Self::Sqlite(sqlite) => {
+                sqlite.read(move |transaction| transaction.query(&actor.scope, &query)).await
+            }
             Self::Hermes(hermes) => hermes.query(&actor, query).await,
         }
     }
 
     pub async fn change(&self, actor: Actor, change: Change) -> Result<Value, Error> {
         match self.clone() {
-            Self::Sqlite(sqlite) => sqlite.write(move |books| books.change(&actor, change)).await,
+            Self::Sqlite(sqlite) => sqlite.write(move |transaction| transaction.change(&actor, change)).await,
             // A change there has several steps, which a caller that goes away must not cut short.
             Self::Hermes(hermes) => to_its_end(async move { hermes.change(&actor, change).await }).await,
         }
@@ -48,14 +50,18 @@ impl Engine {
     /// Claims the best ready task in `lanes`.
     pub async fn take(&self, actor: Actor, lanes: Vec<String>, next: Next) -> Result<Option<Task>, Error> {
         match self {
-            Self::Sqlite(sqlite) => sqlite.write(move |books| books.take(&actor, &lanes, &next)).await,
+            Self::Sqlite(sqlite) => {
+                sqlite.write(move |transaction| transaction.take(&actor, &lanes, &next)).await
+            }
             Self::Hermes(hermes) => hermes.take(&actor, lanes, &next).await,
         }
     }
 
     pub async fn reserve(&self, actor: Actor, request: Reserve) -> Result<Value, Error> {
         match self {
-            Self::Sqlite(sqlite) => sqlite.write(move |books| books.reserve(&actor, request)).await,
+            Self::Sqlite(sqlite) => {
+                sqlite.write(move |transaction| transaction.reserve(&actor, request)).await
+            }
             Self::Hermes(hermes) => hermes.reserve(actor, request).await,
         }
     }

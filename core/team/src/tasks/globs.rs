@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 /// Comparing has taken more steps than it was allowed.
 #[derive(Debug, PartialEq)]
-pub struct TooIntricate;
+pub struct TooComplexError;
 
 #[derive(Debug)]
 enum Piece<T> {
@@ -64,7 +64,7 @@ impl Glob {
         Self(names.map(|name| if name == "**" { Piece::Any } else { Piece::One(parse_name(name)) }).collect())
     }
 
-    pub fn overlaps(&self, other: &Self, steps: &mut usize) -> Result<bool, TooIntricate> {
+    pub fn overlaps(&self, other: &Self, steps: &mut usize) -> Result<bool, TooComplexError> {
         meet(&self.0, &other.0, steps, |a, b, steps| meet(a, b, steps, |a, b, steps| a.meets(b, steps)))
     }
 }
@@ -107,7 +107,7 @@ impl Class {
     }
 
     /// What two classes share begins where a range begins, or just after one ends.
-    fn meets(&self, other: &Self, steps: &mut usize) -> Result<bool, TooIntricate> {
+    fn meets(&self, other: &Self, steps: &mut usize) -> Result<bool, TooComplexError> {
         spend(steps, (self.ranges.len() + other.ranges.len()).pow(2) / 16)?;
         let ranges = self.ranges.iter().chain(&other.ranges);
         let edges = ranges.flat_map(|(low, high)| [Some(*low), char::from_u32(*high as u32 + 1)]).flatten();
@@ -115,8 +115,8 @@ impl Class {
     }
 }
 
-fn spend(steps: &mut usize, cost: usize) -> Result<(), TooIntricate> {
-    *steps = steps.checked_sub(cost).ok_or(TooIntricate)?;
+fn spend(steps: &mut usize, cost: usize) -> Result<(), TooComplexError> {
+    *steps = steps.checked_sub(cost).ok_or(TooComplexError)?;
     Ok(())
 }
 
@@ -125,8 +125,8 @@ fn meet<T>(
     mut a: &[Piece<T>],
     mut b: &[Piece<T>],
     steps: &mut usize,
-    share: impl Fn(&T, &T, &mut usize) -> Result<bool, TooIntricate>,
-) -> Result<bool, TooIntricate> {
+    share: impl Fn(&T, &T, &mut usize) -> Result<bool, TooComplexError>,
+) -> Result<bool, TooComplexError> {
     // Most pairs differ before their first wildcard, which costs little to find.
     while let ([Piece::One(x), after_x @ ..], [Piece::One(y), after_y @ ..]) = (a, b) {
         spend(steps, 1)?;
@@ -192,7 +192,7 @@ mod tests {
         assert_eq!(expand(&"{a,b}".repeat(40), 100), None);
         assert_eq!(["/etc", "a/../b", "", "~/x"].map(normalize), [None, None, None, None]);
         let (a, b) = (Glob::parse(&("*a".repeat(99) + "x")), Glob::parse(&("*a".repeat(99) + "y")));
-        assert_eq!(a.overlaps(&b, &mut 1000), Err(TooIntricate));
+        assert_eq!(a.overlaps(&b, &mut 1000), Err(TooComplexError));
     }
 
     fn matches(glob: &str, path: &str) -> bool {

@@ -7,6 +7,7 @@ mod engine;
 mod globs;
 mod hermes;
 
+mod holders;
 mod overview;
 mod repos;
 mod reservations;
@@ -16,7 +17,6 @@ mod task;
 mod tidy;
 mod tools;
 mod waiting;
-mod windows;
 
 use std::sync::Arc;
 
@@ -58,7 +58,9 @@ impl Tasks {
     /// Adds a board, or renames one and brings it back from the archive. Only the operator does.
     pub async fn add_board(&self, slug: String, name: Option<String>) -> Result<(), Error> {
         match &self.engine {
-            Engine::Sqlite(sqlite) => sqlite.write(move |books| books.add_board(&slug, name)).await,
+            Engine::Sqlite(sqlite) => {
+                sqlite.write(move |transaction| transaction.add_board(&slug, name)).await
+            }
             Engine::Hermes(_) => Err(Error::new(
                 ErrorCode::NotAllowed,
                 "the boards are Hermes'. Add one with `hermes kanban boards create`.",
@@ -86,8 +88,8 @@ impl Tasks {
             return Ok(());
         };
         let name = project.clone();
-        if sqlite.read(move |books| books.board_of(&name)).await?.is_none() {
-            sqlite.write(move |books| books.add_project_board(&project)).await?;
+        if sqlite.read(move |transaction| transaction.board_of(&name)).await?.is_none() {
+            sqlite.write(move |transaction| transaction.add_project_board(&project)).await?;
         }
         Ok(())
     }

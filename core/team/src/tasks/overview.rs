@@ -46,7 +46,7 @@ impl Tasks {
     pub async fn overview(&self, caller: &Caller) -> Result<Overview, Error> {
         let actor = self.actor(caller);
         let mut overview = match &self.engine {
-            Engine::Sqlite(sqlite) => sqlite.read(move |books| books.overview(&actor)).await?,
+            Engine::Sqlite(sqlite) => sqlite.read(move |transaction| transaction.overview(&actor)).await?,
             Engine::Hermes(hermes) => hermes.overview(&actor).await?,
         };
         let policy = self.context.policy();

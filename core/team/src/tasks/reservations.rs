@@ -9,9 +9,10 @@ use switchboard_store::rusqlite::{self, Connection, Params, params};
 
 use super::{
     arguments::{DEFAULT_TTL_MINUTES, Reserve, Unreserve},
-    globs::{self, Glob},
+    globs,
+    globs::Glob,
+    holders::Holder,
     rules::Actor,
-    windows::Window,
 };
 
 const MAX_PATHS: usize = 100;
@@ -28,7 +29,7 @@ pub struct Reservation {
     path: String,
     holder: String,
     #[serde(skip)]
-    window: Window,
+    window: Holder,
     #[serde(skip_serializing_if = "Option::is_none")]
     task: Option<String>,
     expires: Option<Timestamp>,
@@ -43,7 +44,7 @@ fn select(db: &Connection, condition: &str, params: impl Params) -> rusqlite::Re
     let mut query = db.prepare_cached(&sql)?;
     let rows = query.query_map(params, |row| {
         let (repo, path, holder, id, token, task, expires, reason) = row.try_into()?;
-        let window = Window { agent: String::clone(&holder), id, token };
+        let window = Holder { agent: String::clone(&holder), id, token };
         let expires = Option::and_then(expires, |seconds| Timestamp::from_second(seconds).ok());
         Ok(Reservation { repo, path, holder, window, task, expires, reason })
     })?;
@@ -96,7 +97,7 @@ pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result
 
     let minutes = request.ttl_minutes.or(request.task.is_none().then_some(DEFAULT_TTL_MINUTES));
     let expires = minutes.map(|minutes| now + 60 * minutes);
-    let Window { agent, id, token } = &actor.window;
+    let Holder { agent, id, token } = &actor.window;
     let mut insert =
         db.prepare_cached("INSERT OR REPLACE INTO task_reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
     for path in &paths {

@@ -10,8 +10,8 @@ use switchboard_model::{
 
 use super::{
     arguments::Action,
+    holders::Holder,
     task::{LOCK_PREFIX, MAX_BODY_CHARS, Status, Task},
-    windows::Window,
 };
 use crate::scope::Scope;
 
@@ -21,7 +21,7 @@ const HUMAN: &str = "human";
 #[derive(Clone)]
 pub struct Actor {
     agent: Arc<Agent>,
-    pub window: Window,
+    pub window: Holder,
     /// Every lane that there is.
     pub lanes: Vec<String>,
     pub scope: Scope,
@@ -32,7 +32,7 @@ impl Actor {
         let (agent, id) = (caller.agent.name.clone(), caller.conversation());
         Self {
             agent: caller.agent.clone(),
-            window: Window { agent, id, token: claim_token.to_owned() },
+            window: Holder { agent, id, token: claim_token.to_owned() },
             lanes,
             scope,
         }
@@ -115,7 +115,7 @@ pub enum Claiming {
 }
 
 impl Claiming {
-    pub fn of(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Self {
+    pub fn of(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Self {
         match task.status {
             Status::Ready => Self::Fresh,
             _ if is_own_window(held_in, actor) => Self::Repeat,
@@ -138,21 +138,21 @@ impl Claiming {
 }
 
 /// A claim whose window is unknown, as an imported one, is held by the key.
-fn is_own_window(held_in: Option<&Window>, actor: &Actor) -> bool {
+fn is_own_window(held_in: Option<&Holder>, actor: &Actor) -> bool {
     held_in.is_none_or(|window| window.agent != actor.name() || window.admits(&actor.window))
 }
 
-fn holds(task: &Task, held_in: Option<&Window>, actor: &Actor) -> bool {
+fn holds(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> bool {
     task.holder() == Some(actor.name()) && is_own_window(held_in, actor)
 }
 
 /// The answer to a `start` whose idempotency key has been used.
-pub fn started_before(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Value {
+pub fn started_before(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Value {
     let note = format!("This task was there already, and you do not hold it: {}.", task.state());
     if holds(task, held_in, actor) { json!({ "task": task }) } else { json!({ "task": task, "note": note }) }
 }
 
-pub fn check(action: &Action, task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Error> {
+pub fn check(action: &Action, task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Result<(), Error> {
     let state = task.state();
     let lane = task.assignee.as_deref();
     let is_claimed = task.claimed_by.is_some();
@@ -199,7 +199,7 @@ const OTHER_WINDOW: &str = "Another window of your key holds it. If you gave a c
     If that session has ended, call claim with take_over: true.";
 
 /// The operator stands in for any holder.
-fn require_holder(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Error> {
+fn require_holder(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Result<(), Error> {
     if holds(task, held_in, actor) || (actor.is_operator() && task.claimed_by.is_some()) {
         return Ok(());
     }
@@ -215,7 +215,7 @@ fn require_holder(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Resul
     ))
 }
 
-pub fn check_reserve(task: &Task, held_in: Option<&Window>, actor: &Actor) -> Result<(), Error> {
+pub fn check_reserve(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Result<(), Error> {
     require_holder(task, held_in, actor)
         .map_err(|why| Error::new(why.code, format_args!("cannot reserve for {}: {why}", task.id)))
 }
@@ -235,7 +235,7 @@ impl Actor {
         let settings = switchboard_config::agents::Agent { lanes, ..Default::default() };
         Self {
             agent: Arc::new(Agent { name: name.into(), settings, is_operator: false }),
-            window: Window { agent: name.into(), id: window.into(), token: String::new() },
+            window: Holder { agent: name.into(), id: window.into(), token: String::new() },
             lanes: ["claude", "codex", "human"].map(String::from).into(),
             scope: Scope::default(),
         }

@@ -13,11 +13,12 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::{
     arguments::{Action, Change, List, Next, Query, Reserve, Target},
+    holders,
+    holders::Holder,
     overview::{Claim, MAX_CLAIMS, MAX_READY, Overview},
-    reservations,
-    rules::{self, Actor, Claiming},
+    reservations, rules,
+    rules::{Actor, Claiming},
     task::{Status, Task},
-    windows::{self, Window},
 };
 use crate::{Context, StartError};
 
@@ -114,7 +115,7 @@ impl Hermes {
         }
         let data = self.bridge.ask(action.verb(), actor.name(), args).await?;
         if matches!(action, Action::Complete(_) | Action::Release(_) | Action::Block(_)) {
-            self.record(move |db| windows::let_go(db, &task.id)).await?;
+            self.record(move |db| holders::let_go(db, &task.id)).await?;
         }
         Ok(data)
     }
@@ -166,7 +167,7 @@ impl Hermes {
         let running: Vec<Task> = member(&active, "working_now")?;
         let is_held = move |id: &String| running.iter().any(|task| task.id == *id && task.holder().is_some());
         let prune = move |db: &rusqlite::Connection| {
-            windows::tasks(db)?.iter().filter(|id| !is_held(id)).try_for_each(|id| windows::let_go(db, id))
+            holders::tasks(db)?.iter().filter(|id| !is_held(id)).try_for_each(|id| holders::let_go(db, id))
         };
         self.record(prune).await?;
         Ok(active)
@@ -182,18 +183,18 @@ impl Hermes {
         member(&self.bridge.ask("show", actor.name(), json!(target)).await?, "task")
     }
 
-    async fn window(&self, task: &Task) -> Result<Option<Window>> {
+    async fn window(&self, task: &Task) -> Result<Option<Holder>> {
         let id = task.id.clone();
-        self.store.read(move |db| Ok(windows::of(db, &id)?)).await
+        self.store.read(move |db| Ok(holders::of(db, &id)?)).await
     }
 
     async fn hold(&self, id: &str, actor: &Actor, claiming: Claiming) -> Result<()> {
         let (id, window) = (id.to_owned(), actor.window.clone());
         let hold = move |db: &rusqlite::Connection| {
             if claiming == Claiming::Fresh {
-                windows::let_go(db, &id)?;
+                holders::let_go(db, &id)?;
             }
-            windows::hold(db, &id, &window)
+            holders::hold(db, &id, &window)
         };
         self.record(hold).await
     }

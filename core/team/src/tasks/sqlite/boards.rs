@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 use switchboard_model::{Error, ErrorCode};
 use switchboard_process::text::clip;
 
-use super::{Books, Result};
+use super::{Result, Transaction};
 use crate::{scope::Scope, tasks::DEFAULT_BOARD};
 
 /// Beside the projects' own.
 const MAX_BOARDS: u32 = 1000;
 const NAMED_IN_A_REFUSAL: usize = 50;
 
-impl Books<'_> {
+impl Transaction<'_> {
     /// Each live board's slug and project, oldest first.
     fn live_boards(&self) -> Result<Vec<(String, String)>> {
         let sql = "SELECT slug, coalesce(project, '') FROM task_boards WHERE NOT archived ORDER BY rowid";

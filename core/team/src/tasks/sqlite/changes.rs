@@ -5,16 +5,15 @@ use switchboard_model::{Error, ErrorCode, random::unused_id};
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::params;
 
-use super::{Books, Result, queries::without_nulls, rows::time};
+use super::{Result, Transaction, queries::without_nulls, rows::time};
 use crate::tasks::{
     arguments::{Action, Block, Change, Complete, Create, Edit, Park, Start},
-    rules,
+    holders, rules,
     rules::{Actor, Claiming},
     task::{Status, Task},
-    windows,
 };
 
-impl Books<'_> {
+impl Transaction<'_> {
     pub fn change(&self, actor: &Actor, change: Change) -> Result<Value> {
         let (target, action) = match change {
             Change::Create(create) => return self.create(actor, create),
@@ -22,7 +21,7 @@ impl Books<'_> {
             Change::Of(target, action) => (target, action),
         };
         let mut task = self.target(&actor.scope, &target)?;
-        let held_in = windows::of(self.db, &task.id)?;
+        let held_in = holders::of(self.db, &task.id)?;
         rules::check(&action, &task, held_in.as_ref(), actor)?;
         let agent = actor.name();
         match action {
@@ -82,7 +81,7 @@ impl Books<'_> {
         let mut create =
             Create { board, title, body, assignee, branch, idempotency_key, ..Create::default() };
         if let Some(first) = self.first_with_key(actor, &mut create)? {
-            return Ok(rules::started_before(&first, windows::of(self.db, &first.id)?.as_ref(), actor));
+            return Ok(rules::started_before(&first, holders::of(self.db, &first.id)?.as_ref(), actor));
         }
         let mut task = self.insert(actor, create)?;
         self.claim(&mut task, actor, ttl_minutes, Claiming::Fresh)?;

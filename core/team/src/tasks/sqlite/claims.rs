@@ -2,13 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Books, Result, rows::time};
+use super::{Result, Transaction, rows::time};
 use crate::tasks::{
     arguments::{Next, Reserve, Target},
-    reservations,
-    rules::{self, Actor, Claiming},
+    holders, reservations, rules,
+    rules::{Actor, Claiming},
     task::{Status, Task},
-    windows,
 };
 
 pub(super) const LAPSED: &str = "SELECT id FROM tasks WHERE claim_expires <= ?";
@@ -20,7 +19,7 @@ pub(super) const BEST_ON_BOARD: &str = "
     WHERE status = 'ready' AND assignee = ?1 AND board = ?2
     ORDER BY priority DESC, created_at, number LIMIT 1";
 
-impl Books<'_> {
+impl Transaction<'_> {
     pub fn take(&self, actor: &Actor, lanes: &[String], next: &Next) -> Result<Option<Task>> {
         let mut heads: Vec<(i64, i64, i64, String)> = Vec::new();
         for board in self.searched_boards(&actor.scope, next.board.as_deref())? {
@@ -47,8 +46,8 @@ impl Books<'_> {
     ) -> Result<()> {
         let payload = match claiming {
             // A claim that was held by the whole key becomes this window's.
-            Claiming::Repeat if windows::of(self.db, &task.id)?.is_none() => {
-                return Ok(windows::hold(self.db, &task.id, &actor.window)?);
+            Claiming::Repeat if holders::of(self.db, &task.id)?.is_none() => {
+                return Ok(holders::hold(self.db, &task.id, &actor.window)?);
             }
             Claiming::Repeat => return Ok(()),
             Claiming::TakeOver => json!({ "ttl_minutes": minutes, "take_over": true }),
@@ -58,14 +57,14 @@ impl Books<'_> {
             }
         };
         (task.claimed_by, task.claim_expires) = (Some(actor.lock()), time(self.now + 60 * minutes));
-        windows::hold(self.db, &task.id, &actor.window)?;
+        holders::hold(self.db, &task.id, &actor.window)?;
         self.save(task)?;
         self.log(task, "claimed", Some(actor.name()), payload)
     }
 
     pub(super) fn end_claim(&self, task: &mut Task) -> Result<()> {
         (task.claimed_by, task.claim_expires) = (None, None);
-        Ok(windows::let_go(self.db, &task.id)?)
+        Ok(holders::let_go(self.db, &task.id)?)
     }
 
     /// Ends a claim with nothing done. A task in review stays there.
@@ -97,7 +96,7 @@ impl Books<'_> {
     pub fn reserve(&self, actor: &Actor, request: Reserve) -> Result<Value> {
         if let Some(id) = &request.task {
             let task = self.target(&actor.scope, &Target { id: id.clone(), board: None })?;
-            rules::check_reserve(&task, windows::of(self.db, id)?.as_ref(), actor)?;
+            rules::check_reserve(&task, holders::of(self.db, id)?.as_ref(), actor)?;
         }
         reservations::add(self.db, actor, request, self.now)
     }

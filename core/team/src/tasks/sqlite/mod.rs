@@ -25,14 +25,14 @@ pub struct Sqlite {
 }
 
 /// The tables inside one transaction, at one moment.
-pub struct Books<'a> {
+pub struct Transaction<'a> {
     db: &'a Connection,
     /// Unix seconds.
     now: i64,
     has_readied: Cell<bool>,
 }
 
-impl<'a> Books<'a> {
+impl<'a> Transaction<'a> {
     fn open(db: &'a Connection) -> Self {
         Self { db, now: Timestamp::now().as_second(), has_readied: Cell::new(false) }
     }
@@ -41,16 +41,16 @@ impl<'a> Books<'a> {
 impl Sqlite {
     pub async fn write<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&Books) -> Result<T> + Send + 'static,
+        job: impl FnOnce(&Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let readied = self.readied.clone();
         let write = self.store.write(move |db| {
-            let books = Books::open(db);
-            books.sweep()?;
-            let outcome = job(&books)?;
+            let transaction = Transaction::open(db);
+            transaction.sweep()?;
+            let outcome = job(&transaction)?;
             // Told here, since the caller may be gone by the commit. Whoever wakes looks through
             // the writer, and so after it.
-            if books.has_readied.get() {
+            if transaction.has_readied.get() {
                 readied.send_modify(|count| *count += 1);
             }
             Ok(outcome)
@@ -61,19 +61,19 @@ impl Sqlite {
     /// Troubles the writer only if something has lapsed.
     pub async fn read<T: Send + 'static>(
         &self,
-        job: impl Fn(&Books) -> Result<T> + Send + Sync + 'static,
+        job: impl Fn(&Transaction) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let job = Arc::new(job);
         let first = job.clone();
         let if_current = self.store.read(move |db| {
-            let books = Books::open(db);
-            if books.needs_sweep()? { Ok(None) } else { first(&books).map(Some) }
+            let transaction = Transaction::open(db);
+            if transaction.needs_sweep()? { Ok(None) } else { first(&transaction).map(Some) }
         });
         if let Some(found) = if_current.await? {
             return Ok(found);
         }
         // On a full disk the sweep fails, and the tasks must still be readable.
         let _ = self.write(|_| Ok(())).await;
-        self.store.read(move |db| job(&Books::open(db))).await
+        self.store.read(move |db| job(&Transaction::open(db))).await
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde_json::{Map, Value, json};
 
-use super::{Books, Result};
+use super::{Result, Transaction};
 use crate::{
     scope::Scope,
     tasks::{
@@ -54,7 +54,7 @@ pub(super) fn without_nulls(mut object: Value) -> Value {
     object
 }
 
-impl Books<'_> {
+impl Transaction<'_> {
     pub fn query(&self, scope: &Scope, query: &Query) -> Result<Value> {
         let boards = |asked: Option<&str>| self.searched_boards(scope, asked).map(Value::from);
         match query {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use switchboard_model::{Error, ErrorCode};
 use switchboard_store::rusqlite::{self, OptionalExtension, Params, Row, params};
 
-use super::{Books, Result};
+use super::{Result, Transaction};
 use crate::{
     scope::Scope,
     tasks::{
@@ -57,7 +57,7 @@ fn read_task(row: &Row) -> rusqlite::Result<Task> {
     })
 }
 
-impl Books<'_> {
+impl Transaction<'_> {
     pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
         self.db.prepare_cached(sql)?.execute(params)?;
         Ok(())

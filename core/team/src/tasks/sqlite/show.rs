@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use switchboard_store::rusqlite::{self, Row};
 
-use super::{Books, Result, queries::without_nulls, rows::time};
+use super::{Result, Transaction, queries::without_nulls, rows::time};
 use crate::{
     scope::Scope,
     tasks::arguments::{Show, Target},
@@ -41,7 +41,7 @@ fn event(row: &Row) -> rusqlite::Result<Value> {
     ))
 }
 
-impl Books<'_> {
+impl Transaction<'_> {
     pub(super) fn show(&self, scope: &Scope, show: &Show) -> Result<Value> {
         let task = self.target(scope, &Target { id: show.id.clone(), board: show.board.clone() })?;
         let (comments, events) = match show.page {

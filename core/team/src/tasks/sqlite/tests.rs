@@ -4,7 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, from_value, json};
 use switchboard_store::rusqlite::{Connection, StatementStatus};
 
-use super::{Books, Result, claims, queries, rows};
+use super::{Result, Transaction, claims, queries, rows};
 use crate::tasks::{
     arguments::{Action, Change, Next, Target},
     rules::Actor,
@@ -19,16 +19,16 @@ pub fn empty_database() -> Connection {
 }
 
 /// One call at `now`, undone if it is refused.
-fn at<T>(db: &Connection, now: i64, job: impl FnOnce(&Books) -> Result<T>) -> Result<T> {
-    let transaction = db.unchecked_transaction().unwrap();
-    let books = Books { db, now, has_readied: Cell::new(false) };
-    books.sweep().unwrap();
-    job(&books).inspect(|_| transaction.commit().unwrap())
+fn at<T>(db: &Connection, now: i64, job: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+    let outer = db.unchecked_transaction().unwrap();
+    let transaction = Transaction { db, now, has_readied: Cell::new(false) };
+    transaction.sweep().unwrap();
+    job(&transaction).inspect(|_| outer.commit().unwrap())
 }
 
 fn create(db: &Connection, actor: &Actor) -> String {
     let create = from_value(json!({ "board": "default", "title": "t", "assignee": "codex" })).unwrap();
-    at(db, 0, |books| books.change(actor, Change::Create(create))).unwrap()["task"]["id"]
+    at(db, 0, |transaction| transaction.change(actor, Change::Create(create))).unwrap()["task"]["id"]
         .as_str()
         .unwrap()
         .into()
@@ -45,8 +45,8 @@ fn act(db: &Connection, now: i64, actor: &Actor, id: &str, verb: &str, arguments
         "unpark" => from_value(arguments).map(Action::Unpark),
         _ => from_value(arguments).map(Action::Edit),
     };
-    at(db, now, |books| {
-        books.change(actor, Change::Of(Target { id: id.into(), board: None }, action.unwrap()))
+    at(db, now, |transaction| {
+        transaction.change(actor, Change::Of(Target { id: id.into(), board: None }, action.unwrap()))
     })
 }
 
@@ -61,10 +61,10 @@ fn heartbeats_keep_a_task_and_silence_frees_it() {
     act(&db, 299, &a, &kept, "heartbeat", five.clone()).unwrap();
     assert!(act(&db, 299, &c, &lost, "claim", five.clone()).is_err());
 
-    let refusal = act(&db, 300, &b, &lost, "complete", done.clone()).unwrap_err().0;
+    let refusal = act(&db, 300, &b, &lost, "complete", done.clone()).unwrap_err().message;
     assert!(refusal.contains("don't hold its claim (status=ready, claimed_by=nobody)"), "{refusal}");
     act(&db, 300, &c, &lost, "claim", five.clone()).unwrap();
-    let refusal = act(&db, 301, &b, &lost, "complete", done.clone()).unwrap_err().0;
+    let refusal = act(&db, 301, &b, &lost, "complete", done.clone()).unwrap_err().message;
     assert!(refusal.contains("claimed_by=switchboard/c until 1970-01-01T00:10:00Z"), "{refusal}");
     assert!(act(&db, 598, &c, &kept, "claim", five).is_err());
     act(&db, 598, &a, &kept, "complete", done).unwrap();
@@ -108,10 +108,12 @@ fn steps_with(rows: u32) -> i32 {
     let actor = Actor::for_test("a", "", None);
     for board in [None, Some("default".to_owned())] {
         let next = Next { board, lane: None, wait_seconds: 0, ttl_minutes: 5 };
-        let task = at(&db, 0, |books| books.take(&actor, &actor.worked_lanes(), &next)).unwrap().unwrap();
+        let task = at(&db, 0, |transaction| transaction.take(&actor, &actor.worked_lanes(), &next))
+            .unwrap()
+            .unwrap();
         assert_eq!(task.priority, 6);
     }
-    let overview = at(&db, 0, |books| books.overview(&actor)).unwrap();
+    let overview = at(&db, 0, |transaction| transaction.overview(&actor)).unwrap();
     assert_eq!((overview.mine.len(), overview.others.len(), overview.ready), (20, 20, 100));
     let steps = HOT.map(|sql| db.prepare_cached(sql).unwrap().get_status(StatementStatus::VmStep));
     assert!(!steps.contains(&0), "{steps:?}");
@@ -152,14 +154,14 @@ proptest! {
                 "lane" => json!({ "assignee": if other == 0 { "" } else { "claude" } }),
                 _ => json!({ "ttl_minutes": 5, "result": "r", "reason": "r" }),
             };
-            let was_claimed = at(&db, now, |books| books.load(&ids[which])).unwrap().unwrap().claimed_by.is_some();
+            let was_claimed = at(&db, now, |transaction| transaction.load(&ids[which])).unwrap().unwrap().claimed_by.is_some();
             if act(&db, now, &actors[who], &ids[which], verb, arguments).is_ok() {
                 prop_assert!(!was_claimed || holders[which] == Some(who), "{verb} by one who does not hold it");
                 prop_assert!(verb != "complete" || (was_claimed && completed.insert(which)));
                 holders[which] = Some(who);
             }
 
-            let tasks = at(&db, now, |books| books.select("SELECT id FROM tasks", [])).unwrap();
+            let tasks = at(&db, now, |transaction| transaction.select("SELECT id FROM tasks", [])).unwrap();
             for task in &tasks {
                 let waits = tasks.iter().any(|parent| task.parents.contains(&parent.id) && parent.status != Status::Done);
                 prop_assert_eq!(task.status == Status::Running, task.claimed_by.is_some());

@@ -6,7 +6,7 @@ use switchboard_proto::v1::OauthFault;
 use switchboard_store::rusqlite;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum OauthError {
     #[error("")]
     Closed,
     /// An OAuth error code, and its description.
@@ -27,7 +27,7 @@ pub(crate) enum Fault {
     Store(#[from] switchboard_store::Error),
 }
 
-impl Fault {
+impl OauthError {
     pub(crate) fn request(description: impl Into<String>) -> Self {
         Self::Invalid("invalid_request", description.into())
     }
@@ -37,24 +37,25 @@ impl Fault {
     }
 }
 
-impl From<rusqlite::Error> for Fault {
+impl From<rusqlite::Error> for OauthError {
     fn from(error: rusqlite::Error) -> Self {
         Self::Store(error.into())
     }
 }
 
-impl From<Fault> for OauthFault {
-    fn from(fault: Fault) -> Self {
-        let (http_status, code) = match fault {
-            Fault::Closed => (404, "not found"),
-            Fault::Invalid(code, _) => (400, code),
-            Fault::UnknownClient => (401, "invalid_client"),
-            Fault::UnknownLink => (404, "unknown"),
-            Fault::Conflict(_) => (409, "conflict"),
-            Fault::Throttled(_) => (429, "temporarily_unavailable"),
-            Fault::Unavailable(_) | Fault::Store(_) => (503, "temporarily_unavailable"),
+impl From<OauthError> for OauthFault {
+    fn from(error: OauthError) -> Self {
+        let (http_status, code) = match error {
+            OauthError::Closed => (404, "not found"),
+            OauthError::Invalid(code, _) => (400, code),
+            OauthError::UnknownClient => (401, "invalid_client"),
+            OauthError::UnknownLink => (404, "unknown"),
+            OauthError::Conflict(_) => (409, "conflict"),
+            OauthError::Throttled(_) => (429, "temporarily_unavailable"),
+            OauthError::Unavailable(_) | OauthError::Store(_) => (503, "temporarily_unavailable"),
         };
-        let retry_after_seconds = if let Fault::Throttled(wait) = fault { wait.as_secs() + 1 } else { 0 };
-        Self { http_status, code: code.into(), description: fault.to_string(), retry_after_seconds }
+        let retry_after_seconds =
+            if let OauthError::Throttled(wait) = error { wait.as_secs() + 1 } else { 0 };
+        Self { http_status, code: code.into(), description: error.to_string(), retry_after_seconds }
     }
 }

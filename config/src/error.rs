@@ -6,7 +6,7 @@ use std::{
 /// An error in a configuration file, or a warning about one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}{}: {text}", file.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
-pub struct Problem {
+pub struct ConfigError {
     pub file: PathBuf,
     pub line: Option<usize>,
     pub text: String,
@@ -24,7 +24,7 @@ pub(crate) enum ErrorKind {
     Other,
 }
 
-impl Problem {
+impl ConfigError {
     pub fn new(file: &Path, line: Option<usize>, text: impl fmt::Display) -> Self {
         let text = text.to_string();
         Self { file: file.to_owned(), line, cause: text.clone(), text, kind: ErrorKind::Other }

@@ -14,7 +14,7 @@ use crate::{
 
 /// Not a channel: one costs kilobytes to make, and most exchanges have a single reply.
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct ReplyQueue {
     pub replies: VecDeque<Reply>,
     pub reader: Option<Waker>,
     pub wants_receipt: bool,
@@ -28,7 +28,7 @@ pub(super) struct Inbox {
     pub has_ended: bool,
 }
 
-impl Inbox {
+impl ReplyQueue {
     pub(super) fn new(is_stream: bool) -> Self {
         Self { is_stream, ..Self::default() }
     }

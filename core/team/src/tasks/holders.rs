@@ -3,7 +3,7 @@
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Result};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Window {
+pub struct Holder {
     pub agent: String,
     /// Empty for a client without a session.
     pub id: String,
@@ -11,7 +11,7 @@ pub struct Window {
     pub token: String,
 }
 
-impl Window {
+impl Holder {
     /// Whether `caller` is the one who took something in this window. A token that is given decides.
     pub fn admits(&self, caller: &Self) -> bool {
         let by_token = !caller.token.is_empty() || (!self.token.is_empty() && caller.id.is_empty());
@@ -19,15 +19,15 @@ impl Window {
     }
 }
 
-pub fn of(db: &Connection, task: &str) -> Result<Option<Window>> {
+pub fn of(db: &Connection, task: &str) -> Result<Option<Holder>> {
     let mut query = db.prepare_cached("SELECT agent, window, token FROM task_windows WHERE task_id = ?")?;
     query
-        .query_row([task], |row| Ok(Window { agent: row.get(0)?, id: row.get(1)?, token: row.get(2)? }))
+        .query_row([task], |row| Ok(Holder { agent: row.get(0)?, id: row.get(1)?, token: row.get(2)? }))
         .optional()
 }
 
 /// The task's reservations go with its claim.
-pub fn hold(db: &Connection, task: &str, window: &Window) -> Result<()> {
+pub fn hold(db: &Connection, task: &str, window: &Holder) -> Result<()> {
     for sql in [
         "INSERT OR REPLACE INTO task_windows VALUES (?1, ?2, ?3, ?4)",
         "UPDATE task_reservations SET agent = ?2, window = ?3, token = ?4 WHERE task_id = ?1",
