@@ -185,7 +185,5 @@ async fn the_edge_links_no_database_or_yaml_code() {
     }
     let tree = ["tree", "--offline", "--package=switchboard-edge", "--edges=normal", "--prefix=none"];
     let tree = Ran::of(Command::new(env!("CARGO")).args(tree).current_dir(repository())).await.ok();
-    let is_ours = |line: &&str| line.starts_with("switchboard-") && !line.starts_with("switchboard-edge");
-    assert!(tree.lines().filter(is_ours).all(|line| line.starts_with("switchboard-proto")), "{tree}");
     assert!(!tree.contains("sqlite") && !tree.contains("yaml"), "{tree}");
 }

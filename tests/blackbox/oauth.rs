@@ -2,6 +2,7 @@
 
 mod browser;
 mod documents;
+mod inbox;
 mod limits;
 mod outcomes;
 mod signing_in;
