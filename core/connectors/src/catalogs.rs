@@ -1,9 +1,11 @@
 //! What each connector offered when it last ran.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use jiff::Timestamp;
-use switchboard_model::catalog::Description;
-use switchboard_proto::json::Object;
+use switchboard_model::catalog::{Catalog, Description};
+use switchboard_proto::json::{self, Object};
 use switchboard_store::{Error, Store};
 
 /// The most that is kept for one connector. Past it, the catalog that was stored first is learnt again.
@@ -25,11 +27,8 @@ pub(crate) async fn load(
         Ok::<Vec<(String, Vec<u8>, i64)>, Error>(rows.collect::<Result<_, _>>()?)
     });
     let read = |(key, json, at)| {
-        Some((
-            key,
-            Description::read(&Object::parse(&Bytes::from(json)).ok()?)?,
-            Timestamp::from_millisecond(at).ok()?,
-        ))
+        let description = Description::read(&Object::parse(&Bytes::from(json)).ok()?)?;
+        Some((key, description, Timestamp::from_millisecond(at).ok()?))
     };
     Ok(stored.await?.into_iter().filter_map(read).collect())
 }
@@ -42,12 +41,8 @@ pub(crate) async fn save(
     fingerprint: &str,
     description: &Description,
 ) -> Result<(), Error> {
-    let row = (
-        format!("{connector}{key}"),
-        fingerprint.to_owned(),
-        Vec::from(description.to_bytes()),
-        Timestamp::now().as_millisecond(),
-    );
+    let (json, now) = (Vec::from(description.to_bytes()), Timestamp::now().as_millisecond());
+    let row = (format!("{connector}{key}"), fingerprint.to_owned(), json, now);
     let own = format!("{connector}/*");
     let saved = store.write(move |db| {
         db.execute("INSERT OR REPLACE INTO connector_offers VALUES (?, ?, ?, ?)", row)?;
@@ -56,4 +51,14 @@ pub(crate) async fn save(
         Ok(db.execute(oldest, (own, MAX_CATALOGS)).map(drop)?)
     });
     saved.await
+}
+
+/// Checks a description, off the serving thread if it is long.
+pub(crate) async fn build(name: &str, description: Description, warnings: Vec<String>) -> Arc<Catalog> {
+    // Schemas are parsed whole, which costs about ten times a scan.
+    let cost = 10 * description.lists.iter().flatten().map(|item| item.len()).sum::<usize>();
+    let name = name.to_owned();
+    let mut catalog = json::off_thread_if_heavy(cost, move || Catalog::new(&name, description)).await;
+    catalog.warnings.extend(warnings);
+    Arc::new(catalog)
 }

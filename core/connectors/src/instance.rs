@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{scope::Scope, session::Session, setup::Setup, subscriptions::Wanted, users::Users};
+use crate::{scope::Scope, session::Session, state::Setup, subscriptions::Wanted, users::Users};
 
 /// Calls that may be running or waiting at one process.
 const MAX_CALLS: u32 = 4096;
@@ -63,7 +63,6 @@ pub(crate) struct History {
 pub(crate) struct Instance {
     pub setup: Arc<Setup>,
     pub scope: Arc<Scope>,
-
     pub users: Mutex<Users>,
     pub phase: watch::Sender<Phase>,
     pub order: watch::Sender<Order>,
@@ -81,7 +80,6 @@ impl Instance {
         Arc::new(Self {
             setup,
             scope: Arc::new(scope),
-
             users: Mutex::default(),
             phase: watch::Sender::new(phase),
             order: watch::Sender::new(Order::Run),
@@ -111,9 +109,8 @@ impl Instance {
                 Phase::Up(session) => return Ok(session.clone()),
                 Phase::Down { why, until } => {
                     let wait = until.saturating_duration_since(Instant::now()).as_secs() + 1;
-                    return Err(ConnectorError::NotSent(format!(
-                        "it is down ({why}) and will be tried again within {wait} s"
-                    )));
+                    let why = format!("it is down ({why}) and will be tried again within {wait} s");
+                    return Err(ConnectorError::NotSent(why));
                 }
                 Phase::Stopped => return Err(ConnectorError::NotSent(self.setup.why_stopped().into())),
                 Phase::Idle => self.demand.notify_waiters(),
@@ -147,7 +144,10 @@ impl Instance {
                 let session = self.session().await?;
                 if permit.call().method == "resources/subscribe" {
                     let uri = permit.call().params.string("uri").unwrap_or_default();
-                    return Box::pin(self.wanted.subscribe(&session, uri)).await;
+                    let subscribing = Box::pin(self.wanted.subscribe(uri, session.confirmed.subscribe()));
+                    let subscription = Some(subscribing.await?);
+                    let answer = Answer::new("{}".into(), session.catalog().description.revision);
+                    return Ok(Answer { subscription, ..answer });
                 }
                 let _turn = session.take_turn(&permit.call().caller.agent.name).await;
                 // While it waited its turn, the process may have been replaced.
@@ -169,12 +169,11 @@ impl Instance {
     pub(crate) fn count_call(self: &Arc<Self>) -> Result<Counted, ConnectorError> {
         let mut usage = self.usage.lock();
         if usage.calls >= MAX_CALLS {
-            return Err(ConnectorError::NotSent(format!(
-                "it already has {MAX_CALLS} calls running or waiting"
-            )));
+            let why = format!("it already has {MAX_CALLS} calls running or waiting");
+            return Err(ConnectorError::NotSent(why));
         }
         usage.calls += 1;
-        Ok(Counted(self.clone(), true))
+        Ok(Counted { instance: self.clone(), is_call: true })
     }
 
     pub(crate) fn is_in_use(&self) -> bool {
@@ -207,21 +206,24 @@ impl Instance {
 }
 
 /// An instance with one more call, and whether that call is made.
-pub(crate) struct Counted(pub Arc<Instance>, bool);
+pub(crate) struct Counted {
+    pub instance: Arc<Instance>,
+    is_call: bool,
+}
 
 impl Counted {
     /// Takes the count back, as if there had been no call.
     pub(crate) fn release(mut self) -> Arc<Instance> {
-        self.1 = false;
-        self.0.clone()
+        self.is_call = false;
+        self.instance.clone()
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        let mut usage = self.0.usage.lock();
+        let mut usage = self.instance.usage.lock();
         usage.calls -= 1;
-        if self.1 {
+        if self.is_call {
             usage.last_call = Instant::now();
         }
     }

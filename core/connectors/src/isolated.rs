@@ -8,7 +8,7 @@ use switchboard_model::{connector::ConnectorError, identity::Caller, instance_ke
 use crate::{
     instance::{Instance, Order, Phase},
     scope::Scope,
-    setup::Setup,
+    state::Setup,
     supervisor::supervise,
 };
 
@@ -51,10 +51,10 @@ impl Isolated {
     }
 
     /// A process whose state an open session may count on is never ended for another.
-    fn make_room(&mut self, setup: &Setup, wanted: &InstanceKey) -> Result<(), ConnectorError> {
-        self.remove(setup, |owner, instance| owner != wanted && !instance.is_active());
+    fn make_room(&mut self, setup: &Setup, newcomer: &InstanceKey) -> Result<(), ConnectorError> {
+        self.remove(setup, |owner, instance| owner != newcomer && !instance.is_active());
         let limit = setup.definition.max_instances;
-        let others = || self.0.iter().filter(|(owner, _)| *owner != wanted);
+        let others = || self.0.iter().filter(|(owner, _)| *owner != newcomer);
         if others().count() < limit {
             return Ok(());
         }

@@ -1,57 +1,43 @@
 //! Other people's MCP servers, as connectors.
 //!
-//! A [`Server`] is one entry of `connections.yaml`. It has one instance, or one for each agent,
-//! workspace or session; an instance keeps a session alive; a session talks to a peer over a wire.
+//! A [`Server`] is one entry of `connections.yaml`. It has one `Instance`, or one for each agent,
+//! workspace or session. An instance's supervisor keeps a `Session` alive, whose `Peer` sends requests
+//! over a `Connection` (`stdio` or `remote`). The `Router` matches what comes back to its caller.
 
-mod batch;
+mod backoff;
 mod cancelled;
 mod catalogs;
-mod inbox;
+mod context;
+mod handshake;
+mod http;
 mod instance;
 mod isolated;
 mod liveness;
 mod log;
+mod notice_batch;
+mod oauth;
 mod os;
+mod outgoing;
 mod peer;
 pub mod remote;
-mod restart;
 mod review;
+mod router;
 pub mod sandbox;
 mod scope;
 mod server;
 mod session;
-mod setup;
 mod staleness;
 mod start_timeout;
+mod state;
 mod stdio;
+mod subscription_sync;
 mod subscriptions;
 mod supervisor;
-mod upstream;
 mod users;
 
-use std::path::PathBuf;
-
+pub use context::Context;
 pub use os::{process_age, tree_memory};
 pub use server::Server;
 #[cfg(any(test, fuzzing))]
 pub use stdio::fuzzing;
 pub use stdio::keeper;
-use switchboard_audit::notices::Notices;
-use switchboard_config::env::Env;
-use switchboard_model::Services;
-
-/// What every connector of one core shares.
-#[derive(Clone)]
-pub struct Context {
-    pub services: Services,
-    pub notices: Notices,
-    pub logins: remote::Logins,
-    /// Where `<connector>.stderr.log` goes.
-    pub log_dir: PathBuf,
-    /// Where each running process has a lock file.
-    pub lock_dir: PathBuf,
-    /// The variables that a child inherits.
-    pub inherited: Env,
-    /// False in a short-lived core, which starts nothing and lists what is stored.
-    pub starts: bool,
-}

@@ -16,8 +16,8 @@ use tokio::time::sleep;
 use crate::{
     instance::Instance,
     os::{Activity, Serving},
+    outgoing::Outgoing,
     session::Session,
-    upstream::{Outgoing, Peer as _},
 };
 
 /// Ticks in `hang_timeout`.

@@ -11,9 +11,8 @@ use switchboard_model::{
 use switchboard_proto::{json::Object, v1::Message};
 
 use crate::{
-    inbox::{Inbox, Origin},
-    upstream,
-    upstream::Outgoing,
+    outgoing::Outgoing,
+    router::{Inbox, Origin},
 };
 
 /// A way to one server. What the server sends goes to the [`Inbox`] that the wire was opened with.
@@ -56,6 +55,11 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
+    /// A request of our own. Its answer is redacted here, because it does not pass through the pipeline.
+    pub(crate) async fn request(&self, request: Outgoing) -> Result<Bytes, ConnectorError> {
+        redacted(&self.inbox.setup.redactor, self.exchange(None, None, |_| request).await).await
+    }
+
     /// Builds the request with a new id, sends it and waits for the answer. Dropping the future cancels it.
     pub(crate) async fn exchange(
         &self,
@@ -113,17 +117,5 @@ impl Drop for Waiting<'_> {
             let params = Object::default().with("requestId", self.id).with("reason", "The caller gave up");
             self.inbox.post(Message::notification("notifications/cancelled", params.to_bytes()));
         }
-    }
-}
-
-impl upstream::Peer for Peer {
-    async fn request(&self, request: Outgoing) -> Result<Bytes, ConnectorError> {
-        // The pipeline scrubs the answers to calls. These are stored, listed and shown.
-        redacted(&self.inbox.setup.redactor, self.exchange(None, None, |_| request).await).await
-    }
-
-    async fn notify(&self, notification: Outgoing) -> Result<(), ConnectorError> {
-        notification.revision.into_iter().for_each(|revision| self.wire.agreed_on(revision));
-        self.wire.post(Message::notification(&notification.method, notification.params)).await
     }
 }

@@ -122,8 +122,8 @@ impl Review {
     }
 
     /// Under `on_change: hold`, only what is listed can be called.
-    pub(crate) fn bars(&self, catalog: impl FnOnce() -> Arc<Catalog>, tool: &str) -> bool {
-        self.holds && self.screen(catalog()).tool(tool).is_none()
+    pub(crate) fn bars(&self, catalog: &Arc<Catalog>, tool: &str) -> bool {
+        self.holds && self.screen(catalog.clone()).tool(tool).is_none()
     }
 
     /// Stores a first catalog. Returns what to tell the operator, which is each changed tool once.

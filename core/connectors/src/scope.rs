@@ -1,6 +1,6 @@
 //! Whom one instance of a connector serves, and what it runs for them.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -50,12 +50,8 @@ pub(crate) fn catalog_key(definition: &Connector, caller: &Caller) -> String {
 }
 
 /// A name may hold anything, so it is hashed.
-pub(crate) fn file_name(of: impl AsRef<[u8]>) -> String {
+fn file_name(of: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(of)[..8])
-}
-
-fn folder_name(folder: &Path) -> String {
-    file_name(folder.as_os_str().as_encoded_bytes())
 }
 
 impl Scope {
@@ -86,26 +82,18 @@ impl Scope {
             InstanceKey::Workspace(folder, id) => {
                 file_name(format!("{}\0{}", folder.display(), id.as_deref().unwrap_or_default()))
             }
-            InstanceKey::Session { .. } => (0..)
-                .map(|number| format!("session-{number}"))
-                .find(|slot| !is_taken(slot))
-                .unwrap_or_default(),
+            InstanceKey::Session { .. } => {
+                (0..).map(|n| format!("session-{n}")).find(|slot| !is_taken(slot)).unwrap_or_default()
+            }
         };
-        Ok(Self {
-            owner: Some(owner),
-            catalog_key: catalog_key(written, caller),
-            slot,
-            definition,
-            workspace,
-            opener: caller.session.clone(),
-        })
+        let (catalog_key, opener) = (catalog_key(written, caller), caller.session.clone());
+        Ok(Self { owner: Some(owner), catalog_key, slot, definition, workspace, opener })
     }
 
     /// The name of its own home in the sandbox, so that no project's state shows in another.
     pub(crate) fn sandbox_home(&self) -> String {
-        self.workspace
-            .as_ref()
-            .map_or("home".into(), |workspace| format!("home-{}", folder_name(&workspace.folder)))
+        let Some(workspace) = &self.workspace else { return "home".into() };
+        format!("home-{}", file_name(workspace.folder.as_os_str().as_encoded_bytes()))
     }
 
     /// Whether a message that belongs to no call can only be for one agent.
@@ -125,14 +113,11 @@ impl Scope {
     }
 
     pub(crate) fn describe(&self, pid: u32) -> ProcessStatus {
+        let is_by_session = matches!(self.owner, Some(InstanceKey::Session { .. }));
         ProcessStatus {
             pid,
             agent: self.owner.as_ref().and_then(InstanceKey::agent).map(str::to_owned),
-            session: self
-                .opener
-                .as_ref()
-                .filter(|_| matches!(self.owner, Some(InstanceKey::Session { .. })))
-                .map(|session| session.name.clone()),
+            session: self.opener.as_ref().filter(|_| is_by_session).map(|session| session.name.clone()),
             workspace: self.workspace.as_ref().map(|workspace| workspace.folder.display().to_string()),
         }
     }

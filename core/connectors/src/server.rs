@@ -17,12 +17,13 @@ use switchboard_model::{
 use switchboard_proto::v1::{ConnectorStatus, ToolChange};
 
 use crate::{
-    Context,
+    context::Context,
     instance::{Counted, Instance, Order, Phase},
     isolated::Isolated,
     scope::{self, Scope},
-    setup::{MAX_WARNINGS, Setup},
+    session::Session,
     staleness,
+    state::{MAX_WARNINGS, Setup},
     supervisor::{RESTART_GRACE, supervise},
 };
 
@@ -47,9 +48,8 @@ impl Server {
         predecessor: Option<Arc<Self>>,
     ) -> Arc<Self> {
         let starts = context.starts;
-        let setup = Arc::new(
-            Setup::load(name, definition, context, predecessor.as_ref().map(|old| &*old.setup)).await,
-        );
+        let previous = predecessor.as_ref().map(|old| &*old.setup);
+        let setup = Arc::new(Setup::load(name, definition, context, previous).await);
         let phase = match setup.waits_for_a_list() {
             _ if !starts => Phase::Stopped,
             true => Phase::Idle,
@@ -95,6 +95,10 @@ impl Server {
             None => Some(self.shared.clone()),
             Some(owner) => self.isolated.lock().get(&owner),
         }
+    }
+
+    fn running(&self, caller: &Caller) -> Option<Arc<Session>> {
+        self.existing_instance(caller)?.running()
     }
 
     /// The caller's instance. It is counted as in use at once, so that nothing ends it to make room.
@@ -184,7 +188,7 @@ impl Server {
 
 impl Connector for Server {
     fn catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
-        let catalog = match self.existing_instance(caller).and_then(|instance| instance.running()) {
+        let catalog = match self.running(caller) {
             Some(session) => session.catalog(),
             None => {
                 self.last_catalog(caller).filter(|_| self.shared.history.lock().start_failure.is_none())?
@@ -223,7 +227,7 @@ impl Connector for Server {
         events: Events,
     ) -> BoxFuture<'static, Result<Answer, ConnectorError>> {
         let counted = self.instance(&permit.call().caller);
-        Box::pin(async move { counted?.0.call(permit, events).await })
+        Box::pin(async move { counted?.instance.call(permit, events).await })
     }
 
     /// While a changed connector waits for its predecessor's calls, it is listed as that one was.
@@ -233,11 +237,8 @@ impl Connector for Server {
         }
         let known = self.setup.known(&scope::catalog_key(&self.setup.definition, caller));
         known.or_else(|| {
-            self.predecessor
-                .lock()
-                .as_ref()
-                .filter(|old| !old.is_by_workspace() && !self.is_by_workspace())?
-                .last_catalog(caller)
+            let old = self.predecessor.lock().clone();
+            old.filter(|old| !old.is_by_workspace() && !self.is_by_workspace())?.last_catalog(caller)
         })
     }
 
@@ -246,10 +247,8 @@ impl Connector for Server {
         let learner = (self.setup.context.starts && !is_known).then(|| self.learner(caller))?.ok()?;
         learner.demand.notify_waiters();
         let history = learner.history.lock();
-        history
-            .start_failure
-            .is_none()
-            .then(|| history.last_start.map(|began| began.elapsed()).unwrap_or_default())
+        let elapsed = history.last_start.map(|began| began.elapsed()).unwrap_or_default();
+        history.start_failure.is_none().then_some(elapsed)
     }
 
     fn require_catalog<'a>(
@@ -258,24 +257,20 @@ impl Connector for Server {
     ) -> BoxFuture<'a, Result<Arc<Catalog>, ConnectorError>> {
         Box::pin(async move {
             let known = self.catalog(caller);
-            let is_running =
-                self.existing_instance(caller).is_some_and(|instance| instance.running().is_some());
+            let is_running = self.running(caller).is_some();
             if let Some(catalog) = known.clone()
                 && (is_running || !staleness::may_be_stale(&self.setup, caller).await)
             {
                 return Ok(catalog);
             }
-            let learnt = async { self.learner(caller)?.catalog().await };
-            learnt
-                .await
-                .map(|catalog| self.setup.review.screen(catalog))
-                .or_else(|failure| known.ok_or(failure))
+            let learnt = async { self.learner(caller)?.catalog().await }.await;
+            learnt.map(|catalog| self.setup.review.screen(catalog)).or_else(|error| known.ok_or(error))
         })
     }
 
     fn freshen<'a>(&'a self, caller: &'a Caller, list: List) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            if let Some(session) = self.existing_instance(caller).and_then(|instance| instance.running()) {
+            if let Some(session) = self.running(caller) {
                 session.freshen(list).await;
             }
         })

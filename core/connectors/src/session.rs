@@ -5,23 +5,24 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use switchboard_model::{
-    catalog::{Catalog, Description, List},
+    catalog::{Catalog, List},
     connector::{Answer, ConnectorError, Events},
     policy::Permit,
 };
-use switchboard_proto::json::{self, Object};
+use switchboard_proto::json::Object;
 use tokio::{
     sync::{RwLock, watch},
     time::{Instant, sleep, timeout, timeout_at},
 };
 
 use crate::{
-    inbox::Origin,
+    backoff::Backoff,
+    catalogs,
+    handshake::{self, HandshakeOptions},
+    outgoing::Outgoing,
     peer::Peer,
-    restart::Backoff,
+    router::Origin,
     subscriptions::Confirmed,
-    upstream,
-    upstream::{HandshakeOptions, Outgoing, Peer as _},
 };
 
 /// How long after a list is found stale a client's listing waits for it to be read again.
@@ -47,28 +48,20 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn open(
-        peer: Arc<Peer>,
-        handshake_options: &HandshakeOptions,
-    ) -> Result<Self, ConnectorError> {
+    pub(crate) async fn open(peer: Arc<Peer>, options: &HandshakeOptions) -> Result<Self, ConnectorError> {
         let setup = &peer.inbox.setup;
-        let mut description = upstream::handshake(&*peer, handshake_options).await?;
-        if handshake_options.takes_questions
-            && !description.revision.is_stateless()
-            && description.has("logging", None)
+        let mut description = handshake::perform(&peer, options).await?;
+        if options.takes_questions && !description.revision.is_stateless() && description.has("logging", None)
         {
             // Each client's own level is applied on the way out.
-            let everything = Outgoing::own(
-                "logging/setLevel",
-                Object::default().with("level", "debug"),
-                description.revision,
-            );
-            let _ = timeout(SIDE_LIST_WAIT, peer.request(everything)).await;
+            let params = Object::default().with("level", "debug");
+            let request = Outgoing::own("logging/setLevel", params, description.revision);
+            let _ = timeout(SIDE_LIST_WAIT, peer.request(request)).await;
         }
         let mut warnings = Vec::new();
         for list in List::ALL {
             let wait = if list == List::Tools { Duration::MAX } else { SIDE_LIST_WAIT };
-            match timeout(wait, upstream::read_list(&*peer, &description, list, &mut warnings)).await {
+            match timeout(wait, handshake::read_list(&peer, &description, list, &mut warnings)).await {
                 Ok(Ok(items)) => description.lists[list as usize] = items,
                 Ok(Err(failure))
                     if list == List::Tools && !matches!(failure, ConnectorError::Rejected(_)) =>
@@ -82,8 +75,9 @@ impl Session {
                 Err(_) => peer.inbox.mark_stale(list),
             }
         }
+        let catalog = catalogs::build(&setup.name, description, warnings).await;
         Ok(Self {
-            catalog: Mutex::new((catalog(&setup.name, description, warnings).await, [Instant::now(); 4])),
+            catalog: Mutex::new((catalog, [Instant::now(); 4])),
             turn: setup.definition.serialize.then(Default::default),
             queues: Mutex::default(),
             since: Timestamp::now(),
@@ -119,7 +113,7 @@ impl Session {
         let (catalog, has_roots) = (self.catalog(), !self.peer.inbox.scope.definition.roots.is_empty());
         let review = &self.peer.inbox.setup.review;
         // The pipeline has checked the catalog that it knew. This process may have another.
-        if permit.call().tool.as_ref().is_some_and(|tool| review.bars(|| catalog.clone(), tool)) {
+        if permit.call().tool.as_ref().is_some_and(|tool| review.bars(&catalog, tool)) {
             return Err(ConnectorError::ToolHeld);
         }
         let build = |id| Outgoing::permitted(permit, &catalog, id, has_roots);
@@ -156,13 +150,13 @@ impl Session {
     /// Reads stale lists again, and makes each new catalog known.
     pub(crate) async fn keep_current(&self) -> ! {
         let inbox = &self.peer.inbox;
-        let (mut watched, mut backoff, mut retry_in) =
-            (inbox.stale.subscribe(), Backoff::default(), Duration::MAX);
+        let (mut watched, mut backoff, mut retry_in) = (inbox.stale.subscribe(), Backoff::default(), None);
         loop {
-            let _ = timeout(retry_in, watched.wait_for(|stale| stale.lists.contains(&true))).await;
+            let became_stale = watched.wait_for(|stale| stale.lists.contains(&true));
+            let _ = timeout(retry_in.unwrap_or(Duration::MAX), became_stale).await;
             let mut lists = [false; 4];
             inbox.stale.send_modify(|stale| lists = std::mem::take(&mut stale.lists));
-            lists[List::Tools as usize] |= retry_in != Duration::MAX;
+            lists[List::Tools as usize] |= retry_in.is_some();
             let before = self.catalog();
             if let Some(catalog) = self.read_again(&mut lists).await {
                 match inbox.scope.owner {
@@ -178,11 +172,7 @@ impl Session {
                 !stale.lists.contains(&true) && std::mem::take(stale).since.is_some()
             });
             // A server that has announced a change will not do so again, so its tools are tried until they come.
-            retry_in = if lists[List::Tools as usize] {
-                backoff.after_failure(Duration::ZERO)
-            } else {
-                Duration::MAX
-            };
+            retry_in = lists[List::Tools as usize].then(|| backoff.after_failure(Duration::ZERO));
             sleep(REREAD_PAUSE).await;
         }
     }
@@ -193,13 +183,10 @@ impl Session {
         let (mut description, mut warnings) = (before.description.clone(), Vec::new());
         for (list, is_stale) in List::ALL.into_iter().zip(lists).filter(|(_, is_stale)| **is_stale) {
             let turn = self.take_turn("").await;
-            let reading = upstream::read_list(&*self.peer, &before.description, list, &mut warnings);
+            let reading = handshake::read_list(&self.peer, &before.description, list, &mut warnings);
             // Every call waits behind the turn.
-            let limit = if turn.is_some() && list != List::Tools {
-                SIDE_LIST_WAIT
-            } else {
-                setup.definition.connect_timeout
-            };
+            let is_hurried = turn.is_some() && list != List::Tools;
+            let limit = if is_hurried { SIDE_LIST_WAIT } else { setup.definition.connect_timeout };
             if let Ok(Ok(items)) = timeout(limit, reading).await {
                 (description.lists[list as usize], *is_stale) = (items, false);
             }
@@ -208,22 +195,8 @@ impl Session {
         if description == before.description {
             return None;
         }
-        let catalog = catalog(&setup.name, description, warnings).await;
+        let catalog = catalogs::build(&setup.name, description, warnings).await;
         self.catalog.lock().0 = catalog.clone();
         Some(catalog)
     }
-}
-
-/// Checks a description, off the serving thread if it is long.
-pub(crate) async fn catalog(
-    connector: &str,
-    description: Description,
-    warnings: Vec<String>,
-) -> Arc<Catalog> {
-    // Schemas are parsed whole, which costs about ten times a scan.
-    let cost = 10 * description.lists.iter().flatten().map(|item| item.len()).sum::<usize>();
-    let connector = connector.to_owned();
-    let mut catalog = json::off_thread_if_heavy(cost, move || Catalog::new(&connector, description)).await;
-    catalog.warnings.extend(warnings);
-    Arc::new(catalog)
 }

@@ -8,7 +8,7 @@ use switchboard_config::connections::Transport;
 use switchboard_model::identity::Caller;
 use switchboard_proto::json;
 
-use crate::{scope, setup::Setup};
+use crate::{scope, state::Setup};
 
 /// Nothing tells when a package or a remote server has been updated.
 const TRUSTED_FOR: Duration = Duration::from_secs(24 * 3600);

@@ -8,24 +8,24 @@ use futures::{
     stream,
 };
 use switchboard_config::connections::{Isolate, Start, Transport};
-use switchboard_model::connector::ConnectorError;
+use switchboard_model::connector::ConnectorError::{Lost, NotSent, Rejected, TimedOut, ToolHeld};
 use switchboard_process::text::clip;
-use switchboard_proto::{jsonrpc, v1::Message};
+use switchboard_proto::v1::{Message, ProcessStatus};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until},
 };
 
 use crate::{
-    inbox::Inbox,
+    backoff::Backoff,
     instance::{Instance, Order, Phase},
     liveness,
     os::Serving,
-    peer::{Peer, Wire},
+    peer::Peer,
     remote,
-    restart::Backoff,
+    router::Inbox,
     session::Session,
-    start_timeout, stdio,
+    start_timeout, stdio, subscription_sync,
 };
 
 /// How long running calls may take before a restart or a reload ends their process.
@@ -60,10 +60,8 @@ struct Supervisor {
 /// Runs until the instance is told to stop. Nothing starts before `predecessor` has resolved.
 pub(crate) async fn supervise(instance: Arc<Instance>, predecessor: BoxFuture<'static, ()>) {
     predecessor.await;
-    let probes = instance
-        .setup
-        .known(&instance.scope.catalog_key)
-        .is_none_or(|catalog| catalog.description.revision.is_stateless());
+    let known = instance.setup.known(&instance.scope.catalog_key);
+    let probes = known.is_none_or(|catalog| catalog.description.revision.is_stateless());
     let mut supervisor = Supervisor { instance: instance.clone(), backoff: Backoff::default(), probes };
     supervisor.run().await;
     instance.phase.send_replace(Phase::Stopped);
@@ -95,10 +93,8 @@ impl Supervisor {
             if !starts_now {
                 self.idle().await;
             }
-            let mut is_restart = false;
-            instance.order.send_if_modified(|order| {
-                is_restart = *order == Order::Restart;
-                is_restart && std::mem::replace(order, Order::Run) != Order::Run
+            let is_restart = instance.order.send_if_modified(|order| {
+                *order == Order::Restart && std::mem::replace(order, Order::Run) == Order::Restart
             });
             if *instance.order.borrow() != Order::Run {
                 return;
@@ -116,12 +112,9 @@ impl Supervisor {
         }
     }
 
-    async fn ordered(&self) -> Order {
-        let mut orders = self.instance.order.subscribe();
-        orders
-            .wait_for(|order| *order != Order::Run)
-            .await
-            .map_or(Order::Stop(Duration::ZERO), |order| *order)
+    /// Resolves when a restart or a stop has been requested.
+    async fn ordered(&self) {
+        let _ = self.instance.order.subscribe().wait_for(|order| *order != Order::Run).await;
     }
 
     async fn idle(&self) {
@@ -168,11 +161,11 @@ impl Supervisor {
                 Transport::Remote(server) => remote::open(server, inbox.clone()).await,
             }
         };
-        let wire: Result<Box<dyn Wire>, String> = tokio::select! {
-            wire = start_timeout::within(limit, &inbox.keeper, opening) => wire.unwrap_or_else(|| Err(format!("it did not start within {limit:?}"))),
+        let wire = tokio::select! {
+            wire = start_timeout::within(limit, &inbox.keeper, opening) => wire,
             _ = self.ordered() => return End::Ordered,
         };
-        let peer = match wire {
+        let peer = match wire.unwrap_or_else(|| Err(format!("it did not start within {limit:?}"))) {
             Ok(wire) => Arc::new(Peer { inbox, wire }),
             Err(why) => return self.failed_to_start(why),
         };
@@ -212,27 +205,22 @@ impl Supervisor {
 
     async fn serve(&mut self, peer: &Arc<Peer>) -> End {
         let (instance, setup) = (self.instance.clone(), self.instance.setup.clone());
-        let (handshake_options, limit) =
-            (setup.handshake_options(&instance.scope, self.probes), setup.definition.connect_timeout);
+        let options = setup.handshake_options(&instance.scope, self.probes);
+        let (limit, opening) = (setup.definition.connect_timeout, Session::open(peer.clone(), &options));
         let opened = tokio::select! {
-            opened = start_timeout::within(limit, &peer.inbox.keeper, Session::open(peer.clone(), &handshake_options)) => opened,
+            opened = start_timeout::within(limit, &peer.inbox.keeper, opening) => opened,
             _ = self.ordered() => return End::Ordered,
         };
-        let probed =
-            handshake_options.probes && handshake_options.pinned.is_none() && peer.wire.pid().is_some();
+        let pid = peer.wire.pid();
+        let probed = options.probes && options.pinned.is_none() && pid.is_some();
         let session = match opened {
             Some(Ok(session)) => Arc::new(session),
-            Some(Err(ConnectorError::Lost(_) | ConnectorError::NotSent(_))) if probed => {
-                return End::DiedOfProbe;
+            Some(Err(Lost(_) | NotSent(_))) if probed => return End::DiedOfProbe,
+            Some(Err(Lost(why) | NotSent(why))) => return self.failed_to_start(why),
+            Some(Err(error @ Rejected(_))) => {
+                return self.failed_to_start(format!("it refused the handshake: {}", error.cause()));
             }
-            Some(Err(ConnectorError::Lost(why) | ConnectorError::NotSent(why))) => {
-                return self.failed_to_start(why);
-            }
-            Some(Err(ConnectorError::Rejected(error))) => {
-                return self
-                    .failed_to_start(format!("it refused the handshake: {}", jsonrpc::error_text(&error)));
-            }
-            Some(Err(ConnectorError::TimedOut(_) | ConnectorError::ToolHeld)) | None => {
+            Some(Err(TimedOut(_) | ToolHeld)) | None => {
                 // It may be the probe that it is stuck on.
                 self.probes = false;
                 return self.failed_to_start(format!("it did not answer the handshake within {limit:?}"));
@@ -240,22 +228,15 @@ impl Supervisor {
         };
         self.probes = session.catalog().description.revision.is_stateless();
         // Before any call can start a job.
-        let serving = Serving::find(peer.wire.pid(), peer.wire.input_pipe()).await;
+        let serving = Serving::find(pid, peer.wire.input_pipe()).await;
         let (began, was_asked_for) = (Instant::now(), instance.is_in_use());
         instance.usage.lock().last_call = began;
         instance.history.lock().start_failure = None;
         instance.phase.send_replace(Phase::Up(session.clone()));
         instance.offered.send_replace(Some(session.catalog()));
         setup.learn(&instance.scope.catalog_key, session.catalog()).await;
-        let whose = instance.scope.describe(0);
-        tracing::info!(
-            event = "backend_started",
-            server = setup.name,
-            pid = peer.wire.pid(),
-            agent = whose.agent,
-            session = whose.session,
-            workspace = whose.workspace
-        );
+        let ProcessStatus { agent, session: name, workspace, .. } = instance.scope.describe(0);
+        tracing::info!(event = "backend_started", server = setup.name, pid, agent, session = name, workspace);
 
         let has_been_called =
             was_asked_for || instance.is_in_use() || instance.usage.lock().last_call > began;
@@ -273,7 +254,7 @@ impl Supervisor {
             () = self.deserted() => End::Unneeded,
             () = self.wind_down(&session) => End::Ordered,
             never = session.keep_current() => never,
-            never = instance.wanted.maintain(&session) => never,
+            never = subscription_sync::maintain(&instance.wanted, &session) => never,
         }
     }
 

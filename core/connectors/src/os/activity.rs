@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, sync::LazyLock, time::Duration};
 
-use super::descendants;
+use super::processes::{descendants, stat_fields};
 
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 /// Where `/proc/PID/stat` has its own and its ended children's user and system time.
@@ -52,13 +52,6 @@ fn share(loadavg: &str, processors: usize) -> Option<f64> {
     // One of them is the reader.
     let others = running.saturating_sub(1);
     (1..others).contains(&processors).then(|| processors as f64 / others as f64)
-}
-
-/// From the state on. The name before it may hold anything.
-fn stat_fields(dir: &Path) -> Vec<String> {
-    let stat = fs::read(dir.join("stat")).unwrap_or_default();
-    let stat = String::from_utf8_lossy(&stat);
-    stat.rsplit_once(')').unwrap_or_default().1.split_whitespace().map(str::to_owned).collect()
 }
 
 #[cfg(test)]

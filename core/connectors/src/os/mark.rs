@@ -8,6 +8,8 @@ use std::{fs, os::unix::process::CommandExt, path::Path, process::Command, time:
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 
+use super::processes::{all_pids, signal, stat_field};
+
 const RETRY: Duration = Duration::from_millis(20);
 /// A process that is stuck in the kernel, or is another user's, is given up on.
 const MAX_ROUNDS: usize = 100;
@@ -36,13 +38,11 @@ impl Mark {
     /// Blocks. A process may fork between the listing and the signal, so this repeats.
     pub(crate) fn kill_all(self) {
         for _ in 0..MAX_ROUNDS {
-            let entries = fs::read_dir("/proc").into_iter().flatten();
-            let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-            let members: Vec<u32> = pids.filter(|pid| self.is_on(*pid)).collect();
+            let members: Vec<u32> = all_pids().filter(|pid| self.is_on(*pid)).collect();
             if members.is_empty() {
                 return;
             }
-            members.into_iter().for_each(|pid| super::signal(pid, Signal::KILL));
+            members.into_iter().for_each(|pid| signal(pid, Signal::KILL));
             std::thread::sleep(RETRY);
         }
     }
@@ -51,6 +51,6 @@ impl Mark {
         let limits = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
         let mark =
             limits.lines().find_map(|line| line.strip_prefix("Max file locks")?.split_whitespace().next());
-        mark.is_some_and(|mark| mark.parse() == Ok(self.0)) && super::stat_field(pid, 0) != Some('Z')
+        mark.is_some_and(|mark| mark.parse() == Ok(self.0)) && stat_field(pid, 0) != Some('Z')
     }
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{descendants, stat_field};
+use super::processes::{descendants, stat_field};
 
 #[derive(Default)]
 pub(crate) struct Serving {

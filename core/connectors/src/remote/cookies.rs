@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use reqwest::header::HeaderValue;
 use url::Url;
 
-use crate::setup::Setup;
+use crate::state::Setup;
 
 /// All together, with their attributes. Servers refuse a longer header anyway.
 const MAX_BYTES: usize = 16 << 10;

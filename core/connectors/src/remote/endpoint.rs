@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -14,125 +14,44 @@ use reqwest::{
     header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, COOKIE, HeaderValue},
     redirect,
 };
-use switchboard_config::connections::Remote;
-use switchboard_model::{connector::ConnectorError, web};
+use switchboard_config::connections::{Remote, Transport};
 use switchboard_proto::{json::Object, jsonrpc, v1::Message};
+use tokio::sync::Semaphore;
 use url::Url;
 
-use super::{
-    address, body,
-    cookies::Cookies,
-    oauth::{Challenge, Grant, Login},
+use super::cookies::Cookies;
+use crate::{
+    http::{
+        JSON_OR_EVENTS, SESSION_HEADER, address,
+        body::{self, Events, Turn},
+        challenge::Challenge,
+        error::Trouble,
+    },
+    oauth::{Grant, Login},
+    router::Inbox,
+    state::Setup,
 };
-use crate::inbox::Inbox;
 
 /// Node and uvicorn close a connection after 5 idle seconds, and a call sent just then is lost.
 const IDLE_CONNECTION: Duration = Duration::from_secs(4);
 const STREAM_WINDOW_BYTES: u32 = 512 << 10;
+const LONG_READS_AT_ONCE: usize = 4;
 const MAX_ERROR_BYTES: usize = 1 << 20;
 /// Seconds between checks during an outage. After the last, it has lasted too long.
 pub(super) const OUTAGE_PAUSES: [u64; 4] = [1, 2, 3, 4];
-pub(super) const SESSION: &str = "mcp-session-id";
-pub(super) const JSON_OR_EVENTS: &str = "application/json, text/event-stream";
-
-/// Why a request has no answer. No text holds the URL, a header or a body: any may be a secret.
-#[derive(Clone, Debug)]
-pub(crate) enum Trouble {
-    /// No connection could be made.
-    Unreachable(String),
-    /// It was not sent, and nothing will be before `sb login`.
-    SignedOut(String),
-    /// It was turned away unread, and so was a new handshake.
-    Down(String),
-    /// A 401 within a session, which may be about the session and not about the sign-in.
-    Unauthorized(Box<Challenge>),
-    /// It was not sent, or was turned away unread.
-    Refused(String),
-    /// A status that is not success, and the JSON-RPC error object that came with it.
-    Status(StatusCode, Option<Bytes>),
-    /// It was sent, and the answer did not come whole.
-    Broken(String),
-    /// It was sent, and what came back is not JSON-RPC.
-    Garbled,
-}
-
-impl Trouble {
-    /// Whether the server is out of reach, perhaps only for a moment.
-    pub(super) fn is_outage(&self) -> bool {
-        match self {
-            Self::Status(status, _) => matches!(status.as_u16(), 502..=504),
-            other => matches!(other, Self::Unreachable(_) | Self::Broken(_)),
-        }
-    }
-
-    /// The status, unless it only asks for patience.
-    pub(super) fn refusal(&self) -> Option<StatusCode> {
-        match self {
-            Self::Status(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS, _) => None,
-            Self::Status(status, _) if !self.is_outage() => Some(*status),
-            Self::Unauthorized(_) => Some(StatusCode::UNAUTHORIZED),
-            _ => None,
-        }
-    }
-
-    pub(super) fn text(&self) -> String {
-        match self {
-            Self::Unreachable(why)
-            | Self::SignedOut(why)
-            | Self::Down(why)
-            | Self::Refused(why)
-            | Self::Broken(why) => why.clone(),
-            Self::Garbled => "its answer is not valid JSON-RPC".into(),
-            Self::Unauthorized(_) => "it answered HTTP 401".into(),
-            Self::Status(status, _) if status.is_redirection() => {
-                format!("it redirects elsewhere (HTTP {status}); put its final address in `url`")
-            }
-            Self::Status(StatusCode::UNAUTHORIZED, _) => {
-                "it refused its credentials (HTTP 401). Check its `headers`".into()
-            }
-            Self::Status(status, _) => format!("it answered HTTP {status}"),
-        }
-    }
-}
-
-impl From<Trouble> for ConnectorError {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Status(_, Some(error)) => Self::Rejected(error),
-            Trouble::Status(status, None) if status.is_client_error() => Self::NotSent(trouble.text()),
-            Trouble::Unreachable(_)
-            | Trouble::SignedOut(_)
-            | Trouble::Down(_)
-            | Trouble::Unauthorized(_)
-            | Trouble::Refused(_) => Self::NotSent(trouble.text()),
-            Trouble::Status(..) | Trouble::Broken(_) | Trouble::Garbled => Self::Lost(trouble.text()),
-        }
-    }
-}
-
-impl From<reqwest::Error> for Trouble {
-    fn from(error: reqwest::Error) -> Self {
-        if error.is_connect() {
-            Self::Unreachable(format!("it cannot be reached: {}", web::describe(error)))
-        } else if error.is_builder() {
-            Self::Refused(format!("the request cannot be put in HTTP: {}", web::describe(error)))
-        } else {
-            Self::Broken(format!("the connection broke: {}", web::describe(error)))
-        }
-    }
-}
 
 pub(super) struct Endpoint {
     pub url: Url,
     pub inbox: Arc<Inbox>,
-    /// How many are waiting for their answers.
-    pub requests: AtomicUsize,
+    /// Each request holds a clone while it waits for its answer.
+    pub in_flight: Arc<()>,
     pub has_given_up: AtomicBool,
     /// Absent if the connector has an Authorization header of its own.
     pub login: Option<Arc<Login>>,
     remote: Remote,
     identity: String,
     client: Client,
+    long_reads: Arc<Semaphore>,
 }
 
 impl Endpoint {
@@ -154,18 +73,11 @@ impl Endpoint {
                 .pool_idle_timeout(IDLE_CONNECTION)
         });
         let (client, identity) = (client.await?, address::identity(&url));
-        let login = super::login_of(&inbox.setup).map(|(login, _)| login);
+        let login = login_of(&inbox.setup).map(|(login, _)| login);
         login.iter().for_each(|login| login.withdraw_advice());
-        Ok(Self {
-            url,
-            inbox,
-            requests: AtomicUsize::new(0),
-            has_given_up: AtomicBool::new(false),
-            login,
-            remote: remote.clone(),
-            identity,
-            client,
-        })
+        let (in_flight, has_given_up) = Default::default();
+        let (remote, long_reads) = (remote.clone(), Arc::new(Semaphore::new(LONG_READS_AT_ONCE)));
+        Ok(Self { url, inbox, in_flight, has_given_up, login, remote, identity, client, long_reads })
     }
 
     /// How long anything but a request's answer may take.
@@ -173,8 +85,13 @@ impl Endpoint {
         self.inbox.setup.definition.connect_timeout
     }
 
-    pub(super) fn max_message_bytes(&self) -> usize {
-        self.inbox.setup.definition.max_message_bytes
+    /// The events of a response, within the connector's limits.
+    pub(super) fn events(&self, response: Response) -> Events {
+        Events::new(response, self.inbox.setup.definition.max_message_bytes, self.read_slot())
+    }
+
+    pub(super) fn read_slot(&self) -> Turn {
+        Turn::new(self.long_reads.clone())
     }
 
     pub(super) fn post(&self, url: &Url, message: &Message) -> RequestBuilder {
@@ -190,7 +107,7 @@ impl Endpoint {
     }
 
     pub(super) fn delete(&self) -> RequestBuilder {
-        self.client.request(Method::DELETE, self.url.clone())
+        self.client.delete(self.url.clone())
     }
 
     /// The response, if its status is success.
@@ -239,7 +156,7 @@ impl Endpoint {
         let grant = login.current(&self.identity, &self.remote).await?;
         let (is_post, again) =
             (request.method() == Method::POST, grant.as_ref().and_then(|_| request.try_clone()));
-        let is_in_session = request.headers().contains_key(SESSION);
+        let is_in_session = request.headers().contains_key(SESSION_HEADER);
         let mut response = sign(request, grant.as_ref()).await?;
         // Some servers give a 401 to every GET or DELETE, or for a session that they have forgotten.
         // Neither must end a sign-in that cannot be renewed.
@@ -265,21 +182,16 @@ impl Endpoint {
 
     /// For when a new session has been ruled out as the cure for a 401.
     pub(super) fn blame_sign_in(&self, trouble: Trouble) -> Trouble {
-        match (trouble, &self.login) {
-            (Trouble::Unauthorized(challenge), Some(login)) => Trouble::Refused(login.turned_away(
-                *challenge,
-                &self.remote,
-                login.is_signed_in(&self.remote),
-            )),
-            (trouble, _) => trouble,
-        }
+        let (Trouble::Unauthorized(challenge), Some(login)) = (&trouble, &self.login) else { return trouble };
+        let had_token = login.is_signed_in(&self.remote);
+        Trouble::Refused(login.turned_away(*challenge.clone(), &self.remote, had_token))
     }
 
     /// Hands the connector back to its supervisor, which shows it as down and tries again.
     /// Calls that still have their connections are left to finish.
     pub(super) fn give_up_if_hopeless(&self, trouble: &Trouble) {
         if matches!(trouble, Trouble::Unreachable(_) | Trouble::SignedOut(_) | Trouble::Down(_))
-            && self.requests.load(Relaxed) == 0
+            && Arc::strong_count(&self.in_flight) == 1
         {
             self.has_given_up.store(true, Relaxed);
             self.inbox.close(&trouble.text());
@@ -297,16 +209,25 @@ impl Endpoint {
 
 /// Many servers redirect `/mcp` to `/mcp/`. Any status but these two may mean that the call has run.
 fn follow_unchanged(attempt: redirect::Attempt) -> redirect::Action {
-    match attempt.status() {
-        StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
-            address::follow_within_origin(attempt)
-        }
-        _ => attempt.stop(),
+    if matches!(attempt.status().as_u16(), 307 | 308) {
+        address::follow_within_origin(attempt)
+    } else {
+        attempt.stop()
     }
 }
 
 async fn error_in(response: Response) -> Option<Bytes> {
-    let envelope = Object::parse(&body::whole(response, MAX_ERROR_BYTES).await.ok()?).ok()?;
+    let envelope = Object::parse(&body::whole(response, MAX_ERROR_BYTES, None).await.ok()?).ok()?;
     let error = envelope.get("error").filter(|_| envelope.has("jsonrpc"))?;
     jsonrpc::error_code(error).map(|_| error.clone())
+}
+
+/// The sign-in of a connector that could have one.
+pub(crate) fn login_of(setup: &Setup) -> Option<(Arc<Login>, &Remote)> {
+    match &setup.definition.transport {
+        Transport::Remote(remote) if !address::has_authorization(remote) => {
+            Some((setup.context.logins.of(&setup.name), remote))
+        }
+        _ => None,
+    }
 }

@@ -1,39 +1,36 @@
-//! A server at a URL: Streamable HTTP of either era, or the older HTTP+SSE.
+//! A server at a URL: Streamable HTTP, stateful or stateless, or the older HTTP+SSE.
 
-mod address;
-mod body;
 mod cookies;
 mod endpoint;
-mod oauth;
-
+mod messages;
 mod sse;
 mod streamable;
 
 use std::{
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use endpoint::{Endpoint, Trouble};
+use endpoint::Endpoint;
+pub(crate) use endpoint::login_of;
 use futures::future::BoxFuture;
-pub use oauth::{Invitation, Login, LoginError, Logins};
 use reqwest::StatusCode;
 use sse::Sse;
 use streamable::Streamable;
-use switchboard_config::connections::{Remote, Transport};
-use switchboard_model::{connector::ConnectorError, mcp::Revision};
+use switchboard_config::connections::Remote;
+use switchboard_model::{
+    connector::ConnectorError,
+    mcp::{Revision, UNSUPPORTED_VERSION},
+};
 use switchboard_proto::{
     json::Object,
     jsonrpc::{self, code},
     v1::{ConnectorStatus, Message},
 };
 
-use crate::{inbox::Inbox, peer::Wire, setup::Setup, upstream::Outgoing};
+pub use crate::oauth::{Invitation, Login, LoginError, Logins};
+use crate::{http::error::Trouble, outgoing::Outgoing, peer::Wire, router::Inbox, state::Setup};
 
-const UNSUPPORTED_VERSION: i64 = -32022;
 /// How long a stop waits for a refresh, whose new token would otherwise be lost with the core.
 const REFRESH_WAIT: Duration = Duration::from_secs(5);
 
@@ -47,16 +44,6 @@ struct Web {
 pub(crate) async fn open(remote: &Remote, inbox: Arc<Inbox>) -> Result<Box<dyn Wire>, String> {
     let endpoint = Arc::new(Endpoint::new(remote, inbox).await?);
     Ok(Box::new(Web { streamable: Streamable::new(endpoint.clone()), endpoint, sse: OnceLock::new() }))
-}
-
-/// The sign-in of a connector that could have one.
-pub(crate) fn login_of(setup: &Setup) -> Option<(Arc<Login>, &Remote)> {
-    match &setup.definition.transport {
-        Transport::Remote(remote) if !address::has_authorization(remote) => {
-            Some((setup.context.logins.of(&setup.name), remote))
-        }
-        _ => None,
-    }
 }
 
 /// Adds what its sign-in needs, and takes out any credential that the server's own words quote.
@@ -85,9 +72,8 @@ fn offered_revisions(trouble: &Trouble) -> Option<Vec<String>> {
 impl Web {
     /// `Ok` once the answer is in the inbox, or on its way there.
     async fn send(&self, id: u64, request: &Outgoing) -> Result<(), Trouble> {
-        let message = || Message::request(id.to_string(), &request.method, request.params.clone());
         if let Some(sse) = self.sse.get() {
-            return sse.post(&message()).await;
+            return sse.post(&request.to_message(id)).await;
         }
         let is_probe = request.method == "server/discover";
         let mut outcome = self.streamable.request(id, request).await;
@@ -97,14 +83,13 @@ impl Web {
             outcome = self.streamable.request(id, request).await;
         }
         match outcome {
-            Err(
-                refusal @ Trouble::Status(
-                    StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED,
-                    _,
-                ),
-            ) if request.method == "initialize" && offered.is_none() => {
+            Err(refusal @ Trouble::Status(status, _))
+                if request.method == "initialize"
+                    && offered.is_none()
+                    && matches!(status.as_u16(), 400 | 404 | 405) =>
+            {
                 match Sse::open(self.endpoint.clone()).await {
-                    Ok(sse) => self.sse.get_or_init(|| sse).post(&message()).await,
+                    Ok(sse) => self.sse.get_or_init(|| sse).post(&request.to_message(id)).await,
                     Err(Trouble::Status(StatusCode::UNAUTHORIZED, _))
                         if let Some((login, remote)) = login_of(&self.endpoint.inbox.setup) =>
                     {
@@ -116,9 +101,8 @@ impl Web {
             }
             // Stateful servers turn the probe away in every way that there is.
             Err(Trouble::Status(_, None) | Trouble::Broken(_) | Trouble::Garbled) if is_probe => {
-                let error = Object::default()
-                    .with("code", code::METHOD_NOT_FOUND)
-                    .with("message", "it does not answer server/discover");
+                let error =
+                    jsonrpc::error_object(code::METHOD_NOT_FOUND, "it does not answer server/discover");
                 Err(Trouble::Status(StatusCode::NOT_FOUND, Some(error.to_bytes())))
             }
             outcome => outcome.map_err(|trouble| self.endpoint.blame_sign_in(trouble)),
@@ -131,9 +115,9 @@ impl Wire for Web {
         Box::pin(async move {
             // A subscription never ends, so nothing waits for it.
             let is_call = request.method != "subscriptions/listen";
-            let counted = is_call.then(|| Counted::new(&self.endpoint.requests));
+            let in_flight = is_call.then(|| self.endpoint.in_flight.clone());
             let Err(trouble) = self.send(id, &request).await else { return std::future::pending().await };
-            drop(counted);
+            drop(in_flight);
             self.endpoint.give_up_if_hopeless(&trouble);
             trouble.into()
         })
@@ -163,20 +147,5 @@ impl Wire for Web {
                 let _ = tokio::time::timeout(REFRESH_WAIT, login.settled()).await;
             }
         })
-    }
-}
-
-struct Counted<'a>(&'a AtomicUsize);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }

@@ -9,9 +9,10 @@ use tokio::{sync::Mutex, time::sleep};
 use url::Url;
 
 use super::{
-    body::{self, Events},
-    endpoint::{Endpoint, OUTAGE_PAUSES, Trouble},
+    endpoint::{Endpoint, OUTAGE_PAUSES},
+    messages,
 };
+use crate::http::error::Trouble;
 
 #[derive(Clone)]
 pub(super) struct Sse {
@@ -24,11 +25,7 @@ pub(super) struct Sse {
 impl Sse {
     pub(super) async fn open(endpoint: Arc<Endpoint>) -> Result<Self, Trouble> {
         let unusable = |why: &str| Trouble::Refused(why.to_owned());
-        let mut events = Events::new(
-            endpoint.open_stream(endpoint.get()).await?,
-            endpoint.max_message_bytes(),
-            &endpoint.inbox,
-        );
+        let mut events = endpoint.events(endpoint.open_stream(endpoint.get()).await?);
         let named = loop {
             match events.next().await {
                 Ok(Some(event)) if event.event.as_deref() == Some("endpoint") => break event.data,
@@ -45,8 +42,8 @@ impl Sse {
             let why = loop {
                 match events.next().await {
                     Ok(Some(event)) => {
-                        if let Some(json) = body::message_in(event) {
-                            body::deliver(&inbox, json, None).await;
+                        if let Some(json) = messages::message_in(event) {
+                            messages::deliver(&inbox, json, None).await;
                         }
                     }
                     Ok(None) => break "it closed its event stream".to_owned(),

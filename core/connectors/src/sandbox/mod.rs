@@ -1,7 +1,7 @@
 //! Turning a connector's `sandbox:` into what its process is started with.
 
 mod paths;
-mod reach;
+mod rules;
 
 use std::{
     fs::{self, DirBuilder},
@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use paths::real_path;
-use reach::Reach;
+use rules::Reach;
 use switchboard_config::connections::{Fence, Program, Runner, Sandbox};
 
 pub use crate::os::check_confinement as check_kernel;

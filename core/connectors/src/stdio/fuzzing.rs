@@ -4,7 +4,7 @@ use bytes::Bytes;
 use switchboard_proto::v1::Message;
 
 use super::lines::answered_id;
-use crate::inbox::parse_id;
+use crate::router::parse_id;
 
 /// The scan of a line that is too long to parse never gives it to another call than a parser would.
 pub fn response_id(line: &[u8]) {

@@ -15,7 +15,10 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Signal, WaitOptions, WaitStatus};
+use rustix::{
+    process::{Signal, WaitOptions, WaitStatus},
+    stdio::{dup2_stderr, dup2_stdin, dup2_stdout},
+};
 use serde::{Deserialize, Serialize};
 use switchboard_config::connections::{Program, Sandbox};
 use tokio::{
@@ -62,13 +65,9 @@ pub fn main() -> ExitCode {
         os::become_reaper(c"sb-keeper")?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(keep(control))
     };
-    run().map_or_else(
-        |error: io::Error| {
-            eprintln!("{NAME}: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err::<(), io::Error>(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("{NAME}: {error}");
+    ExitCode::FAILURE
 }
 
 async fn keep(control: std::os::unix::net::UnixStream) -> io::Result<()> {
@@ -76,12 +75,8 @@ async fn keep(control: std::os::unix::net::UnixStream) -> io::Result<()> {
     let mut from_core = BufReader::new(from_core).lines();
     let orders: Orders = serde_json::from_str(&from_core.next_line().await?.unwrap_or_default())?;
     let mut terminate = unix::signal(SignalKind::terminate())?;
-    let mut family = Family {
-        to_core,
-        server: 0,
-        mark: os::Mark::of(&orders.lock),
-        exits: unix::signal(SignalKind::child())?,
-    };
+    let (mark, exits) = (os::Mark::of(&orders.lock), unix::signal(SignalKind::child())?);
+    let mut family = Family { to_core, server: 0, mark, exits };
     let lock = tokio::select! {
         lock = lock(&orders.lock) => lock?,
         _ = from_core.next_line() => return Ok(()),
@@ -154,11 +149,7 @@ fn spawn(
 /// With our copies of the pipes gone, the core sees their end when the server closes its own.
 fn release_pipes() {
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-        let _ = (
-            rustix::stdio::dup2_stdin(&null),
-            rustix::stdio::dup2_stdout(&null),
-            rustix::stdio::dup2_stderr(&null),
-        );
+        let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
     }
 }
 
@@ -178,12 +169,8 @@ struct Family {
 impl Family {
     async fn start(&mut self, orders: &Orders) -> Result<u32, String> {
         let Some(sandbox) = &orders.sandbox else { return spawn(&orders.program, self.mark, Command::spawn) };
-        let site = Site::open(
-            &orders.program,
-            sandbox,
-            &orders.sandbox_home,
-            &orders.lock.file_stem().unwrap_or_default().to_string_lossy(),
-        )?;
+        let name = orders.lock.file_stem().unwrap_or_default().to_string_lossy();
+        let site = Site::open(&orders.program, sandbox, &orders.sandbox_home, &name)?;
         self.fetch(&site).await?;
         let Confined { program, confinement } = site.server()?;
         spawn(&program, self.mark, |command| confinement.spawn(command))

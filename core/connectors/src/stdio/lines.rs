@@ -4,7 +4,7 @@
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::inbox::parse_id;
+use crate::router::parse_id;
 
 const READ_BYTES: usize = 64 << 10;
 /// Longer than any key or id that the scan looks for.

@@ -19,14 +19,13 @@ use input::Input;
 use lines::{Line, Lines};
 use process::Process;
 use switchboard_config::connections::Program;
-use switchboard_gateway::shape::CLIENT_LIMIT;
 use switchboard_model::connector::ConnectorError;
 use switchboard_proto::{
     budget::Budget, json, jsonrpc::Incoming, limits::HEAVY_JSON_BYTES, turns::TakingTurns, v1::Message,
 };
 use tokio::{net::unix::pipe, process::ChildStdout, sync::Semaphore, task::AbortHandle};
 
-use crate::{inbox::Inbox, os, peer::Wire, upstream::Outgoing};
+use crate::{os, outgoing::Outgoing, peer::Wire, router::Inbox};
 
 /// How long after its output ends a process has to exit, so that the error can say how it did.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
@@ -34,6 +33,8 @@ const EXIT_WAIT: Duration = Duration::from_secs(2);
 /// They count against a quota that all of the user's programs share.
 static WIDE_PIPES: Semaphore = Semaphore::const_new(16);
 
+/// The longest result that the gateway passes to a client whole.
+const CLIENT_LIMIT: usize = 9 << 20;
 /// Messages over the clients' limit, from all servers. Each is soon cut or put on disk, which takes
 /// several times its size, so the next waits for that.
 static OVERSIZED: LazyLock<Budget> = LazyLock::new(Budget::default);
@@ -66,7 +67,7 @@ impl Drop for Pipes {
 
 impl Wire for Pipes {
     fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
-        match self.input.push(Some(id), Message::request(id.to_string(), &request.method, request.params)) {
+        match self.input.push(Some(id), request.to_message(id)) {
             Ok(()) => Box::pin(std::future::pending()),
             Err(failure) => Box::pin(std::future::ready(failure)),
         }

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::keeper::{self, Orders, Report};
-use crate::{os, sandbox, scope::Scope, setup::Setup};
+use crate::{os, sandbox, scope::Scope, state::Setup};
 
 /// A running server. Dropping this ends it too, without the courtesy of [`Self::stop`].
 pub(super) struct Process {
@@ -73,11 +73,8 @@ impl Process {
     /// How it ended, once it has.
     pub(super) async fn exit(&self) -> String {
         let mut life = self.life.clone();
-        life.wait_for(|life| life.exit.is_some())
-            .await
-            .ok()
-            .and_then(|life| life.exit.clone())
-            .unwrap_or_default()
+        let ended = life.wait_for(|life| life.exit.is_some()).await;
+        ended.ok().and_then(|life| life.exit.clone()).unwrap_or_default()
     }
 
     /// Returns when no descendant is left. Close its stdin first: it has two seconds to notice.
@@ -98,10 +95,8 @@ async fn launch(orders: Orders, setup: &Setup) -> io::Result<(Child, OwnedWriteH
     drop(command);
 
     let log = setup.log.clone();
-    std::thread::Builder::new()
-        .name("sb-stderr".into())
-        .stack_size(256 << 10)
-        .spawn(move || log.copy(stderr))?;
+    let thread = std::thread::Builder::new().name("sb-stderr".into()).stack_size(256 << 10);
+    thread.spawn(move || log.copy(stderr))?;
     ours.set_nonblocking(true)?;
     let (reports, mut control) = UnixStream::from_std(ours)?.into_split();
     control.write_all(format!("{}\n", serde_json::to_string(&orders)?).as_bytes()).await?;

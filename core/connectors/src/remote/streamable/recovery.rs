@@ -24,14 +24,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{GOODBYE_WAIT, INITIALIZED, Link, Streamable, Told};
+use super::client::{Client, INITIALIZED, Link, Told};
 use crate::{
+    http::{SESSION_HEADER, error::Trouble},
+    outgoing::Outgoing,
     peer::Waiting,
-    remote::{
-        body::is_about_request,
-        endpoint::{OUTAGE_PAUSES, SESSION, Trouble},
-    },
-    upstream::Outgoing,
+    remote::{endpoint::OUTAGE_PAUSES, messages::is_about_request},
 };
 
 /// How long the harmless request may take, and how long other requests wait for a new session.
@@ -39,8 +37,8 @@ const CHECK_WAIT: Duration = Duration::from_secs(5);
 /// How long a passed check is not repeated, since each counts against the provider's rate limit.
 const CHECK_PAUSE: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
-pub(super) struct Checks {
+pub(super) struct Recovery {
+    client: Arc<Client>,
     /// Held during a check.
     last: AsyncMutex<Option<Check>>,
     /// When this session last passed one, and what had led to it.
@@ -85,10 +83,8 @@ enum Probe {
     Busy,
 }
 
-struct Answered {
-    session: Option<HeaderValue>,
-    outcome: Result<Bytes, ConnectorError>,
-}
+/// The session id in a response's headers, and the answer in its body.
+type Answered = (Option<HeaderValue>, Result<Bytes, ConnectorError>);
 
 fn is_unknown_method(error: &Bytes) -> bool {
     jsonrpc::error_code(error) == Some(code::METHOD_NOT_FOUND)
@@ -113,7 +109,12 @@ fn may_pass(trouble: &Trouble) -> bool {
     }
 }
 
-impl Checks {
+impl Recovery {
+    pub(super) fn new(client: Arc<Client>) -> Arc<Self> {
+        let (last, passed, queued, background, replacing) = Default::default();
+        Arc::new(Self { client, last, passed, queued, background, replacing })
+    }
+
     /// How long until a passed check may be repeated.
     fn pause_left(&self) -> Duration {
         self.passed.lock().map_or(Duration::ZERO, |(at, _)| CHECK_PAUSE.saturating_sub(at.elapsed()))
@@ -122,12 +123,10 @@ impl Checks {
     fn has_just_passed(&self, cause: Cause) -> bool {
         self.passed.lock().is_some_and(|(at, earlier)| earlier == cause && at.elapsed() < CHECK_PAUSE)
     }
-}
 
-impl Streamable {
     /// Keeps a request out of a session that has refused the harmless request.
     pub(super) async fn wait_for_new_session(&self) {
-        let _ = timeout(CHECK_WAIT, self.checks.replacing.lock()).await;
+        let _ = timeout(CHECK_WAIT, self.replacing.lock()).await;
     }
 
     /// Replaces the session of `link` if it is lost, once for all the requests that it refused.
@@ -137,7 +136,7 @@ impl Streamable {
             _ if link.session.is_some() && says_session_not_found(trouble) => Cause::SessionNotFound,
             status => status.map_or(Cause::ConnectorError, Cause::Refusal),
         };
-        if self.checks.has_just_passed(cause) {
+        if self.has_just_passed(cause) {
             self.check_later(link);
         } else if self.check(link, cause).await? == Finding::Unsure {
             self.check_later(link);
@@ -146,30 +145,33 @@ impl Streamable {
                 return Err(Trouble::Refused(trouble.text()));
             }
         }
-        Ok(self.link() != *link)
+        Ok(self.client.link() != *link)
     }
 
     /// As [`Self::recover`], where no caller would pass a failure on.
     pub(super) async fn is_replaced(self: &Arc<Self>, link: &Link, trouble: &Trouble) -> bool {
+        if trouble.refusal().is_none() {
+            return false;
+        }
         let recovered = self.recover(link, trouble).await;
-        recovered.inspect_err(|trouble| self.endpoint.give_up_if_hopeless(trouble)).unwrap_or(false)
+        recovered.inspect_err(|trouble| self.client.endpoint.give_up_if_hopeless(trouble)).unwrap_or(false)
     }
 
     /// Failures that come soon after a passed check share the next one.
     pub(super) fn check_later(self: &Arc<Self>, link: &Link) {
         if link.revision.is_none()
-            || self.link() != *link
-            || self.checks.queued.lock().replace(link.clone()).is_some()
+            || self.client.link() != *link
+            || self.queued.lock().replace(link.clone()).is_some()
         {
             return;
         }
         let this = self.clone();
-        self.endpoint.spawn(async move {
-            let _alone = this.checks.background.lock().await;
-            sleep(this.checks.pause_left()).await;
-            let Some(link) = this.checks.queued.lock().take() else { return };
+        self.client.endpoint.spawn(async move {
+            let _alone = this.background.lock().await;
+            sleep(this.pause_left()).await;
+            let Some(link) = this.queued.lock().take() else { return };
             if let Err(trouble) = this.check_until_sure(&link).await {
-                this.endpoint.give_up_if_hopeless(&trouble);
+                this.client.endpoint.give_up_if_hopeless(&trouble);
             }
         });
     }
@@ -187,22 +189,20 @@ impl Streamable {
     /// A server without sessions is down if it also refuses the request that it was found by.
     pub(super) fn check_stateless_later(self: &Arc<Self>) {
         let this = self.clone();
-        self.endpoint.spawn(async move {
-            let Ok(_alone) = this.checks.background.try_lock() else { return };
-            sleep(this.checks.pause_left()).await;
-            let probe = Outgoing::own("server/discover", Object::default(), Revision::LATEST);
-            let message = Message::request("0", &probe.method, probe.params.clone());
+        self.client.endpoint.spawn(async move {
+            let Ok(_alone) = this.background.try_lock() else { return };
+            sleep(this.pause_left()).await;
+            let post = || this.client.endpoint.send(this.client.stateless_post(0, &Outgoing::discover()));
             let mut pauses = OUTAGE_PAUSES.into_iter();
-            while let Ok(Err(trouble)) =
-                timeout(CHECK_WAIT, this.endpoint.send(this.stateless_post(&message, &probe))).await
+            while let Ok(Err(trouble)) = timeout(CHECK_WAIT, post()).await
                 && (trouble.refusal().is_some() || trouble.is_outage())
             {
                 match pauses.next().filter(|_| may_pass(&trouble)) {
                     Some(seconds) => sleep(Duration::from_secs(seconds)).await,
-                    None => return this.endpoint.give_up_if_hopeless(&Trouble::Down(trouble.text())),
+                    None => return this.client.endpoint.give_up_if_hopeless(&Trouble::Down(trouble.text())),
                 }
             }
-            *this.checks.passed.lock() = Some((Instant::now(), Cause::ConnectorError));
+            *this.passed.lock() = Some((Instant::now(), Cause::ConnectorError));
         });
     }
 
@@ -212,8 +212,8 @@ impl Streamable {
             return Ok(Finding::Kept);
         }
         let failed_at = Instant::now();
-        let mut last = self.checks.last.lock().await;
-        if self.link() != *link {
+        let mut last = self.last.lock().await;
+        if self.client.link() != *link {
             return Ok(Finding::Replaced);
         }
         let is_news = matches!(cause, Cause::SessionNotFound | Cause::LongOutage);
@@ -225,7 +225,7 @@ impl Streamable {
         }
         let began = Instant::now();
         let outcome = self.replace_if_lost(link, cause).await;
-        *self.checks.passed.lock() = matches!(outcome, Ok(Finding::Kept)).then(|| (Instant::now(), cause));
+        *self.passed.lock() = matches!(outcome, Ok(Finding::Kept)).then(|| (Instant::now(), cause));
         last.insert(Check { began, outcome }).outcome.clone()
     }
 
@@ -238,13 +238,13 @@ impl Streamable {
                 Probe::Outage | Probe::Refused => {}
             }
         }
-        let _replacing = self.checks.replacing.lock().await;
-        let handshake = timeout(self.endpoint.patience(), self.shake_hands_again(old)).await;
+        let _replacing = self.replacing.lock().await;
+        let handshake = timeout(self.client.endpoint.patience(), self.shake_hands_again(old)).await;
         let new = match handshake.unwrap_or_else(|_| Err(Trouble::Broken("it did not answer".into()))) {
             Ok(new) => new,
             Err(trouble) if !is_certain && !is_overdue && may_pass(&trouble) => return Ok(Finding::Unsure),
             Err(trouble) => {
-                return Err(match self.endpoint.blame_sign_in(trouble) {
+                return Err(match self.client.endpoint.blame_sign_in(trouble) {
                     signed_out @ Trouble::SignedOut(_) => signed_out,
                     other => Trouble::Down(format!("it refuses its session and a new one: {}", other.text())),
                 });
@@ -252,11 +252,16 @@ impl Streamable {
         };
         let finding = if is_certain { Finding::Replaced } else { self.compare(old, &new, is_overdue).await };
         if finding == Finding::Replaced {
-            self.link.send_replace(new);
-            self.mark_all_stale();
-            self.endpoint.inbox.setup.log.note("began a new session", b"the server forgot the last one");
+            self.client.link.send_replace(new);
+            self.client.mark_all_stale();
+            self.client
+                .endpoint
+                .inbox
+                .setup
+                .log
+                .note("began a new session", b"the server forgot the last one");
         } else if new.session.is_some() && new.session != old.session {
-            let _ = timeout(GOODBYE_WAIT, self.endpoint.send(new.mark(self.endpoint.delete()))).await;
+            self.client.end_session(&new).await;
         }
         Ok(finding)
     }
@@ -279,10 +284,8 @@ impl Streamable {
 
     async fn probe(&self, link: &Link) -> Probe {
         match timeout(CHECK_WAIT, self.ask(link, "tools/list", Bytes::from_static(b"{}"))).await {
-            Ok(
-                Ok(Answered { outcome: Err(ConnectorError::Rejected(error)), .. })
-                | Err(Trouble::Status(StatusCode::NOT_FOUND, Some(error))),
-            ) => {
+            Ok(Ok((_, Err(ConnectorError::Rejected(error)))))
+            | Ok(Err(Trouble::Status(StatusCode::NOT_FOUND, Some(error)))) => {
                 if is_unknown_method(&error) {
                     Probe::Works
                 } else {
@@ -291,17 +294,15 @@ impl Streamable {
             }
             Ok(Ok(_)) => Probe::Works,
             Ok(Err(trouble)) if trouble.is_outage() => Probe::Outage,
-            Ok(Err(trouble)) if trouble.refusal().is_some() || matches!(trouble, Trouble::Garbled) => {
-                Probe::Refused
-            }
+            Ok(Err(trouble)) if trouble.refusal().is_some() => Probe::Refused,
+            Ok(Err(Trouble::Garbled)) => Probe::Refused,
             Ok(Err(_)) | Err(_) => Probe::Busy,
         }
     }
 
     async fn shake_hands_again(&self, old: &Link) -> Result<Link, Trouble> {
-        let Told { hello, standing } = self.told.lock().clone();
-        let Answered { session, outcome } =
-            self.ask(&Link::default(), "initialize", hello.unwrap_or_default()).await?;
+        let Told { hello, standing } = self.client.told.lock().clone();
+        let (session, outcome) = self.ask(&Link::default(), "initialize", hello.unwrap_or_default()).await?;
         let result =
             outcome.map_err(|_| Trouble::Refused("it answered the handshake with an error".into()))?;
         let version = Object::parse(&result).ok().and_then(|result| result.string("protocolVersion"));
@@ -310,7 +311,7 @@ impl Streamable {
             return Err(Trouble::Refused("it no longer speaks the same revision".into()));
         }
         let link = Link { session, revision, renewals: old.renewals + 1 };
-        self.send(&link, &Message::notification(INITIALIZED, Bytes::new())).await?;
+        self.client.send(&link, &Message::notification(INITIALIZED, Bytes::new())).await?;
         for (params, method) in standing {
             self.ask(&link, &method, params).await?;
         }
@@ -319,16 +320,19 @@ impl Streamable {
 
     /// A request of the wire's own.
     async fn ask(&self, link: &Link, method: &str, params: Bytes) -> Result<Answered, Trouble> {
-        let inbox = &self.endpoint.inbox;
+        let inbox = &self.client.endpoint.inbox;
         let (id, outcome) =
             inbox.expect(None, None).map_err(|_| Trouble::Refused("it was stopped".into()))?;
         let _waiting = Waiting { inbox, id, tells: false };
-        let post = self.endpoint.post(&self.endpoint.url, &Message::request(id.to_string(), method, params));
+        let post = self
+            .client
+            .endpoint
+            .post(&self.client.endpoint.url, &Message::request(id.to_string(), method, params));
         // Within the session, the request that failed has already tried a new token.
-        let response = self.endpoint.send_or_refresh(link.mark(post), link.session.is_none()).await?;
-        let session = response.headers().get(SESSION).cloned();
-        self.read_answer(response, id, None).await?;
+        let response = self.client.endpoint.send_or_refresh(link.mark(post), link.session.is_none()).await?;
+        let session = response.headers().get(SESSION_HEADER).cloned();
+        self.client.read_answer(response, id, None).await?;
         let outcome = outcome.await.map_err(|_| Trouble::Refused("it was stopped".into()))?;
-        Ok(Answered { session, outcome })
+        Ok((session, outcome))
     }
 }

@@ -14,17 +14,10 @@ use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use reqwest::{Response, header::CONTENT_TYPE};
 use sse_stream::{Sse, SseByteStream};
-use switchboard_proto::{
-    json,
-    jsonrpc::{self, Incoming, code},
-    limits::CHUNK_BYTES,
-    v1::message::Kind,
-};
-
+use switchboard_proto::limits::CHUNK_BYTES;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::endpoint::Trouble;
-use crate::inbox::{Inbox, parse_id};
+use super::error::Trouble;
 
 /// Room for an event's framing, and for what came in one read with its end.
 const FRAMING_BYTES: usize = 1 << 20;
@@ -37,14 +30,14 @@ fn too_long(limit: usize) -> Trouble {
 
 /// A turn at reading a long message. Only a few of a server's are read at once, and the rest wait
 /// in the network instead of in memory.
-pub(super) struct Turn {
+pub(crate) struct Turn {
     turns: Arc<Semaphore>,
     taken: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 impl Turn {
-    pub(super) fn new(inbox: &Inbox) -> Self {
-        Self { turns: inbox.long_reads.clone(), taken: Mutex::default() }
+    pub(crate) fn new(turns: Arc<Semaphore>) -> Self {
+        Self { turns, taken: Mutex::default() }
     }
 
     async fn take_if_long(&self, read: usize) {
@@ -55,11 +48,7 @@ impl Turn {
     }
 }
 
-pub(super) async fn whole(response: Response, limit: usize) -> Result<Bytes, Trouble> {
-    whole_in_turn(response, limit, None).await
-}
-
-pub(super) async fn whole_in_turn(
+pub(crate) async fn whole(
     mut response: Response,
     limit: usize,
     turn: Option<&Turn>,
@@ -79,12 +68,12 @@ pub(super) async fn whole_in_turn(
     Ok(body.into())
 }
 
-pub(super) fn is_stream(response: &Response) -> bool {
+pub(crate) fn is_stream(response: &Response) -> bool {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"))
 }
 
-pub(super) struct Events {
+pub(crate) struct Events {
     stream: BoxStream<'static, Result<Sse, sse_stream::Error>>,
     /// Bytes read since the last event.
     unfinished: Arc<AtomicUsize>,
@@ -93,14 +82,14 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub(super) fn new(response: Response, limit: usize, inbox: &Inbox) -> Self {
+    pub(crate) fn new(response: Response, limit: usize, turn: Turn) -> Self {
         let unfinished = Arc::new(AtomicUsize::new(0));
         let counted = unfinished.clone();
         let chunks = response.bytes_stream().take_while(move |chunk| {
             let size = chunk.as_ref().map_or(0, Bytes::len);
             std::future::ready(counted.fetch_add(size, Relaxed) + size <= limit + FRAMING_BYTES)
         });
-        let turn = Arc::new(Turn::new(inbox));
+        let turn = Arc::new(turn);
         let shared = (turn.clone(), unfinished.clone());
         let chunks = chunks.then(move |chunk| {
             let (turn, read) = (shared.0.clone(), shared.1.load(Relaxed));
@@ -114,7 +103,7 @@ impl Events {
     }
 
     /// `None` when the stream ends or breaks. An error is one that reading it again would repeat.
-    pub(super) async fn next(&mut self) -> Result<Option<Sse>, Trouble> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Sse>, Trouble> {
         // The last event has been delivered.
         self.turn.taken.lock().take();
         // Events come from a buffer, which would otherwise let a flood keep the thread.
@@ -130,51 +119,8 @@ impl Events {
         }
     }
 
-    pub(super) fn finish(self) {
+    pub(crate) fn finish(self) {
         self.turn.taken.lock().take();
         tokio::spawn(tokio::time::timeout(END_WAIT, self.stream.count()));
     }
-}
-
-/// The JSON of an event that is a message.
-pub(super) fn message_in(event: Sse) -> Option<Bytes> {
-    let is_message = matches!(event.event.as_deref(), None | Some("" | "message"));
-    event.data.filter(|data| is_message && !data.trim().is_empty()).map(Bytes::from)
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Delivered {
-    /// The answer to the request whose response this is.
-    Answer,
-    /// The same, but an error that may be about the session.
-    Error,
-    Other,
-    Garbage,
-}
-
-/// Whether a JSON-RPC error blames the request's method or params.
-pub(super) fn is_about_request(error: &Bytes) -> bool {
-    matches!(jsonrpc::error_code(error), Some(code::METHOD_NOT_FOUND | code::INVALID_PARAMS))
-}
-
-pub(super) async fn deliver(inbox: &Inbox, json: Bytes, during: Option<u64>) -> Delivered {
-    let text = json.clone();
-    let messages = match json::off_thread_if_heavy(json.len(), move || Incoming::parse(&text)).await {
-        Ok(Incoming::One(message)) => vec![message],
-        Ok(Incoming::Batch(messages)) => messages.into_iter().flatten().collect(),
-        Err(_) => {
-            inbox.setup.log.note("skipped", b"a message that is not JSON-RPC");
-            return Delivered::Garbage;
-        }
-    };
-    let mut delivered = Delivered::Other;
-    for message in messages {
-        let is_ours = message.id.is_empty() || parse_id(message.id.as_bytes()) == during;
-        if message.is_response() && during.is_some() && is_ours {
-            let is_error = message.kind() == Kind::Error && !is_about_request(&message.body);
-            delivered = if is_error { Delivered::Error } else { Delivered::Answer };
-        }
-        inbox.receive(message, during);
-    }
-    delivered
 }

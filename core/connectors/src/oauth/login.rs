@@ -11,14 +11,19 @@ use switchboard_audit::notices::Notices;
 use switchboard_config::connections::Remote;
 use switchboard_model::Services;
 use switchboard_process::text::clip;
+use url::Url;
 
 use super::{
-    attempt::{self, Attempt, Invitation, LoginError, Redirect},
-    discovery::{Challenge, add_scopes},
-    grant::{self, Grant, TokenError},
+    attempt::{Attempt, Invitation, LoginError, Redirect},
+    grant::{Grant, TokenError},
     requests::Requests,
+    storage::{self, ATTEMPTS, GRANTS},
 };
-use crate::remote::{address, endpoint::Trouble};
+use crate::http::{
+    address,
+    challenge::{Challenge, add_scopes},
+    error::Trouble,
+};
 
 /// Of earlier grants that could not be revoked yet. Past it, the oldest is left to expire.
 const MAX_REPLACED: usize = 32;
@@ -41,9 +46,7 @@ pub struct Login {
 struct State {
     /// Always as it is stored.
     grant: Option<Arc<Grant>>,
-
     renewal: Option<Renewal>,
-
     /// What the server has asked of calls, and what the operator should do about it.
     asked: Challenge,
     advice: Option<String>,
@@ -78,7 +81,7 @@ impl Login {
             (self.grant_for(&address::identity_of(remote)), self.state.lock().asked.clone());
         let (attempt, invitation) = Attempt::begin(remote, free_port, previous.as_deref(), asked).await?;
         let _alone = self.attempting.lock().await;
-        attempt::save(&self.services.store, &self.connector, Some(&attempt)).await.map_err(not_stored)?;
+        self.store_attempt(Some(&attempt)).await?;
         Ok(invitation)
     }
 
@@ -90,7 +93,8 @@ impl Login {
         state: &str,
         redirect: &str,
     ) -> Result<Vec<String>, LoginError> {
-        let redirect = Redirect::parse(redirect);
+        let url = Url::parse(redirect.trim());
+        let redirect: Redirect = url.iter().flat_map(|url| url.query_pairs().into_owned()).collect();
         let grant = self.take_attempt(state, &redirect).await?.finish(remote, redirect).await?;
         let scopes = grant.scopes.clone();
         self.replace(grant, remote).await?;
@@ -99,20 +103,24 @@ impl Login {
     }
 
     async fn take_attempt(&self, state: &str, redirect: &Redirect) -> Result<Attempt, LoginError> {
-        let (store, _alone) = (&self.services.store, self.attempting.lock().await);
-        match attempt::load(store, &self.connector).await.map_err(not_stored)? {
+        let _alone = self.attempting.lock().await;
+        let attempts = storage::load::<Attempt>(&self.services.store, ATTEMPTS).await;
+        let why = match attempts.map_err(not_stored)?.remove(&self.connector) {
             Some(attempt) if attempt.is_answered_by(redirect) => {
-                attempt::save(store, &self.connector, None).await.map_err(not_stored)?;
-                Ok(attempt)
+                self.store_attempt(None).await?;
+                return Ok(attempt);
             }
-            Some(attempt) if state.is_empty() || state == attempt.state => Err(LoginError::OtherRedirect),
-            Some(_) => Err("a newer `sb login` has replaced this one. Use the link that it printed"
-                .to_owned()
-                .into()),
-            None => {
-                Err("another `sb login` or `--logout` has ended this one. See `sb status`".to_owned().into())
+            Some(attempt) if state.is_empty() || state == attempt.state => {
+                return Err(LoginError::OtherRedirect);
             }
-        }
+            Some(_) => "a newer `sb login` has replaced this one. Use the link that it printed",
+            None => "another `sb login` or `--logout` has ended this one. See `sb status`",
+        };
+        Err(LoginError::Failed(why.into()))
+    }
+
+    async fn store_attempt(&self, attempt: Option<&Attempt>) -> Result<(), String> {
+        storage::save(&self.services.store, ATTEMPTS, &self.connector, attempt).await.map_err(not_stored)
     }
 
     /// The earlier grants are stored with the new one until they are revoked, so that none is forgotten.
@@ -123,18 +131,12 @@ impl Login {
         earlier.drain(..earlier.len().saturating_sub(MAX_REPLACED));
         grant.replaced = earlier.clone();
         self.store(Some(&grant)).await?;
-        let revoked = join_all(
-            earlier
-                .iter()
-                .map(async |earlier| !grant.may_end_with(earlier) && earlier.revoke(Some(remote)).await),
-        )
-        .await;
+        let revoked =
+            earlier.iter().map(async |old| !grant.may_end_with(old) && old.revoke(Some(remote)).await);
+        let revoked = join_all(revoked).await;
         if revoked.contains(&true) {
-            grant.replaced = earlier
-                .into_iter()
-                .zip(revoked)
-                .filter_map(|(earlier, is_revoked)| (!is_revoked).then_some(earlier))
-                .collect();
+            let mut revoked = revoked.into_iter();
+            grant.replaced.retain(|_| revoked.next() == Some(false));
             // If this fails, they are only revoked a second time.
             let _ = self.store(Some(&grant)).await;
         }
@@ -147,7 +149,7 @@ impl Login {
     pub async fn log_out(&self, remote: Option<&Remote>) -> Result<Option<bool>, LoginError> {
         let grants = {
             let (_alone, mut unstored) = (self.attempting.lock().await, self.changing.lock().await);
-            attempt::save(&self.services.store, &self.connector, None).await.map_err(not_stored)?;
+            self.store_attempt(None).await?;
             self.store(None).await?;
             let grants = self.all_grants(&unstored);
             self.start_over(None, &mut unstored);
@@ -174,8 +176,7 @@ impl Login {
 
     async fn store(&self, grant: Option<&Grant>) -> Result<(), String> {
         grant.iter().for_each(|grant| self.services.redactor.learn(&self.connector, &grant.secrets()));
-        let saved = grant::save(&self.services.store, &self.connector, grant).await;
-        saved.map_err(not_stored)
+        storage::save(&self.services.store, GRANTS, &self.connector, grant).await.map_err(not_stored)
     }
 
     pub fn is_signed_in(&self, remote: &Remote) -> bool {
@@ -324,9 +325,8 @@ impl Login {
 
     /// What the operator must do before every call can work.
     pub(crate) fn advice(&self, remote: &Remote) -> Option<String> {
-        let ended = self
-            .grant_for(&address::identity_of(remote))
-            .and_then(|grant| Some(self.ended(grant.refusal.as_ref()?)));
+        let grant = self.grant_for(&address::identity_of(remote));
+        let ended = grant.and_then(|grant| Some(self.ended(grant.refusal.as_ref()?)));
         ended.or_else(|| self.state.lock().advice.clone())
     }
 

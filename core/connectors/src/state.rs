@@ -9,8 +9,8 @@ use switchboard_model::{catalog::Catalog, instance_key::InstanceKey, mcp::Revisi
 use switchboard_secrets::Redactor;
 
 use crate::{
-    Context, batch::Batch, catalogs, log::Log, review::Review, scope::Scope, session, subscriptions::Wanted,
-    upstream::HandshakeOptions,
+    catalogs, context::Context, handshake::HandshakeOptions, log::Log, notice_batch::Batch, review::Review,
+    scope::Scope, subscriptions::Wanted,
 };
 
 /// An old stdio server may ignore the probe. Over HTTP there is always an answer.
@@ -42,12 +42,11 @@ impl Setup {
     ) -> Self {
         let store = &context.services.store;
         let mut known = BTreeMap::<String, (Arc<Catalog>, Timestamp)>::new();
-        for (key, description, learnt) in
-            catalogs::load(store, name, &definition.fingerprint()).await.unwrap_or_default()
-        {
+        let stored = catalogs::load(store, name, &definition.fingerprint()).await;
+        for (key, description, learnt) in stored.unwrap_or_default() {
             let catalog = match known.values().find(|(same, _)| same.description == description) {
                 Some((same, _)) => same.clone(),
-                None => session::catalog(name, description, Vec::new()).await,
+                None => catalogs::build(name, description, Vec::new()).await,
             };
             known.insert(key, (catalog, learnt));
         }
@@ -90,11 +89,8 @@ impl Setup {
         let services = &self.context.services;
         let is_same = |known: &Arc<Catalog>| known.description == catalog.description;
         let elsewhere = self.all_known().into_iter().find(is_same);
-        let replaced = self
-            .known
-            .lock()
-            .insert(key.to_owned(), (catalog.clone(), Timestamp::now()))
-            .map(|(catalog, _)| catalog);
+        let replaced = self.known.lock().insert(key.to_owned(), (catalog.clone(), Timestamp::now()));
+        let replaced = replaced.map(|(catalog, _)| catalog);
         let is_stored = replaced.as_ref().is_some_and(is_same);
         // The operator has heard of whatever another workspace was offered.
         let before = elsewhere.or(replaced);
@@ -104,36 +100,29 @@ impl Setup {
         if is_stored && self.definition.linger.is_none() {
             return;
         }
-        let is_new =
-            |warning: &&String| before.as_ref().is_none_or(|before| !before.warnings.contains(warning));
+        self.report_warnings(&catalog, before.as_deref());
+        let fingerprint = self.definition.fingerprint();
+        let saved =
+            catalogs::save(&services.store, &self.name, key, &fingerprint, &catalog.description).await;
+        if let Err(error) = saved {
+            self.log_error(format!("its tool list was not stored: {error}"));
+        }
+    }
+
+    fn report_warnings(&self, catalog: &Catalog, before: Option<&Catalog>) {
+        let is_new = |warning: &&String| before.is_none_or(|before| !before.warnings.contains(warning));
         let warnings: Vec<&String> = catalog.warnings.iter().take(MAX_WARNINGS).filter(is_new).collect();
-        warnings.iter().for_each(|warning| {
-            tracing::info!(event = "backend_warning", server = self.name, error = warning)
-        });
-        if let Some(first) = warnings.first() {
-            let more = if warnings.len() > 1 {
-                format!(" (and {} more)", warnings.len() - 1)
-            } else {
-                String::new()
-            };
-            let text = format!("Connector {}: {first}{more}. See `sb status`.", self.name);
-            self.warning_notices.send(&self.context.notices, text);
+        for warning in &warnings {
+            tracing::info!(event = "backend_warning", server = self.name, error = warning);
         }
-        if let Err(error) = catalogs::save(
-            &services.store,
-            &self.name,
-            key,
-            &self.definition.fingerprint(),
-            &catalog.description,
-        )
-        .await
-        {
-            tracing::info!(
-                event = "backend_error",
-                server = self.name,
-                error = format!("its tool list was not stored: {error}")
-            );
-        }
+        let [first, rest @ ..] = &warnings[..] else { return };
+        let more = if rest.is_empty() { String::new() } else { format!(" (and {} more)", rest.len()) };
+        let text = format!("Connector {}: {first}{more}. See `sb status`.", self.name);
+        self.warning_notices.send(&self.context.notices, text);
+    }
+
+    fn log_error(&self, error: String) {
+        tracing::info!(event = "backend_error", server = self.name, error);
     }
 
     /// Tells the operator of tools that are new or changed in `offer`.
@@ -144,13 +133,7 @@ impl Setup {
                 tracing::info!(event = "tools_changed", server = self.name);
                 self.change_notices.send(&self.context.notices, text);
             }
-            Err(error) => {
-                tracing::info!(
-                    event = "backend_error",
-                    server = self.name,
-                    error = format!("its tools were not stored: {error}")
-                )
-            }
+            Err(error) => self.log_error(format!("its tools were not stored: {error}")),
         }
     }
 

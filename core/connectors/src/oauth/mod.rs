@@ -5,11 +5,11 @@ mod discovery;
 mod grant;
 mod login;
 mod requests;
+mod storage;
 
 use std::{collections::HashMap, sync::Arc};
 
 pub use attempt::{Invitation, LoginError};
-pub(super) use discovery::Challenge;
 pub(super) use grant::Grant;
 pub use login::Login;
 use parking_lot::Mutex;
@@ -27,7 +27,7 @@ pub struct Logins {
 
 impl Logins {
     pub async fn load(services: &Services, notices: &Notices) -> Result<Self, Error> {
-        let stored = grant::load_all(&services.store).await?.into_iter();
+        let stored = storage::load::<Grant>(&services.store, storage::GRANTS).await?.into_iter();
         let logins =
             stored.map(|(name, grant)| (name.clone(), Login::new(&name, services, notices, Some(grant))));
         Ok(Self {

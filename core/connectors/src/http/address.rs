@@ -11,14 +11,14 @@ use url::{Host, Url};
 
 const MAX_REDIRECTS: usize = 3;
 
-pub(super) fn url(remote: &Remote) -> Result<Url, String> {
+pub(crate) fn url(remote: &Remote) -> Result<Url, String> {
     if let Some(name) = remote.unset.first() {
         return Err(format!("{name} is not set. Add it to an env file, then run `sb reload`"));
     }
     Url::parse(&remote.url).map_err(|error| format!("its `url` is not an address: {error}"))
 }
 
-pub(super) fn headers(remote: &Remote) -> Result<HeaderMap, String> {
+pub(crate) fn headers(remote: &Remote) -> Result<HeaderMap, String> {
     let header = |(name, value): (&String, &String)| {
         let invalid = || format!("`headers.{name}` has a character that HTTP does not allow");
         let mut value = HeaderValue::from_str(value.trim()).map_err(|_| invalid())?;
@@ -28,20 +28,20 @@ pub(super) fn headers(remote: &Remote) -> Result<HeaderMap, String> {
     remote.headers.iter().map(header).collect()
 }
 
-pub(super) fn has_authorization(remote: &Remote) -> bool {
+pub(crate) fn has_authorization(remote: &Remote) -> bool {
     remote.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
 }
 
 /// What makes it the same server to a sign-in: its origin and path.
-pub(super) fn identity(url: &Url) -> String {
+pub(crate) fn identity(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
 }
 
-pub(super) fn identity_of(remote: &Remote) -> String {
+pub(crate) fn identity_of(remote: &Remote) -> String {
     url(remote).as_ref().map(identity).unwrap_or_default()
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -50,7 +50,7 @@ pub(super) fn is_loopback(url: &Url) -> bool {
 }
 
 /// A proxy would take `localhost` for itself, and be given the credentials.
-pub(super) async fn client(
+pub(crate) async fn client(
     server: &Url,
     configure: impl FnOnce(ClientBuilder) -> ClientBuilder + Send + 'static,
 ) -> Result<Client, String> {
@@ -60,7 +60,7 @@ pub(super) async fn client(
 }
 
 /// Another origin must not get the credentials.
-pub(super) fn follow_within_origin(attempt: Attempt) -> Action {
+pub(crate) fn follow_within_origin(attempt: Attempt) -> Action {
     let stays = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
     if stays && attempt.previous().len() <= MAX_REDIRECTS { attempt.follow() } else { attempt.stop() }
 }

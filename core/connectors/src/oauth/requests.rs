@@ -13,7 +13,7 @@ use switchboard_model::web;
 use switchboard_process::text::clip;
 use url::Url;
 
-use crate::remote::{address, body};
+use crate::http::{address, body};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
@@ -64,7 +64,7 @@ impl Reply {
     pub(super) async fn to(request: RequestBuilder) -> Result<Self, String> {
         let response = request.header(ACCEPT, "application/json").send().await.map_err(web::describe)?;
         let status = response.status();
-        let body = body::whole(response, MAX_DOCUMENT_BYTES).await;
+        let body = body::whole(response, MAX_DOCUMENT_BYTES, None).await;
         let body = body.map_err(|_| "its answer was cut short, or is over 1 MiB")?;
         Ok(Self { status, json: serde_json::from_slice(&body).unwrap_or_default() })
     }

@@ -33,12 +33,8 @@ impl Reach {
     /// The system and the program alone.
     pub(super) fn of_program(program: &Program, sandbox: &Sandbox, fence: &Fence) -> Result<Self, String> {
         let with_links = |paths: &[PathBuf]| {
-            paths
-                .iter()
-                .map(|path| Route::of(path))
-                .flat_map(|route| [route.links, vec![route.end]])
-                .flatten()
-                .collect()
+            let routes = paths.iter().map(|path| Route::of(path));
+            routes.flat_map(|route| route.links.into_iter().chain([route.end])).collect()
         };
         let mut reach = Self {
             rules: Vec::new(),
@@ -105,13 +101,8 @@ impl Reach {
     fn allow(&mut self, path: &Path, access: Access) -> Result<bool, String> {
         let unwritable = self.shared_code.iter().filter(|_| access == Access::Write);
         let unnamed = self.only_if_named.iter().filter(|hole| *hole != path);
-        let holes: Vec<_> = self
-            .private
-            .iter()
-            .chain(unwritable)
-            .chain(unnamed)
-            .filter(|hole| hole.starts_with(path))
-            .collect();
+        let holes = self.private.iter().chain(unwritable).chain(unnamed);
+        let holes: Vec<_> = holes.filter(|hole| hole.starts_with(path)).collect();
         let too_many = || format!("would take over {MAX_PIECES} rules. Name smaller folders");
         self.rules
             .extend(pieces(path, &holes).ok_or_else(too_many)?.into_iter().map(|piece| (piece, access)));

@@ -8,18 +8,17 @@ use serde::{Deserialize, Serialize};
 use switchboard_config::connections::{OAuthClient, Remote};
 use switchboard_process::text::clip;
 use switchboard_secrets::{Redactor, Secret};
-use switchboard_store::{Error, Store};
 use url::form_urlencoded::byte_serialize;
 
 use super::requests::{Reply, Requests};
-use crate::remote::address;
+use crate::http::address;
 
 /// The pause before each further try at a token endpoint that failed without refusing.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 /// A token is renewed a tenth of its life early, and at most this early.
 const EARLY_MS: i64 = 60_000;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Client {
     pub id: String,
     /// From registration. A configured one stays in its file, where it can be changed.
@@ -28,7 +27,7 @@ pub(super) struct Client {
     pub posts_secret: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Grant {
     /// The only server that the tokens may be sent to.
     pub(super) address: String,
@@ -51,10 +50,8 @@ pub(crate) struct Grant {
 
 pub(super) enum TokenError {
     /// The authorization server said no, and would again.
-    Refused {
-        code: String,
-        why: String,
-    },
+    Refused { code: String, why: String },
+    /// It may work if it is tried again.
     Failed(String),
 }
 
@@ -172,43 +169,15 @@ impl Grant {
         let Client { id, secret, posts_secret } = &self.client;
         let is_configured = configured.client_id.as_ref() == Some(id);
         let secret = if is_configured { &configured.client_secret } else { secret };
-        let request = requests.to(Method::POST, &requests.checked("token endpoint", endpoint)?);
+        let mut request = requests.to(Method::POST, &requests.checked("token endpoint", endpoint)?);
+        // Some servers look for the id in the form whatever the method.
+        let mut form = [form, &[("client_id", id)]].concat();
         let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
-        Ok(match secret {
-            None => request.form(&[form, &[("client_id", id)]].concat()),
-            Some(secret) if *posts_secret => {
-                request.form(&[form, &[("client_id", id), ("client_secret", secret)]].concat())
-            }
-            // Some servers look for the id in the form whatever the method.
-            Some(secret) => request
-                .basic_auth(encoded(id), Some(encoded(secret)))
-                .form(&[form, &[("client_id", id)]].concat()),
-        })
+        match secret {
+            Some(secret) if *posts_secret => form.push(("client_secret", secret)),
+            Some(secret) => request = request.basic_auth(encoded(id), Some(encoded(secret))),
+            None => {}
+        }
+        Ok(request.form(&form))
     }
-}
-
-pub(super) async fn load_all(store: &Store) -> Result<Vec<(String, Grant)>, Error> {
-    let rows = store.read(|db| {
-        let mut query = db.prepare("SELECT connector, tokens FROM connector_logins")?;
-        let rows = query.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        Ok::<Vec<(String, String)>, Error>(rows.collect::<Result<_, _>>()?)
-    });
-    let read = |(connector, json): (String, String)| Some((connector, serde_json::from_str(&json).ok()?));
-    Ok(rows.await?.into_iter().filter_map(read).collect())
-}
-
-/// `None` removes it.
-pub(super) async fn save(store: &Store, connector: &str, grant: Option<&Grant>) -> Result<(), Error> {
-    let (connector, json) = (connector.to_owned(), grant.map(|grant| serde_json::json!(grant).to_string()));
-    store
-        .write(move |db| {
-            match json {
-                Some(json) => {
-                    db.execute("INSERT OR REPLACE INTO connector_logins VALUES (?, ?)", (connector, json))
-                }
-                None => db.execute("DELETE FROM connector_logins WHERE connector = ?", [connector]),
-            }?;
-            Ok(())
-        })
-        .await
 }

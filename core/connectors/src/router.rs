@@ -29,12 +29,12 @@ use tokio::{
 use crate::{
     cancelled::{Cancelled, CancelledCall},
     scope::Scope,
-    setup::Setup,
+    state::Setup,
 };
 
 const MAX_NOTIFICATION_BYTES: usize = 1 << 20;
 const MAX_OPEN_QUESTIONS: usize = 64;
-const LONG_READS_AT_ONCE: usize = 4;
+
 /// Our answers and cancellations waiting for a server that is not reading.
 const QUEUED_POSTS: usize = 4096;
 const REMEDY: &str = "Set `serialize: true`, `isolate: agent` or `interactive: true` on it.";
@@ -86,8 +86,7 @@ pub(crate) struct Inbox {
     pub stale: watch::Sender<Stale>,
     /// The pid of a local server's keeper, once that runs.
     pub keeper: OnceLock<u32>,
-    /// Turns at reading a remote server's long messages.
-    pub long_reads: Arc<Semaphore>,
+
     table: Mutex<Table>,
     posts: mpsc::Sender<Message>,
     question_slots: Arc<Semaphore>,
@@ -100,21 +99,8 @@ impl Inbox {
     pub(crate) fn new(setup: Arc<Setup>, scope: Arc<Scope>) -> (Arc<Self>, mpsc::Receiver<Message>) {
         let (posts, to_send) = mpsc::channel(QUEUED_POSTS);
         let question_slots = Arc::new(Semaphore::new(MAX_OPEN_QUESTIONS));
-        let (stale, table, closed) = Default::default();
-        (
-            Arc::new(Self {
-                setup,
-                scope,
-                stale,
-                keeper: OnceLock::new(),
-                long_reads: Arc::new(Semaphore::new(LONG_READS_AT_ONCE)),
-                table,
-                posts,
-                question_slots,
-                closed,
-            }),
-            to_send,
-        )
+        let (stale, keeper, table, closed) = Default::default();
+        (Arc::new(Self { setup, scope, stale, keeper, table, posts, question_slots, closed }), to_send)
     }
 
     /// Takes an id for a request that is about to be sent.
@@ -225,17 +211,10 @@ impl Inbox {
         match message.kind() {
             Kind::Result | Kind::Error => {
                 self.note_heard();
-                let is_result = message.kind() == Kind::Result;
                 match parse_id(message.id.as_bytes()).or(during.filter(|_| message.id.is_empty())) {
                     Some(id) if during.is_some_and(|during| during != id) => {}
-                    Some(id) => self.settle(
-                        id,
-                        if is_result {
-                            Ok(message.body)
-                        } else {
-                            Err(ConnectorError::Rejected(message.body))
-                        },
-                    ),
+                    Some(id) if message.kind() == Kind::Result => self.settle(id, Ok(message.body)),
+                    Some(id) => self.settle(id, Err(ConnectorError::Rejected(message.body))),
                     None => self.setup.log.note("an answer to no request", &message.body),
                 }
             }
@@ -258,18 +237,16 @@ impl Inbox {
             "notifications/subscriptions/acknowledged" => {
                 let id =
                     members().object("_meta").and_then(|meta| parse_id(meta.get(meta::SUBSCRIPTION_ID)?));
-                self.tell(
-                    id.or(during).and_then(|id| self.events_of(id)),
-                    Event::Notification { method, params },
-                );
+                let events = id.or(during).and_then(|id| self.events_of(id));
+                self.tell(events, Event::Notification { method, params });
             }
             "notifications/resources/updated" => self.publish(method, params),
             "notifications/message" | "notifications/elicitation/complete" => {
                 match self.attribute(during).ok() {
-                    Some(events) if method == "notifications/message" => {
-                        self.tell(Some(events), Event::Log(params))
+                    events @ Some(_) if method == "notifications/message" => {
+                        self.tell(events, Event::Log(params))
                     }
-                    Some(events) => self.tell(Some(events), Event::Notification { method, params }),
+                    events @ Some(_) => self.tell(events, Event::Notification { method, params }),
                     None if self.scope.is_private() => self.publish(method, params),
                     None => self.setup.log.note("a log message for no agent", &params),
                 }
@@ -283,9 +260,8 @@ impl Inbox {
 
     /// Some places are kept free, so that a flood of notifications cannot crowd out a question.
     fn tell(&self, events: Option<Events>, event: Event) {
-        if let Some(events) =
-            events.filter(|events| events.capacity() > MAX_OPEN_QUESTIONS.min(events.max_capacity() - 1))
-        {
+        let Some(events) = events else { return };
+        if events.capacity() > MAX_OPEN_QUESTIONS.min(events.max_capacity() - 1) {
             let _ = events.try_send(event);
         }
     }
@@ -338,14 +314,7 @@ impl Inbox {
             }
             "elicitation/create" | "sampling/createMessage" => {
                 if let Err(why) = self.pass_on(&request, during) {
-                    self.report_refusal(&request.method, why);
-                    let text = "Switchboard cannot tell which of its clients this request is for";
-                    match why {
-                        Unattributed::NoSoleCaller => refuse(code::INTERNAL_ERROR, text),
-                        Unattributed::CancelledCall => {
-                            refuse(code::INTERNAL_ERROR, &format!("{text}: {}", self.blame_cancelled()))
-                        }
-                    }
+                    self.refuse_question(&request, why);
                 }
             }
             _ => refuse(code::METHOD_NOT_FOUND, "Method not found"),
@@ -372,27 +341,34 @@ impl Inbox {
         Ok(())
     }
 
-    fn blame_cancelled(&self) -> String {
-        format!(
-            "another client's cancelled call may have sent it. That lasts until the call's `timeout`, or until `sb restart {}`.",
-            self.setup.name
-        )
-    }
-
-    fn report_refusal(&self, method: &str, why: Unattributed) {
-        let text = match why {
-            Unattributed::CancelledCall => format!("refused its {method}: {}", self.blame_cancelled()),
-            Unattributed::NoSoleCaller if self.setup.has_sole_callers() => format!(
-                "refused its {method}: it may have been meant for another client's call, running or cancelled. `isolate: session` keeps them apart."
-            ),
+    /// Answers with an error, and tells the operator what to change.
+    fn refuse_question(&self, request: &Message, why: Unattributed) {
+        let mut reply = "Switchboard cannot tell which of its clients this request is for".to_owned();
+        let advice = match why {
+            Unattributed::CancelledCall => {
+                let advice = format!(
+                    "another client's cancelled call may have sent it. \
+                     That lasts until the call's `timeout`, or until `sb restart {}`.",
+                    self.setup.name
+                );
+                reply = format!("{reply}: {advice}");
+                advice
+            }
+            Unattributed::NoSoleCaller if self.setup.has_sole_callers() => {
+                "it may have been meant for another client's call, running or cancelled. \
+                 `isolate: session` keeps them apart."
+                    .into()
+            }
             Unattributed::NoSoleCaller => {
-                format!("refused its {method}: on a shared server it cannot be tied to one agent. {REMEDY}")
+                format!("on a shared server it cannot be tied to one agent. {REMEDY}")
             }
         };
+        let text = format!("refused its {}: {advice}", request.method);
         self.setup.log.note("refused", text.as_bytes());
         if self.setup.warn(&text) {
             tracing::info!(event = "backend_request_refused", server = self.setup.name, error = text);
         }
+        self.post(Message::error(&request.id, code::INTERNAL_ERROR, &reply));
     }
 }
 

@@ -1,51 +1,23 @@
 //! From a server's address to its authorization server (RFC 9728, RFC 8414, OpenID discovery).
 
 use reqwest::{
-    Method, Response, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE},
+    Method, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
 };
-use rmcp::transport::auth::WWWAuthenticateParams;
 use serde::{Deserialize, de::DeserializeOwned};
 use switchboard_config::connections::OAuthClient;
 use switchboard_model::{mcp::Revision, web};
 use switchboard_process::text::clip;
-use switchboard_proto::{json::Object, v1::Message};
 use url::Url;
 
 use super::requests::{Reply, Requests};
 use crate::{
-    remote::{address, endpoint::JSON_OR_EVENTS, streamable::VERSION},
-    upstream::Outgoing,
+    http::{
+        JSON_OR_EVENTS, VERSION_HEADER, address,
+        challenge::{Challenge, add_scopes},
+    },
+    outgoing::Outgoing,
 };
-
-const MAX_SCOPES: usize = 256;
-
-/// What a 401 or a 403 asks for.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Challenge {
-    metadata: Option<Url>,
-    pub scopes: Vec<String>,
-    pub lacks_scope: bool,
-}
-
-impl Challenge {
-    pub(crate) fn of(response: &Response) -> Self {
-        let headers = response.headers().get_all(WWW_AUTHENTICATE);
-        let headers: Vec<&str> = headers.iter().filter_map(|header| header.to_str().ok()).collect();
-        let params = WWWAuthenticateParams::parse(&headers.join(", "), response.url());
-        let mut scopes = Vec::new();
-        add_scopes(&mut scopes, params.scope.iter().flat_map(|scope| scope.split_whitespace()));
-        Self { lacks_scope: params.is_insufficient_scope(), metadata: params.resource_metadata_url, scopes }
-    }
-}
-
-pub(super) fn add_scopes(scopes: &mut Vec<String>, more: impl IntoIterator<Item = impl AsRef<str>>) {
-    for scope in more {
-        if scopes.len() < MAX_SCOPES && !scopes.iter().any(|known| known == scope.as_ref()) {
-            scopes.push(scope.as_ref().to_owned());
-        }
-    }
-}
 
 #[derive(Deserialize)]
 struct ResourceMetadata {
@@ -111,21 +83,18 @@ pub(super) async fn discover(
     if scopes.is_empty() {
         add_scopes(&mut scopes, metadata.scopes_supported.iter().flatten());
     }
-    Ok(Discovered {
-        server: describe_issuer(requests, configured, issuer).await?,
-        resource: metadata.resource,
-        scopes,
-    })
+    let server = describe_issuer(requests, configured, issuer).await?;
+    Ok(Discovered { server, resource: metadata.resource, scopes })
 }
 
 async fn provoke_challenge(requests: &Requests) -> Result<Option<Challenge>, String> {
-    let probe = Outgoing::own("server/discover", Object::default(), Revision::LATEST);
+    let probe = Outgoing::discover();
     let post = requests
         .to(Method::POST, &requests.server)
         .header(CONTENT_TYPE, "application/json")
-        .header(VERSION, Revision::LATEST.name())
+        .header(VERSION_HEADER, Revision::LATEST.name())
         .header("mcp-method", &probe.method)
-        .body(Message::request("0", &probe.method, probe.params).to_json());
+        .body(probe.to_message(0).to_json());
     let response = post.header(ACCEPT, JSON_OR_EVENTS).send().await;
     let mut response = response.map_err(|error| format!("it cannot be reached: {}", web::describe(error)))?;
     // An HTTP+SSE server takes no POST at its address.

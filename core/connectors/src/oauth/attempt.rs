@@ -2,24 +2,24 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jiff::Timestamp;
+use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, Scope, basic::BasicClient};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use switchboard_config::connections::{OAuthClient, Remote};
-use switchboard_model::random::random_token;
 use switchboard_process::text::clip;
-use switchboard_store::{Error, Store, rusqlite::OptionalExtension};
 use url::Url;
 
 use super::{
-    discovery::{self, AuthorizationServer, Challenge, Discovered, add_scopes, lists},
+    discovery::{self, AuthorizationServer, Discovered, lists},
     grant::{Client, Grant, TokenError},
     requests::{Reply, Requests},
 };
-use crate::remote::address;
+use crate::http::{
+    address,
+    challenge::{Challenge, add_scopes},
+};
 
 const LIFETIME: Duration = Duration::from_secs(10 * 60);
 /// How providers without the scope `offline_access` are asked for a refresh token: Google by the first
@@ -67,17 +67,7 @@ pub(super) struct Attempt {
 }
 
 /// The query of the address that the browser was sent back to.
-pub(super) struct Redirect(HashMap<String, String>);
-
-impl Redirect {
-    pub(super) fn parse(address: &str) -> Self {
-        Self(
-            Url::parse(address.trim())
-                .map(|url| url.query_pairs().into_owned().collect())
-                .unwrap_or_default(),
-        )
-    }
-}
+pub(super) type Redirect = HashMap<String, String>;
 
 impl Attempt {
     /// `asked` is what the server has asked of calls since `previous` was granted.
@@ -85,7 +75,7 @@ impl Attempt {
         remote: &Remote,
         free_port: u16,
         previous: Option<&Grant>,
-        asked: Challenge,
+        required: Challenge,
     ) -> Result<(Self, Invitation), String> {
         if address::has_authorization(remote) {
             return Err(
@@ -94,8 +84,8 @@ impl Attempt {
         }
         let requests = Requests::new(remote).await?;
         let Discovered { resource, scopes: suggested, server } =
-            discovery::discover(&requests, &remote.oauth, asked.clone()).await?;
-        let mut url = requests.checked("authorization endpoint", &server.authorization_endpoint)?;
+            discovery::discover(&requests, &remote.oauth, required.clone()).await?;
+        let endpoint = requests.checked("authorization endpoint", &server.authorization_endpoint)?;
         requests.checked("token endpoint", &server.token_endpoint)?;
         // Under `oauth.issuer`, any server could claim that name.
         let origin = |endpoint: &str| Url::parse(endpoint).ok().map(|url| url.origin());
@@ -116,9 +106,12 @@ impl Attempt {
 
         let mut scopes = remote.oauth.scopes.clone();
         if scopes.is_empty() {
-            let held = previous.filter(|previous| previous.issuer == server.issuer);
-            add_scopes(&mut scopes, suggested.iter().chain(held.iter().flat_map(|held| &held.scopes)));
-            add_scopes(&mut scopes, &asked.scopes);
+            let granted = previous.filter(|previous| previous.issuer == server.issuer);
+            add_scopes(
+                &mut scopes,
+                suggested.iter().chain(granted.iter().flat_map(|granted| &granted.scopes)),
+            );
+            add_scopes(&mut scopes, &required.scopes);
         }
         // Alone, it would replace the server's default scopes.
         if !scopes.is_empty() && lists(&server.scopes_supported, "offline_access") {
@@ -127,17 +120,15 @@ impl Attempt {
 
         let (redirect_uri, redirect_port) = redirect(&remote.oauth, free_port)?;
         let client = choose_client(&requests, &remote.oauth, &server, &redirect_uri, &scopes).await?;
-        let (state, verifier) = (random_token::<24>(), random_token::<32>());
-        url.query_pairs_mut()
-            .extend_pairs([
-                ("response_type", "code"),
-                ("client_id", &client.id),
-                ("redirect_uri", &redirect_uri),
-                ("state", &state),
-                ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier))),
-                ("code_challenge_method", "S256"),
-            ])
-            .extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))));
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let (mut url, state) = BasicClient::new(ClientId::new(client.id.clone()))
+            .set_auth_uri(AuthUrl::from_url(endpoint))
+            .set_redirect_uri(RedirectUrl::new(redirect_uri.clone()).map_err(|error| error.to_string())?)
+            .authorize_url(|| CsrfToken::new_random_len(24))
+            .add_scopes(scopes.iter().cloned().map(Scope::new))
+            .set_pkce_challenge(challenge)
+            .url();
+        let (state, verifier) = (state.into_secret(), verifier.into_secret());
         if !scopes.iter().any(|scope| scope == "offline_access") {
             url.query_pairs_mut().extend_pairs(OFFLINE_PARAMETERS);
         }
@@ -146,14 +137,10 @@ impl Attempt {
             issuer: server.issuer,
             token_endpoint: server.token_endpoint,
             revocation_endpoint: server.revocation_endpoint,
-            access_token: String::new(),
-            refresh_token: None,
-            renew_at: None,
-            refusal: None,
-            replaced: Vec::new(),
             resource,
             client,
             scopes,
+            ..Grant::default()
         };
         let expects_iss = server.authorization_response_iss_parameter_supported == Some(true);
         url.query_pairs_mut().extend_pairs(grant.resource_parameter(&remote.oauth));
@@ -163,11 +150,11 @@ impl Attempt {
         Ok((Self { grant, redirect_uri, state, verifier, expects_iss, expires }, invitation))
     }
 
-    pub(super) fn is_answered_by(&self, Redirect(query): &Redirect) -> bool {
+    pub(super) fn is_answered_by(&self, query: &Redirect) -> bool {
         query.get("state") == Some(&self.state) && (query.contains_key("code") || query.contains_key("error"))
     }
 
-    pub(super) async fn finish(self, remote: &Remote, Redirect(query): Redirect) -> Result<Grant, String> {
+    pub(super) async fn finish(self, remote: &Remote, query: Redirect) -> Result<Grant, String> {
         if Timestamp::now() > self.expires {
             return Err("the sign-in's link has expired. Run `sb login` again".into());
         } else if address::identity_of(remote) != self.grant.address {
@@ -192,7 +179,7 @@ impl Attempt {
             let advice = query.get("error").map_or("", |code| advice(code));
             return Err(format!("the sign-in was refused ({}){advice}", words.join(": ")));
         };
-        let form = [
+        let form: [(&str, &str); 4] = [
             ("grant_type", "authorization_code"),
             ("code", code),
             ("code_verifier", &self.verifier),
@@ -206,31 +193,6 @@ impl Attempt {
             TokenError::Failed(why) => format!("its token endpoint failed ({why})"),
         })
     }
-}
-
-/// The connector's unfinished attempt.
-pub(super) async fn load(store: &Store, connector: &str) -> Result<Option<Attempt>, Error> {
-    let connector = connector.to_owned();
-    let json = store.read(move |db| {
-        let select = "SELECT attempt FROM connector_login_attempts WHERE connector = ?";
-        Ok::<Option<String>, Error>(db.query_row(select, [connector], |row| row.get(0)).optional()?)
-    });
-    Ok(json.await?.and_then(|json| serde_json::from_str(&json).ok()))
-}
-
-/// `None` removes it.
-pub(super) async fn save(store: &Store, connector: &str, attempt: Option<&Attempt>) -> Result<(), Error> {
-    let (connector, json) = (connector.to_owned(), attempt.map(|attempt| json!(attempt).to_string()));
-    let written = store.write(move |db| {
-        match json {
-            Some(json) => {
-                db.execute("INSERT OR REPLACE INTO connector_login_attempts VALUES (?, ?)", (connector, json))
-            }
-            None => db.execute("DELETE FROM connector_login_attempts WHERE connector = ?", [connector]),
-        }?;
-        Ok(())
-    });
-    written.await
 }
 
 /// The address that the browser is sent back to, and the port on which `sb login` waits for it.
@@ -270,12 +232,12 @@ async fn choose_client(
     if let Some(id) = configured.client_id.as_ref().filter(is_usable) {
         return Ok(Client { id: id.clone(), secret: None, posts_secret });
     }
-    let by_hand = format!(
+    let advice = format!(
         "Register a client there with a redirect such as {redirect_uri}, and set `oauth.client_id` and `oauth.redirect_port`"
     );
     let endpoint = server.registration_endpoint.as_ref();
     let endpoint =
-        endpoint.ok_or_else(|| format!("its authorization server takes no new clients. {by_hand}"))?;
+        endpoint.ok_or_else(|| format!("its authorization server takes no new clients. {advice}"))?;
     let method = ["none", SECRET_IN_HEADER, SECRET_IN_FORM].into_iter().find(|method| lists(methods, method));
     let mut metadata = json!({
         "client_name": "Switchboard",
@@ -292,7 +254,7 @@ async fn choose_client(
     let reply =
         Reply::to(request.json(&metadata)).await.map_err(|why| format!("registering failed: {why}"))?;
     let Some(id) = reply.text("client_id").filter(|_| reply.status.is_success()) else {
-        return Err(format!("registering was refused ({}). {by_hand}", clip(&reply.complaint(), 200)));
+        return Err(format!("registering was refused ({}). {advice}", clip(&reply.complaint(), 200)));
     };
     let method = reply.text("token_endpoint_auth_method").or(method);
     Ok(Client {

@@ -1,0 +1,167 @@
+//! Finding out whether a server is stateful or stateless, shaking hands, and reading its lists.
+
+use std::{collections::HashSet, pin::pin, time::Duration};
+
+use bytes::Bytes;
+use serde_json::json;
+use switchboard_model::{
+    catalog::{Description, List},
+    connector::ConnectorError,
+    mcp::{Revision, UNSUPPORTED_VERSION, meta},
+};
+use switchboard_proto::{
+    json::Object,
+    jsonrpc::{self, code},
+    v1::Message,
+};
+
+use crate::{
+    outgoing::{Outgoing, client_info},
+    peer::Peer,
+};
+
+const MAX_PAGES: usize = 1000;
+/// The most that is kept of one list.
+const MAX_LIST_BYTES: usize = 32 << 20;
+
+/// How to open a connection.
+pub struct HandshakeOptions {
+    /// `protocol:` in the file.
+    pub pinned: Option<Revision>,
+    /// Whether to begin with `server/discover`. Not when the server is known to be old.
+    pub probes: bool,
+    /// How long silence after the probe is waited out before `initialize` is tried as well.
+    pub probe_timeout: Duration,
+    /// Whether its questions could be tied to a caller. If not, we do not invite any.
+    pub takes_questions: bool,
+    pub takes_sampling: bool,
+    pub has_roots: bool,
+}
+
+/// Finds out the server's era and what it can do. The lists are left empty.
+pub async fn perform(peer: &Peer, options: &HandshakeOptions) -> Result<Description, ConnectorError> {
+    match options.pinned {
+        Some(revision) if revision.is_stateless() => return discover(peer).await,
+        Some(_) => return initialize(peer, options).await,
+        None => {}
+    }
+    // The probe is sent when it is first awaited.
+    let mut probe = pin!(discover(peer));
+    if options.probes
+        && let Ok(outcome) = tokio::time::timeout(options.probe_timeout, &mut probe).await
+    {
+        return match outcome {
+            Err(ConnectorError::Rejected(_)) => initialize(peer, options).await,
+            outcome => outcome,
+        };
+    }
+    // A slow starter may yet take the probe, lock itself to the stateless era and refuse `initialize`.
+    match initialize(peer, options).await {
+        Err(refusal @ ConnectorError::Rejected(_)) => {
+            let wait = if is_version_refusal(&refusal) { Duration::MAX } else { options.probe_timeout };
+            tokio::time::timeout(wait, probe).await.ok().and_then(Result::ok).ok_or(refusal)
+        }
+        outcome => outcome,
+    }
+}
+
+fn is_version_refusal(failure: &ConnectorError) -> bool {
+    matches!(failure, ConnectorError::Rejected(error) if jsonrpc::error_code(error) == Some(UNSUPPORTED_VERSION))
+}
+
+fn rejected(text: String) -> ConnectorError {
+    ConnectorError::Rejected(jsonrpc::error_object(code::INTERNAL_ERROR, text).to_bytes())
+}
+
+async fn discover(peer: &Peer) -> Result<Description, ConnectorError> {
+    let result = peer.request(Outgoing::discover()).await?;
+    let result = Object::parse(&result).unwrap_or_default();
+    let versions: Vec<String> = result.read("supportedVersions").unwrap_or_default();
+    if !versions.iter().any(|version| version == Revision::LATEST.name()) {
+        return Err(rejected(format!("it does not speak MCP {}", Revision::LATEST.name())));
+    }
+    let server_info = result.object("_meta").and_then(|meta| meta.object(meta::SERVER_INFO));
+    Ok(Description {
+        revision: Revision::LATEST,
+        server_info: server_info.unwrap_or_default(),
+        capabilities: result.object("capabilities").unwrap_or_default(),
+        instructions: result.string("instructions"),
+        lists: Default::default(),
+    })
+}
+
+/// The old handshake. A remote server that has forgotten its session gets it again.
+async fn initialize(peer: &Peer, options: &HandshakeOptions) -> Result<Description, ConnectorError> {
+    let mut capabilities = json!({});
+    if options.takes_questions {
+        capabilities["elicitation"] = json!({ "form": {}, "url": {} });
+    }
+    if options.takes_questions && options.takes_sampling {
+        capabilities["sampling"] = json!({ "tools": {} });
+    }
+    if options.has_roots {
+        capabilities["roots"] = json!({});
+    }
+    let params = Object::default()
+        .with("protocolVersion", options.pinned.unwrap_or(Revision::LATEST_STATEFUL).name())
+        .with("capabilities", capabilities)
+        .with("clientInfo", client_info());
+    let request =
+        Outgoing { revision: None, ..Outgoing::own("initialize", params, Revision::LATEST_STATEFUL) };
+    let result = Object::parse(&peer.request(request).await?).unwrap_or_default();
+    let Some(mut description) = Description::read(&result).filter(|it| !it.revision.is_stateless()) else {
+        let revision = result.string("protocolVersion").unwrap_or_default();
+        return Err(rejected(format!("it answered with the unknown revision {revision:?}")));
+    };
+    description.lists = Default::default();
+    peer.wire.agreed_on(description.revision);
+    peer.wire.post(Message::notification("notifications/initialized", Object::default().to_bytes())).await?;
+    Ok(description)
+}
+
+/// Every page of one list. What cuts it short after its first page goes to `warnings`.
+pub async fn read_list(
+    peer: &Peer,
+    description: &Description,
+    list: List,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Bytes>, ConnectorError> {
+    // Some servers have tools and forget to say so.
+    let is_declared = description.has(list.capability(), None);
+    if !is_declared && (list != List::Tools || !description.capabilities.is_empty()) {
+        return Ok(Vec::new());
+    }
+    let (mut items, mut size, mut cursors) = (Vec::new(), 0, HashSet::new());
+    let mut params = Object::default();
+    let why = loop {
+        let page =
+            match peer.request(Outgoing::own(list.method(), params.clone(), description.revision)).await {
+                Ok(page) => page,
+                Err(ConnectorError::Rejected(error))
+                    if jsonrpc::error_code(&error) == Some(code::METHOD_NOT_FOUND) =>
+                {
+                    return Ok(items);
+                }
+                Err(ConnectorError::Rejected(error)) if !is_declared || !items.is_empty() => {
+                    break format!("failed: {}", jsonrpc::error_text(&error));
+                }
+                Err(failure) => return Err(failure),
+            };
+        size += page.len();
+        let page = Object::parse(&page).unwrap_or_default();
+        let cursor = page.string("nextCursor");
+        let repeats = cursor.as_ref().is_some_and(|cursor| !cursors.insert(cursor.clone()));
+        let known: HashSet<Bytes> = if repeats { items.iter().cloned().collect() } else { HashSet::new() };
+        items.extend(page.array(list.member()).into_iter().flatten().filter(|item| !known.contains(item)));
+        match cursor {
+            None => return Ok(items),
+            Some(_) if repeats => break "repeats its cursor".to_owned(),
+            Some(_) if cursors.len() >= MAX_PAGES || size > MAX_LIST_BYTES => {
+                break format!("has over {MAX_PAGES} pages or 32 MiB");
+            }
+            Some(cursor) => params.set("cursor", cursor),
+        }
+    };
+    warnings.push(format!("{} {why}; listing the {} entries read", list.method(), items.len()));
+    Ok(items)
+}

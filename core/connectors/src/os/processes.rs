@@ -1,0 +1,79 @@
+//! Finding processes in `/proc`, measuring them and signalling them.
+
+use std::{collections::HashMap, fs, path::Path, str::FromStr, time::Duration};
+
+use rustix::process::{Pid, Signal};
+
+/// Every process below `root`.
+pub(crate) fn descendants(root: u32) -> Vec<u32> {
+    below(&children_by_parent(), root)
+}
+
+pub(crate) fn signal(pid: u32, signal: Signal) {
+    // An error means that it has gone.
+    let _ = to_pid(pid).map(|pid| rustix::process::kill_process(pid, signal));
+}
+
+pub(crate) fn kill_group(leader: u32) {
+    let _ = to_pid(leader).map(|pid| rustix::process::kill_process_group(pid, Signal::KILL));
+}
+
+fn to_pid(pid: u32) -> Option<Pid> {
+    Pid::from_raw(pid.try_into().ok()?)
+}
+
+/// For each of `roots`, the proportional set size in bytes of it and its descendants. Blocks.
+pub fn tree_memory(roots: &[u32]) -> HashMap<u32, u64> {
+    let pss = |pid: u32| {
+        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+        let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:"))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let children = children_by_parent();
+    let total =
+        |root: u32| below(&children, root).into_iter().chain([root]).filter_map(pss).sum::<u64>() << 10;
+    roots.iter().map(|&root| (root, total(root))).collect()
+}
+
+/// How long a process has been running; `None` if there is none with this id.
+pub fn process_age(pid: u32) -> Option<Duration> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let started: f64 = stat_field(pid, 19)?;
+    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    Some(Duration::try_from_secs_f64(uptime - started / TICKS_PER_SECOND).unwrap_or_default())
+}
+
+/// Counted from the state, which follows the name. The name, in parentheses, may hold anything.
+pub(super) fn stat_field<T: FromStr>(pid: u32, index: usize) -> Option<T> {
+    stat_fields(Path::new(&format!("/proc/{pid}"))).get(index)?.parse().ok()
+}
+
+fn below(children: &HashMap<u32, Vec<u32>>, root: u32) -> Vec<u32> {
+    let mut found = children.get(&root).cloned().unwrap_or_default();
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        found.extend(children.get(pid).into_iter().flatten().filter(|child| **child != root));
+        next += 1;
+    }
+    found
+}
+
+fn children_by_parent() -> HashMap<u32, Vec<u32>> {
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    for (parent, pid) in all_pids().filter_map(|pid| Some((stat_field(pid, 1)?, pid))) {
+        children.entry(parent).or_default().push(pid);
+    }
+    children
+}
+
+/// From the state on. The name before it may hold anything.
+pub(super) fn stat_fields(dir: &Path) -> Vec<String> {
+    let stat = fs::read(dir.join("stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    stat.rsplit_once(')').unwrap_or_default().1.split_whitespace().map(str::to_owned).collect()
+}
+
+pub(super) fn all_pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}

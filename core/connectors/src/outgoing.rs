@@ -1,0 +1,78 @@
+//! Building requests in the form that a server's revision needs.
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+use switchboard_model::{
+    catalog::Catalog,
+    mcp::{Revision, meta, routing_headers},
+    policy::Permit,
+};
+use switchboard_proto::{json::Object, v1::Message};
+
+/// A request ready for its transport.
+pub struct Outgoing {
+    pub method: String,
+    pub params: Bytes,
+    /// `None` for `initialize`, which has not agreed on one yet.
+    pub revision: Option<Revision>,
+    /// For HTTP, in the stateless era.
+    pub headers: Vec<(String, String)>,
+}
+
+impl Outgoing {
+    /// A request of our own, on no agent's behalf.
+    pub fn own(method: &str, mut params: Object, revision: Revision) -> Self {
+        let mut headers = Vec::new();
+        if revision.is_stateless() {
+            headers = routing_headers::headers(method, &params, &[]);
+            params.set_raw("_meta", stateless_meta(Object::default(), revision, json!({})).to_bytes());
+        }
+        Self { method: method.to_owned(), params: params.to_bytes(), revision: Some(revision), headers }
+    }
+
+    /// `server/discover`, which only a stateless server answers.
+    pub fn discover() -> Self {
+        Self::own("server/discover", Object::default(), Revision::LATEST)
+    }
+
+    pub fn to_message(&self, id: u64) -> Message {
+        Message::request(id.to_string(), &self.method, self.params.clone())
+    }
+
+    /// An agent's request. `token` stands for its progress token, which other agents may share.
+    pub fn permitted(permit: &Permit, catalog: &Catalog, token: u64, has_roots: bool) -> Self {
+        let (call, client, revision) =
+            (permit.call(), &permit.call().caller.client, catalog.description.revision);
+        let (mut params, mut meta, mut headers) = (permit.params(), call.meta.clone(), Vec::new());
+        if call.wants_progress {
+            meta.set(meta::PROGRESS_TOKEN, token);
+        }
+        if revision.is_stateless() {
+            let mut capabilities = client.capabilities();
+            if has_roots {
+                capabilities["roots"] = json!({});
+            }
+            meta = stateless_meta(meta, revision, capabilities);
+            client.log_level.into_iter().for_each(|level| meta.set(meta::LOG_LEVEL, level));
+            let tool = call.tool.as_ref().and_then(|tool| catalog.tool(tool));
+            let header_arguments = tool.map_or(&[][..], |tool| &tool.header_arguments);
+            headers = routing_headers::headers(&call.method, &params, header_arguments);
+        } else {
+            params.retain(|key| !matches!(key, "inputResponses" | "requestState"));
+        }
+        if !meta.is_empty() {
+            params.set_raw("_meta", meta.to_bytes());
+        }
+        Self { method: call.method.to_string(), params: params.to_bytes(), revision: Some(revision), headers }
+    }
+}
+
+pub fn client_info() -> Value {
+    json!({ "name": "switchboard", "version": env!("CARGO_PKG_VERSION") })
+}
+
+fn stateless_meta(meta: Object, revision: Revision, capabilities: Value) -> Object {
+    meta.with(meta::PROTOCOL_VERSION, revision.name())
+        .with(meta::CLIENT_CAPABILITIES, capabilities)
+        .with(meta::CLIENT_INFO, client_info())
+}
