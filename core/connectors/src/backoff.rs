@@ -1,4 +1,5 @@
-//! When to try again.
+//! Exponential backoff. Retry crates wrap one operation; these delays are also reset by uptime, and their
+//! count is reported.
 
 use std::time::Duration;
 

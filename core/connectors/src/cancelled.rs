@@ -1,5 +1,5 @@
-//! Cancelled calls that the server has not answered. It may still be at work on one, or may have
-//! dropped it without a word, so each counts only for a time.
+//! Cancelled calls that the server has not answered. It may still be running one, or may have dropped it
+//! silently, so each is remembered for a limited time.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ pub(crate) struct CancelledCall {
     pub window: String,
     /// When its `timeout` ends.
     pub deadline: Instant,
-    /// Until when a question or a log message may be its own.
+    /// Until when a question or a log message may have come from this call.
     pub expires: Instant,
 }
 
@@ -20,7 +20,7 @@ pub(crate) struct CancelledCall {
 pub(crate) struct Cancelled {
     /// By request id.
     calls: BTreeMap<u64, CancelledCall>,
-    /// Some were left out, so until then anybody's may be at work.
+    /// Calls were dropped at the limit, so until this time any caller's call may be running.
     overflowed_until: Option<Instant>,
 }
 
@@ -60,7 +60,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_keeps_others_from_being_asked_until_it_is_answered_or_expires() {
+    fn a_cancelled_call_counts_until_it_is_answered_or_expires() {
         let (mut cancelled, now) = (Cancelled::default(), Instant::now());
         let (later, deadline) = (now + Duration::from_secs(31), now + Duration::from_secs(1800));
         cancelled.add(1, call("a", deadline));
@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_that_found_no_room_counts_as_anybodys_until_it_expires() {
+    fn a_call_dropped_at_the_limit_could_be_any_callers_until_it_expires() {
         let (mut cancelled, now) = (Cancelled::default(), Instant::now());
         let deadline = now + Duration::from_secs(1);
         (0..=MAX_CALLS as u64).for_each(|id| cancelled.add(id, call("a", deadline)));

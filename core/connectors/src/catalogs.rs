@@ -1,4 +1,4 @@
-//! What each connector offered when it last ran.
+//! Building catalogs, and storing the latest ones of each connector.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use switchboard_model::catalog::{Catalog, Description};
 use switchboard_proto::json::{self, Object};
 use switchboard_store::{Error, Store};
 
-/// The most that is kept for one connector. Past it, the catalog that was stored first is learnt again.
+/// The most that are stored for one connector. Past it, the oldest is deleted.
 const MAX_CATALOGS: u32 = 256;
 
 /// Its catalogs under this definition, by their keys. A row is named `connector`, or `connector/folder`.
@@ -53,7 +53,7 @@ pub(crate) async fn save(
     saved.await
 }
 
-/// Checks a description, off the serving thread if it is long.
+/// Validates a description and builds its catalog, off the serving thread if it is long.
 pub(crate) async fn build(name: &str, description: Description, warnings: Vec<String>) -> Arc<Catalog> {
     // Schemas are parsed whole, which costs about ten times a scan.
     let cost = 10 * description.lists.iter().flatten().map(|item| item.len()).sum::<usize>();

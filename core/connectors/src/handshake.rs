@@ -28,17 +28,18 @@ const MAX_LIST_BYTES: usize = 32 << 20;
 pub struct HandshakeOptions {
     /// `protocol:` in the file.
     pub pinned: Option<Revision>,
-    /// Whether to begin with `server/discover`. Not when the server is known to be old.
+    /// Whether to begin with `server/discover`. False when the server is known to be stateful.
     pub probes: bool,
-    /// How long silence after the probe is waited out before `initialize` is tried as well.
+    /// How long to wait for an answer to the probe before also trying `initialize`.
     pub probe_timeout: Duration,
-    /// Whether its questions could be tied to a caller. If not, we do not invite any.
+    /// Whether its elicitation and sampling requests could be tied to a caller. If not, neither capability
+    /// is declared.
     pub takes_questions: bool,
     pub takes_sampling: bool,
     pub has_roots: bool,
 }
 
-/// Finds out the server's era and what it can do. The lists are left empty.
+/// Finds out the server's revision and capabilities. The lists are left empty.
 pub async fn perform(peer: &Peer, options: &HandshakeOptions) -> Result<Description, ConnectorError> {
     match options.pinned {
         Some(revision) if revision.is_stateless() => return discover(peer).await,
@@ -55,7 +56,7 @@ pub async fn perform(peer: &Peer, options: &HandshakeOptions) -> Result<Descript
             outcome => outcome,
         };
     }
-    // A slow starter may yet take the probe, lock itself to the stateless era and refuse `initialize`.
+    // A server that is slow to start may still answer the probe, become stateless and refuse `initialize`.
     match initialize(peer, options).await {
         Err(refusal @ ConnectorError::Rejected(_)) => {
             let wait = if is_version_refusal(&refusal) { Duration::MAX } else { options.probe_timeout };
@@ -90,7 +91,7 @@ async fn discover(peer: &Peer) -> Result<Description, ConnectorError> {
     })
 }
 
-/// The old handshake. A remote server that has forgotten its session gets it again.
+/// The handshake of the stateful revisions.
 async fn initialize(peer: &Peer, options: &HandshakeOptions) -> Result<Description, ConnectorError> {
     let mut capabilities = json!({});
     if options.takes_questions {
@@ -114,12 +115,14 @@ async fn initialize(peer: &Peer, options: &HandshakeOptions) -> Result<Descripti
         return Err(rejected(format!("it answered with the unknown revision {revision:?}")));
     };
     description.lists = Default::default();
-    peer.wire.agreed_on(description.revision);
-    peer.wire.post(Message::notification("notifications/initialized", Object::default().to_bytes())).await?;
+    peer.connection.set_revision(description.revision);
+    peer.connection
+        .post(Message::notification("notifications/initialized", Object::default().to_bytes()))
+        .await?;
     Ok(description)
 }
 
-/// Every page of one list. What cuts it short after its first page goes to `warnings`.
+/// Reads every page of one list. If a later page fails, the earlier ones are returned with a warning.
 pub async fn read_list(
     peer: &Peer,
     description: &Description,

@@ -13,7 +13,9 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{scope::Scope, session::Session, state::Setup, subscriptions::Wanted, users::Users};
+use crate::{
+    scope::Scope, session::Session, state::ConnectorState, subscriptions::Subscriptions, users::Users,
+};
 
 /// Calls that may be running or waiting at one process.
 const MAX_CALLS: u32 = 4096;
@@ -29,13 +31,13 @@ pub(crate) enum Phase {
         why: String,
         until: Instant,
     },
-    /// For good.
+    /// Permanently.
     Stopped,
 }
 
 /// What the operator or a reload wants of the supervisor.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Order {
+pub(crate) enum Command {
     Run,
     Restart,
     /// After giving running calls this long.
@@ -48,7 +50,7 @@ pub(crate) struct Usage {
     pub last_call: Instant,
 }
 
-/// What `sb status` tells beside the phase.
+/// What `sb status` shows in addition to the phase.
 #[derive(Clone, Default)]
 pub(crate) struct History {
     pub restarts: u32,
@@ -61,33 +63,33 @@ pub(crate) struct History {
 }
 
 pub(crate) struct Instance {
-    pub setup: Arc<Setup>,
+    pub connector: Arc<ConnectorState>,
     pub scope: Arc<Scope>,
     pub users: Mutex<Users>,
     pub phase: watch::Sender<Phase>,
-    pub order: watch::Sender<Order>,
+    pub command: watch::Sender<Command>,
     pub demand: Notify,
-    /// What its last process offered at the handshake.
-    pub offered: watch::Sender<Option<Arc<Catalog>>>,
+    /// The catalog from its latest process's handshake.
+    pub handshake_catalog: watch::Sender<Option<Arc<Catalog>>>,
     pub usage: Mutex<Usage>,
     pub history: Mutex<History>,
-    pub wanted: Wanted,
+    pub subscriptions: Subscriptions,
 }
 
 impl Instance {
-    pub(crate) fn new(setup: Arc<Setup>, scope: Scope, phase: Phase) -> Arc<Self> {
-        let wanted = setup.wanted.lock().entry(scope.owner.clone()).or_default().clone();
+    pub(crate) fn new(connector: Arc<ConnectorState>, scope: Scope, phase: Phase) -> Arc<Self> {
+        let subscriptions = connector.subscriptions.lock().entry(scope.owner.clone()).or_default().clone();
         Arc::new(Self {
-            setup,
+            connector,
             scope: Arc::new(scope),
             users: Mutex::default(),
             phase: watch::Sender::new(phase),
-            order: watch::Sender::new(Order::Run),
+            command: watch::Sender::new(Command::Run),
             demand: Notify::new(),
-            offered: watch::Sender::new(None),
+            handshake_catalog: watch::Sender::new(None),
             usage: Mutex::new(Usage { calls: 0, last_call: Instant::now() }),
             history: Mutex::default(),
-            wanted,
+            subscriptions,
         })
     }
 
@@ -112,7 +114,7 @@ impl Instance {
                     let why = format!("it is down ({why}) and will be tried again within {wait} s");
                     return Err(ConnectorError::NotSent(why));
                 }
-                Phase::Stopped => return Err(ConnectorError::NotSent(self.setup.why_stopped().into())),
+                Phase::Stopped => return Err(ConnectorError::NotSent(self.connector.why_stopped().into())),
                 Phase::Idle => self.demand.notify_waiters(),
                 Phase::Starting => {}
             }
@@ -123,8 +125,10 @@ impl Instance {
     /// Its catalog, starting it if it is idle. A process that nobody calls may be up too briefly for
     /// [`Self::session`] to see it, and would be started again and again.
     pub(crate) async fn catalog(&self) -> Result<Arc<Catalog>, ConnectorError> {
-        let mut offered = self.offered.subscribe();
-        let next = async { offered.changed().await.ok().and_then(|()| offered.borrow().clone()) };
+        let mut handshake_catalog = self.handshake_catalog.subscribe();
+        let next = async {
+            handshake_catalog.changed().await.ok().and_then(|()| handshake_catalog.borrow().clone())
+        };
         tokio::select! {
             biased;
             Some(catalog) = next => Ok(catalog),
@@ -132,19 +136,20 @@ impl Instance {
         }
     }
 
-    /// The call has been counted.
+    /// The caller must hold a [`CallGuard`].
     pub(crate) async fn call(&self, permit: Permit, events: Events) -> Result<Answer, ConnectorError> {
-        if self.setup.definition.linger.is_some() {
+        if self.connector.definition.linger.is_some() {
             self.users.lock().add(&permit.call().caller);
         }
-        let limit = self.setup.definition.timeout;
+        let limit = self.connector.definition.timeout;
         let (deadline, mut is_sent) = (Instant::now() + limit, false);
         let call = async {
             loop {
                 let session = self.session().await?;
                 if permit.call().method == "resources/subscribe" {
                     let uri = permit.call().params.string("uri").unwrap_or_default();
-                    let subscribing = Box::pin(self.wanted.subscribe(uri, session.confirmed.subscribe()));
+                    let subscribing =
+                        Box::pin(self.subscriptions.subscribe(uri, session.confirmed.subscribe()));
                     let subscription = Some(subscribing.await?);
                     let answer = Answer::new("{}".into(), session.catalog().description.revision);
                     return Ok(Answer { subscription, ..answer });
@@ -166,18 +171,18 @@ impl Instance {
         }
     }
 
-    pub(crate) fn count_call(self: &Arc<Self>) -> Result<Counted, ConnectorError> {
+    pub(crate) fn count_call(self: &Arc<Self>) -> Result<CallGuard, ConnectorError> {
         let mut usage = self.usage.lock();
         if usage.calls >= MAX_CALLS {
             let why = format!("it already has {MAX_CALLS} calls running or waiting");
             return Err(ConnectorError::NotSent(why));
         }
         usage.calls += 1;
-        Ok(Counted { instance: self.clone(), is_call: true })
+        Ok(CallGuard { instance: self.clone(), is_call: true })
     }
 
     pub(crate) fn is_in_use(&self) -> bool {
-        self.usage.lock().calls > 0 || !self.wanted.is_empty()
+        self.usage.lock().calls > 0 || !self.subscriptions.is_empty()
     }
 
     /// Whether it has a process, or is about to.
@@ -185,17 +190,17 @@ impl Instance {
         self.is_in_use() || !matches!(*self.phase.borrow(), Phase::Idle)
     }
 
-    /// Whether it can be ended without an open session noticing.
-    pub(crate) fn is_spare(&self) -> bool {
+    /// Whether it can be stopped without losing state that an open session may need.
+    pub(crate) fn is_evictable(&self) -> bool {
         let is_starting = matches!(*self.phase.borrow(), Phase::Starting);
         !is_starting && !self.is_in_use() && !self.users.lock().has_open_session()
     }
 
-    /// A stop is never taken back.
-    pub(crate) fn command(&self, order: Order) {
-        self.order.send_modify(|current| {
-            if !matches!(*current, Order::Stop(_)) || matches!(order, Order::Stop(_)) {
-                *current = order;
+    /// Only another stop can replace a stop.
+    pub(crate) fn send_command(&self, command: Command) {
+        self.command.send_modify(|current| {
+            if !matches!(*current, Command::Stop(_)) || matches!(command, Command::Stop(_)) {
+                *current = command;
             }
         });
     }
@@ -205,21 +210,21 @@ impl Instance {
     }
 }
 
-/// An instance with one more call, and whether that call is made.
-pub(crate) struct Counted {
+/// Counts as one call to an instance until it is dropped.
+pub(crate) struct CallGuard {
     pub instance: Arc<Instance>,
     is_call: bool,
 }
 
-impl Counted {
-    /// Takes the count back, as if there had been no call.
+impl CallGuard {
+    /// Ends the count without updating the time of the last call.
     pub(crate) fn release(mut self) -> Arc<Instance> {
         self.is_call = false;
         self.instance.clone()
     }
 }
 
-impl Drop for Counted {
+impl Drop for CallGuard {
     fn drop(&mut self) {
         let mut usage = self.instance.usage.lock();
         usage.calls -= 1;

@@ -1,7 +1,7 @@
-//! Up means answering. A server that has gone quiet is pinged, and one that then stays silent is
-//! restarted, unless it may be busy: many servers answer nothing while they work on a call.
+//! Detects hung servers. One that has gone quiet is pinged, and restarted if it stays silent, unless it may
+//! be busy: many servers answer nothing while they work on a call.
 //!
-//! Time is counted in ticks that this core was awake for, so a suspended machine accuses nobody.
+//! Time is counted in ticks of this process, so suspending the machine does not look like a hang.
 
 use std::{pin::pin, time::Duration};
 
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::{
     instance::Instance,
-    os::{Activity, Serving},
+    os::{Activity, ServerProcesses},
     outgoing::Outgoing,
     session::Session,
 };
@@ -28,35 +28,38 @@ const PING_WHEN_OWED: u32 = 3;
 const PING_WHEN_IDLE: u32 = 2 * TICKS;
 /// Ticks that a ping may go unanswered before that is reported.
 const REPORT_AFTER: u32 = 2;
-/// One that may be at work, but for nobody who waits, gets this many times `hang_timeout`.
+/// A server that may be working, though not on a call that anyone waits for, gets this many times
+/// `hang_timeout`.
 const WORKING_FACTOR: u32 = 10;
-/// Timers and garbage collectors use less than this part of a tick.
+/// A server counts as working above 1/20 of a processor. Timers and garbage collectors use less.
 const WORKING_SHARE: u32 = 20;
 
 /// What a server that does not answer was seen to do during one tick.
 #[derive(Clone, Copy, Debug, Default)]
 struct Observation {
-    /// A caller still waits for a call that it took before the ping.
+    /// A caller still waits for a call that the server read before the ping.
     has_call: bool,
-    /// It took such a call, which was then cancelled and is still within its `timeout`.
+    /// The server read a call before the ping that was then cancelled, and is still within its `timeout`.
     has_cancelled_call: bool,
-    /// Some call waits for it, taken or not.
-    is_wanted: bool,
+    /// Some call is waiting, whether or not the server has read it.
+    has_waiting_calls: bool,
     is_working: bool,
     is_stopped: bool,
 }
 
 /// How near a silent server is to its restart.
 #[derive(Default)]
-struct Suspicion(u32);
+struct HangScore(u32);
 
-impl Suspicion {
-    /// Whether it is now taken for hung.
+impl HangScore {
+    /// Adds one tick, and says whether the server now counts as hung.
     fn after(&mut self, seen: Observation) -> bool {
         self.0 = match seen {
             Observation { is_stopped: true, is_working: false, .. } => self.0 + WORKING_FACTOR,
             Observation { has_call: true, .. } => 0,
-            Observation { has_cancelled_call: true, is_wanted, .. } => self.0 + u32::from(is_wanted),
+            Observation { has_cancelled_call: true, has_waiting_calls, .. } => {
+                self.0 + u32::from(has_waiting_calls)
+            }
             Observation { is_working: true, .. } => self.0 + 1,
             _ => self.0 + WORKING_FACTOR,
         };
@@ -65,7 +68,7 @@ impl Suspicion {
 }
 
 impl Observation {
-    /// What `sb status` says of it. Nothing, while it is plainly at work on a call.
+    /// The text for `sb status`. `None` while the server is clearly working on a call.
     fn describe(self, silence: Duration) -> Option<String> {
         let silence = Duration::from_millis(silence.as_millis() as u64);
         Some(match self {
@@ -73,7 +76,9 @@ impl Observation {
                 format!("it is stopped by a signal, and has not answered for {silence:?}")
             }
             Self { has_call: true, is_working: true, .. }
-            | Self { has_cancelled_call: true, is_wanted: false, is_working: true, .. } => return None,
+            | Self { has_cancelled_call: true, has_waiting_calls: false, is_working: true, .. } => {
+                return None;
+            }
             Self { has_call: true, .. } => {
                 format!("it has not answered for {silence:?}, and may be busy with a call")
             }
@@ -85,74 +90,79 @@ impl Observation {
     }
 }
 
-struct Watch<'a> {
+struct Monitor<'a> {
     instance: &'a Instance,
     session: &'a Session,
-    serving: &'a Serving,
+    server_processes: &'a ServerProcesses,
     tick: Duration,
-    /// Of a local server, as last seen.
+    /// The latest sample, for a local server.
     activity: Activity,
 }
 
-/// Resolves, with the reason, when the server is taken for hung.
-pub(crate) async fn hang(instance: &Instance, session: &Session, serving: &Serving) -> String {
-    let tick = instance.setup.definition.hang_timeout / TICKS;
-    let mut watch = Watch { instance, session, serving, tick, activity: Activity::default() };
+/// Resolves, with the reason, when the server counts as hung.
+pub(crate) async fn hang(
+    instance: &Instance,
+    session: &Session,
+    server_processes: &ServerProcesses,
+) -> String {
+    let tick = instance.connector.definition.hang_timeout / TICKS;
+    let mut monitor = Monitor { instance, session, server_processes, tick, activity: Activity::default() };
     loop {
-        watch.until_ping_is_due().await;
-        if let Some(why) = watch.ping().await {
+        monitor.until_ping_is_due().await;
+        if let Some(why) = monitor.ping().await {
             return why;
         }
     }
 }
 
-impl Watch<'_> {
-    async fn look(&mut self) {
-        if let Some(pid) = self.session.peer.wire.pid() {
+impl Monitor<'_> {
+    async fn sample_activity(&mut self) {
+        if let Some(pid) = self.session.peer.connection.pid() {
             self.activity = Activity::of(pid).await;
         }
     }
 
     /// Whether a request of ours would break `serialize`, or could be read as the answer to a question.
-    fn must_hold_back(&self) -> bool {
-        let inbox = &self.session.peer.inbox;
-        inbox.oldest_call().is_some()
-            && (self.instance.setup.definition.serialize || inbox.has_open_question())
+    fn must_not_ping(&self) -> bool {
+        let router = &self.session.peer.router;
+        router.oldest_call().is_some()
+            && (self.instance.connector.definition.serialize || router.has_open_question())
     }
 
     async fn until_ping_is_due(&self) {
-        let (inbox, is_local) = (&self.session.peer.inbox, self.session.peer.wire.pid().is_some());
-        let (mut heard, mut silent) = (inbox.heard(), 0);
+        let (router, is_local) = (&self.session.peer.router, self.session.peer.connection.pid().is_some());
+        let (mut count, mut silent) = (router.activity_count(), 0);
         loop {
             sleep(self.tick).await;
-            silent = if std::mem::replace(&mut heard, inbox.heard()) == heard { silent + 1 } else { 0 };
+            silent =
+                if std::mem::replace(&mut count, router.activity_count()) == count { silent + 1 } else { 0 };
             if is_local && silent >= PING_WHEN_IDLE
-                || silent >= PING_WHEN_OWED && (inbox.is_owed_an_answer() || self.serving.is_stopped())
+                || silent >= PING_WHEN_OWED && (router.awaits_answer() || self.server_processes.is_stopped())
             {
                 return;
             }
         }
     }
 
-    /// `None` as soon as anything is heard from it.
+    /// Pings until the server counts as hung, and gives the reason. `None` as soon as it responds.
     async fn ping(&mut self) -> Option<String> {
         let (instance, peer, catalog) = (self.instance, &self.session.peer, self.session.catalog());
-        let (description, heard) = (&catalog.description, peer.inbox.heard());
-        let ask = |method| peer.request(Outgoing::own(method, Object::default(), description.revision));
+        let (description, count) = (&catalog.description, peer.router.activity_count());
+        let send = |method| peer.request(Outgoing::own(method, Object::default(), description.revision));
         let method = if description.revision.is_stateless() { "server/discover" } else { "ping" };
-        // Some servers ignore what they do not know, but each has answered for its lists before.
+        // Some servers ignore pings, so a list is requested too: every server has answered that before.
         let list = List::ALL.into_iter().find(|list| description.has(list.capability(), None));
         let mut ping = pin!(Fuse::terminated());
         let mut listing = pin!(Fuse::terminated());
-        let _reported = Reported(instance);
-        let (mut suspicion, mut last_call) = (Suspicion::default(), None);
-        self.look().await;
+        let _guard = SilenceGuard(instance);
+        let (mut score, mut last_call) = (HangScore::default(), None);
+        self.sample_activity().await;
         for ticks in 1.. {
-            if !self.must_hold_back() {
+            if !self.must_not_ping() {
                 if ping.is_terminated() {
-                    ping.set(ask(method).fuse());
+                    ping.set(send(method).fuse());
                 } else if listing.is_terminated() {
-                    listing.set(ask(list.unwrap_or(List::Tools).method()).fuse());
+                    listing.set(send(list.unwrap_or(List::Tools).method()).fuse());
                 }
             }
             tokio::select! {
@@ -162,28 +172,28 @@ impl Watch<'_> {
                 () = sleep(self.tick) => {}
             }
             let before = self.activity.cpu_time;
-            self.look().await;
-            if peer.inbox.heard() != heard {
+            self.sample_activity().await;
+            if peer.router.activity_count() != count {
                 break;
             }
             let is_pinged = !ping.is_terminated();
             // A call that came just after the ping may have been begun first.
-            last_call = last_call.or_else(|| is_pinged.then(|| peer.inbox.last_id()));
-            let is_taken = |id: u64| last_call.is_none_or(|last| id <= last) && peer.wire.has_read(id);
+            last_call = last_call.or_else(|| is_pinged.then(|| peer.router.last_id()));
+            let is_taken = |id: u64| last_call.is_none_or(|last| id <= last) && peer.connection.has_read(id);
             let Activity { cpu_time, is_runnable } = self.activity;
-            let is_wanted = instance.usage.lock().calls > 0;
+            let has_waiting_calls = instance.usage.lock().calls > 0;
             let seen = Observation {
-                has_call: peer.inbox.oldest_call().is_some_and(is_taken),
-                has_cancelled_call: peer.inbox.oldest_cancelled_call().is_some_and(is_taken),
-                is_wanted,
+                has_call: peer.router.oldest_call().is_some_and(is_taken),
+                has_cancelled_call: peer.router.oldest_cancelled_call().is_some_and(is_taken),
+                has_waiting_calls,
                 is_working: is_runnable || cpu_time.saturating_sub(before) > self.tick / WORKING_SHARE,
-                is_stopped: self.serving.is_stopped(),
+                is_stopped: self.server_processes.is_stopped(),
             };
             let report = seen.describe(self.tick.saturating_mul(ticks));
-            if suspicion.after(seen) {
+            if score.after(seen) {
                 return report;
             }
-            // With the ping held back, one that has its call has left nothing unanswered.
+            // A server that is busy with a call and was not pinged has nothing overdue.
             let is_overdue = ticks >= REPORT_AFTER && (is_pinged || seen.is_stopped || !seen.has_call);
             instance.history.lock().silence = report.filter(|_| is_overdue);
         }
@@ -191,10 +201,10 @@ impl Watch<'_> {
     }
 }
 
-/// Takes the report of a silence back when dropped.
-struct Reported<'a>(&'a Instance);
+/// Clears the silence from `sb status` when dropped.
+struct SilenceGuard<'a>(&'a Instance);
 
-impl Drop for Reported<'_> {
+impl Drop for SilenceGuard<'_> {
     fn drop(&mut self) {
         self.0.history.lock().silence = None;
     }
@@ -211,21 +221,24 @@ mod tests {
     }
 
     fn ticks_of(seen: Observation) -> Option<u32> {
-        let mut suspicion = Suspicion::default();
-        (1..10_000).find(|_| suspicion.after(seen))
+        let mut score = HangScore::default();
+        (1..10_000).find(|_| score.after(seen))
     }
 
     #[test]
-    fn a_cancelled_call_excuses_silence_unless_others_wait_for_long() {
+    fn a_server_busy_with_a_cancelled_call_is_restarted_only_if_other_calls_wait() {
         let cancelled = Observation { has_cancelled_call: true, ..Observation::default() };
         assert_eq!(ticks_of(cancelled), None);
         assert_eq!(ticks_of(Observation { is_working: true, ..cancelled }), None);
-        assert_eq!(ticks_of(Observation { is_wanted: true, ..cancelled }), Some(TICKS * WORKING_FACTOR));
+        assert_eq!(
+            ticks_of(Observation { has_waiting_calls: true, ..cancelled }),
+            Some(TICKS * WORKING_FACTOR)
+        );
         assert_eq!(ticks_of(Observation { is_stopped: true, ..cancelled }), Some(TICKS));
     }
 
     #[test]
-    fn only_a_call_excuses_silence_for_good_and_nothing_excuses_a_stop() {
+    fn a_silent_server_is_restarted_unless_it_is_running_a_call() {
         assert_eq!(ticks_to_restart(false, false, false), Some(TICKS));
         assert_eq!(ticks_to_restart(false, true, false), Some(TICKS * WORKING_FACTOR));
         assert_eq!(ticks_to_restart(true, false, false), None);
@@ -238,13 +251,13 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_restart_follows_a_whole_timeout_with_no_excuse(ticks in prop::collection::vec((0..8, any::<[bool; 4]>()), 0..200)) {
-            let (mut suspicion, mut unexcused) = (Suspicion::default(), 0);
-            for (call, [has_cancelled_call, is_wanted, is_working, is_stopped]) in ticks {
-                let seen = Observation { has_call: call == 0, has_cancelled_call, is_wanted, is_working, is_stopped };
-                unexcused = if seen.has_call && (is_working || !is_stopped) { 0 } else { unexcused + 1 };
-                if suspicion.after(seen) {
-                    prop_assert!(unexcused >= TICKS && seen.describe(Duration::ZERO).is_some());
+        fn a_restart_follows_a_whole_timeout_with_no_call_running(ticks in prop::collection::vec((0..8, any::<[bool; 4]>()), 0..200)) {
+            let (mut score, mut idle_ticks) = (HangScore::default(), 0);
+            for (call, [has_cancelled_call, has_waiting_calls, is_working, is_stopped]) in ticks {
+                let seen = Observation { has_call: call == 0, has_cancelled_call, has_waiting_calls, is_working, is_stopped };
+                idle_ticks = if seen.has_call && (is_working || !is_stopped) { 0 } else { idle_ticks + 1 };
+                if score.after(seen) {
+                    prop_assert!(idle_ticks >= TICKS && seen.describe(Duration::ZERO).is_some());
                     break;
                 }
             }

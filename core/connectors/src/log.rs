@@ -21,11 +21,11 @@ const TAIL_CHARS: usize = 300;
 /// A longer line is logged in pieces.
 const MAX_LINE_BYTES: u64 = 64 << 10;
 /// The end of such a piece waits for the next one, since a credential may lie across the cut.
-const HELD_BYTES: usize = 16 << 10;
+const OVERLAP_BYTES: usize = 16 << 10;
 const NOTE_BYTES: usize = 2000;
 const NOTES_PER_SECOND: u32 = 100;
 /// The pause after each full buffer. A flood then waits on its own pipe, instead of taking a core.
-const BREATH: Duration = Duration::from_millis(5);
+const FLOOD_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 pub(crate) struct Log {
@@ -55,18 +55,18 @@ impl Log {
         let mut lines = Vec::new();
         while stderr.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut lines).is_ok_and(|read| read > 0) {
             if !stderr.buffer().contains(&b'\n') {
-                let held = if lines.ends_with(b"\n") { 0 } else { HELD_BYTES };
-                lines = self.append_all_but(lines, held);
-                std::thread::sleep(BREATH);
+                let overlap = if lines.ends_with(b"\n") { 0 } else { OVERLAP_BYTES };
+                lines = self.append_all_but(lines, overlap);
+                std::thread::sleep(FLOOD_PAUSE);
             }
         }
         self.append_all_but(lines, 0);
     }
 
-    /// Returns the last `held` bytes.
-    fn append_all_but(&self, lines: Vec<u8>, held: usize) -> Vec<u8> {
+    /// Logs all but the last `overlap` bytes, and returns those.
+    fn append_all_but(&self, lines: Vec<u8>, overlap: usize) -> Vec<u8> {
         let mut lines = self.redactor.bytes(&lines).unwrap_or(lines);
-        let rest = lines.split_off(lines.len().saturating_sub(held));
+        let rest = lines.split_off(lines.len().saturating_sub(overlap));
         if !lines.is_empty() {
             self.state.lock().append(&lines);
         }
@@ -81,7 +81,7 @@ impl Log {
         }
         state.notes.1 = state.notes.1.saturating_add(1);
         if state.notes.1 <= NOTES_PER_SECOND {
-            let start = &text[..text.len().min(NOTE_BYTES + HELD_BYTES)];
+            let start = &text[..text.len().min(NOTE_BYTES + OVERLAP_BYTES)];
             let text = self.redactor.bytes(start).unwrap_or_else(|| start.to_vec());
             let text = String::from_utf8_lossy(&text[..text.len().min(NOTE_BYTES)]);
             state.append(format!("[switchboard: {what}] {}\n", text.trim_end()).as_bytes());

@@ -1,4 +1,5 @@
-//! Notices of one kind about one connector: the first goes at once, and those soon after as one.
+//! Batches notices of one kind about one connector: the first is sent at once, and those that soon follow
+//! are merged into one.
 
 use std::{
     sync::{Arc, Weak},
@@ -11,29 +12,29 @@ use switchboard_audit::notices::Notices;
 const QUIET: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Default)]
-struct Waiting {
+struct Pending {
     count: usize,
     latest: String,
 }
 
 #[derive(Default)]
-pub(crate) struct Batch(Mutex<Weak<Mutex<Waiting>>>);
+pub(crate) struct NoticeBatch(Mutex<Weak<Mutex<Pending>>>);
 
-impl Batch {
+impl NoticeBatch {
     pub(crate) fn send(&self, notices: &Notices, text: String) {
         let mut open = self.0.lock();
         if let Some(waiting) = open.upgrade() {
             let mut waiting = waiting.lock();
-            *waiting = Waiting { count: waiting.count + 1, latest: text };
+            *waiting = Pending { count: waiting.count + 1, latest: text };
             return;
         }
         notices.send(text, None);
-        let (waiting, notices) = (Arc::<Mutex<Waiting>>::default(), notices.clone());
+        let (waiting, notices) = (Arc::<Mutex<Pending>>::default(), notices.clone());
         *open = Arc::downgrade(&waiting);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(QUIET).await;
-                let Waiting { count, latest } = std::mem::take(&mut *waiting.lock());
+                let Pending { count, latest } = std::mem::take(&mut *waiting.lock());
                 match count {
                     0 => return,
                     1 => notices.send(latest, None),
@@ -43,7 +44,7 @@ impl Batch {
         });
     }
 
-    /// The operator has dealt with it, so what waits is old news and the next one goes at once.
+    /// Drops the waiting notices once the operator has acted. The next one is sent at once.
     pub(crate) fn reset(&self) {
         if let Some(waiting) = std::mem::take(&mut *self.0.lock()).upgrade() {
             waiting.lock().count = 0;

@@ -15,7 +15,7 @@ pub struct Outgoing {
     pub params: Bytes,
     /// `None` for `initialize`, which has not agreed on one yet.
     pub revision: Option<Revision>,
-    /// For HTTP, in the stateless era.
+    /// Routing headers, for a stateless server over HTTP.
     pub headers: Vec<(String, String)>,
 }
 
@@ -39,7 +39,7 @@ impl Outgoing {
         Message::request(id.to_string(), &self.method, self.params.clone())
     }
 
-    /// An agent's request. `token` stands for its progress token, which other agents may share.
+    /// An agent's request. `token` replaces its progress token, which another agent might also be using.
     pub fn permitted(permit: &Permit, catalog: &Catalog, token: u64, has_roots: bool) -> Self {
         let (call, client, revision) =
             (permit.call(), &permit.call().caller.client, catalog.description.revision);

@@ -1,4 +1,4 @@
-//! Requests and their answers, over any wire.
+//! Requests and their answers, over any transport.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -12,18 +12,19 @@ use switchboard_proto::{json::Object, v1::Message};
 
 use crate::{
     outgoing::Outgoing,
-    router::{Inbox, Origin},
+    router::{Origin, Router},
 };
 
-/// A way to one server. What the server sends goes to the [`Inbox`] that the wire was opened with.
-pub(crate) trait Wire: Send + Sync {
-    /// Sends a request. Resolves only if its answer can no longer come; dropped when it has.
-    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError>;
+/// A transport to one server. What the server sends goes to the [`Router`] that it was opened with.
+pub(crate) trait Connection: Send + Sync {
+    /// Sends a request. The answer goes to the router, so this future resolves only on failure. It is
+    /// dropped when the answer arrives.
+    fn send_request(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError>;
 
     /// Sends a notification or an answer.
     fn post(&self, message: Message) -> BoxFuture<'_, Result<(), ConnectorError>>;
 
-    /// Takes back a request that has not begun to leave, and says whether there was one.
+    /// Removes a request from the send queue, and says whether it was still there.
     fn withdraw(&self, _id: u64) -> bool {
         false
     }
@@ -33,10 +34,10 @@ pub(crate) trait Wire: Send + Sync {
         true
     }
 
-    /// Tells the revision that a stateful server's handshake has settled on.
-    fn agreed_on(&self, _revision: Revision) {}
+    /// Sets the revision that a stateful server's handshake agreed on.
+    fn set_revision(&self, _revision: Revision) {}
 
-    /// Ends the connection, and returns when nothing is left of it.
+    /// Ends the connection, and waits until its processes or its session have ended.
     fn close(&self) -> BoxFuture<'_, ()>;
 
     fn pid(&self) -> Option<u32> {
@@ -50,14 +51,14 @@ pub(crate) trait Wire: Send + Sync {
 }
 
 pub(crate) struct Peer {
-    pub inbox: Arc<Inbox>,
-    pub wire: Box<dyn Wire>,
+    pub router: Arc<Router>,
+    pub connection: Box<dyn Connection>,
 }
 
 impl Peer {
     /// A request of our own. Its answer is redacted here, because it does not pass through the pipeline.
     pub(crate) async fn request(&self, request: Outgoing) -> Result<Bytes, ConnectorError> {
-        redacted(&self.inbox.setup.redactor, self.exchange(None, None, |_| request).await).await
+        redacted(&self.router.connector.redactor, self.exchange(None, None, |_| request).await).await
     }
 
     /// Builds the request with a new id, sends it and waits for the answer. Dropping the future cancels it.
@@ -67,55 +68,57 @@ impl Peer {
         events: Option<Events>,
         build: impl FnOnce(u64) -> Outgoing,
     ) -> Result<Bytes, ConnectorError> {
-        let (id, outcome) = self.inbox.expect(origin, events)?;
+        let (id, outcome) = self.router.register(origin, events)?;
         let request = build(id);
-        // A stateful server that got a probe or a handshake knows of no request to cancel.
-        let tells = !matches!(request.method.as_str(), "initialize" | "server/discover" | "ping");
-        let mut waiting = Waiting { inbox: &self.inbox, id, tells };
-        let mut unanswered = Unanswered { peer: self, id: Some(id) };
+        // Handshakes and pings are never cancelled: a stateful server would not recognize their ids.
+        let notifies_server = !matches!(request.method.as_str(), "initialize" | "server/discover" | "ping");
+        let mut waiting = CancelGuard { router: &self.router, id, notifies_server };
+        let mut unanswered = WithdrawGuard { peer: self, id: Some(id) };
         let outcome = tokio::select! {
             biased;
             outcome = outcome => outcome.unwrap_or_else(|_| Err(ConnectorError::Lost("it went away".into()))),
-            failure = self.wire.carry(id, request) => {
-                waiting.tells &= !matches!(failure, ConnectorError::NotSent(_) | ConnectorError::Rejected(_));
+            failure = self.connection.send_request(id, request) => {
+                waiting.notifies_server &= !matches!(failure, ConnectorError::NotSent(_) | ConnectorError::Rejected(_));
                 Err(failure)
             }
         };
         unanswered.id = None;
         match outcome {
-            Err(ConnectorError::Lost(why)) if self.wire.withdraw(id) => Err(ConnectorError::NotSent(why)),
+            Err(ConnectorError::Lost(why)) if self.connection.withdraw(id) => {
+                Err(ConnectorError::NotSent(why))
+            }
             outcome => outcome,
         }
     }
 }
 
 /// When dropped, withdraws a request that is still in our queue, so that the server never learns of it.
-struct Unanswered<'a> {
+struct WithdrawGuard<'a> {
     peer: &'a Peer,
     id: Option<u64>,
 }
 
-impl Drop for Unanswered<'_> {
+impl Drop for WithdrawGuard<'_> {
     fn drop(&mut self) {
-        if let Some(id) = self.id.filter(|id| self.peer.wire.withdraw(*id)) {
-            self.peer.inbox.settle(id, Err(ConnectorError::NotSent("it was withdrawn".into())));
+        if let Some(id) = self.id.filter(|id| self.peer.connection.withdraw(*id)) {
+            self.peer.router.settle(id, Err(ConnectorError::NotSent("it was withdrawn".into())));
         }
     }
 }
 
-/// Gives up on a request when dropped.
-pub(crate) struct Waiting<'a> {
-    pub inbox: &'a Inbox,
+/// Abandons a request when dropped, unless it has been answered.
+pub(crate) struct CancelGuard<'a> {
+    pub router: &'a Router,
     pub id: u64,
-    /// Whether the server is told.
-    pub tells: bool,
+    /// Whether to send `notifications/cancelled`.
+    pub notifies_server: bool,
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for CancelGuard<'_> {
     fn drop(&mut self) {
-        if self.inbox.abandon(self.id, self.tells) && self.tells {
+        if self.router.abandon(self.id, self.notifies_server) && self.notifies_server {
             let params = Object::default().with("requestId", self.id).with("reason", "The caller gave up");
-            self.inbox.post(Message::notification("notifications/cancelled", params.to_bytes()));
+            self.router.post(Message::notification("notifications/cancelled", params.to_bytes()));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Tools that change: each definition is remembered from first sight, until the operator accepts another.
+//! Detects changed tools. Each tool's first definition is stored, until the operator accepts another.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,8 +15,8 @@ use switchboard_store::{Error, Store, rusqlite::OptionalExtension};
 /// No tool has this name; its row says that the connector has been seen, even with no tools.
 const SEEN: &str = "";
 
-/// Past this many names, a tool may be told of again.
-const MAX_TOLD: usize = 10_000;
+/// Past this many names, a tool may be reported again.
+const MAX_REPORTED: usize = 10_000;
 
 type Digest = [u8; 32];
 
@@ -68,10 +68,10 @@ struct State {
     accepted: Option<HashMap<String, Digest>>,
     /// The first catalog, until it is stored.
     unsaved: Option<Vec<Definition>>,
-    /// The tools that the operator has been told of, and has not accepted since.
-    told: HashSet<Digest>,
+    /// The tools that were reported to the operator, and have not been accepted since.
+    reported: HashSet<Digest>,
     /// Each live catalog, and the same without its held tools.
-    screened: Vec<(Weak<Catalog>, Arc<Catalog>)>,
+    filtered: Vec<(Weak<Catalog>, Arc<Catalog>)>,
 }
 
 impl Review {
@@ -103,30 +103,31 @@ impl Review {
         all
     }
 
-    /// The offer as agents may see it.
-    pub(crate) fn screen(&self, catalog: Arc<Catalog>) -> Arc<Catalog> {
+    /// The catalog as agents may see it.
+    pub(crate) fn without_held_tools(&self, catalog: Arc<Catalog>) -> Arc<Catalog> {
         if !self.holds {
             return catalog;
         }
         let is_this = |known: &&(Weak<Catalog>, Arc<Catalog>)| known.0.as_ptr() == Arc::as_ptr(&catalog);
-        if let Some((_, screened)) = self.state.lock().screened.iter().find(is_this) {
-            return screened.clone();
+        if let Some((_, filtered)) = self.state.lock().filtered.iter().find(is_this) {
+            return filtered.clone();
         }
         let held: HashSet<String> =
             self.unaccepted(&catalog).into_iter().map(|definition| definition.tool).collect();
-        let screened = Arc::new(catalog.without_tools(&held));
+        let filtered = Arc::new(catalog.without_tools(&held));
         let mut state = self.state.lock();
-        state.screened.retain(|(catalog, _)| catalog.strong_count() > 0);
-        state.screened.push((Arc::downgrade(&catalog), screened.clone()));
-        screened
+        state.filtered.retain(|(catalog, _)| catalog.strong_count() > 0);
+        state.filtered.push((Arc::downgrade(&catalog), filtered.clone()));
+        filtered
     }
 
     /// Under `on_change: hold`, only what is listed can be called.
-    pub(crate) fn bars(&self, catalog: &Arc<Catalog>, tool: &str) -> bool {
-        self.holds && self.screen(catalog.clone()).tool(tool).is_none()
+    pub(crate) fn blocks(&self, catalog: &Arc<Catalog>, tool: &str) -> bool {
+        self.holds && self.without_held_tools(catalog.clone()).tool(tool).is_none()
     }
 
-    /// Stores a first catalog. Returns what to tell the operator, which is each changed tool once.
+    /// Stores the connector's first catalog. Returns a notice for the operator, which names only changed
+    /// tools that were not reported before.
     pub(crate) async fn notice(
         &self,
         catalog: &Catalog,
@@ -137,15 +138,15 @@ impl Review {
         if let Some(first) = first {
             self.save(first).await?;
         }
-        // What waited in `before` was told then, maybe in an earlier run.
-        let waited =
+        // Unaccepted tools in `before` were reported then, maybe in an earlier run.
+        let already_reported =
             before.filter(|_| !fresh.is_empty()).map(|before| self.unaccepted(before)).unwrap_or_default();
-        let told = &mut self.state.lock().told;
-        if told.len() > MAX_TOLD {
-            told.clear();
+        let reported = &mut self.state.lock().reported;
+        if reported.len() > MAX_REPORTED {
+            reported.clear();
         }
-        told.extend(waited.iter().map(Definition::name_digest));
-        fresh.retain(|definition| told.insert(definition.name_digest()));
+        reported.extend(already_reported.iter().map(Definition::name_digest));
+        fresh.retain(|definition| reported.insert(definition.name_digest()));
         let names: Vec<_> =
             fresh.iter().take(5).map(|definition| format!("{:.60?}", definition.tool)).collect();
         let (connector, count) = (&self.connector, fresh.len());
@@ -187,9 +188,9 @@ impl Review {
         let names: HashSet<_> = chosen.iter().map(Definition::name_digest).collect();
         self.save(chosen).await?;
         let mut state = self.state.lock();
-        state.told.retain(|name| !names.contains(name));
+        state.reported.retain(|name| !names.contains(name));
         state.accepted.get_or_insert_default().extend(digests);
-        state.screened.clear();
+        state.filtered.clear();
         Ok(())
     }
 

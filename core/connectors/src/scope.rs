@@ -16,14 +16,14 @@ use switchboard_proto::{json, v1::ProcessStatus};
 pub(crate) struct Scope {
     /// `None` for the instance that everybody shares.
     pub owner: Option<InstanceKey>,
-    /// Under which its catalog is known. See [`catalog_key`].
+    /// The key under which its catalog is stored. See [`catalog_key`].
     pub catalog_key: String,
     /// Tells apart the processes of one connector, in the names of their files.
     pub slot: String,
     /// With the workspace filled in.
     pub definition: Connector,
     pub workspace: Option<Arc<Workspace>>,
-    /// The one that first needed it.
+    /// The session that first needed this instance.
     opener: Option<Arc<Session>>,
 }
 
@@ -60,7 +60,7 @@ impl Scope {
         Self { owner: None, catalog_key: String::new(), slot, definition, workspace: None, opener: None }
     }
 
-    /// Sessions come and go without end, so theirs take the first slot that is not taken.
+    /// A per-session instance takes the first free slot, so that the number of files stays bounded.
     pub(crate) fn isolated(
         written: &Connector,
         owner: InstanceKey,

@@ -18,12 +18,12 @@ use switchboard_proto::v1::{ConnectorStatus, ToolChange};
 
 use crate::{
     context::Context,
-    instance::{Counted, Instance, Order, Phase},
+    instance::{CallGuard, Command, Instance, Phase},
     isolated::Isolated,
     scope::{self, Scope},
     session::Session,
     staleness,
-    state::{MAX_WARNINGS, Setup},
+    state::{ConnectorState, MAX_WARNINGS},
     supervisor::{RESTART_GRACE, supervise},
 };
 
@@ -31,8 +31,9 @@ const NEEDS_A_PROJECT: &str =
     "is offered only in a project, and this caller is in none that its agent may work in";
 
 pub struct Server {
-    pub(crate) setup: Arc<Setup>,
-    /// Serves everybody. Under `isolate: agent` it only learns the catalog, and by workspace or session it never runs.
+    setup: Arc<ConnectorState>,
+    /// The instance for all callers. Under `isolate: agent` it runs only to fetch the catalog. With a
+    /// process for each workspace or session, it never runs.
     shared: Arc<Instance>,
     isolated: Mutex<Isolated>,
     /// The server of the same name that this one replaces, until it has stopped.
@@ -40,7 +41,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts supervising. No process starts while one of `predecessor` is left.
+    /// Starts supervising. No process starts until all of `predecessor`'s have ended.
     pub async fn start(
         name: &str,
         definition: connections::Connector,
@@ -49,8 +50,8 @@ impl Server {
     ) -> Arc<Self> {
         let starts = context.starts;
         let previous = predecessor.as_ref().map(|old| &*old.setup);
-        let setup = Arc::new(Setup::load(name, definition, context, previous).await);
-        let phase = match setup.waits_for_a_list() {
+        let setup = Arc::new(ConnectorState::load(name, definition, context, previous).await);
+        let phase = match setup.starts_when_listed() {
             _ if !starts => Phase::Stopped,
             true => Phase::Idle,
             false => Phase::Starting,
@@ -101,26 +102,27 @@ impl Server {
         self.existing_instance(caller)?.running()
     }
 
-    /// The caller's instance. It is counted as in use at once, so that nothing ends it to make room.
-    fn instance(&self, caller: &Caller) -> Result<Counted, ConnectorError> {
+    /// The caller's instance. It counts as in use at once, so that it is not evicted.
+    fn instance(&self, caller: &Caller) -> Result<CallGuard, ConnectorError> {
         let Some(owner) = scope::owner_for(&self.setup.definition, caller) else {
             return self.shared.count_call();
         };
-        if !self.setup.context.starts || matches!(*self.shared.order.borrow(), Order::Stop(_)) {
+        if !self.setup.context.starts || matches!(*self.shared.command.borrow(), Command::Stop(_)) {
             return Err(ConnectorError::NotSent(self.setup.why_stopped().into()));
         }
         self.isolated.lock().open(&self.setup, owner, caller, || self.predecessor_stopped())?.count_call()
     }
 
-    /// The caller's instance, for the sake of its catalog alone: once that is known, the process ends.
-    fn learner(&self, caller: &Caller) -> Result<Arc<Instance>, ConnectorError> {
+    /// The instance that can fetch the caller's catalog. It does not count as in use, so its process ends
+    /// once that is done.
+    fn catalog_source(&self, caller: &Caller) -> Result<Arc<Instance>, ConnectorError> {
         match self.is_by_workspace() {
-            true => self.instance(caller).map(Counted::release),
+            true => self.instance(caller).map(CallGuard::release),
             false => Ok(self.shared.clone()),
         }
     }
 
-    /// The known catalogs, and those that isolated processes have come to make.
+    /// The known catalogs and those of running isolated processes, with held tools included.
     fn unscreened_catalogs(&self) -> Vec<Arc<Catalog>> {
         let own: Vec<_> = self.isolated.lock().all().filter_map(|instance| instance.running()).collect();
         self.setup.all_known().into_iter().chain(own.iter().map(|session| session.catalog())).collect()
@@ -156,8 +158,8 @@ impl Server {
 
     /// Tells it to stop for good: at once, or once its running calls have ended.
     pub fn stop(&self, at_once: bool) {
-        let order = Order::Stop(if at_once { Duration::ZERO } else { RESTART_GRACE });
-        self.instances().iter().for_each(|instance| instance.command(order));
+        let command = Command::Stop(if at_once { Duration::ZERO } else { RESTART_GRACE });
+        self.instances().iter().for_each(|instance| instance.send_command(command));
         self.predecessor.lock().iter().for_each(|predecessor| predecessor.stop(at_once));
     }
 
@@ -169,16 +171,16 @@ impl Server {
     /// Replaces its processes, and reads its catalog anew. One that starts on demand is left idle.
     pub async fn restart(&self) -> Result<(), ConnectorError> {
         let isolated: Vec<_> = std::mem::take(&mut *self.isolated.lock()).all().cloned().collect();
-        isolated.iter().for_each(|instance| instance.command(Order::Stop(RESTART_GRACE)));
+        isolated.iter().for_each(|instance| instance.send_command(Command::Stop(RESTART_GRACE)));
         join_all(isolated.iter().map(|instance| instance.stopped())).await;
         if self.is_by_workspace() {
             self.setup.forget_catalogs();
             return Ok(());
         }
-        let (mut orders, mut phases) = (self.shared.order.subscribe(), self.shared.phase.subscribe());
-        self.shared.command(Order::Restart);
+        let (mut commands, mut phases) = (self.shared.command.subscribe(), self.shared.phase.subscribe());
+        self.shared.send_command(Command::Restart);
         if self.setup.context.starts {
-            let _ = orders.wait_for(|order| *order != Order::Restart).await;
+            let _ = commands.wait_for(|command| *command != Command::Restart).await;
         }
         let _ = phases.wait_for(|phase| !matches!(phase, Phase::Starting)).await;
         let is_idle = matches!(*phases.borrow(), Phase::Idle);
@@ -194,11 +196,14 @@ impl Connector for Server {
                 self.last_catalog(caller).filter(|_| self.shared.history.lock().start_failure.is_none())?
             }
         };
-        Some(self.setup.review.screen(catalog))
+        Some(self.setup.review.without_held_tools(catalog))
     }
 
     fn catalogs(&self) -> Vec<Arc<Catalog>> {
-        self.unscreened_catalogs().into_iter().map(|catalog| self.setup.review.screen(catalog)).collect()
+        self.unscreened_catalogs()
+            .into_iter()
+            .map(|catalog| self.setup.review.without_held_tools(catalog))
+            .collect()
     }
 
     fn withheld_from(&self, caller: &Caller) -> Option<&'static str> {
@@ -226,11 +231,11 @@ impl Connector for Server {
         permit: Permit,
         events: Events,
     ) -> BoxFuture<'static, Result<Answer, ConnectorError>> {
-        let counted = self.instance(&permit.call().caller);
-        Box::pin(async move { counted?.instance.call(permit, events).await })
+        let guard = self.instance(&permit.call().caller);
+        Box::pin(async move { guard?.instance.call(permit, events).await })
     }
 
-    /// While a changed connector waits for its predecessor's calls, it is listed as that one was.
+    /// While a changed connector waits for its predecessor's calls, the predecessor's catalog is listed.
     fn last_catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
         if caller.workspace.is_none() && self.setup.definition.needs_workspace() {
             return self.setup.all_known().pop();
@@ -244,9 +249,10 @@ impl Connector for Server {
 
     fn learn(&self, caller: &Caller) -> Option<Duration> {
         let is_known = self.setup.known(&scope::catalog_key(&self.setup.definition, caller)).is_some();
-        let learner = (self.setup.context.starts && !is_known).then(|| self.learner(caller))?.ok()?;
-        learner.demand.notify_waiters();
-        let history = learner.history.lock();
+        let catalog_source =
+            (self.setup.context.starts && !is_known).then(|| self.catalog_source(caller))?.ok()?;
+        catalog_source.demand.notify_waiters();
+        let history = catalog_source.history.lock();
         let elapsed = history.last_start.map(|began| began.elapsed()).unwrap_or_default();
         history.start_failure.is_none().then_some(elapsed)
     }
@@ -263,8 +269,10 @@ impl Connector for Server {
             {
                 return Ok(catalog);
             }
-            let learnt = async { self.learner(caller)?.catalog().await }.await;
-            learnt.map(|catalog| self.setup.review.screen(catalog)).or_else(|error| known.ok_or(error))
+            let fetched = async { self.catalog_source(caller)?.catalog().await }.await;
+            fetched
+                .map(|catalog| self.setup.review.without_held_tools(catalog))
+                .or_else(|error| known.ok_or(error))
         })
     }
 
@@ -286,7 +294,7 @@ impl Connector for Server {
 
     fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
         let is_gone = |owner: &InstanceKey| owner.agent().is_some_and(|agent| !is_known(agent));
-        self.setup.wanted.lock().retain(|owner, _| !owner.as_ref().is_some_and(is_gone));
+        self.setup.subscriptions.lock().retain(|owner, _| !owner.as_ref().is_some_and(is_gone));
         self.isolated.lock().remove(&self.setup, |owner, _| is_gone(owner));
     }
 

@@ -1,4 +1,4 @@
-//! A server that has shaken hands: its calls, and keeping its catalog current.
+//! A server after its handshake: sends its calls, and keeps its catalog current.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -22,12 +22,12 @@ use crate::{
     outgoing::Outgoing,
     peer::Peer,
     router::Origin,
-    subscriptions::Confirmed,
+    subscriptions::Confirmations,
 };
 
-/// How long after a list is found stale a client's listing waits for it to be read again.
+/// The longest that a client's listing waits for a stale list to be read again.
 const FRESHEN_WAIT: Duration = Duration::from_secs(1);
-/// The pause between readings, so that a server that announces changes without end costs little.
+/// The pause between reads, which limits the cost of a server that announces changes constantly.
 const REREAD_PAUSE: Duration = Duration::from_millis(100);
 /// A server that announces no changes is read again when a client lists after this long.
 const UNANNOUNCED_FOR: Duration = Duration::from_secs(30);
@@ -37,19 +37,19 @@ const SIDE_LIST_WAIT: Duration = Duration::from_secs(2);
 pub(crate) struct Session {
     pub peer: Arc<Peer>,
     pub since: Timestamp,
-    pub confirmed: watch::Sender<Confirmed>,
+    pub confirmed: watch::Sender<Confirmations>,
     catalog: Mutex<(Arc<Catalog>, [Instant; 4])>,
     /// Under `serialize`, held for each request. tokio's mutex is first come, first served.
     turn: Option<tokio::sync::Mutex<()>>,
     /// Each agent's calls queue here first, so that agents take turns however many each has waiting.
     queues: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
-    /// Read by each call that has been sent, so that a stop can wait for them.
+    /// Each call that has been sent holds a read lock, so that a stop can wait for them all.
     sent: RwLock<()>,
 }
 
 impl Session {
     pub(crate) async fn open(peer: Arc<Peer>, options: &HandshakeOptions) -> Result<Self, ConnectorError> {
-        let setup = &peer.inbox.setup;
+        let connector = &peer.router.connector;
         let mut description = handshake::perform(&peer, options).await?;
         if options.takes_questions && !description.revision.is_stateless() && description.has("logging", None)
         {
@@ -70,15 +70,15 @@ impl Session {
                 }
                 Ok(Err(failure)) => {
                     warnings.push(format!("{} failed: {}", list.method(), failure.cause()));
-                    peer.inbox.mark_stale(list);
+                    peer.router.mark_stale(list);
                 }
-                Err(_) => peer.inbox.mark_stale(list),
+                Err(_) => peer.router.mark_stale(list),
             }
         }
-        let catalog = catalogs::build(&setup.name, description, warnings).await;
+        let catalog = catalogs::build(&connector.name, description, warnings).await;
         Ok(Self {
             catalog: Mutex::new((catalog, [Instant::now(); 4])),
-            turn: setup.definition.serialize.then(Default::default),
+            turn: connector.definition.serialize.then(Default::default),
             queues: Mutex::default(),
             since: Timestamp::now(),
             confirmed: Default::default(),
@@ -102,7 +102,7 @@ impl Session {
         Some((turn.lock().await, first_in_line))
     }
 
-    /// The caller holds the turn.
+    /// Under `serialize`, the caller must hold the guard from [`Self::take_turn`].
     pub(crate) async fn call(
         &self,
         permit: &Permit,
@@ -110,10 +110,10 @@ impl Session {
         deadline: Instant,
     ) -> Result<Answer, ConnectorError> {
         let _sent = self.sent.try_read().map_err(|_| ConnectorError::NotSent("it is stopping".into()))?;
-        let (catalog, has_roots) = (self.catalog(), !self.peer.inbox.scope.definition.roots.is_empty());
-        let review = &self.peer.inbox.setup.review;
-        // The pipeline has checked the catalog that it knew. This process may have another.
-        if permit.call().tool.as_ref().is_some_and(|tool| review.bars(&catalog, tool)) {
+        let (catalog, has_roots) = (self.catalog(), !self.peer.router.scope.definition.roots.is_empty());
+        let review = &self.peer.router.connector.review;
+        // The pipeline checked the last known catalog, but this process may list different tools.
+        if permit.call().tool.as_ref().is_some_and(|tool| review.blocks(&catalog, tool)) {
             return Err(ConnectorError::ToolHeld);
         }
         let build = |id| Outgoing::permitted(permit, &catalog, id, has_roots);
@@ -123,23 +123,24 @@ impl Session {
     }
 
     /// Resolves when no call is at the server.
-    pub(crate) async fn quiet(&self) {
+    pub(crate) async fn calls_finished(&self) {
         drop(self.sent.write().await);
     }
 
     pub(crate) async fn freshen(&self, list: List) {
         let (catalog, read_at) = self.catalog.lock().clone();
-        let inbox = &self.peer.inbox;
+        let router = &self.peer.router;
         let is_silent = catalog.description.has(list.capability(), None)
             && !catalog.description.has(list.capability(), Some("listChanged"));
-        // Resources come and go with the server's data, so they are worth the wait. Tools are not.
+        // Resources change with the server's data, so the listing waits for them. Other lists are refreshed
+        // in the background.
         if is_silent && (list == List::Resources || read_at[list as usize].elapsed() > UNANNOUNCED_FOR) {
-            inbox.mark_stale(list);
+            router.mark_stale(list);
             if list != List::Resources {
                 return;
             }
         }
-        let mut stale = inbox.stale.subscribe();
+        let mut stale = router.stale.subscribe();
         let since =
             stale.borrow().since.filter(|_| self.turn.as_ref().is_none_or(|turn| turn.try_lock().is_ok()));
         if let Some(since) = since {
@@ -147,46 +148,47 @@ impl Session {
         }
     }
 
-    /// Reads stale lists again, and makes each new catalog known.
+    /// Reads stale lists again, and publishes each new catalog.
     pub(crate) async fn keep_current(&self) -> ! {
-        let inbox = &self.peer.inbox;
-        let (mut watched, mut backoff, mut retry_in) = (inbox.stale.subscribe(), Backoff::default(), None);
+        let router = &self.peer.router;
+        let (mut watched, mut backoff, mut retry_in) = (router.stale.subscribe(), Backoff::default(), None);
         loop {
             let became_stale = watched.wait_for(|stale| stale.lists.contains(&true));
             let _ = timeout(retry_in.unwrap_or(Duration::MAX), became_stale).await;
             let mut lists = [false; 4];
-            inbox.stale.send_modify(|stale| lists = std::mem::take(&mut stale.lists));
+            router.stale.send_modify(|stale| lists = std::mem::take(&mut stale.lists));
             lists[List::Tools as usize] |= retry_in.is_some();
             let before = self.catalog();
             if let Some(catalog) = self.read_again(&mut lists).await {
-                match inbox.scope.owner {
-                    // What an isolated process has come to offer is its owner's alone.
+                match router.scope.owner {
+                    // An isolated process's changed catalog is shown only to its owner, and is not stored.
                     Some(_) => {
-                        inbox.setup.context.services.changes.lists_may_differ();
-                        inbox.setup.review_tools(&catalog, Some(&before)).await;
+                        router.connector.context.services.changes.lists_may_differ();
+                        router.connector.review_tools(&catalog, Some(&before)).await;
                     }
-                    None => inbox.setup.learn("", catalog).await,
+                    None => router.connector.record_catalog("", catalog).await,
                 }
             }
-            inbox.stale.send_if_modified(|stale| {
+            router.stale.send_if_modified(|stale| {
                 !stale.lists.contains(&true) && std::mem::take(stale).since.is_some()
             });
-            // A server that has announced a change will not do so again, so its tools are tried until they come.
+            // A server announces a change only once, so a failed read of its tools is retried.
             retry_in = lists[List::Tools as usize].then(|| backoff.after_failure(Duration::ZERO));
             sleep(REREAD_PAUSE).await;
         }
     }
 
-    /// Leaves in `lists` those that could not be read, which stay as they were.
+    /// Returns the new catalog, if it differs. Lists that could not be read stay set in `lists`, and keep
+    /// their entries.
     async fn read_again(&self, lists: &mut [bool; 4]) -> Option<Arc<Catalog>> {
-        let (setup, before) = (&self.peer.inbox.setup, self.catalog());
+        let (connector, before) = (&self.peer.router.connector, self.catalog());
         let (mut description, mut warnings) = (before.description.clone(), Vec::new());
         for (list, is_stale) in List::ALL.into_iter().zip(lists).filter(|(_, is_stale)| **is_stale) {
             let turn = self.take_turn("").await;
             let reading = handshake::read_list(&self.peer, &before.description, list, &mut warnings);
-            // Every call waits behind the turn.
-            let is_hurried = turn.is_some() && list != List::Tools;
-            let limit = if is_hurried { SIDE_LIST_WAIT } else { setup.definition.connect_timeout };
+            // Under `serialize`, all calls wait while this list is read.
+            let is_blocking_calls = turn.is_some() && list != List::Tools;
+            let limit = if is_blocking_calls { SIDE_LIST_WAIT } else { connector.definition.connect_timeout };
             if let Ok(Ok(items)) = timeout(limit, reading).await {
                 (description.lists[list as usize], *is_stale) = (items, false);
             }
@@ -195,7 +197,7 @@ impl Session {
         if description == before.description {
             return None;
         }
-        let catalog = catalogs::build(&setup.name, description, warnings).await;
+        let catalog = catalogs::build(&connector.name, description, warnings).await;
         self.catalog.lock().0 = catalog.clone();
         Some(catalog)
     }

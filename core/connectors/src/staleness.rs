@@ -1,5 +1,5 @@
-//! Whether a stopped server should be asked for its tools again before a new window lists them.
-//! Its client would have started it for every window, and some clients list only once.
+//! Whether a stopped server should be asked for its tools again before a new session lists them. Without
+//! Switchboard it would start afresh for every session, and some clients list only once.
 
 use std::time::Duration;
 
@@ -8,18 +8,18 @@ use switchboard_config::connections::Transport;
 use switchboard_model::identity::Caller;
 use switchboard_proto::json;
 
-use crate::{scope, state::Setup};
+use crate::{scope, state::ConnectorState};
 
-/// Nothing tells when a package or a remote server has been updated.
+/// Updates to a package or a remote server cannot be detected, so a catalog expires after this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(24 * 3600);
 
-pub(crate) async fn may_be_stale(setup: &Setup, caller: &Caller) -> bool {
-    let definition = &setup.definition;
-    let learnt = setup.learnt_at(&scope::catalog_key(definition, caller));
-    let Some(learnt) = learnt.filter(|_| definition.linger.is_some() && caller.session.is_some()) else {
+pub(crate) async fn may_be_stale(connector: &ConnectorState, caller: &Caller) -> bool {
+    let definition = &connector.definition;
+    let fetched = connector.fetched_at(&scope::catalog_key(definition, caller));
+    let Some(fetched) = fetched.filter(|_| definition.linger.is_some() && caller.session.is_some()) else {
         return false;
     };
-    if Timestamp::now() > learnt + TRUSTED_FOR {
+    if Timestamp::now() > fetched + TRUSTED_FOR {
         return true;
     }
     let filled =
@@ -32,7 +32,7 @@ pub(crate) async fn may_be_stale(setup: &Setup, caller: &Caller) -> bool {
         let mut times = files.filter_map(|file| {
             Timestamp::try_from(file.metadata().ok().filter(|found| found.is_file())?.modified().ok()?).ok()
         });
-        times.any(|time| learnt < time && time <= Timestamp::now())
+        times.any(|time| fetched < time && time <= Timestamp::now())
     };
     json::off_thread_if_heavy(usize::MAX, has_changed).await
 }

@@ -37,7 +37,7 @@ async fn use_up(limit: Duration, keeper: &OnceLock<u32>) {
         let activity = Activity::of(*keeper).await;
         let used = activity.cpu_time.saturating_sub(std::mem::replace(&mut cpu_time, activity.cpu_time));
         // Behind `docker run`, the process that waits for a processor is no descendant.
-        let counted = if activity.is_runnable { used.min(step) } else { step.mul_f64(os::processor_share()) };
-        left = left.saturating_sub(counted);
+        let elapsed = if activity.is_runnable { used.min(step) } else { step.mul_f64(os::processor_share()) };
+        left = left.saturating_sub(elapsed);
     }
 }

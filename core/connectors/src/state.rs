@@ -9,31 +9,31 @@ use switchboard_model::{catalog::Catalog, instance_key::InstanceKey, mcp::Revisi
 use switchboard_secrets::Redactor;
 
 use crate::{
-    catalogs, context::Context, handshake::HandshakeOptions, log::Log, notice_batch::Batch, review::Review,
-    scope::Scope, subscriptions::Wanted,
+    catalogs, context::Context, handshake::HandshakeOptions, log::Log, notice_batch::NoticeBatch,
+    review::Review, scope::Scope, subscriptions::Subscriptions,
 };
 
-/// An old stdio server may ignore the probe. Over HTTP there is always an answer.
-const STDIO_PROBE_PATIENCE: Duration = Duration::from_millis(300);
+/// A stateful stdio server may ignore `server/discover`. Over HTTP there is always an answer.
+const STDIO_PROBE_TIMEOUT: Duration = Duration::from_millis(300);
 pub(crate) const MAX_WARNINGS: usize = 100;
 
-pub(crate) struct Setup {
+pub(crate) struct ConnectorState {
     pub name: String,
     pub definition: connections::Connector,
     pub context: Context,
     pub log: Log,
     /// The subscriptions of each owner's process. They outlive the process, and a change of definition.
-    pub wanted: Arc<Mutex<BTreeMap<Option<InstanceKey>, Wanted>>>,
+    pub subscriptions: Arc<Mutex<BTreeMap<Option<InstanceKey>, Subscriptions>>>,
     pub redactor: Redactor,
     pub review: Review,
-    pub change_notices: Batch,
-    warning_notices: Batch,
-    /// The latest catalog under each key, of this run or a stored one, and when it was learnt.
+    pub change_notices: NoticeBatch,
+    warning_notices: NoticeBatch,
+    /// The latest catalog under each catalog key, from this run or the database, and when it was fetched.
     known: Mutex<BTreeMap<String, (Arc<Catalog>, Timestamp)>>,
     pub warnings: Mutex<Vec<String>>,
 }
 
-impl Setup {
+impl ConnectorState {
     pub(crate) async fn load(
         name: &str,
         definition: connections::Connector,
@@ -43,23 +43,23 @@ impl Setup {
         let store = &context.services.store;
         let mut known = BTreeMap::<String, (Arc<Catalog>, Timestamp)>::new();
         let stored = catalogs::load(store, name, &definition.fingerprint()).await;
-        for (key, description, learnt) in stored.unwrap_or_default() {
+        for (key, description, fetched) in stored.unwrap_or_default() {
             let catalog = match known.values().find(|(same, _)| same.description == description) {
                 Some((same, _)) => same.clone(),
                 None => catalogs::build(name, description, Vec::new()).await,
             };
-            known.insert(key, (catalog, learnt));
+            known.insert(key, (catalog, fetched));
         }
         let redactor = context.services.redactor.clone();
         Self {
             name: name.to_owned(),
             review: Review::load(store, name, definition.on_change == OnChange::Hold).await,
             log: Log::new(&context.log_dir, name, redactor.clone(), definition.secrets.clone()),
-            wanted: predecessor.map(|old| old.wanted.clone()).unwrap_or_default(),
+            subscriptions: predecessor.map(|old| old.subscriptions.clone()).unwrap_or_default(),
             known: Mutex::new(known),
             warnings: Mutex::default(),
-            change_notices: Batch::default(),
-            warning_notices: Batch::default(),
+            change_notices: NoticeBatch::default(),
+            warning_notices: NoticeBatch::default(),
             redactor,
             definition,
             context,
@@ -70,7 +70,7 @@ impl Setup {
         self.known.lock().get(key).map(|(catalog, _)| catalog.clone())
     }
 
-    pub(crate) fn learnt_at(&self, key: &str) -> Option<Timestamp> {
+    pub(crate) fn fetched_at(&self, key: &str) -> Option<Timestamp> {
         self.known.lock().get(key).map(|(_, at)| *at)
     }
 
@@ -78,25 +78,25 @@ impl Setup {
         self.known.lock().values().map(|(catalog, _)| catalog.clone()).collect()
     }
 
-    /// Each workspace's catalog is learnt again when it is next listed.
+    /// Each workspace's catalog is fetched again when it is next listed.
     pub(crate) fn forget_catalogs(&self) {
         self.known.lock().clear();
         self.context.services.changes.lists_may_differ();
     }
 
     /// Makes a catalog the one that is listed, now and after a restart.
-    pub(crate) async fn learn(&self, key: &str, catalog: Arc<Catalog>) {
+    pub(crate) async fn record_catalog(&self, key: &str, catalog: Arc<Catalog>) {
         let services = &self.context.services;
         let is_same = |known: &Arc<Catalog>| known.description == catalog.description;
         let elsewhere = self.all_known().into_iter().find(is_same);
         let replaced = self.known.lock().insert(key.to_owned(), (catalog.clone(), Timestamp::now()));
         let replaced = replaced.map(|(catalog, _)| catalog);
         let is_stored = replaced.as_ref().is_some_and(is_same);
-        // The operator has heard of whatever another workspace was offered.
+        // If another workspace has the same catalog, the operator has already been told about it.
         let before = elsewhere.or(replaced);
         services.changes.lists_may_differ();
         self.review_tools(&catalog, before.as_deref()).await;
-        // One that lingers is stored for the sake of the time.
+        // With `linger`, even an unchanged catalog is stored again, since `staleness` needs its time.
         if is_stored && self.definition.linger.is_none() {
             return;
         }
@@ -125,7 +125,7 @@ impl Setup {
         tracing::info!(event = "backend_error", server = self.name, error);
     }
 
-    /// Tells the operator of tools that are new or changed in `offer`.
+    /// Tells the operator of tools that are new or changed in `catalog`.
     pub(crate) async fn review_tools(&self, catalog: &Catalog, before: Option<&Catalog>) {
         match self.review.notice(catalog, before).await {
             Ok(None) => {}
@@ -145,8 +145,8 @@ impl Setup {
         is_new
     }
 
-    /// Whether the operator has allowed a message to be given to the only caller that there is.
-    pub(crate) fn has_sole_callers(&self) -> bool {
+    /// Whether the operator allows a message that names no call to go to the only current caller.
+    pub(crate) fn trusts_sole_caller(&self) -> bool {
         self.definition.serialize
             || self.definition.interactive
             || matches!(self.definition.isolate, Isolate::Agent | Isolate::Session)
@@ -157,15 +157,16 @@ impl Setup {
         HandshakeOptions {
             pinned: self.definition.protocol.as_deref().and_then(Revision::parse),
             probes,
-            probe_timeout: if is_remote { self.definition.connect_timeout / 2 } else { STDIO_PROBE_PATIENCE },
-            takes_questions: is_remote || self.has_sole_callers(),
+            probe_timeout: if is_remote { self.definition.connect_timeout / 2 } else { STDIO_PROBE_TIMEOUT },
+            takes_questions: is_remote || self.trusts_sole_caller(),
             takes_sampling: !self.definition.refuses_sampling,
             has_roots: !scope.definition.roots.is_empty(),
         }
     }
 
-    /// Whether nothing runs until some caller lists it, so that one that nobody is granted never does.
-    pub(crate) fn waits_for_a_list(&self) -> bool {
+    /// Whether it first starts when a caller lists it. Such a connector never runs if no agent is granted
+    /// it.
+    pub(crate) fn starts_when_listed(&self) -> bool {
         let definition = &self.definition;
         definition.workspace.is_some() || definition.start == Start::Lazy && definition.linger.is_some()
     }

@@ -19,20 +19,20 @@ use crate::{
     backoff::Backoff,
     outgoing::Outgoing,
     session::Session,
-    subscriptions::{CONFIRM_WAIT, Wanted, confirm_in_time},
+    subscriptions::{CONFIRM_WAIT, Subscriptions, confirm_in_time},
 };
 
-/// Keeps the server's subscriptions equal to what is wanted.
-pub(crate) async fn maintain(wanted: &Wanted, session: &Session) -> ! {
+/// Keeps the server's subscriptions equal to the clients'.
+pub(crate) async fn maintain(subscriptions: &Subscriptions, session: &Session) -> ! {
     if session.catalog().description.revision.is_stateless() {
-        listen(wanted, session).await
+        listen(subscriptions, session).await
     } else {
-        reconcile(wanted, session).await
+        reconcile(subscriptions, session).await
     }
 }
 
-async fn reconcile(wanted: &Wanted, session: &Session) -> ! {
-    let (mut changes, revision) = (wanted.watch(), session.catalog().description.revision);
+async fn reconcile(subscriptions: &Subscriptions, session: &Session) -> ! {
+    let (mut changes, revision) = (subscriptions.watch(), session.catalog().description.revision);
     let send = async |method, uri: &str| {
         let _turn = session.take_turn("").await;
         let request = Outgoing::own(method, Object::default().with("uri", uri), revision);
@@ -57,8 +57,8 @@ async fn reconcile(wanted: &Wanted, session: &Session) -> ! {
     }
 }
 
-async fn listen(wanted: &Wanted, session: &Session) -> ! {
-    let (mut changes, description) = (wanted.watch(), session.catalog().description.clone());
+async fn listen(subscriptions: &Subscriptions, session: &Session) -> ! {
+    let (mut changes, description) = (subscriptions.watch(), session.catalog().description.clone());
     let is_announced = |list: &List| description.has(list.capability(), Some("listChanged"));
     let announced: Vec<List> = List::ALL.into_iter().filter(is_announced).collect();
     let mut backoff = Backoff::default();
@@ -71,7 +71,7 @@ async fn listen(wanted: &Wanted, session: &Session) -> ! {
         if subscribes && !uris.is_empty() {
             filter.set("resourceSubscriptions", &uris);
         }
-        // The old stream stays until the new one is acknowledged, so that nothing falls between.
+        // The previous stream stays open until the new one is acknowledged, so that no update is missed.
         let (began, previous) = (Instant::now(), std::mem::replace(&mut stream, Box::pin(pending())));
         let mut outcome = Ok(());
         if !filter.is_empty() {
@@ -98,7 +98,7 @@ async fn listen(wanted: &Wanted, session: &Session) -> ! {
             let _ = (&mut stream).await;
             stream = Box::pin(pending());
             sleep(backoff.after_failure(began.elapsed())).await;
-            announced.iter().for_each(|list| session.peer.inbox.mark_stale(*list));
+            announced.iter().for_each(|list| session.peer.router.mark_stale(*list));
         };
         tokio::select! { _ = changes.changed() => {}, () = broken => {} }
     }

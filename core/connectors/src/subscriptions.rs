@@ -13,18 +13,18 @@ const MAX_PER_PROCESS: usize = 4096;
 pub(crate) const CONFIRM_WAIT: Duration = Duration::from_secs(10);
 
 /// The server's answer to the subscription for each URI.
-pub(crate) type Confirmed = HashMap<String, Result<(), ConnectorError>>;
+pub(crate) type Confirmations = HashMap<String, Result<(), ConnectorError>>;
 
 /// How many subscribers each URI has.
 #[derive(Clone, Default)]
-pub(crate) struct Wanted(watch::Sender<BTreeMap<String, usize>>);
+pub(crate) struct Subscriptions(watch::Sender<BTreeMap<String, usize>>);
 
 /// Counts as one subscriber until it is dropped.
-struct Subscriber(Wanted, String);
+struct Subscriber(Subscriptions, String);
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        let Self(Wanted(counts), uri) = self;
+        let Self(Subscriptions(counts), uri) = self;
         counts.send_if_modified(|counts| {
             counts.entry(uri.clone()).and_modify(|count| *count -= 1);
             counts.get(uri) == Some(&0) && counts.remove(uri).is_some()
@@ -32,7 +32,7 @@ impl Drop for Subscriber {
     }
 }
 
-impl Wanted {
+impl Subscriptions {
     pub(crate) fn is_empty(&self) -> bool {
         self.0.borrow().is_empty()
     }
@@ -45,7 +45,7 @@ impl Wanted {
     pub(crate) async fn subscribe(
         &self,
         uri: String,
-        mut confirmed: watch::Receiver<Confirmed>,
+        mut confirmed: watch::Receiver<Confirmations>,
     ) -> Result<Subscription, ConnectorError> {
         if self.0.borrow().len() >= MAX_PER_PROCESS {
             return Err(ConnectorError::NotSent(format!("it has {MAX_PER_PROCESS} subscriptions")));

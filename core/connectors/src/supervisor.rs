@@ -18,12 +18,12 @@ use tokio::{
 
 use crate::{
     backoff::Backoff,
-    instance::{Instance, Order, Phase},
+    instance::{Command, Instance, Phase},
     liveness,
-    os::Serving,
+    os::ServerProcesses,
     peer::Peer,
     remote,
-    router::Inbox,
+    router::Router,
     session::Session,
     start_timeout, stdio, subscription_sync,
 };
@@ -38,16 +38,16 @@ const POSTS_AT_ONCE: usize = 16;
 const MIN_LINGER_CHECK: Duration = Duration::from_millis(50);
 const MAX_LINGER_CHECK: Duration = Duration::from_secs(5);
 
-/// How one life of a process ended.
-enum End {
-    /// It was idle, or was started only to learn its catalog.
+/// How one run of a process ended.
+enum Exit {
+    /// It was idle, or was started only to fetch its catalog.
     Unneeded,
-    Ordered,
+    Commanded,
     Failed {
         why: String,
         uptime: Option<Duration>,
     },
-    /// It is a stateful server that cannot bear `server/discover`.
+    /// It is a stateful server that exited on receiving `server/discover`.
     DiedOfProbe,
 }
 
@@ -60,7 +60,7 @@ struct Supervisor {
 /// Runs until the instance is told to stop. Nothing starts before `predecessor` has resolved.
 pub(crate) async fn supervise(instance: Arc<Instance>, predecessor: BoxFuture<'static, ()>) {
     predecessor.await;
-    let known = instance.setup.known(&instance.scope.catalog_key);
+    let known = instance.connector.known(&instance.scope.catalog_key);
     let probes = known.is_none_or(|catalog| catalog.description.revision.is_stateless());
     let mut supervisor = Supervisor { instance: instance.clone(), backoff: Backoff::default(), probes };
     supervisor.run().await;
@@ -70,206 +70,212 @@ pub(crate) async fn supervise(instance: Arc<Instance>, predecessor: BoxFuture<'s
 impl Supervisor {
     /// Whether the process runs with nobody calling it.
     fn is_eager(&self) -> bool {
-        let definition = &self.instance.setup.definition;
+        let definition = &self.instance.connector.definition;
         definition.start == Start::Eager
             && definition.isolate != Isolate::Agent
             && definition.workspace.is_none()
     }
 
-    /// Whether it starts at once to learn a catalog that is not known.
-    fn learns_offer(&self) -> bool {
-        let Instance { scope, setup, .. } = &*self.instance;
+    /// Whether it starts at once when its catalog is not known.
+    fn starts_for_catalog(&self) -> bool {
+        let Instance { scope, connector, .. } = &*self.instance;
         match scope.owner {
-            Some(_) => setup.definition.workspace.is_some(),
-            None => !setup.waits_for_a_list(),
+            Some(_) => connector.definition.workspace.is_some(),
+            None => !connector.starts_when_listed(),
         }
     }
 
     async fn run(&mut self) {
         let instance = self.instance.clone();
         let mut starts_now = self.is_eager()
-            || self.learns_offer() && instance.setup.known(&instance.scope.catalog_key).is_none();
+            || self.starts_for_catalog() && instance.connector.known(&instance.scope.catalog_key).is_none();
         loop {
             if !starts_now {
                 self.idle().await;
             }
-            let is_restart = instance.order.send_if_modified(|order| {
-                *order == Order::Restart && std::mem::replace(order, Order::Run) == Order::Restart
+            let is_restart = instance.command.send_if_modified(|command| {
+                *command == Command::Restart && std::mem::replace(command, Command::Run) == Command::Restart
             });
-            if *instance.order.borrow() != Order::Run {
+            if *instance.command.borrow() != Command::Run {
                 return;
             }
             instance.history.lock().restarts += u32::from(is_restart);
-            starts_now = match self.live().await {
-                End::Unneeded => false,
-                End::Ordered => true,
-                End::DiedOfProbe => {
+            starts_now = match self.run_once().await {
+                Exit::Unneeded => false,
+                Exit::Commanded => true,
+                Exit::DiedOfProbe => {
                     self.probes = false;
                     true
                 }
-                End::Failed { why, uptime } => self.back_off(why, uptime).await,
+                Exit::Failed { why, uptime } => self.back_off(why, uptime).await,
             };
         }
     }
 
     /// Resolves when a restart or a stop has been requested.
-    async fn ordered(&self) {
-        let _ = self.instance.order.subscribe().wait_for(|order| *order != Order::Run).await;
+    async fn commanded(&self) {
+        let _ = self.instance.command.subscribe().wait_for(|command| *command != Command::Run).await;
     }
 
     async fn idle(&self) {
         let demand = self.instance.demand.notified();
         if !self.instance.is_in_use() {
             self.instance.phase.send_replace(Phase::Idle);
-            tokio::select! { () = demand => {}, _ = self.ordered() => {} }
+            tokio::select! { () = demand => {}, _ = self.commanded() => {} }
         }
     }
 
-    /// Waits out the delay, and says whether to start again unasked.
+    /// Waits for the backoff delay, and says whether to restart without waiting for a call.
     async fn back_off(&mut self, why: String, uptime: Option<Duration>) -> bool {
-        let (instance, setup) = (&self.instance, &self.instance.setup);
+        let (instance, connector) = (&self.instance, &self.instance.connector);
         let delay = self.backoff.after_failure(uptime.unwrap_or_default());
-        let is_known = remote::login_of(setup).is_some_and(|(login, _)| login.is_known_dead());
+        let is_known = remote::login_of(connector).is_some_and(|(login, _)| login.is_known_dead());
         if self.backoff.failures() == FAILURES_TO_REPORT && !is_known {
-            let text = format!("Connector {} keeps failing: {why}. See `sb status`.", setup.name);
-            setup.context.notices.send(text, None);
+            let text = format!("Connector {} keeps failing: {why}. See `sb status`.", connector.name);
+            connector.context.notices.send(text, None);
         }
         let until = Instant::now() + delay;
         instance.phase.send_replace(Phase::Down { why, until });
         tokio::select! {
             () = sleep_until(until) => instance.history.lock().restarts += 1,
-            _ = self.ordered() => return true,
+            _ = self.commanded() => return true,
         }
-        // One that failed to start is not listed, so no call would ever wake it.
-        let is_woken_by_a_list = setup.waits_for_a_list() && setup.known("").is_none();
+        // A connector that failed to start is not listed, so no call would ever start it again.
+        let is_woken_by_a_list = connector.starts_when_listed() && connector.known("").is_none();
         self.is_eager() || instance.scope.owner.is_none() && uptime.is_none() && !is_woken_by_a_list
     }
 
-    /// One life: from nothing, back to nothing.
-    async fn live(&mut self) -> End {
-        let (instance, setup) = (self.instance.clone(), self.instance.setup.clone());
+    /// Starts the process or connection, serves until it must end, and closes it.
+    async fn run_once(&mut self) -> Exit {
+        let (instance, connector) = (self.instance.clone(), self.instance.connector.clone());
         instance.phase.send_replace(Phase::Starting);
         instance.history.lock().last_start = Some(Instant::now());
-        if let Some(why) = setup.definition.start_error.clone() {
+        if let Some(why) = connector.definition.start_error.clone() {
             return self.failed_to_start(why);
         }
-        let (inbox, posts) = Inbox::new(setup.clone(), instance.scope.clone());
-        let limit = setup.definition.connect_timeout;
+        let (router, posts) = Router::new(connector.clone(), instance.scope.clone());
+        let limit = connector.definition.connect_timeout;
         let opening = async {
             match &instance.scope.definition.transport {
-                Transport::Stdio(program) => stdio::open(program, inbox.clone()).await,
-                Transport::Remote(server) => remote::open(server, inbox.clone()).await,
+                Transport::Stdio(program) => stdio::open(program, router.clone()).await,
+                Transport::Remote(server) => remote::open(server, router.clone()).await,
             }
         };
-        let wire = tokio::select! {
-            wire = start_timeout::within(limit, &inbox.keeper, opening) => wire,
-            _ = self.ordered() => return End::Ordered,
+        let connection = tokio::select! {
+            connection = start_timeout::within(limit, &router.keeper, opening) => connection,
+            _ = self.commanded() => return Exit::Commanded,
         };
-        let peer = match wire.unwrap_or_else(|| Err(format!("it did not start within {limit:?}"))) {
-            Ok(wire) => Arc::new(Peer { inbox, wire }),
+        let peer = match connection.unwrap_or_else(|| Err(format!("it did not start within {limit:?}"))) {
+            Ok(connection) => Arc::new(Peer { router, connection }),
             Err(why) => return self.failed_to_start(why),
         };
-        let pid = peer.wire.pid();
+        let pid = peer.connection.pid();
         instance.history.lock().pid = pid;
-        let end = tokio::select! {
-            end = self.serve(&peer) => end,
+        let exit = tokio::select! {
+            exit = self.serve(&peer) => exit,
             never = send_posts(&peer, posts) => never,
         };
         // Callers fail at once after a failure, and otherwise wait for what comes next.
-        instance.phase.send_replace(match &end {
-            End::Failed { why, .. } => Phase::Down { why: why.clone(), until: Instant::now() },
+        instance.phase.send_replace(match &exit {
+            Exit::Failed { why, .. } => Phase::Down { why: why.clone(), until: Instant::now() },
             _ => Phase::Starting,
         });
-        peer.inbox.close("it was stopped");
-        peer.wire.close().await;
+        peer.router.close("it was stopped");
+        peer.connection.close().await;
         instance.history.lock().pid = None;
-        match &end {
-            End::Failed { why, uptime: Some(_) } => {
-                tracing::info!(event = "backend_exited", server = setup.name, pid, error = why)
+        match &exit {
+            Exit::Failed { why, uptime: Some(_) } => {
+                tracing::info!(event = "backend_exited", server = connector.name, pid, error = why)
             }
-            End::Unneeded | End::Ordered => {
-                tracing::info!(event = "backend_exited", server = setup.name, pid)
+            Exit::Unneeded | Exit::Commanded => {
+                tracing::info!(event = "backend_exited", server = connector.name, pid)
             }
-            End::Failed { .. } | End::DiedOfProbe => {}
+            Exit::Failed { .. } | Exit::DiedOfProbe => {}
         }
-        end
+        exit
     }
 
-    fn failed_to_start(&mut self, why: String) -> End {
-        let why = clip(&self.instance.setup.redactor.text(why), 500).to_owned();
-        tracing::info!(event = "start_failed", server = self.instance.setup.name, error = why);
+    fn failed_to_start(&mut self, why: String) -> Exit {
+        let why = clip(&self.instance.connector.redactor.text(why), 500).to_owned();
+        tracing::info!(event = "start_failed", server = self.instance.connector.name, error = why);
         self.instance.history.lock().start_failure = Some(why.clone());
-        self.instance.setup.context.services.changes.lists_may_differ();
-        End::Failed { why, uptime: None }
+        self.instance.connector.context.services.changes.lists_may_differ();
+        Exit::Failed { why, uptime: None }
     }
 
-    async fn serve(&mut self, peer: &Arc<Peer>) -> End {
-        let (instance, setup) = (self.instance.clone(), self.instance.setup.clone());
-        let options = setup.handshake_options(&instance.scope, self.probes);
-        let (limit, opening) = (setup.definition.connect_timeout, Session::open(peer.clone(), &options));
+    async fn serve(&mut self, peer: &Arc<Peer>) -> Exit {
+        let (instance, connector) = (self.instance.clone(), self.instance.connector.clone());
+        let options = connector.handshake_options(&instance.scope, self.probes);
+        let (limit, opening) = (connector.definition.connect_timeout, Session::open(peer.clone(), &options));
         let opened = tokio::select! {
-            opened = start_timeout::within(limit, &peer.inbox.keeper, opening) => opened,
-            _ = self.ordered() => return End::Ordered,
+            opened = start_timeout::within(limit, &peer.router.keeper, opening) => opened,
+            _ = self.commanded() => return Exit::Commanded,
         };
-        let pid = peer.wire.pid();
+        let pid = peer.connection.pid();
         let probed = options.probes && options.pinned.is_none() && pid.is_some();
         let session = match opened {
             Some(Ok(session)) => Arc::new(session),
-            Some(Err(Lost(_) | NotSent(_))) if probed => return End::DiedOfProbe,
+            Some(Err(Lost(_) | NotSent(_))) if probed => return Exit::DiedOfProbe,
             Some(Err(Lost(why) | NotSent(why))) => return self.failed_to_start(why),
             Some(Err(error @ Rejected(_))) => {
                 return self.failed_to_start(format!("it refused the handshake: {}", error.cause()));
             }
             Some(Err(TimedOut(_) | ToolHeld)) | None => {
-                // It may be the probe that it is stuck on.
+                // It may be stuck on `server/discover`, so the next start leaves that out.
                 self.probes = false;
                 return self.failed_to_start(format!("it did not answer the handshake within {limit:?}"));
             }
         };
         self.probes = session.catalog().description.revision.is_stateless();
-        // Before any call can start a job.
-        let serving = Serving::find(pid, peer.wire.input_pipe()).await;
-        let (began, was_asked_for) = (Instant::now(), instance.is_in_use());
+        // This must come before any call, whose child processes could be mistaken for the server's own.
+        let server_processes = ServerProcesses::find(pid, peer.connection.input_pipe()).await;
+        let (began, was_in_use) = (Instant::now(), instance.is_in_use());
         instance.usage.lock().last_call = began;
         instance.history.lock().start_failure = None;
         instance.phase.send_replace(Phase::Up(session.clone()));
-        instance.offered.send_replace(Some(session.catalog()));
-        setup.learn(&instance.scope.catalog_key, session.catalog()).await;
+        instance.handshake_catalog.send_replace(Some(session.catalog()));
+        connector.record_catalog(&instance.scope.catalog_key, session.catalog()).await;
         let ProcessStatus { agent, session: name, workspace, .. } = instance.scope.describe(0);
-        tracing::info!(event = "backend_started", server = setup.name, pid, agent, session = name, workspace);
+        tracing::info!(
+            event = "backend_started",
+            server = connector.name,
+            pid,
+            agent,
+            session = name,
+            workspace
+        );
 
-        let has_been_called =
-            was_asked_for || instance.is_in_use() || instance.usage.lock().last_call > began;
+        let has_been_called = was_in_use || instance.is_in_use() || instance.usage.lock().last_call > began;
         if !self.is_eager() && !has_been_called {
-            return End::Unneeded;
+            return Exit::Unneeded;
         }
         tokio::select! {
-            why = peer.inbox.closed() => End::Failed { why, uptime: Some(began.elapsed()) },
-            why = liveness::hang(&instance, &session, &serving) => {
+            why = peer.router.closed() => Exit::Failed { why, uptime: Some(began.elapsed()) },
+            why = liveness::hang(&instance, &session, &server_processes) => {
                 self.report_hang(&why);
-                peer.inbox.close(&why);
-                End::Failed { why, uptime: Some(began.elapsed()) }
+                peer.router.close(&why);
+                Exit::Failed { why, uptime: Some(began.elapsed()) }
             }
-            () = self.unneeded() => End::Unneeded,
-            () = self.deserted() => End::Unneeded,
-            () = self.wind_down(&session) => End::Ordered,
+            () = self.idle_expired() => Exit::Unneeded,
+            () = self.linger_expired() => Exit::Unneeded,
+            () = self.drain(&session) => Exit::Commanded,
             never = session.keep_current() => never,
-            never = subscription_sync::maintain(&instance.wanted, &session) => never,
+            never = subscription_sync::maintain(&instance.subscriptions, &session) => never,
         }
     }
 
-    /// The notice goes once. A server that keeps hanging also keeps failing, which is reported too.
+    /// Only the first hang sends a notice. Repeated hangs are reported as repeated failures.
     fn report_hang(&self, why: &str) {
-        let setup = &self.instance.setup;
-        setup.log.note("restarting", why.as_bytes());
-        if setup.warn("it stopped answering, and was restarted") {
-            let text = format!("Connector {} is being restarted: {why}. See `sb status`.", setup.name);
-            setup.context.notices.send(text, None);
+        let connector = &self.instance.connector;
+        connector.log.note("restarting", why.as_bytes());
+        if connector.warn("it stopped answering, and was restarted") {
+            let text = format!("Connector {} is being restarted: {why}. See `sb status`.", connector.name);
+            connector.context.notices.send(text, None);
         }
     }
 
-    async fn unneeded(&self) {
-        let Some(idle_stop) = self.instance.setup.definition.idle_stop else { return pending().await };
+    async fn idle_expired(&self) {
+        let Some(idle_stop) = self.instance.connector.definition.idle_stop else { return pending().await };
         loop {
             let last_call = self.instance.usage.lock().last_call;
             if self.instance.is_in_use() {
@@ -283,43 +289,44 @@ impl Supervisor {
     }
 
     /// Resolves `linger` after the last session that used it has ended.
-    async fn deserted(&self) {
+    async fn linger_expired(&self) {
         let instance = &self.instance;
-        let Some(linger) = instance.setup.definition.linger.filter(|_| !self.is_eager()) else {
+        let Some(linger) = instance.connector.definition.linger.filter(|_| !self.is_eager()) else {
             return pending().await;
         };
         loop {
             sleep((linger / 4).clamp(MIN_LINGER_CHECK, MAX_LINGER_CHECK)).await;
-            let is_deserted = instance.users.lock().gone_for().is_some_and(|gone| gone >= linger);
-            if is_deserted && !instance.is_in_use() {
+            let has_expired = instance.users.lock().gone_for().is_some_and(|gone| gone >= linger);
+            if has_expired && !instance.is_in_use() {
                 return;
             }
         }
     }
 
-    /// Waits for an order, and then for the calls that are at the server. A later stop can shorten the wait.
-    async fn wind_down(&self, session: &Session) {
-        self.ordered().await;
+    /// Waits for a stop or a restart, and then for running calls to finish. A later stop can shorten the
+    /// wait.
+    async fn drain(&self, session: &Session) {
+        self.commanded().await;
         self.instance.phase.send_replace(Phase::Starting);
-        let (began, mut orders, mut quiet) =
-            (Instant::now(), self.instance.order.subscribe(), pin!(session.quiet()));
+        let (began, mut commands, mut calls_finished) =
+            (Instant::now(), self.instance.command.subscribe(), pin!(session.calls_finished()));
         loop {
-            let grace = match *orders.borrow_and_update() {
-                Order::Stop(grace) => grace,
-                Order::Run | Order::Restart => RESTART_GRACE,
+            let grace = match *commands.borrow_and_update() {
+                Command::Stop(grace) => grace,
+                Command::Run | Command::Restart => RESTART_GRACE,
             };
             tokio::select! {
-                () = &mut quiet => return,
+                () = &mut calls_finished => return,
                 () = sleep_until(began + grace) => return,
-                _ = orders.changed() => {}
+                _ = commands.changed() => {}
             }
         }
     }
 }
 
 async fn send_posts(peer: &Peer, mut posts: mpsc::Receiver<Message>) -> ! {
-    // A server that cannot take one is failing its calls too, and they report it.
-    let post = |message| peer.wire.post(message).map(drop);
+    // Errors are ignored: a server that refuses these is failing its calls too, and those report it.
+    let post = |message| peer.connection.post(message).map(drop);
     stream::poll_fn(|context| posts.poll_recv(context)).for_each_concurrent(POSTS_AT_ONCE, post).await;
     pending().await
 }

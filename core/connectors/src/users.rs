@@ -1,4 +1,4 @@
-//! Who has used a process, and so may count on the state that it keeps.
+//! The sessions that have used a process, and so may depend on its state.
 
 use std::{
     sync::Arc,
@@ -7,7 +7,7 @@ use std::{
 
 use switchboard_model::{identity::Caller, workspace::Session};
 
-/// Nothing tells when a caller without a session has gone, so it counts for this long after a call.
+/// A caller without a session never says that it has gone, so it counts for this long after a call.
 const SESSIONLESS_FOR: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]

@@ -32,7 +32,7 @@ pub(crate) fn has_authorization(remote: &Remote) -> bool {
     remote.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
 }
 
-/// What makes it the same server to a sign-in: its origin and path.
+/// The part of a URL that a sign-in is bound to: its origin and path.
 pub(crate) fn identity(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
 }
@@ -49,7 +49,8 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// A proxy would take `localhost` for itself, and be given the credentials.
+/// Loopback servers bypass the proxy, which would resolve `localhost` to itself and receive the
+/// credentials.
 pub(crate) async fn client(
     server: &Url,
     configure: impl FnOnce(ClientBuilder) -> ClientBuilder + Send + 'static,

@@ -17,32 +17,32 @@ use sse_stream::{Sse, SseByteStream};
 use switchboard_proto::limits::CHUNK_BYTES;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::error::Trouble;
+use super::error::HttpError;
 
 /// Room for an event's framing, and for what came in one read with its end.
 const FRAMING_BYTES: usize = 1 << 20;
 /// How long a stream has to end after its answer, so that its connection can be used again.
 const END_WAIT: Duration = Duration::from_secs(1);
 
-fn too_long(limit: usize) -> Trouble {
-    Trouble::Broken(format!("its message is over the limit of {} MiB (`max_message_mb`)", limit >> 20))
+fn too_long(limit: usize) -> HttpError {
+    HttpError::Interrupted(format!("its message is over the limit of {} MiB (`max_message_mb`)", limit >> 20))
 }
 
-/// A turn at reading a long message. Only a few of a server's are read at once, and the rest wait
-/// in the network instead of in memory.
-pub(crate) struct Turn {
-    turns: Arc<Semaphore>,
+/// Permission to read a long message. Only a few of a server's are read at once, and the rest wait in the
+/// network instead of in memory.
+pub(crate) struct ReadSlot {
+    slots: Arc<Semaphore>,
     taken: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
-impl Turn {
-    pub(crate) fn new(turns: Arc<Semaphore>) -> Self {
-        Self { turns, taken: Mutex::default() }
+impl ReadSlot {
+    pub(crate) fn new(slots: Arc<Semaphore>) -> Self {
+        Self { slots, taken: Mutex::default() }
     }
 
     async fn take_if_long(&self, read: usize) {
         if read > CHUNK_BYTES && self.taken.lock().is_none() {
-            let permit = self.turns.clone().acquire_owned().await.ok();
+            let permit = self.slots.clone().acquire_owned().await.ok();
             *self.taken.lock() = permit;
         }
     }
@@ -51,18 +51,18 @@ impl Turn {
 pub(crate) async fn whole(
     mut response: Response,
     limit: usize,
-    turn: Option<&Turn>,
-) -> Result<Bytes, Trouble> {
+    slot: Option<&ReadSlot>,
+) -> Result<Bytes, HttpError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > limit {
             return Err(too_long(limit));
         }
         body.extend_from_slice(&chunk);
-        if let Some(turn) = turn {
-            turn.take_if_long(body.len()).await;
+        if let Some(slot) = slot {
+            slot.take_if_long(body.len()).await;
         }
-        // A compressed body may be all there, and would otherwise keep the thread.
+        // A compressed body may need no further reads, and would otherwise never yield the thread.
         tokio::task::consume_budget().await;
     }
     Ok(body.into())
@@ -77,35 +77,35 @@ pub(crate) struct Events {
     stream: BoxStream<'static, Result<Sse, sse_stream::Error>>,
     /// Bytes read since the last event.
     unfinished: Arc<AtomicUsize>,
-    turn: Arc<Turn>,
+    slot: Arc<ReadSlot>,
     limit: usize,
 }
 
 impl Events {
-    pub(crate) fn new(response: Response, limit: usize, turn: Turn) -> Self {
+    pub(crate) fn new(response: Response, limit: usize, slot: ReadSlot) -> Self {
         let unfinished = Arc::new(AtomicUsize::new(0));
-        let counted = unfinished.clone();
+        let counter = unfinished.clone();
         let chunks = response.bytes_stream().take_while(move |chunk| {
             let size = chunk.as_ref().map_or(0, Bytes::len);
-            std::future::ready(counted.fetch_add(size, Relaxed) + size <= limit + FRAMING_BYTES)
+            std::future::ready(counter.fetch_add(size, Relaxed) + size <= limit + FRAMING_BYTES)
         });
-        let turn = Arc::new(turn);
-        let shared = (turn.clone(), unfinished.clone());
+        let slot = Arc::new(slot);
+        let shared = (slot.clone(), unfinished.clone());
         let chunks = chunks.then(move |chunk| {
-            let (turn, read) = (shared.0.clone(), shared.1.load(Relaxed));
+            let (slot, read) = (shared.0.clone(), shared.1.load(Relaxed));
             async move {
                 tokio::task::consume_budget().await;
-                turn.take_if_long(read).await;
+                slot.take_if_long(read).await;
                 chunk
             }
         });
-        Self { stream: SseByteStream::new(chunks).boxed(), unfinished, turn, limit }
+        Self { stream: SseByteStream::new(chunks).boxed(), unfinished, slot, limit }
     }
 
     /// `None` when the stream ends or breaks. An error is one that reading it again would repeat.
-    pub(crate) async fn next(&mut self) -> Result<Option<Sse>, Trouble> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Sse>, HttpError> {
         // The last event has been delivered.
-        self.turn.taken.lock().take();
+        self.slot.taken.lock().take();
         // Events come from a buffer, which would otherwise let a flood keep the thread.
         tokio::task::consume_budget().await;
         let event = self.stream.next().await;
@@ -115,12 +115,12 @@ impl Events {
             Some(Ok(_)) => Err(too_long(self.limit)),
             _ if read > self.limit + FRAMING_BYTES => Err(too_long(self.limit)),
             None | Some(Err(sse_stream::Error::Body(_))) => Ok(None),
-            Some(Err(_)) => Err(Trouble::Broken("its event stream is not valid".into())),
+            Some(Err(_)) => Err(HttpError::Interrupted("its event stream is not valid".into())),
         }
     }
 
     pub(crate) fn finish(self) {
-        self.turn.taken.lock().take();
+        self.slot.taken.lock().take();
         tokio::spawn(tokio::time::timeout(END_WAIT, self.stream.count()));
     }
 }

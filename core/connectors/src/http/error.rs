@@ -8,35 +8,35 @@ use super::challenge::Challenge;
 
 /// Why a request has no answer. No text holds the URL, a header or a body: any may be a secret.
 #[derive(Clone, Debug)]
-pub(crate) enum Trouble {
+pub(crate) enum HttpError {
     /// No connection could be made.
     Unreachable(String),
     /// It was not sent, and nothing will be before `sb login`.
     SignedOut(String),
-    /// It was turned away unread, and so was a new handshake.
+    /// The server rejected it without running it, and rejected a new handshake too.
     Down(String),
     /// A 401 within a session, which may be about the session and not about the sign-in.
     Unauthorized(Box<Challenge>),
-    /// It was not sent, or was turned away unread.
+    /// It was not sent, or the server rejected it without running it.
     Refused(String),
     /// A status that is not success, and the JSON-RPC error object that came with it.
     Status(StatusCode, Option<Bytes>),
     /// It was sent, and the answer did not come whole.
-    Broken(String),
+    Interrupted(String),
     /// It was sent, and what came back is not JSON-RPC.
-    Garbled,
+    InvalidResponse,
 }
 
-impl Trouble {
+impl HttpError {
     /// Whether the server is out of reach, perhaps only for a moment.
     pub(crate) fn is_outage(&self) -> bool {
         match self {
             Self::Status(status, _) => matches!(status.as_u16(), 502..=504),
-            other => matches!(other, Self::Unreachable(_) | Self::Broken(_)),
+            other => matches!(other, Self::Unreachable(_) | Self::Interrupted(_)),
         }
     }
 
-    /// The status, unless it only asks for patience.
+    /// The status, if it is a refusal rather than a timeout, a rate limit or an outage.
     pub(crate) fn refusal(&self) -> Option<StatusCode> {
         match self {
             Self::Status(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS, _) => None,
@@ -52,8 +52,8 @@ impl Trouble {
             | Self::SignedOut(why)
             | Self::Down(why)
             | Self::Refused(why)
-            | Self::Broken(why) => why.clone(),
-            Self::Garbled => "its answer is not valid JSON-RPC".into(),
+            | Self::Interrupted(why) => why.clone(),
+            Self::InvalidResponse => "its answer is not valid JSON-RPC".into(),
             Self::Unauthorized(_) => "it answered HTTP 401".into(),
             Self::Status(status, _) if status.is_redirection() => {
                 format!("it redirects elsewhere (HTTP {status}); put its final address in `url`")
@@ -66,29 +66,31 @@ impl Trouble {
     }
 }
 
-impl From<Trouble> for ConnectorError {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Status(_, Some(error)) => Self::Rejected(error),
-            Trouble::Status(status, None) if status.is_client_error() => Self::NotSent(trouble.text()),
-            Trouble::Status(..) | Trouble::Broken(_) | Trouble::Garbled => Self::Lost(trouble.text()),
-            Trouble::Unreachable(_)
-            | Trouble::SignedOut(_)
-            | Trouble::Down(_)
-            | Trouble::Unauthorized(_)
-            | Trouble::Refused(_) => Self::NotSent(trouble.text()),
+impl From<HttpError> for ConnectorError {
+    fn from(failure: HttpError) -> Self {
+        match failure {
+            HttpError::Status(_, Some(error)) => Self::Rejected(error),
+            HttpError::Status(status, None) if status.is_client_error() => Self::NotSent(failure.text()),
+            HttpError::Status(..) | HttpError::Interrupted(_) | HttpError::InvalidResponse => {
+                Self::Lost(failure.text())
+            }
+            HttpError::Unreachable(_)
+            | HttpError::SignedOut(_)
+            | HttpError::Down(_)
+            | HttpError::Unauthorized(_)
+            | HttpError::Refused(_) => Self::NotSent(failure.text()),
         }
     }
 }
 
-impl From<reqwest::Error> for Trouble {
+impl From<reqwest::Error> for HttpError {
     fn from(error: reqwest::Error) -> Self {
         if error.is_connect() {
             Self::Unreachable(format!("it cannot be reached: {}", web::describe(error)))
         } else if error.is_builder() {
             Self::Refused(format!("the request cannot be put in HTTP: {}", web::describe(error)))
         } else {
-            Self::Broken(format!("the connection broke: {}", web::describe(error)))
+            Self::Interrupted(format!("the connection broke: {}", web::describe(error)))
         }
     }
 }

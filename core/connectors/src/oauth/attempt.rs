@@ -12,9 +12,9 @@ use switchboard_process::text::clip;
 use url::Url;
 
 use super::{
+    client::{OAuthHttp, Reply},
     discovery::{self, AuthorizationServer, Discovered, lists},
     grant::{Client, Grant, TokenError},
-    requests::{Reply, Requests},
 };
 use crate::http::{
     address,
@@ -29,8 +29,8 @@ const OFFLINE_PARAMETERS: [(&str, &str); 3] =
 const SECRET_IN_FORM: &str = "client_secret_post";
 const SECRET_IN_HEADER: &str = "client_secret_basic";
 
-/// Where to send the operator.
-pub struct Invitation {
+/// The link that the operator opens to sign in.
+pub struct SignInLink {
     pub url: String,
     /// Names this attempt.
     pub state: String,
@@ -41,7 +41,7 @@ pub struct Invitation {
 /// Each text continues "connector <name>: ".
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
-    /// The attempt goes on.
+    /// The attempt stays open.
     #[error("that is not the address that this sign-in's link leads back to")]
     OtherRedirect,
     #[error("{0}")]
@@ -54,10 +54,10 @@ impl From<String> for LoginError {
     }
 }
 
-/// It is stored, so that it outlives the core that began it.
+/// An unfinished sign-in. It is stored, so that it survives a restart of the core.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Attempt {
-    /// Complete but for its tokens.
+    /// The grant, still without its tokens.
     grant: Grant,
     redirect_uri: String,
     pub state: String,
@@ -70,24 +70,25 @@ pub(super) struct Attempt {
 pub(super) type Redirect = HashMap<String, String>;
 
 impl Attempt {
-    /// `asked` is what the server has asked of calls since `previous` was granted.
+    /// `required` holds the scopes that the server has demanded since `previous` was granted.
     pub(super) async fn begin(
         remote: &Remote,
         free_port: u16,
         previous: Option<&Grant>,
         required: Challenge,
-    ) -> Result<(Self, Invitation), String> {
+    ) -> Result<(Self, SignInLink), String> {
         if address::has_authorization(remote) {
             return Err(
                 "it has an Authorization header of its own. Remove that from `headers` to sign in".into()
             );
         }
-        let requests = Requests::new(remote).await?;
+        let http = OAuthHttp::new(remote).await?;
         let Discovered { resource, scopes: suggested, server } =
-            discovery::discover(&requests, &remote.oauth, required.clone()).await?;
-        let endpoint = requests.checked("authorization endpoint", &server.authorization_endpoint)?;
-        requests.checked("token endpoint", &server.token_endpoint)?;
-        // Under `oauth.issuer`, any server could claim that name.
+            discovery::discover(&http, &remote.oauth, required.clone()).await?;
+        let endpoint = http.secure_url("authorization endpoint", &server.authorization_endpoint)?;
+        http.secure_url("token endpoint", &server.token_endpoint)?;
+        // With `oauth.issuer` set, any server could claim that issuer, so the token endpoint is compared
+        // too.
         let origin = |endpoint: &str| Url::parse(endpoint).ok().map(|url| url.origin());
         let has_moved = |previous: &&Grant| {
             previous.issuer != server.issuer
@@ -113,13 +114,13 @@ impl Attempt {
             );
             add_scopes(&mut scopes, &required.scopes);
         }
-        // Alone, it would replace the server's default scopes.
+        // As the only scope, `offline_access` would replace the server's default scopes.
         if !scopes.is_empty() && lists(&server.scopes_supported, "offline_access") {
             add_scopes(&mut scopes, ["offline_access"]);
         }
 
         let (redirect_uri, redirect_port) = redirect(&remote.oauth, free_port)?;
-        let client = choose_client(&requests, &remote.oauth, &server, &redirect_uri, &scopes).await?;
+        let client = choose_client(&http, &remote.oauth, &server, &redirect_uri, &scopes).await?;
         let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
         let (mut url, state) = BasicClient::new(ClientId::new(client.id.clone()))
             .set_auth_uri(AuthUrl::from_url(endpoint))
@@ -133,7 +134,7 @@ impl Attempt {
             url.query_pairs_mut().extend_pairs(OFFLINE_PARAMETERS);
         }
         let grant = Grant {
-            address: address::identity(&requests.server),
+            address: address::identity(&http.server),
             issuer: server.issuer,
             token_endpoint: server.token_endpoint,
             revocation_endpoint: server.revocation_endpoint,
@@ -145,9 +146,8 @@ impl Attempt {
         let expects_iss = server.authorization_response_iss_parameter_supported == Some(true);
         url.query_pairs_mut().extend_pairs(grant.resource_parameter(&remote.oauth));
         let expires = Timestamp::now() + LIFETIME;
-        let invitation =
-            Invitation { url: url.into(), state: state.clone(), redirect_port, lifetime: LIFETIME };
-        Ok((Self { grant, redirect_uri, state, verifier, expects_iss, expires }, invitation))
+        let link = SignInLink { url: url.into(), state: state.clone(), redirect_port, lifetime: LIFETIME };
+        Ok((Self { grant, redirect_uri, state, verifier, expects_iss, expires }, link))
     }
 
     pub(super) fn is_answered_by(&self, query: &Redirect) -> bool {
@@ -160,7 +160,7 @@ impl Attempt {
         } else if address::identity_of(remote) != self.grant.address {
             return Err("its `url` has changed since the link was made. Run `sb login` again".into());
         }
-        // RFC 8707 has a code for it, and providers that predate it use the general one.
+        // RFC 8707 has its own error code for a refused `resource`. Older providers use the general one.
         let advice = |code: &str| match code {
             "invalid_target" | "invalid_resource" | "invalid_request"
                 if remote.oauth.resource != Some(false) =>
@@ -185,8 +185,8 @@ impl Attempt {
             ("code_verifier", &self.verifier),
             ("redirect_uri", &self.redirect_uri),
         ];
-        let requests = Requests::new(remote).await?;
-        self.grant.exchange(&requests, &remote.oauth, &form).await.map_err(|error| match error {
+        let http = OAuthHttp::new(remote).await?;
+        self.grant.exchange(&http, &remote.oauth, &form).await.map_err(|error| match error {
             TokenError::Refused { code, why } => {
                 format!("its authorization server gave no token ({why}){}", advice(&code))
             }
@@ -213,9 +213,9 @@ fn is_metadata_document(client_id: &str) -> bool {
     client_id.starts_with("https://")
 }
 
-/// The configured client if this server can know it, and otherwise a newly registered one.
+/// The configured client if this server supports it, and otherwise a newly registered one.
 async fn choose_client(
-    requests: &Requests,
+    http: &OAuthHttp,
     configured: &OAuthClient,
     server: &AuthorizationServer,
     redirect_uri: &str,
@@ -250,11 +250,11 @@ async fn choose_client(
     if !scopes.is_empty() {
         metadata["scope"] = scopes.join(" ").into();
     }
-    let request = requests.to(Method::POST, &requests.checked("registration endpoint", endpoint)?);
+    let request = http.to(Method::POST, &http.secure_url("registration endpoint", endpoint)?);
     let reply =
         Reply::to(request.json(&metadata)).await.map_err(|why| format!("registering failed: {why}"))?;
     let Some(id) = reply.text("client_id").filter(|_| reply.status.is_success()) else {
-        return Err(format!("registering was refused ({}). {advice}", clip(&reply.complaint(), 200)));
+        return Err(format!("registering was refused ({}). {advice}", clip(&reply.error_text(), 200)));
     };
     let method = reply.text("token_endpoint_auth_method").or(method);
     Ok(Client {

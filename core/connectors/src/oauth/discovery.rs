@@ -10,7 +10,7 @@ use switchboard_model::{mcp::Revision, web};
 use switchboard_process::text::clip;
 use url::Url;
 
-use super::requests::{Reply, Requests};
+use super::client::{OAuthHttp, Reply};
 use crate::{
     http::{
         JSON_OR_EVENTS, VERSION_HEADER, address,
@@ -52,21 +52,21 @@ pub(super) struct Discovered {
     pub server: AuthorizationServer,
 }
 
-/// `remembered` serves for a server that lets anyone in, and challenges only its calls.
+/// `remembered` is used for a server that allows discovery without a token, and challenges only calls.
 pub(super) async fn discover(
-    requests: &Requests,
+    http: &OAuthHttp,
     configured: &OAuthClient,
     remembered: Challenge,
 ) -> Result<Discovered, String> {
-    let url = &requests.server;
-    let challenge = provoke_challenge(requests).await?.unwrap_or(remembered);
-    let mut places = Vec::new();
+    let url = &http.server;
+    let challenge = fetch_challenge(http).await?.unwrap_or(remembered);
+    let mut urls = Vec::new();
     if let Some(named) = &challenge.metadata {
-        places.push(requests.checked("resource metadata", named.as_str())?);
+        urls.push(http.secure_url("resource metadata", named.as_str())?);
     }
-    places.extend(resource_metadata_places(url));
+    urls.extend(resource_metadata_urls(url));
     // A server of 2025-03-26 has no such document, and is its own authorization server.
-    let metadata = first_document(requests, places).await?.unwrap_or_else(|| ResourceMetadata {
+    let metadata = first_document(http, urls).await?.unwrap_or_else(|| ResourceMetadata {
         resource: address::identity(url),
         authorization_servers: vec![url.origin().ascii_serialization()],
         scopes_supported: None,
@@ -83,14 +83,14 @@ pub(super) async fn discover(
     if scopes.is_empty() {
         add_scopes(&mut scopes, metadata.scopes_supported.iter().flatten());
     }
-    let server = describe_issuer(requests, configured, issuer).await?;
+    let server = describe_issuer(http, configured, issuer).await?;
     Ok(Discovered { server, resource: metadata.resource, scopes })
 }
 
-async fn provoke_challenge(requests: &Requests) -> Result<Option<Challenge>, String> {
+async fn fetch_challenge(http: &OAuthHttp) -> Result<Option<Challenge>, String> {
     let probe = Outgoing::discover();
-    let post = requests
-        .to(Method::POST, &requests.server)
+    let post = http
+        .to(Method::POST, &http.server)
         .header(CONTENT_TYPE, "application/json")
         .header(VERSION_HEADER, Revision::LATEST.name())
         .header("mcp-method", &probe.method)
@@ -99,13 +99,13 @@ async fn provoke_challenge(requests: &Requests) -> Result<Option<Challenge>, Str
     let mut response = response.map_err(|error| format!("it cannot be reached: {}", web::describe(error)))?;
     // An HTTP+SSE server takes no POST at its address.
     if matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
-        let get = requests.to(Method::GET, &requests.server).header(ACCEPT, "text/event-stream");
+        let get = http.to(Method::GET, &http.server).header(ACCEPT, "text/event-stream");
         response = get.send().await.unwrap_or(response);
     }
     Ok((response.status() == StatusCode::UNAUTHORIZED).then(|| Challenge::of(&response)))
 }
 
-/// A bare origin is written with and without its slash.
+/// Compares issuers. A bare origin matches with or without its trailing slash.
 fn is_same(issuer: &str, other: &str) -> bool {
     issuer == other
         || issuer.trim_end_matches('/') == other.trim_end_matches('/')
@@ -113,12 +113,12 @@ fn is_same(issuer: &str, other: &str) -> bool {
 }
 
 async fn describe_issuer(
-    requests: &Requests,
+    http: &OAuthHttp,
     configured: &OAuthClient,
     issuer: &str,
 ) -> Result<AuthorizationServer, String> {
-    let url = requests.checked("authorization server", issuer)?;
-    let server: AuthorizationServer = first_document(requests, issuer_metadata_places(&url)).await?.ok_or(
+    let url = http.secure_url("authorization server", issuer)?;
+    let server: AuthorizationServer = first_document(http, issuer_metadata_urls(&url)).await?.ok_or(
         "it publishes no OAuth metadata, so there is nowhere to sign in. If it takes a key, put that in `headers`",
     )?;
     let (named, claimed) = (clip(issuer, 200), clip(&server.issuer, 200));
@@ -129,9 +129,9 @@ async fn describe_issuer(
     }
     const NO_PKCE: &str = "its authorization server does not advertise PKCE with S256, which MCP requires";
     // With either setting, the operator has named a provider that departs from MCP's rules.
-    let is_vouched_for = configured.issuer.is_some() || configured.resource == Some(false);
+    let is_nonstandard = configured.issuer.is_some() || configured.resource == Some(false);
     match &server.code_challenge_methods_supported {
-        None if is_vouched_for => {}
+        None if is_nonstandard => {}
         None => {
             return Err(format!(
                 "{NO_PKCE}. If it has that without saying so, as Entra does, set `oauth.issuer: {claimed:?}`"
@@ -143,18 +143,16 @@ async fn describe_issuer(
     Ok(server)
 }
 
-/// A place that is merely failing must not be taken for an empty one: the next may describe another server.
-async fn first_document<T: DeserializeOwned>(
-    requests: &Requests,
-    places: Vec<Url>,
-) -> Result<Option<T>, String> {
-    for place in places {
-        let unread = |why| {
-            format!("the OAuth metadata at {} cannot be read: {why}", place.origin().ascii_serialization())
+/// Returns the first document found. A temporary failure is an error rather than a miss, since the next URL
+/// may describe another server.
+async fn first_document<T: DeserializeOwned>(http: &OAuthHttp, urls: Vec<Url>) -> Result<Option<T>, String> {
+    for url in urls {
+        let unreadable = |why| {
+            format!("the OAuth metadata at {} cannot be read: {why}", url.origin().ascii_serialization())
         };
-        let reply = Reply::to(requests.to(Method::GET, &place)).await.map_err(unread)?;
-        if reply.is_passing_fault() {
-            return Err(unread(format!("HTTP {}", reply.status)));
+        let reply = Reply::to(http.to(Method::GET, &url)).await.map_err(unreadable)?;
+        if reply.is_transient_error() {
+            return Err(unreadable(format!("HTTP {}", reply.status)));
         }
         if let (true, Ok(document)) = (reply.status.is_success(), serde_json::from_value(reply.json)) {
             return Ok(Some(document));
@@ -165,18 +163,18 @@ async fn first_document<T: DeserializeOwned>(
 
 fn at_paths(url: &Url, paths: &[String]) -> Vec<Url> {
     let origin = url.origin().ascii_serialization();
-    let mut places: Vec<Url> =
+    let mut urls: Vec<Url> =
         paths.iter().filter_map(|path| Url::parse(&format!("{origin}{path}")).ok()).collect();
-    places.dedup();
-    places
+    urls.dedup();
+    urls
 }
 
-fn resource_metadata_places(server: &Url) -> Vec<Url> {
+fn resource_metadata_urls(server: &Url) -> Vec<Url> {
     let (root, path) = ("/.well-known/oauth-protected-resource", server.path().trim_end_matches('/'));
     at_paths(server, &[format!("{root}{path}"), root.to_owned()])
 }
 
-fn issuer_metadata_places(issuer: &Url) -> Vec<Url> {
+fn issuer_metadata_urls(issuer: &Url) -> Vec<Url> {
     let path = issuer.path().trim_end_matches('/');
     let paths = [
         format!("/.well-known/oauth-authorization-server{path}"),
@@ -186,7 +184,8 @@ fn issuer_metadata_places(issuer: &Url) -> Vec<Url> {
     at_paths(issuer, &paths)
 }
 
-/// Otherwise a server could have us fetch it a token that is meant for another.
+/// Whether `resource` includes `server`. Without this check, a server could obtain a token meant for
+/// another.
 fn covers(resource: &Url, server: &Url) -> bool {
     let rest = server.path().strip_prefix(resource.path().trim_end_matches('/'));
     resource.origin() == server.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

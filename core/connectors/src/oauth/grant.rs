@@ -1,4 +1,7 @@
-//! What a sign-in yields: getting it from the token endpoint, and storing it.
+//! The tokens of a sign-in: requesting, refreshing and revoking them.
+//!
+//! These requests do not use the `oauth2` crate: it cannot read an error sent with status 200 or an
+//! `expires_in` sent as text, hides the status that decides a retry, and revokes only over https.
 
 use std::time::Duration;
 
@@ -10,7 +13,7 @@ use switchboard_process::text::clip;
 use switchboard_secrets::{Redactor, Secret};
 use url::form_urlencoded::byte_serialize;
 
-use super::requests::{Reply, Requests};
+use super::client::{OAuthHttp, Reply};
 use crate::http::address;
 
 /// The pause before each further try at a token endpoint that failed without refusing.
@@ -21,7 +24,7 @@ const EARLY_MS: i64 = 60_000;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Client {
     pub id: String,
-    /// From registration. A configured one stays in its file, where it can be changed.
+    /// From dynamic registration. A configured secret is read from the configuration and never stored.
     pub secret: Option<String>,
     /// `client_secret_post` instead of `client_secret_basic`.
     pub posts_secret: bool,
@@ -41,7 +44,7 @@ pub(crate) struct Grant {
     pub(super) refresh_token: Option<String>,
     /// In Unix milliseconds.
     pub(super) renew_at: Option<i64>,
-    /// Why it is dead, once it is.
+    /// Why it can no longer be used, once the authorization server has refused it.
     pub(super) refusal: Option<String>,
     /// Earlier grants that are still live, to be revoked with this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -84,49 +87,49 @@ impl Grant {
         (configured.resource != Some(false)).then_some(("resource", &self.resource))
     }
 
-    fn lasting_token(&self) -> &str {
+    fn revocable_token(&self) -> &str {
         self.refresh_token.as_deref().unwrap_or(&self.access_token)
     }
 
     /// Some providers, Google among them, answer a revocation by ending all that the user has granted
     /// to that client. Registering again may give the same client.
-    pub(super) fn may_end_with(&self, earlier: &Self) -> bool {
+    pub(super) fn may_be_revoked_with(&self, earlier: &Self) -> bool {
         let shares_client = self.issuer == earlier.issuer && self.client.id == earlier.client.id;
-        shares_client || self.lasting_token() == earlier.lasting_token()
+        shares_client || self.revocable_token() == earlier.revocable_token()
     }
 
-    /// It and those that it replaced, oldest first.
+    /// This grant and those that it replaced, oldest first.
     pub(super) fn with_replaced(mut self) -> Vec<Self> {
         let mut all = std::mem::take(&mut self.replaced);
         all.push(self);
         all
     }
 
-    /// This grant, with the tokens that `form` buys.
+    /// Posts `form` to the token endpoint, and returns this grant with the new tokens.
     pub(super) async fn exchange(
         &self,
-        requests: &Requests,
+        http: &OAuthHttp,
         configured: &OAuthClient,
         form: &[(&str, &str)],
     ) -> Result<Self, TokenError> {
         let form: Vec<_> = form.iter().copied().chain(self.resource_parameter(configured)).collect();
         let mut pauses = RETRY_PAUSES.iter();
-        let (asked_at, reply) = loop {
-            let request = self.as_client(requests, configured, &self.token_endpoint, &form);
-            let (asked_at, reply) = (Timestamp::now(), Reply::to(request.map_err(TokenError::Failed)?).await);
+        let (sent_at, reply) = loop {
+            let request = self.authenticated_post(http, configured, &self.token_endpoint, &form);
+            let (sent_at, reply) = (Timestamp::now(), Reply::to(request.map_err(TokenError::Failed)?).await);
             match pauses.next() {
-                Some(pause) if reply.as_ref().map_or(true, Reply::is_passing_fault) => {
+                Some(pause) if reply.as_ref().map_or(true, Reply::is_transient_error) => {
                     tokio::time::sleep(*pause).await
                 }
-                _ => break (asked_at, reply.map_err(TokenError::Failed)?),
+                _ => break (sent_at, reply.map_err(TokenError::Failed)?),
             }
         };
         let Some(access_token) = reply.text("access_token").filter(|_| reply.status.is_success()) else {
             let mut known = self.secrets();
             known.extend(configured.client_secret.iter().map(|it| Secret::new("client_secret", it)));
-            let why = clip(&Redactor::new(&known).text(reply.complaint()), 200).to_owned();
-            // A firewall's 403 page is not the authorization server's word.
-            return Err(match reply.text("error").filter(|_| !reply.is_passing_fault()) {
+            let why = clip(&Redactor::new(&known).text(reply.error_text()), 200).to_owned();
+            // Only an OAuth error is a refusal. A firewall's 403 page is not.
+            return Err(match reply.text("error").filter(|_| !reply.is_transient_error()) {
                 Some(code) => TokenError::Refused { code: code.to_owned(), why },
                 None => TokenError::Failed(why),
             });
@@ -137,7 +140,7 @@ impl Grant {
             access_token: access_token.to_owned(),
             refresh_token: reply.text("refresh_token").map(str::to_owned).or(self.refresh_token.clone()),
             renew_at: life
-                .map(|life| asked_at.as_millisecond().saturating_add(life - EARLY_MS.min(life / 10))),
+                .map(|life| sent_at.as_millisecond().saturating_add(life - EARLY_MS.min(life / 10))),
             ..self.clone()
         };
         match renewed.authorization() {
@@ -151,17 +154,17 @@ impl Grant {
     pub(super) async fn revoke(&self, remote: Option<&Remote>) -> bool {
         let remote = remote.filter(|remote| address::identity_of(remote) == self.address).cloned();
         let remote = remote.unwrap_or_else(|| Remote { url: self.address.clone(), ..Remote::default() });
-        let Ok(requests) = Requests::new(&remote).await else { return false };
-        let (form, endpoint) = ([("token", self.lasting_token())], self.revocation_endpoint.as_deref());
-        match endpoint.map(|endpoint| self.as_client(&requests, &remote.oauth, endpoint, &form)) {
+        let Ok(http) = OAuthHttp::new(&remote).await else { return false };
+        let (form, endpoint) = ([("token", self.revocable_token())], self.revocation_endpoint.as_deref());
+        match endpoint.map(|endpoint| self.authenticated_post(&http, &remote.oauth, endpoint, &form)) {
             Some(Ok(request)) => Reply::to(request).await.is_ok_and(|reply| reply.status.is_success()),
             _ => false,
         }
     }
 
-    fn as_client(
+    fn authenticated_post(
         &self,
-        requests: &Requests,
+        http: &OAuthHttp,
         configured: &OAuthClient,
         endpoint: &str,
         form: &[(&str, &str)],
@@ -169,7 +172,7 @@ impl Grant {
         let Client { id, secret, posts_secret } = &self.client;
         let is_configured = configured.client_id.as_ref() == Some(id);
         let secret = if is_configured { &configured.client_secret } else { secret };
-        let mut request = requests.to(Method::POST, &requests.checked("token endpoint", endpoint)?);
+        let mut request = http.to(Method::POST, &http.secure_url("token endpoint", endpoint)?);
         // Some servers look for the id in the form whatever the method.
         let mut form = [form, &[("client_id", id)]].concat();
         let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();

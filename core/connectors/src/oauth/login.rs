@@ -14,41 +14,41 @@ use switchboard_process::text::clip;
 use url::Url;
 
 use super::{
-    attempt::{Attempt, Invitation, LoginError, Redirect},
+    attempt::{Attempt, LoginError, Redirect, SignInLink},
+    client::OAuthHttp,
     grant::{Grant, TokenError},
-    requests::Requests,
     storage::{self, ATTEMPTS, GRANTS},
 };
 use crate::http::{
     address,
     challenge::{Challenge, add_scopes},
-    error::Trouble,
+    error::HttpError,
 };
 
-/// Of earlier grants that could not be revoked yet. Past it, the oldest is left to expire.
+/// The most earlier grants that are kept for revocation. Past it, the oldest is left to expire.
 const MAX_REPLACED: usize = 32;
 
-type Renewal = Shared<BoxFuture<'static, Result<Arc<Grant>, Trouble>>>;
+type Renewal = Shared<BoxFuture<'static, Result<Arc<Grant>, HttpError>>>;
 
 pub struct Login {
     connector: String,
     services: Services,
     notices: Notices,
     state: Mutex<State>,
-    /// Held while the grant is being replaced. It keeps a refreshed one that could not be stored
-    /// yet, since the refresh token before it is spent.
-    changing: tokio::sync::Mutex<Option<Grant>>,
+    /// Locked while the grant is being replaced. It holds a refreshed grant that could not be stored yet,
+    /// since the previous refresh token is already spent.
+    grant_lock: tokio::sync::Mutex<Option<Grant>>,
     /// Held while the stored attempt is read or changed.
-    attempting: tokio::sync::Mutex<()>,
+    attempt_lock: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Always as it is stored.
+    /// Always equal to the stored grant.
     grant: Option<Arc<Grant>>,
     renewal: Option<Renewal>,
-    /// What the server has asked of calls, and what the operator should do about it.
-    asked: Challenge,
+    /// The scopes that the server has demanded, and what the operator should do about it.
+    required: Challenge,
     advice: Option<String>,
     has_notified: bool,
 }
@@ -70,19 +70,19 @@ impl Login {
             services: services.clone(),
             notices: notices.clone(),
             state: Mutex::new(State { grant: grant.map(Arc::new), ..State::default() }),
-            changing: Default::default(),
-            attempting: Default::default(),
+            grant_lock: Default::default(),
+            attempt_lock: Default::default(),
         })
     }
 
     /// Starts a sign-in, in place of any that is unfinished. The present one stays in use meanwhile.
-    pub async fn begin(&self, remote: &Remote, free_port: u16) -> Result<Invitation, LoginError> {
-        let (previous, asked) =
-            (self.grant_for(&address::identity_of(remote)), self.state.lock().asked.clone());
-        let (attempt, invitation) = Attempt::begin(remote, free_port, previous.as_deref(), asked).await?;
-        let _alone = self.attempting.lock().await;
+    pub async fn begin(&self, remote: &Remote, free_port: u16) -> Result<SignInLink, LoginError> {
+        let (previous, required) =
+            (self.grant_for(&address::identity_of(remote)), self.state.lock().required.clone());
+        let (attempt, link) = Attempt::begin(remote, free_port, previous.as_deref(), required).await?;
+        let _guard = self.attempt_lock.lock().await;
         self.store_attempt(Some(&attempt)).await?;
-        Ok(invitation)
+        Ok(link)
     }
 
     /// Takes the address that the browser was sent back to, and gives the scopes that were asked for.
@@ -103,7 +103,7 @@ impl Login {
     }
 
     async fn take_attempt(&self, state: &str, redirect: &Redirect) -> Result<Attempt, LoginError> {
-        let _alone = self.attempting.lock().await;
+        let _guard = self.attempt_lock.lock().await;
         let attempts = storage::load::<Attempt>(&self.services.store, ATTEMPTS).await;
         let why = match attempts.map_err(not_stored)?.remove(&self.connector) {
             Some(attempt) if attempt.is_answered_by(redirect) => {
@@ -125,14 +125,14 @@ impl Login {
 
     /// The earlier grants are stored with the new one until they are revoked, so that none is forgotten.
     async fn replace(&self, mut grant: Grant, remote: &Remote) -> Result<(), String> {
-        let mut unstored = self.changing.lock().await;
+        let mut unstored = self.grant_lock.lock().await;
         let mut earlier = self.all_grants(&unstored);
         earlier.retain(|earlier| earlier.refusal.is_none() && earlier.revocation_endpoint.is_some());
         earlier.drain(..earlier.len().saturating_sub(MAX_REPLACED));
         grant.replaced = earlier.clone();
         self.store(Some(&grant)).await?;
         let revoked =
-            earlier.iter().map(async |old| !grant.may_end_with(old) && old.revoke(Some(remote)).await);
+            earlier.iter().map(async |old| !grant.may_be_revoked_with(old) && old.revoke(Some(remote)).await);
         let revoked = join_all(revoked).await;
         if revoked.contains(&true) {
             let mut revoked = revoked.into_iter();
@@ -140,7 +140,7 @@ impl Login {
             // If this fails, they are only revoked a second time.
             let _ = self.store(Some(&grant)).await;
         }
-        self.start_over(Some(grant), &mut unstored);
+        self.reset(Some(grant), &mut unstored);
         Ok(())
     }
 
@@ -148,11 +148,11 @@ impl Login {
     /// `remote` is absent if the connector has left the configuration.
     pub async fn log_out(&self, remote: Option<&Remote>) -> Result<Option<bool>, LoginError> {
         let grants = {
-            let (_alone, mut unstored) = (self.attempting.lock().await, self.changing.lock().await);
+            let (_guard, mut unstored) = (self.attempt_lock.lock().await, self.grant_lock.lock().await);
             self.store_attempt(None).await?;
             self.store(None).await?;
             let grants = self.all_grants(&unstored);
-            self.start_over(None, &mut unstored);
+            self.reset(None, &mut unstored);
             grants
         };
         if grants.is_empty() {
@@ -168,7 +168,7 @@ impl Login {
         newest.map(Grant::with_replaced).unwrap_or_default()
     }
 
-    fn start_over(&self, grant: Option<Grant>, unstored: &mut Option<Grant>) {
+    fn reset(&self, grant: Option<Grant>, unstored: &mut Option<Grant>) {
         *unstored = None;
         let mut state = self.state.lock();
         *state = State { grant: grant.map(Arc::new), renewal: state.renewal.take(), ..State::default() };
@@ -192,19 +192,19 @@ impl Login {
         self: &Arc<Self>,
         address: &str,
         remote: &Remote,
-    ) -> Result<Option<Arc<Grant>>, Trouble> {
+    ) -> Result<Option<Arc<Grant>>, HttpError> {
         match self.grant_for(address) {
             Some(grant) if grant.is_due() => self.renew(&grant, remote).await.map(Some),
-            grant => grant.map(|grant| self.alive(grant)).transpose(),
+            grant => grant.map(|grant| self.unless_ended(grant)).transpose(),
         }
     }
 
-    /// The grant that follows `stale`.
+    /// Refreshes `stale`, or returns the grant that has already replaced it.
     pub(crate) async fn renew(
         self: &Arc<Self>,
         stale: &Arc<Grant>,
         remote: &Remote,
-    ) -> Result<Arc<Grant>, Trouble> {
+    ) -> Result<Arc<Grant>, HttpError> {
         let renewal = {
             let mut state = self.state.lock();
             if let Some(outcome) = self.successor(&state, stale) {
@@ -213,33 +213,37 @@ impl Login {
             // A task of its own: if the caller gave up half way, the rotated token would be lost.
             let start = || {
                 let task = tokio::spawn(self.clone().run_renewal(stale.clone(), remote.clone()));
-                let cut_short = |_| Err(Trouble::Refused("renewing its sign-in was cut short".into()));
-                task.map(move |outcome| outcome.unwrap_or_else(cut_short)).boxed().shared()
+                let on_panic = |_| Err(HttpError::Refused("renewing its sign-in was cut short".into()));
+                task.map(move |outcome| outcome.unwrap_or_else(on_panic)).boxed().shared()
             };
             state.renewal.get_or_insert_with(start).clone()
         };
-        // The renewal may have met a new sign-in, for another address.
+        // Meanwhile, the operator may have signed in again at another address.
         Some(renewal.await?).filter(|grant| grant.address == stale.address).ok_or_else(|| self.signed_out())
     }
 
     /// `None` while `stale` is still the live grant.
-    fn successor(&self, state: &State, stale: &Arc<Grant>) -> Option<Result<Arc<Grant>, Trouble>> {
+    fn successor(&self, state: &State, stale: &Arc<Grant>) -> Option<Result<Arc<Grant>, HttpError>> {
         match state.grant.clone().filter(|grant| grant.address == stale.address) {
             Some(grant) if Arc::ptr_eq(&grant, stale) && grant.refusal.is_none() => None,
-            Some(grant) => Some(self.alive(grant)),
+            Some(grant) => Some(self.unless_ended(grant)),
             None => Some(Err(self.signed_out())),
         }
     }
 
-    async fn run_renewal(self: Arc<Self>, stale: Arc<Grant>, remote: Remote) -> Result<Arc<Grant>, Trouble> {
-        let mut unstored = self.changing.lock().await;
+    async fn run_renewal(
+        self: Arc<Self>,
+        stale: Arc<Grant>,
+        remote: Remote,
+    ) -> Result<Arc<Grant>, HttpError> {
+        let mut unstored = self.grant_lock.lock().await;
         let replaced = self.successor(&self.state.lock(), &stale);
         let outcome = match replaced {
             Some(outcome) => outcome,
-            None => self.refresh(&stale, &remote, &mut unstored).await.map_err(Trouble::Refused),
+            None => self.refresh(&stale, &remote, &mut unstored).await.map_err(HttpError::Refused),
         };
         self.state.lock().renewal = None;
-        self.alive(outcome?)
+        self.unless_ended(outcome?)
     }
 
     async fn refresh(
@@ -256,7 +260,7 @@ impl Login {
             }
             (None, Some(token)) => {
                 let form = [("grant_type", "refresh_token"), ("refresh_token", token)];
-                match stale.exchange(&Requests::new(remote).await?, &remote.oauth, &form).await {
+                match stale.exchange(&OAuthHttp::new(remote).await?, &remote.oauth, &form).await {
                     Ok(next) => next,
                     Err(TokenError::Refused { why, .. }) => dead(why),
                     Err(TokenError::Failed(why)) => {
@@ -277,12 +281,12 @@ impl Login {
 
     /// Resolves when no refresh is under way.
     pub(crate) async fn settled(&self) {
-        drop(self.changing.lock().await);
+        drop(self.grant_lock.lock().await);
     }
 
-    fn alive(&self, grant: Arc<Grant>) -> Result<Arc<Grant>, Trouble> {
+    fn unless_ended(&self, grant: Arc<Grant>) -> Result<Arc<Grant>, HttpError> {
         match &grant.refusal {
-            Some(why) => Err(Trouble::SignedOut(self.ended(why))),
+            Some(why) => Err(HttpError::SignedOut(self.ended(why))),
             None => Ok(grant),
         }
     }
@@ -291,8 +295,8 @@ impl Login {
         format!("its sign-in has ended ({why}). Run `sb login {}`", self.connector)
     }
 
-    fn signed_out(&self) -> Trouble {
-        Trouble::SignedOut(self.ended("it was signed out"))
+    fn signed_out(&self) -> HttpError {
+        HttpError::SignedOut(self.ended("it was signed out"))
     }
 
     fn notify(&self, state: &mut State, text: &str) {
@@ -300,8 +304,9 @@ impl Login {
         self.notices.send(format!("Connector {}: {text}.", self.connector), None);
     }
 
-    /// Notes a refusal that no refresh can mend, for `sb status` and the next `sb login`. Gives the advice.
-    pub(crate) fn turned_away(&self, challenge: Challenge, remote: &Remote, had_token: bool) -> String {
+    /// Records a rejection that a refresh cannot fix, for `sb status` and the next `sb login`. Returns the
+    /// advice.
+    pub(crate) fn record_rejection(&self, challenge: Challenge, remote: &Remote, had_token: bool) -> String {
         let run = format!("`sb login {}`", self.connector);
         let scopes = format!("it wants more access (scope {:?})", clip(&challenge.scopes.join(" "), 200));
         let advice = match (challenge.lacks_scope, had_token) {
@@ -314,8 +319,8 @@ impl Login {
             (false, false) => format!("it answered HTTP 401. Check its `headers`, or run {run}"),
         };
         let mut state = self.state.lock();
-        let earlier = std::mem::replace(&mut state.asked, challenge);
-        add_scopes(&mut state.asked.scopes, earlier.scopes);
+        let earlier = std::mem::replace(&mut state.required, challenge);
+        add_scopes(&mut state.required.scopes, earlier.scopes);
         if had_token && !state.has_notified {
             self.notify(&mut state, &advice);
         }
@@ -330,10 +335,10 @@ impl Login {
         ended.or_else(|| self.state.lock().advice.clone())
     }
 
-    /// For when a 401 may be a thing of the past. A lack of scope lasts until the next sign-in.
-    pub(crate) fn withdraw_advice(&self) {
+    /// Clears the advice about a 401. Advice about a missing scope stays until the next sign-in.
+    pub(crate) fn clear_advice(&self) {
         let mut state = self.state.lock();
-        if !state.asked.lacks_scope {
+        if !state.required.lacks_scope {
             state.advice = None;
         }
     }

@@ -1,15 +1,15 @@
 //! Signing in to remote servers, and keeping those sign-ins alive.
 
 mod attempt;
+mod client;
 mod discovery;
 mod grant;
 mod login;
-mod requests;
 mod storage;
 
 use std::{collections::HashMap, sync::Arc};
 
-pub use attempt::{Invitation, LoginError};
+pub use attempt::{LoginError, SignInLink};
 pub(super) use grant::Grant;
 pub use login::Login;
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use switchboard_audit::notices::Notices;
 use switchboard_model::Services;
 use switchboard_store::Error;
 
-/// Each connector's sign-in. They outlive reloads, so that a token never has two refreshers.
+/// Each connector's sign-in. They outlive reloads, so that a token is never refreshed twice at once.
 #[derive(Clone)]
 pub struct Logins {
     services: Services,

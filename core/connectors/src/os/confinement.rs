@@ -70,7 +70,7 @@ type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 #[error(
     "a process can have one seccomp listener, and what started Switchboard has taken it, as WSL2 and some containers do"
 )]
-struct ListenerTaken;
+struct ListenerTakenError;
 
 pub(crate) struct Confinement {
     files: RulesetCreated,
@@ -108,11 +108,11 @@ impl Confinement {
         let enter = move || {
             close_others_on_exec()?;
             let listener = once.take().and_then(|confinement| confinement.enter().ok());
-            modes::hand_over(&listener.ok_or_else(io::Error::last_os_error)?, &theirs)
+            modes::send_listener(&listener.ok_or_else(io::Error::last_os_error)?, &theirs)
         };
         // SAFETY: with no other thread at the fork, no lock is held, so even allocating is sound.
         let child = unsafe { command.pre_exec(enter) }.spawn()?;
-        tokio::spawn(modes::serve(modes::take_over(&ours)?, writable));
+        tokio::spawn(modes::serve(modes::receive_listener(&ours)?, writable));
         Ok(child)
     }
 
@@ -125,7 +125,7 @@ impl Confinement {
         // This also sets no_new_privs, so root does not get its capabilities back at the next exec.
         self.files.restrict_self()?;
         modes::listen(&self.calls).map_err(|error| match error.kind() {
-            io::ErrorKind::ResourceBusy => ListenerTaken.into(),
+            io::ErrorKind::ResourceBusy => ListenerTakenError.into(),
             _ => format!("seccomp failed: {error}").into(),
         })
     }
@@ -133,16 +133,17 @@ impl Confinement {
 
 /// Whether this system can enforce a sandbox, as found by confining a thread that then ends.
 pub fn check_confinement() -> Result<(), String> {
-    let refusal = |why: String| {
+    let unsupported = |why: String| {
         format!("this system cannot enforce `sandbox`: {why}. Upgrade it, or take that key out")
     };
-    landlock().map_err(|_| refusal("that needs Linux 6.12 or later, with Landlock switched on".into()))?;
+    landlock()
+        .map_err(|_| unsupported("that needs Linux 6.12 or later, with Landlock switched on".into()))?;
     let trial = std::thread::Builder::new().spawn(|| Confinement::new([], false)?.enter());
     match trial.map(std::thread::JoinHandle::join) {
-        Ok(Ok(Err(error))) if error.is::<ListenerTaken>() => Err(format!(
+        Ok(Ok(Err(error))) if error.is::<ListenerTakenError>() => Err(format!(
             "this system cannot enforce `sandbox`: {error}. Run Switchboard outside that, or take that key out"
         )),
-        Ok(Ok(outcome)) => outcome.map(drop).map_err(|error| refusal(error.to_string())),
+        Ok(Ok(outcome)) => outcome.map(drop).map_err(|error| unsupported(error.to_string())),
         _ => Err("its sandbox could not be tried".into()),
     }
 }

@@ -6,7 +6,7 @@ mod confinement;
 mod mark;
 mod modes;
 mod processes;
-mod serving;
+mod server_processes;
 mod syscalls;
 
 use std::{
@@ -27,7 +27,7 @@ pub(crate) use mark::Mark;
 pub(crate) use processes::{descendants, kill_group, signal};
 pub use processes::{process_age, tree_memory};
 use rustix::process::Signal;
-pub(crate) use serving::{Serving, name_of};
+pub(crate) use server_processes::{ServerProcesses, name_of};
 
 /// This program, even after an upgrade has replaced its file.
 pub(crate) fn own_program() -> &'static Path {

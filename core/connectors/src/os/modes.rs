@@ -43,14 +43,14 @@ pub(super) fn listen(filter: &[sock_filter]) -> io::Result<OwnedFd> {
     }
 }
 
-pub(super) fn hand_over(listener: &OwnedFd, to: &UnixStream) -> io::Result<()> {
+pub(super) fn send_listener(listener: &OwnedFd, to: &UnixStream) -> io::Result<()> {
     let (mut space, fds) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [listener.as_fd()]);
     let mut attached = SendAncillaryBuffer::new(&mut space);
     attached.push(SendAncillaryMessage::ScmRights(&fds));
     Ok(rustix::net::sendmsg(to, &[IoSlice::new(b".")], &mut attached, SendFlags::empty()).map(drop)?)
 }
 
-pub(super) fn take_over(from: &UnixStream) -> io::Result<AsyncFd<OwnedFd>> {
+pub(super) fn receive_listener(from: &UnixStream) -> io::Result<AsyncFd<OwnedFd>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attached = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
@@ -99,11 +99,11 @@ fn change_mode(call: &seccomp_notif, writable: &[PathBuf]) -> io::Result<()> {
     let (path, mode) = arguments(call)?;
     let file = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
     let (handle, about) = (format!("/proc/self/fd/{}", file.as_raw_fd()), file.metadata()?);
-    let place = fs::read_link(&handle)?;
+    let target = fs::read_link(&handle)?;
     // The keeper may be root, with rights that the caller has given up.
     let is_its_own =
         about.uid() == rustix::process::geteuid().as_raw() && (about.is_file() || about.is_dir());
-    match is_its_own && writable.iter().any(|folder| place.starts_with(folder)) {
+    match is_its_own && writable.iter().any(|folder| target.starts_with(folder)) {
         true => fs::set_permissions(handle, Permissions::from_mode(mode as u32)),
         false => Err(io::Error::from_raw_os_error(libc::EPERM)),
     }

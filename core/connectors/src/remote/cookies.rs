@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use reqwest::header::HeaderValue;
 use url::Url;
 
-use crate::state::Setup;
+use crate::state::ConnectorState;
 
 /// All together, with their attributes. Servers refuse a longer header anyway.
 const MAX_BYTES: usize = 16 << 10;
@@ -16,12 +16,12 @@ pub(super) struct Cookies {
     /// The `Cookie` in the connector's `headers`.
     configured: Option<HeaderValue>,
     store: Mutex<CookieStore>,
-    setup: Arc<Setup>,
+    connector: Arc<ConnectorState>,
 }
 
 impl Cookies {
-    pub(super) fn new(configured: Option<HeaderValue>, setup: Arc<Setup>) -> Self {
-        Self { configured, store: Mutex::default(), setup }
+    pub(super) fn new(configured: Option<HeaderValue>, connector: Arc<ConnectorState>) -> Self {
+        Self { configured, store: Mutex::default(), connector }
     }
 }
 
@@ -36,7 +36,7 @@ impl reqwest::cookie::CookieStore for Cookies {
             if next.iter_any().map(|cookie| cookie.to_string().len()).sum::<usize>() <= MAX_BYTES {
                 *store = next;
             } else {
-                self.setup.log.note("skipped", b"a cookie past the limit of 16 KiB");
+                self.connector.log.note("skipped", b"a cookie past the limit of 16 KiB");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One HTTP request to a remote server, and what its failure says about whether it ran.
+//! Sends HTTP requests to one remote server, with its headers, cookies and token.
 
 use std::{
     sync::{
@@ -23,13 +23,13 @@ use super::cookies::Cookies;
 use crate::{
     http::{
         JSON_OR_EVENTS, SESSION_HEADER, address,
-        body::{self, Events, Turn},
+        body::{self, Events, ReadSlot},
         challenge::Challenge,
-        error::Trouble,
+        error::HttpError,
     },
     oauth::{Grant, Login},
-    router::Inbox,
-    state::Setup,
+    router::Router,
+    state::ConnectorState,
 };
 
 /// Node and uvicorn close a connection after 5 idle seconds, and a call sent just then is lost.
@@ -42,10 +42,10 @@ pub(super) const OUTAGE_PAUSES: [u64; 4] = [1, 2, 3, 4];
 
 pub(super) struct Endpoint {
     pub url: Url,
-    pub inbox: Arc<Inbox>,
+    pub router: Arc<Router>,
     /// Each request holds a clone while it waits for its answer.
     pub in_flight: Arc<()>,
-    pub has_given_up: AtomicBool,
+    pub is_disconnected: AtomicBool,
     /// Absent if the connector has an Authorization header of its own.
     pub login: Option<Arc<Login>>,
     remote: Remote,
@@ -55,43 +55,43 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) async fn new(remote: &Remote, inbox: Arc<Inbox>) -> Result<Self, String> {
+    pub(super) async fn new(remote: &Remote, router: Arc<Router>) -> Result<Self, String> {
         let (url, mut headers) = (address::url(remote)?, address::headers(remote)?);
         // Compressing proxies hold events back. An answer that comes compressed anyway is still read.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let cookies = Arc::new(Cookies::new(headers.remove(COOKIE), inbox.setup.clone()));
-        let patience = inbox.setup.definition.connect_timeout / 2;
+        let cookies = Arc::new(Cookies::new(headers.remove(COOKIE), router.connector.clone()));
+        let connect_timeout = router.connector.definition.connect_timeout / 2;
         let client = address::client(&url, move |client| {
             client
                 .default_headers(headers)
                 .cookie_provider(cookies)
                 .redirect(redirect::Policy::custom(follow_unchanged))
-                .connect_timeout(patience)
+                .connect_timeout(connect_timeout)
                 // Responses that wait their turn must neither hold much nor block the connection.
                 .http2_initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .http2_initial_connection_window_size(i32::MAX.cast_unsigned())
                 .pool_idle_timeout(IDLE_CONNECTION)
         });
         let (client, identity) = (client.await?, address::identity(&url));
-        let login = login_of(&inbox.setup).map(|(login, _)| login);
-        login.iter().for_each(|login| login.withdraw_advice());
-        let (in_flight, has_given_up) = Default::default();
+        let login = login_of(&router.connector).map(|(login, _)| login);
+        login.iter().for_each(|login| login.clear_advice());
+        let (in_flight, is_disconnected) = Default::default();
         let (remote, long_reads) = (remote.clone(), Arc::new(Semaphore::new(LONG_READS_AT_ONCE)));
-        Ok(Self { url, inbox, in_flight, has_given_up, login, remote, identity, client, long_reads })
+        Ok(Self { url, router, in_flight, is_disconnected, login, remote, identity, client, long_reads })
     }
 
     /// How long anything but a request's answer may take.
-    pub(super) fn patience(&self) -> Duration {
-        self.inbox.setup.definition.connect_timeout
+    pub(super) fn connect_timeout(&self) -> Duration {
+        self.router.connector.definition.connect_timeout
     }
 
     /// The events of a response, within the connector's limits.
     pub(super) fn events(&self, response: Response) -> Events {
-        Events::new(response, self.inbox.setup.definition.max_message_bytes, self.read_slot())
+        Events::new(response, self.router.connector.definition.max_message_bytes, self.read_slot())
     }
 
-    pub(super) fn read_slot(&self) -> Turn {
-        Turn::new(self.long_reads.clone())
+    pub(super) fn read_slot(&self) -> ReadSlot {
+        ReadSlot::new(self.long_reads.clone())
     }
 
     pub(super) fn post(&self, url: &Url, message: &Message) -> RequestBuilder {
@@ -111,7 +111,7 @@ impl Endpoint {
     }
 
     /// The response, if its status is success.
-    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Trouble> {
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, HttpError> {
         self.send_or_refresh(request, true).await
     }
 
@@ -120,7 +120,7 @@ impl Endpoint {
         &self,
         request: RequestBuilder,
         may_refresh: bool,
-    ) -> Result<Response, Trouble> {
+    ) -> Result<Response, HttpError> {
         let request = request.build()?;
         let response = match &self.login {
             Some(login) => self.send_signed(request, login, may_refresh).await?,
@@ -129,15 +129,15 @@ impl Endpoint {
         match response.status() {
             status if status.is_success() => Ok(response),
             // Its body may quote the credential.
-            status @ StatusCode::UNAUTHORIZED => Err(Trouble::Status(status, None)),
-            status => Err(Trouble::Status(status, error_in(response).await)),
+            status @ StatusCode::UNAUTHORIZED => Err(HttpError::Status(status, None)),
+            status => Err(HttpError::Status(status, error_in(response).await)),
         }
     }
 
     /// Anything but an event stream counts as a refusal to give one.
-    pub(super) async fn open_stream(&self, get: RequestBuilder) -> Result<Response, Trouble> {
+    pub(super) async fn open_stream(&self, get: RequestBuilder) -> Result<Response, HttpError> {
         let response = Some(self.send(get).await?).filter(body::is_stream);
-        response.ok_or(Trouble::Status(StatusCode::METHOD_NOT_ALLOWED, None))
+        response.ok_or(HttpError::Status(StatusCode::METHOD_NOT_ALLOWED, None))
     }
 
     /// A 401 says that nothing ran, so the request may go once more, with a renewed token.
@@ -146,7 +146,7 @@ impl Endpoint {
         request: Request,
         login: &Arc<Login>,
         may_refresh: bool,
-    ) -> Result<Response, Trouble> {
+    ) -> Result<Response, HttpError> {
         let sign = |mut request: Request, grant: Option<&Arc<Grant>>| {
             if let Some(authorization) = grant.and_then(|grant| grant.authorization()) {
                 request.headers_mut().insert(AUTHORIZATION, authorization);
@@ -170,39 +170,45 @@ impl Endpoint {
         if is_post && matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             let challenge = Challenge::of(&response);
             if status == StatusCode::UNAUTHORIZED && is_in_session {
-                return Err(Trouble::Unauthorized(Box::new(challenge)));
+                return Err(HttpError::Unauthorized(Box::new(challenge)));
             } else if status == StatusCode::UNAUTHORIZED || challenge.lacks_scope {
-                return Err(Trouble::Refused(login.turned_away(challenge, &self.remote, grant.is_some())));
+                return Err(HttpError::Refused(login.record_rejection(
+                    challenge,
+                    &self.remote,
+                    grant.is_some(),
+                )));
             }
         } else if grant.is_some() && status.is_success() {
-            login.withdraw_advice();
+            login.clear_advice();
         }
         Ok(response)
     }
 
-    /// For when a new session has been ruled out as the cure for a 401.
-    pub(super) fn blame_sign_in(&self, trouble: Trouble) -> Trouble {
-        let (Trouble::Unauthorized(challenge), Some(login)) = (&trouble, &self.login) else { return trouble };
+    /// Turns a 401 into advice to sign in, once a new session is known not to help.
+    pub(super) fn as_sign_in_error(&self, failure: HttpError) -> HttpError {
+        let (HttpError::Unauthorized(challenge), Some(login)) = (&failure, &self.login) else {
+            return failure;
+        };
         let had_token = login.is_signed_in(&self.remote);
-        Trouble::Refused(login.turned_away(*challenge.clone(), &self.remote, had_token))
+        HttpError::Refused(login.record_rejection(*challenge.clone(), &self.remote, had_token))
     }
 
-    /// Hands the connector back to its supervisor, which shows it as down and tries again.
-    /// Calls that still have their connections are left to finish.
-    pub(super) fn give_up_if_hopeless(&self, trouble: &Trouble) {
-        if matches!(trouble, Trouble::Unreachable(_) | Trouble::SignedOut(_) | Trouble::Down(_))
+    /// If the failure means that the server is down, closes the connection so that the supervisor retries
+    /// with backoff. Does nothing while other requests are in flight.
+    pub(super) fn disconnect_if_down(&self, failure: &HttpError) {
+        if matches!(failure, HttpError::Unreachable(_) | HttpError::SignedOut(_) | HttpError::Down(_))
             && Arc::strong_count(&self.in_flight) == 1
         {
-            self.has_given_up.store(true, Relaxed);
-            self.inbox.close(&trouble.text());
+            self.is_disconnected.store(true, Relaxed);
+            self.router.close(&failure.text());
         }
     }
 
     /// Runs `work` for as long as the connection lasts.
     pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let inbox = self.inbox.clone();
+        let router = self.router.clone();
         tokio::spawn(async move {
-            tokio::select! { () = work => {}, _ = inbox.closed() => {} }
+            tokio::select! { () = work => {}, _ = router.closed() => {} }
         });
     }
 }
@@ -223,10 +229,10 @@ async fn error_in(response: Response) -> Option<Bytes> {
 }
 
 /// The sign-in of a connector that could have one.
-pub(crate) fn login_of(setup: &Setup) -> Option<(Arc<Login>, &Remote)> {
-    match &setup.definition.transport {
+pub(crate) fn login_of(connector: &ConnectorState) -> Option<(Arc<Login>, &Remote)> {
+    match &connector.definition.transport {
         Transport::Remote(remote) if !address::has_authorization(remote) => {
-            Some((setup.context.logins.of(&setup.name), remote))
+            Some((connector.context.logins.of(&connector.name), remote))
         }
         _ => None,
     }

@@ -8,7 +8,7 @@ use switchboard_proto::{
     v1::message::Kind,
 };
 
-use crate::router::{Inbox, parse_id};
+use crate::router::{Router, parse_id};
 
 /// The JSON of an event that is a message.
 pub(super) fn message_in(event: Sse) -> Option<Bytes> {
@@ -20,10 +20,10 @@ pub(super) fn message_in(event: Sse) -> Option<Bytes> {
 pub(super) enum Delivered {
     /// The answer to the request whose response this is.
     Answer,
-    /// The same, but an error that may be about the session.
+    /// The answer to that request, but an error that may be about the session.
     Error,
     Other,
-    Garbage,
+    Invalid,
 }
 
 /// Whether a JSON-RPC error blames the request's method or params.
@@ -31,14 +31,14 @@ pub(super) fn is_about_request(error: &Bytes) -> bool {
     matches!(jsonrpc::error_code(error), Some(code::METHOD_NOT_FOUND | code::INVALID_PARAMS))
 }
 
-pub(super) async fn deliver(inbox: &Inbox, json: Bytes, during: Option<u64>) -> Delivered {
+pub(super) async fn deliver(router: &Router, json: Bytes, during: Option<u64>) -> Delivered {
     let text = json.clone();
     let messages = match json::off_thread_if_heavy(json.len(), move || Incoming::parse(&text)).await {
         Ok(Incoming::One(message)) => vec![message],
         Ok(Incoming::Batch(messages)) => messages.into_iter().flatten().collect(),
         Err(_) => {
-            inbox.setup.log.note("skipped", b"a message that is not JSON-RPC");
-            return Delivered::Garbage;
+            router.connector.log.note("skipped", b"a message that is not JSON-RPC");
+            return Delivered::Invalid;
         }
     };
     let mut delivered = Delivered::Other;
@@ -48,7 +48,7 @@ pub(super) async fn deliver(inbox: &Inbox, json: Bytes, during: Option<u64>) -> 
             let is_error = message.kind() == Kind::Error && !is_about_request(&message.body);
             delivered = if is_error { Delivered::Error } else { Delivered::Answer };
         }
-        inbox.receive(message, during);
+        router.receive(message, during);
     }
     delivered
 }

@@ -28,22 +28,29 @@ use switchboard_proto::{
     v1::{ConnectorStatus, Message},
 };
 
-pub use crate::oauth::{Invitation, Login, LoginError, Logins};
-use crate::{http::error::Trouble, outgoing::Outgoing, peer::Wire, router::Inbox, state::Setup};
+pub use crate::oauth::{Login, LoginError, Logins, SignInLink};
+use crate::{
+    http::error::HttpError, outgoing::Outgoing, peer::Connection, router::Router,
+    state::ConnectorState as Setup,
+};
 
 /// How long a stop waits for a refresh, whose new token would otherwise be lost with the core.
 const REFRESH_WAIT: Duration = Duration::from_secs(5);
 
-struct Web {
+struct HttpConnection {
     endpoint: Arc<Endpoint>,
     streamable: Arc<Streamable>,
     /// Set once the server has turned out to speak the older transport.
     sse: OnceLock<Sse>,
 }
 
-pub(crate) async fn open(remote: &Remote, inbox: Arc<Inbox>) -> Result<Box<dyn Wire>, String> {
-    let endpoint = Arc::new(Endpoint::new(remote, inbox).await?);
-    Ok(Box::new(Web { streamable: Streamable::new(endpoint.clone()), endpoint, sse: OnceLock::new() }))
+pub(crate) async fn open(remote: &Remote, router: Arc<Router>) -> Result<Box<dyn Connection>, String> {
+    let endpoint = Arc::new(Endpoint::new(remote, router).await?);
+    Ok(Box::new(HttpConnection {
+        streamable: Streamable::new(endpoint.clone()),
+        endpoint,
+        sse: OnceLock::new(),
+    }))
 }
 
 /// Adds what its sign-in needs, and takes out any credential that the server's own words quote.
@@ -62,64 +69,67 @@ pub(crate) fn complete_status(setup: &Setup, status: &mut ConnectorStatus) {
     }
 }
 
-/// The revisions that a 2026-07-28 server offers instead of the one that it refuses.
-fn offered_revisions(trouble: &Trouble) -> Option<Vec<String>> {
-    let Trouble::Status(_, Some(error)) = trouble else { return None };
+/// The revisions that a stateless server lists when it refuses ours.
+fn supported_revisions(failure: &HttpError) -> Option<Vec<String>> {
+    let HttpError::Status(_, Some(error)) = failure else { return None };
     let data = Object::parse(error).ok()?.object("data")?;
     data.read("supported").filter(|_| jsonrpc::error_code(error) == Some(UNSUPPORTED_VERSION))
 }
 
-impl Web {
-    /// `Ok` once the answer is in the inbox, or on its way there.
-    async fn send(&self, id: u64, request: &Outgoing) -> Result<(), Trouble> {
+impl HttpConnection {
+    /// `Ok` once the answer has reached the router, or will reach it through the event stream.
+    async fn send(&self, id: u64, request: &Outgoing) -> Result<(), HttpError> {
         if let Some(sse) = self.sse.get() {
             return sse.post(&request.to_message(id)).await;
         }
         let is_probe = request.method == "server/discover";
         let mut outcome = self.streamable.request(id, request).await;
-        let offered = outcome.as_ref().err().and_then(offered_revisions);
-        // As when replicas behind one address are being upgraded.
-        if is_probe && offered.iter().flatten().any(|revision| revision == Revision::LATEST.name()) {
+        let supported = outcome.as_ref().err().and_then(supported_revisions);
+        // It refused a revision that it claims to support, as happens while replicas are being upgraded.
+        if is_probe && supported.iter().flatten().any(|revision| revision == Revision::LATEST.name()) {
             outcome = self.streamable.request(id, request).await;
         }
         match outcome {
-            Err(refusal @ Trouble::Status(status, _))
+            Err(refusal @ HttpError::Status(status, _))
                 if request.method == "initialize"
-                    && offered.is_none()
+                    && supported.is_none()
                     && matches!(status.as_u16(), 400 | 404 | 405) =>
             {
                 match Sse::open(self.endpoint.clone()).await {
                     Ok(sse) => self.sse.get_or_init(|| sse).post(&request.to_message(id)).await,
-                    Err(Trouble::Status(StatusCode::UNAUTHORIZED, _))
-                        if let Some((login, remote)) = login_of(&self.endpoint.inbox.setup) =>
+                    Err(HttpError::Status(StatusCode::UNAUTHORIZED, _))
+                        if let Some((login, remote)) = login_of(&self.endpoint.router.connector) =>
                     {
-                        Err(Trouble::Refused(login.turned_away(Default::default(), remote, false)))
+                        Err(HttpError::Refused(login.record_rejection(Default::default(), remote, false)))
                     }
-                    Err(Trouble::Status(status, _)) if status != StatusCode::UNAUTHORIZED => Err(refusal),
-                    Err(trouble) => Err(trouble),
+                    Err(HttpError::Status(status, _)) if status != StatusCode::UNAUTHORIZED => Err(refusal),
+                    Err(failure) => Err(failure),
                 }
             }
-            // Stateful servers turn the probe away in every way that there is.
-            Err(Trouble::Status(_, None) | Trouble::Broken(_) | Trouble::Garbled) if is_probe => {
+            // Stateful servers reject `server/discover` in many different ways. All count as an unknown
+            // method.
+            Err(HttpError::Status(_, None) | HttpError::Interrupted(_) | HttpError::InvalidResponse)
+                if is_probe =>
+            {
                 let error =
                     jsonrpc::error_object(code::METHOD_NOT_FOUND, "it does not answer server/discover");
-                Err(Trouble::Status(StatusCode::NOT_FOUND, Some(error.to_bytes())))
+                Err(HttpError::Status(StatusCode::NOT_FOUND, Some(error.to_bytes())))
             }
-            outcome => outcome.map_err(|trouble| self.endpoint.blame_sign_in(trouble)),
+            outcome => outcome.map_err(|failure| self.endpoint.as_sign_in_error(failure)),
         }
     }
 }
 
-impl Wire for Web {
-    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
+impl Connection for HttpConnection {
+    fn send_request(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
         Box::pin(async move {
             // A subscription never ends, so nothing waits for it.
             let is_call = request.method != "subscriptions/listen";
             let in_flight = is_call.then(|| self.endpoint.in_flight.clone());
-            let Err(trouble) = self.send(id, &request).await else { return std::future::pending().await };
+            let Err(failure) = self.send(id, &request).await else { return std::future::pending().await };
             drop(in_flight);
-            self.endpoint.give_up_if_hopeless(&trouble);
-            trouble.into()
+            self.endpoint.disconnect_if_down(&failure);
+            failure.into()
         })
     }
 
@@ -131,13 +141,13 @@ impl Wire for Web {
                     None => self.streamable.post(&message).await,
                 }
             };
-            let limit = self.endpoint.patience();
+            let limit = self.endpoint.connect_timeout();
             Ok(tokio::time::timeout(limit, posting).await.map_err(|_| ConnectorError::TimedOut(limit))??)
         })
     }
 
-    fn agreed_on(&self, revision: Revision) {
-        self.streamable.agreed_on(revision);
+    fn set_revision(&self, revision: Revision) {
+        self.streamable.set_revision(revision);
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

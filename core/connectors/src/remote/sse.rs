@@ -12,7 +12,7 @@ use super::{
     endpoint::{Endpoint, OUTAGE_PAUSES},
     messages,
 };
-use crate::http::error::Trouble;
+use crate::http::error::HttpError;
 
 #[derive(Clone)]
 pub(super) struct Sse {
@@ -23,8 +23,8 @@ pub(super) struct Sse {
 }
 
 impl Sse {
-    pub(super) async fn open(endpoint: Arc<Endpoint>) -> Result<Self, Trouble> {
-        let unusable = |why: &str| Trouble::Refused(why.to_owned());
+    pub(super) async fn open(endpoint: Arc<Endpoint>) -> Result<Self, HttpError> {
+        let unusable = |why: &str| HttpError::Refused(why.to_owned());
         let mut events = endpoint.events(endpoint.open_stream(endpoint.get()).await?);
         let named = loop {
             match events.next().await {
@@ -37,55 +37,55 @@ impl Sse {
             .and_then(|named| endpoint.url.join(named.trim()).ok())
             .filter(|url| url.origin() == endpoint.url.origin())
             .ok_or_else(|| unusable("it asks for messages at another origin than its `url`"))?;
-        let inbox = endpoint.inbox.clone();
+        let router = endpoint.router.clone();
         endpoint.spawn(async move {
             let why = loop {
                 match events.next().await {
                     Ok(Some(event)) => {
                         if let Some(json) = messages::message_in(event) {
-                            messages::deliver(&inbox, json, None).await;
+                            messages::deliver(&router, json, None).await;
                         }
                     }
                     Ok(None) => break "it closed its event stream".to_owned(),
-                    Err(trouble) => break trouble.text(),
+                    Err(failure) => break failure.text(),
                 }
             };
-            inbox.close(&why);
+            router.close(&why);
         });
         Ok(Self { endpoint, post_to, watching: Arc::default() })
     }
 
-    pub(super) async fn post(&self, message: &Message) -> Result<(), Trouble> {
+    pub(super) async fn post(&self, message: &Message) -> Result<(), HttpError> {
         let outcome = self.endpoint.send(self.endpoint.post(&self.post_to, message)).await;
-        let is_forgotten = match outcome.as_ref().err().and_then(Trouble::refusal) {
+        let is_forgotten = match outcome.as_ref().err().and_then(HttpError::refusal) {
             Some(StatusCode::NOT_FOUND) => true,
-            Some(_) => self.ping().await.is_some_and(|trouble| trouble.refusal().is_some()),
+            Some(_) => self.ping().await.is_some_and(|failure| failure.refusal().is_some()),
             None => false,
         };
         if is_forgotten {
-            self.endpoint.inbox.close("it forgot its session");
-        } else if outcome.as_ref().is_err_and(Trouble::is_outage) {
-            self.endpoint.spawn(self.clone().give_up_if_outage_lasts());
+            self.endpoint.router.close("it forgot its session");
+        } else if outcome.as_ref().is_err_and(HttpError::is_outage) {
+            self.endpoint.spawn(self.clone().disconnect_if_outage_lasts());
         }
         outcome.map(drop)
     }
 
-    async fn give_up_if_outage_lasts(self) {
+    async fn disconnect_if_outage_lasts(self) {
         let Ok(_alone) = self.watching.try_lock() else { return };
         let mut why = String::new();
         for seconds in OUTAGE_PAUSES {
             sleep(Duration::from_secs(seconds)).await;
-            let Some(trouble) = self.ping().await.filter(Trouble::is_outage) else { return };
-            why = trouble.text();
+            let Some(failure) = self.ping().await.filter(HttpError::is_outage) else { return };
+            why = failure.text();
         }
-        self.endpoint.give_up_if_hopeless(&Trouble::Down(why));
+        self.endpoint.disconnect_if_down(&HttpError::Down(why));
     }
 
-    /// What went wrong with it, if anything.
-    async fn ping(&self) -> Option<Trouble> {
+    /// Sends a ping, and returns its failure, if any.
+    async fn ping(&self) -> Option<HttpError> {
         // No request has the id 0, so its answer is dropped.
         let ping = self.endpoint.post(&self.post_to, &Message::request("0", "ping", Default::default()));
-        let sent = tokio::time::timeout(self.endpoint.patience(), self.endpoint.send(ping)).await;
+        let sent = tokio::time::timeout(self.endpoint.connect_timeout(), self.endpoint.send(ping)).await;
         sent.ok()?.err()
     }
 }

@@ -11,13 +11,13 @@ use std::{
 };
 
 pub use paths::real_path;
-use rules::Reach;
+use rules::FileRules;
 use switchboard_config::connections::{Fence, Program, Runner, Sandbox};
 
 pub use crate::os::check_confinement as check_kernel;
 use crate::os::{Access, Confinement};
 
-/// How the names of the variables start that say where packages come from, in lower case.
+/// Lower-case prefixes of the variables that say where packages come from.
 const FETCH_SETTINGS: [&str; 8] = [
     "npm_config_",
     "uv_",
@@ -37,9 +37,9 @@ pub(crate) fn names_a_shared_folder(variable: &str) -> bool {
         || ["HOME", "TMPDIR", "TMP", "TEMP"].contains(&variable.as_str())
 }
 
-/// Why this sandbox cannot be built, or else what in it may surprise. Blocks.
+/// Warnings about this sandbox, or why it cannot be built. Blocks.
 pub fn review(program: &Program, sandbox: &Sandbox) -> Result<Vec<String>, String> {
-    Ok(Reach::of_server(program, sandbox, fence_of(sandbox)?)?.surprises)
+    Ok(FileRules::of_server(program, sandbox, fence_of(sandbox)?)?.warnings)
 }
 
 fn fence_of(sandbox: &Sandbox) -> Result<&Fence, String> {
@@ -51,8 +51,8 @@ pub(crate) struct Confined {
     pub confinement: Confinement,
 }
 
-/// One process's sandbox. No error names a path, since agents may read it.
-pub(crate) struct Site<'a> {
+/// The folders of one process's sandbox. No error names a path, since agents may read it.
+pub(crate) struct Layout<'a> {
     program: &'a Program,
     sandbox: &'a Sandbox,
     fence: &'a Fence,
@@ -62,7 +62,7 @@ pub(crate) struct Site<'a> {
     tmp: PathBuf,
 }
 
-impl<'a> Site<'a> {
+impl<'a> Layout<'a> {
     /// `instance` tells apart the processes of one connector.
     pub(crate) fn open(
         program: &'a Program,
@@ -74,13 +74,13 @@ impl<'a> Site<'a> {
         let fence = fence_of(sandbox)?;
         let own = real_path(&fence.own_folder);
         let (home, packages, tmp) = (own.join(home), own.join("packages"), own.join("tmp").join(instance));
-        create(&home).and_then(|()| create(&packages)).map_err(unprepared)?;
+        create(&home).and_then(|()| create(&packages)).map_err(folder_error)?;
         Ok(Self { program, sandbox, fence, home, packages, tmp })
     }
 
     pub(crate) fn server(&self) -> Result<Confined, String> {
-        empty(&self.tmp).map_err(unprepared)?;
-        let mut program = self.at_home(self.program.clone(), &self.home);
+        empty(&self.tmp).map_err(folder_error)?;
+        let mut program = self.with_home(self.program.clone(), &self.home);
         if self.sandbox.has_cwd {
             program.cwd = self.program.cwd.clone();
         }
@@ -89,8 +89,8 @@ impl<'a> Site<'a> {
                 program.env.entry(name.into()).or_insert_with(|| "true".into());
             }
         }
-        let reach = Reach::of_server(self.program, self.sandbox, self.fence)?;
-        confine(program, reach, &[&self.home, &self.packages, &self.tmp], self.sandbox.network)
+        let files = FileRules::of_server(self.program, self.sandbox, self.fence)?;
+        confine(program, files, &[&self.home, &self.packages, &self.tmp], self.sandbox.network)
     }
 
     /// Held while the package is fetched, since a connector's processes share it.
@@ -102,25 +102,25 @@ impl<'a> Site<'a> {
     /// It has the network, so it gets none of the server's files, arguments or credentials.
     pub(crate) fn fetcher(&self) -> Result<Option<Confined>, String> {
         let Some(args) = self.fetch_args().filter(|_| !self.sandbox.network) else { return Ok(None) };
-        if fs::read_to_string(self.receipt()).is_ok_and(|fetched| fetched == digest(&args)) {
+        if fs::read_to_string(self.fetch_marker()).is_ok_and(|fetched| fetched == digest(&args)) {
             return Ok(None);
         }
         // The server may have left something here for a process with a network to find.
-        let _ = fs::remove_file(self.receipt());
-        empty(&self.packages).and_then(|()| empty(&self.tmp)).map_err(unprepared)?;
+        let _ = fs::remove_file(self.fetch_marker());
+        empty(&self.packages).and_then(|()| empty(&self.tmp)).map_err(folder_error)?;
         let mut program = Program { args, ..self.program.clone() };
         program.env.retain(|name, _| {
             name == "PATH" || FETCH_SETTINGS.iter().any(|start| name.to_lowercase().starts_with(start))
         });
-        let reach = Reach::of_program(self.program, self.sandbox, self.fence)?;
-        confine(self.at_home(program, &self.tmp), reach, &[&self.packages, &self.tmp], true).map(Some)
+        let files = FileRules::of_program(self.program, self.sandbox, self.fence)?;
+        confine(self.with_home(program, &self.tmp), files, &[&self.packages, &self.tmp], true).map(Some)
     }
 
     pub(crate) fn note_fetched(&self) -> Result<(), String> {
-        fs::write(self.receipt(), digest(&self.fetch_args().unwrap_or_default())).map_err(unprepared)
+        fs::write(self.fetch_marker(), digest(&self.fetch_args().unwrap_or_default())).map_err(folder_error)
     }
 
-    fn receipt(&self) -> PathBuf {
+    fn fetch_marker(&self) -> PathBuf {
         self.fence.own_folder.join("fetched")
     }
 
@@ -134,7 +134,7 @@ impl<'a> Site<'a> {
         Some(run.options.iter().copied().chain(packages).chain(nothing).map(str::to_owned).collect())
     }
 
-    fn at_home(&self, mut program: Program, home: &Path) -> Program {
+    fn with_home(&self, mut program: Program, home: &Path) -> Program {
         for (name, folder) in [
             ("HOME", home.to_owned()),
             ("TMPDIR", self.tmp.clone()),
@@ -148,8 +148,8 @@ impl<'a> Site<'a> {
     }
 }
 
-fn confine(program: Program, reach: Reach, own: &[&PathBuf], network: bool) -> Result<Confined, String> {
-    let rules = reach.rules.into_iter().chain(own.iter().map(|&folder| (folder.clone(), Access::Write)));
+fn confine(program: Program, files: FileRules, own: &[&PathBuf], network: bool) -> Result<Confined, String> {
+    let rules = files.rules.into_iter().chain(own.iter().map(|&folder| (folder.clone(), Access::Write)));
     let confinement = Confinement::new(rules, network)
         .map_err(|error| format!("its sandbox could not be built: {error}"))?;
     Ok(Confined { program, confinement })
@@ -171,6 +171,6 @@ fn empty(folder: &Path) -> io::Result<()> {
     create(folder)
 }
 
-fn unprepared(error: io::Error) -> String {
+fn folder_error(error: io::Error) -> String {
     format!("its folder in data/sandboxes/ could not be prepared: {error}. Delete that folder")
 }

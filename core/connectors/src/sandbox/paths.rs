@@ -11,17 +11,17 @@ pub(super) const MAX_PIECES: usize = 20_000;
 
 /// Where a path leads, whether or not anything is there.
 #[derive(Default)]
-pub(super) struct Route {
+pub(super) struct ResolvedPath {
     pub end: PathBuf,
     /// Each link on the way. Whoever can replace one decides where the path leads.
     pub links: Vec<PathBuf>,
 }
 
-impl Route {
+impl ResolvedPath {
     pub(super) fn of(path: &Path) -> Self {
-        let mut route = Self::default();
-        route.follow(path);
-        route
+        let mut resolved = Self::default();
+        resolved.follow(path);
+        resolved
     }
 
     fn follow(&mut self, path: &Path) {
@@ -42,7 +42,7 @@ impl Route {
 
 /// An absolute path with its links followed, as far as it exists.
 pub fn real_path(path: &Path) -> PathBuf {
-    Route::of(path).end
+    ResolvedPath::of(path).end
 }
 
 /// The largest parts of `path` that hold none of `holes`, or `None` if there are too many.
@@ -79,16 +79,16 @@ mod tests {
     }
 
     #[test]
-    fn a_route_names_every_link_and_ends_even_in_a_loop() {
+    fn resolving_lists_every_link_and_ends_even_in_a_loop() {
         let (_dir, root) = tree(&["a/b"]);
         symlink("a/b", root.join("first")).unwrap();
         symlink(root.join("first/.."), root.join("second")).unwrap();
         symlink("loop", root.join("loop")).unwrap();
 
-        let route = Route::of(&root.join("second/./absent"));
-        assert_eq!(route.end, root.join("a/absent"));
-        assert_eq!(route.links, [root.join("second"), root.join("first")]);
-        assert_eq!(Route::of(&root.join("loop")).links.len(), MAX_LINKS);
+        let resolved = ResolvedPath::of(&root.join("second/./absent"));
+        assert_eq!(resolved.end, root.join("a/absent"));
+        assert_eq!(resolved.links, [root.join("second"), root.join("first")]);
+        assert_eq!(ResolvedPath::of(&root.join("loop")).links.len(), MAX_LINKS);
     }
 
     #[test]

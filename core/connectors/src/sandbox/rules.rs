@@ -1,5 +1,5 @@
-//! Which files a confined process gets: the system's, its program's and those that it is granted,
-//! less whatever the fence keeps from it.
+//! Which files a confined process may use: the system's, its program's and those that it is granted, except
+//! the paths that the [`Fence`] protects.
 
 use std::{
     ffi::OsStr,
@@ -9,7 +9,7 @@ use std::{
 
 use switchboard_config::connections::{Fence, Program, Sandbox};
 
-use super::paths::{MAX_PIECES, Route, pieces, real_path};
+use super::paths::{MAX_PIECES, ResolvedPath, pieces, real_path};
 use crate::os::{Access, KERNEL_FOLDERS, SYSTEM_READ, SYSTEM_WRITE};
 
 /// What `npx`, `uvx` and most scripts go on to run.
@@ -18,9 +18,9 @@ const PROGRAM_FOLDERS: [&str; 3] = ["bin", "sbin", ".bin"];
 /// What lies beside the `bin` of an installation or a virtual environment.
 const BESIDE_PROGRAMS: [&str; 4] = ["lib", "lib64", "libexec", "pyvenv.cfg"];
 
-pub(super) struct Reach {
+pub(super) struct FileRules {
     pub rules: Vec<(PathBuf, Access)>,
-    pub surprises: Vec<String>,
+    pub warnings: Vec<String>,
     private: Vec<PathBuf>,
     shared_code: Vec<PathBuf>,
     /// Left out of a larger folder, but granted if it is named itself.
@@ -29,47 +29,47 @@ pub(super) struct Reach {
     writable: Vec<PathBuf>,
 }
 
-impl Reach {
+impl FileRules {
     /// The system and the program alone.
     pub(super) fn of_program(program: &Program, sandbox: &Sandbox, fence: &Fence) -> Result<Self, String> {
         let with_links = |paths: &[PathBuf]| {
-            let routes = paths.iter().map(|path| Route::of(path));
-            routes.flat_map(|route| route.links.into_iter().chain([route.end])).collect()
+            let routes = paths.iter().map(|path| ResolvedPath::of(path));
+            routes.flat_map(|resolved| resolved.links.into_iter().chain([resolved.end])).collect()
         };
-        let mut reach = Self {
+        let mut files = Self {
             rules: Vec::new(),
-            surprises: Vec::new(),
+            warnings: Vec::new(),
             private: with_links(&fence.private),
             shared_code: with_links(&fence.shared_code),
             only_if_named: KERNEL_FOLDERS.iter().map(PathBuf::from).chain(dot_files(fence)).collect(),
             writable: sandbox.write.iter().chain([&fence.own_folder]).map(|path| real_path(path)).collect(),
         };
         let system = SYSTEM_READ.iter().map(PathBuf::from);
-        let mut installed = reach.installations(program);
+        let mut installed = files.installations(program);
         installed.retain(|folder| fence.user_home.as_ref().is_none_or(|home| !home.starts_with(folder)));
         let read = system.chain(installed).map(|path| (path, Access::Read));
         let usual: Vec<_> = read.chain(SYSTEM_WRITE.map(|path| (path.into(), Access::Write))).collect();
         for (path, access) in usual {
-            if let Some(path) = reach.follow(&path).filter(|path| !is_within(path, &reach.private)) {
-                reach.allow(&path, access).map_err(|why| format!("a folder of its program {why}"))?;
+            if let Some(path) = files.follow(&path).filter(|path| !is_within(path, &files.private)) {
+                files.allow(&path, access).map_err(|why| format!("a folder of its program {why}"))?;
             }
         }
-        Ok(reach)
+        Ok(files)
     }
 
     pub(super) fn of_server(program: &Program, sandbox: &Sandbox, fence: &Fence) -> Result<Self, String> {
-        let mut reach = Self::of_program(program, sandbox, fence)?;
+        let mut files = Self::of_program(program, sandbox, fence)?;
         if sandbox.has_cwd {
-            reach.grant("its `cwd`", &program.cwd, Access::Read)?;
+            files.grant("its `cwd`", &program.cwd, Access::Read)?;
         }
         for (key, paths, access) in
             [("read", &sandbox.read, Access::Read), ("write", &sandbox.write, Access::Write)]
         {
             for (number, path) in (1..).zip(paths) {
-                reach.grant(&format!("item {number} of `sandbox.{key}`"), path, access)?;
+                files.grant(&format!("item {number} of `sandbox.{key}`"), path, access)?;
             }
         }
-        Ok(reach)
+        Ok(files)
     }
 
     fn grant(&mut self, name: &str, path: &Path, access: Access) -> Result<(), String> {
@@ -93,7 +93,7 @@ impl Reach {
             (true, false) => "holds programs that run outside the sandbox, so it cannot add to that folder",
             (true, true) => return Ok(()),
         };
-        self.surprises.push(format!("{name} {loss}"));
+        self.warnings.push(format!("{name} {loss}"));
         Ok(())
     }
 
@@ -110,7 +110,7 @@ impl Reach {
     }
 
     fn follow(&self, path: &Path) -> Option<PathBuf> {
-        let Route { end, links } = Route::of(path);
+        let ResolvedPath { end, links } = ResolvedPath::of(path);
         let is_fixed = |link: &PathBuf| {
             !is_within(link, &self.writable) || self.private.contains(link) || self.shared_code.contains(link)
         };

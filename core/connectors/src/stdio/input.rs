@@ -23,7 +23,7 @@ const MAX_QUEUED_MESSAGES: usize = 8192;
 /// For all agents together. Each has a lower limit of its own.
 const MAX_QUEUED_BYTES: usize = 256 << 20;
 const BATCH_BYTES: usize = 64 << 10;
-/// Nothing is written behind a request that has lain unread for this long.
+/// Nothing more is written while a request has been unread in the pipe for this long.
 const STALLED_AFTER: Duration = Duration::from_millis(50);
 const STALLED_POLL: Duration = Duration::from_millis(20);
 
@@ -132,8 +132,8 @@ impl State {
         is_old(self)
     }
 
-    /// Offers the pipe those that wait together, in one write. Only the messages of which it takes
-    /// something leave the queue. Returns what is left of the last of them.
+    /// Writes queued messages to the pipe in one call. A message leaves the queue only if at least part of
+    /// it was written. Returns the unwritten rest of the last such message.
     fn write_some(&mut self, pipe: &pipe::Sender) -> io::Result<Bytes> {
         let (mut batch, mut ends) = (Vec::new(), Vec::new());
         for (_, message) in &self.queue {

@@ -30,7 +30,7 @@ use tokio::{
 
 use crate::{
     os,
-    sandbox::{Confined, Site},
+    sandbox::{Confined, Layout},
 };
 
 /// The `argv[0]` under which `sb-core` is a keeper.
@@ -44,7 +44,7 @@ const RETRY: Duration = Duration::from_millis(20);
 
 /// Sent on the control socket, so that no secret is in the keeper's arguments or environment.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Orders {
+pub(super) struct LaunchSpec {
     pub program: Program,
     pub sandbox: Option<Sandbox>,
     pub sandbox_home: String,
@@ -73,46 +73,46 @@ pub fn main() -> ExitCode {
 async fn keep(control: std::os::unix::net::UnixStream) -> io::Result<()> {
     let (from_core, to_core) = UnixStream::from_std(control)?.into_split();
     let mut from_core = BufReader::new(from_core).lines();
-    let orders: Orders = serde_json::from_str(&from_core.next_line().await?.unwrap_or_default())?;
+    let spec: LaunchSpec = serde_json::from_str(&from_core.next_line().await?.unwrap_or_default())?;
     let mut terminate = unix::signal(SignalKind::terminate())?;
-    let (mark, exits) = (os::Mark::of(&orders.lock), unix::signal(SignalKind::child())?);
-    let mut family = Family { to_core, server: 0, mark, exits };
+    let (mark, exits) = (os::Mark::of(&spec.lock), unix::signal(SignalKind::child())?);
+    let mut tree = ProcessTree { to_core, server: 0, mark, exits };
     let lock = tokio::select! {
-        lock = lock(&orders.lock) => lock?,
+        lock = lock(&spec.lock) => lock?,
         _ = from_core.next_line() => return Ok(()),
     };
-    // A keeper that ends by itself leaves its lock empty. One that was killed with its core does not.
+    // A keeper that exits cleanly empties its lock file. Otherwise its processes may still be running.
     if lock.metadata()?.len() > 0 {
-        family.mark.kill_all();
+        tree.mark.kill_all();
     }
     // On a full disk the server still starts.
     let _ = lock.set_len(1);
     let started = tokio::select! {
-        started = family.start(&orders) => started,
+        started = tree.start(&spec) => started,
         _ = from_core.next_line() => Err("it was stopped".into()),
         _ = terminate.recv() => Err("it was stopped".into()),
     };
     match started {
-        Ok(pid) => family.server = pid,
+        Ok(pid) => tree.server = pid,
         Err(how) => {
-            family.end_all(SHORT_GRACE).await;
-            family.report(Report::Ended { how }).await;
+            tree.end_all(SHORT_GRACE).await;
+            tree.report(Report::Ended { how }).await;
             return Ok(());
         }
     }
     release_pipes();
-    family.report(Report::Started { pid: family.server }).await;
+    tree.report(Report::Started { pid: tree.server }).await;
 
-    let server = family.server;
-    let is_courteous = tokio::select! {
+    let server = tree.server;
+    let is_graceful = tokio::select! {
         line = from_core.next_line() => matches!(line, Ok(Some(_))),
         _ = terminate.recv() => false,
-        _ = family.reap(Until::Ends(server)) => false,
+        _ = tree.reap(Until::Ends(server)) => false,
     };
-    if is_courteous {
-        let _ = timeout(GRACE, family.reap(Until::Ends(server))).await;
+    if is_graceful {
+        let _ = timeout(GRACE, tree.reap(Until::Ends(server))).await;
     }
-    family.end_all(if is_courteous { GRACE } else { SHORT_GRACE }).await;
+    tree.end_all(if is_graceful { GRACE } else { SHORT_GRACE }).await;
     let _ = lock.set_len(0);
     Ok(())
 }
@@ -159,27 +159,27 @@ enum Until {
     NoneIsLeft,
 }
 
-struct Family {
+struct ProcessTree {
     to_core: OwnedWriteHalf,
     server: u32,
     mark: os::Mark,
     exits: unix::Signal,
 }
 
-impl Family {
-    async fn start(&mut self, orders: &Orders) -> Result<u32, String> {
-        let Some(sandbox) = &orders.sandbox else { return spawn(&orders.program, self.mark, Command::spawn) };
-        let name = orders.lock.file_stem().unwrap_or_default().to_string_lossy();
-        let site = Site::open(&orders.program, sandbox, &orders.sandbox_home, &name)?;
-        self.fetch(&site).await?;
-        let Confined { program, confinement } = site.server()?;
+impl ProcessTree {
+    async fn start(&mut self, spec: &LaunchSpec) -> Result<u32, String> {
+        let Some(sandbox) = &spec.sandbox else { return spawn(&spec.program, self.mark, Command::spawn) };
+        let name = spec.lock.file_stem().unwrap_or_default().to_string_lossy();
+        let layout = Layout::open(&spec.program, sandbox, &spec.sandbox_home, &name)?;
+        self.fetch(&layout).await?;
+        let Confined { program, confinement } = layout.server()?;
         spawn(&program, self.mark, |command| confinement.spawn(command))
     }
 
-    async fn fetch(&mut self, site: &Site<'_>) -> Result<(), String> {
-        let _turn =
-            lock(&site.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
-        let Some(Confined { program, confinement }) = site.fetcher()? else { return Ok(()) };
+    async fn fetch(&mut self, layout: &Layout<'_>) -> Result<(), String> {
+        let _lock =
+            lock(&layout.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
+        let Some(Confined { program, confinement }) = layout.fetcher()? else { return Ok(()) };
         let fetcher = spawn(&program, self.mark, |command| {
             confinement.spawn(command.stdin(Stdio::null()).stdout(Stdio::null()))
         })?;
@@ -187,7 +187,7 @@ impl Family {
         // Whatever an install script left running would still have the network.
         self.end_all(Duration::ZERO).await;
         match status.and_then(WaitStatus::exit_status) {
-            Some(0) => site.note_fetched(),
+            Some(0) => layout.note_fetched(),
             _ => Err("its package could not be fetched. If it needs no fetching, put --offline first in its `args`".into()),
         }
     }

@@ -1,5 +1,5 @@
-//! Lines of bounded length. Of a line that cannot be kept or parsed, the one thing still worth
-//! knowing is which request it answered, so that the call fails now and not at its timeout.
+//! Reads lines of bounded length. A line that is too long or invalid is scanned for the id that it answers,
+//! so that the call fails now and not at its timeout.
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};

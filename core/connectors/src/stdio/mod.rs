@@ -25,12 +25,13 @@ use switchboard_proto::{
 };
 use tokio::{net::unix::pipe, process::ChildStdout, sync::Semaphore, task::AbortHandle};
 
-use crate::{os, outgoing::Outgoing, peer::Wire, router::Inbox};
+use crate::{os, outgoing::Outgoing, peer::Connection, router::Router};
 
 /// How long after its output ends a process has to exit, so that the error can say how it did.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 
-/// They count against a quota that all of the user's programs share.
+/// Limits how many pipes are enlarged, since they count against a quota that all of the user's programs
+/// share.
 static WIDE_PIPES: Semaphore = Semaphore::const_new(16);
 
 /// The longest result that the gateway passes to a client whole.
@@ -39,34 +40,35 @@ const CLIENT_LIMIT: usize = 9 << 20;
 /// several times its size, so the next waits for that.
 static OVERSIZED: LazyLock<Budget> = LazyLock::new(Budget::default);
 const MAX_OVERSIZED_BYTES: usize = 32 << 20;
-/// One that lives on, as a question or a tool list may, must not stop the server's output for good.
+/// A message may be kept for long, as a question or a tool list is, so the wait for room is limited.
 const OVERSIZED_WAIT: Duration = Duration::from_secs(5);
 
-struct Pipes {
+struct StdioConnection {
     input: Arc<Input>,
     /// Aborting it closes the server's stdin.
     writer: AbortHandle,
     process: Arc<Process>,
 }
 
-pub(crate) async fn open(program: &Program, inbox: Arc<Inbox>) -> Result<Box<dyn Wire>, String> {
-    let (process, stdin, stdout) = Process::start(program, &inbox.setup, &inbox.scope, &inbox.keeper).await?;
+pub(crate) async fn open(program: &Program, router: Arc<Router>) -> Result<Box<dyn Connection>, String> {
+    let (process, stdin, stdout) =
+        Process::start(program, &router.connector, &router.scope, &router.keeper).await?;
     let stdin = stdin.into_owned_fd().and_then(pipe::Sender::from_owned_fd);
     let stdin = Arc::new(stdin.map_err(|error| format!("its input is no pipe: {error}"))?);
     let (process, input) = (Arc::new(process), Arc::new(Input::new(&stdin)));
-    let writer = tokio::spawn(write(stdin, input.clone(), inbox.clone(), process.clone())).abort_handle();
-    tokio::spawn(read(stdout, inbox, process.clone()));
-    Ok(Box::new(Pipes { input, writer, process }))
+    let writer = tokio::spawn(write(stdin, input.clone(), router.clone(), process.clone())).abort_handle();
+    tokio::spawn(read(stdout, router, process.clone()));
+    Ok(Box::new(StdioConnection { input, writer, process }))
 }
 
-impl Drop for Pipes {
+impl Drop for StdioConnection {
     fn drop(&mut self) {
         self.writer.abort();
     }
 }
 
-impl Wire for Pipes {
-    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
+impl Connection for StdioConnection {
+    fn send_request(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
         match self.input.push(Some(id), request.to_message(id)) {
             Ok(()) => Box::pin(std::future::pending()),
             Err(failure) => Box::pin(std::future::ready(failure)),
@@ -99,16 +101,16 @@ impl Wire for Pipes {
     }
 }
 
-async fn write(stdin: Arc<pipe::Sender>, input: Arc<Input>, inbox: Arc<Inbox>, process: Arc<Process>) {
+async fn write(stdin: Arc<pipe::Sender>, input: Arc<Input>, router: Arc<Router>, process: Arc<Process>) {
     let _ = input.write_to(&stdin).await;
     // If it has exited, the reader gives its last answers and then says how it ended.
     if tokio::time::timeout(EXIT_WAIT, process.exit()).await.is_err() {
-        inbox.close("it closed its input");
+        router.close("it closed its input");
     }
 }
 
-async fn read(stdout: ChildStdout, inbox: Arc<Inbox>, process: Arc<Process>) {
-    let limit = inbox.setup.definition.max_message_bytes;
+async fn read(stdout: ChildStdout, router: Arc<Router>, process: Arc<Process>) {
+    let limit = router.connector.definition.max_message_bytes;
     let (mut lines, mut widened) = (Lines::new(TakingTurns::new(stdout), limit), None);
     while let Some(line) = lines.next().await {
         match line {
@@ -118,40 +120,40 @@ async fn read(stdout: ChildStdout, inbox: Arc<Inbox>, process: Arc<Process>) {
                         WIDE_PIPES.try_acquire().ok().inspect(|_| os::widen_pipe(lines.source().get_ref()));
                 }
                 if line.len() <= CLIENT_LIMIT {
-                    deliver(&inbox, line).await;
+                    deliver(&router, line).await;
                 } else {
-                    deliver(&inbox, OVERSIZED.count(line)).await;
+                    deliver(&router, OVERSIZED.count(line)).await;
                     let room = OVERSIZED.hold_when_below(0, MAX_OVERSIZED_BYTES);
                     let _ = tokio::time::timeout(OVERSIZED_WAIT, room).await;
                 }
             }
             Line::TooLong { answers } => {
                 let why = format!("its message is over the limit of {} MiB (`max_message_mb`)", limit >> 20);
-                inbox.setup.log.note("skipped", why.as_bytes());
-                answers.into_iter().for_each(|id| inbox.settle(id, Err(ConnectorError::Lost(why.clone()))));
+                router.connector.log.note("skipped", why.as_bytes());
+                answers.into_iter().for_each(|id| router.settle(id, Err(ConnectorError::Lost(why.clone()))));
             }
         }
         // Lines come from a buffer, which would otherwise let a flood keep the thread.
         tokio::task::consume_budget().await;
     }
     let exit = tokio::time::timeout(EXIT_WAIT, process.exit()).await;
-    inbox.close(&exit.unwrap_or_else(|_| "it closed its output".into()));
+    router.close(&exit.unwrap_or_else(|_| "it closed its output".into()));
 }
 
-async fn deliver(inbox: &Inbox, line: Bytes) {
+async fn deliver(router: &Router, line: Bytes) {
     let json = line.clone();
-    // Bytes that are not UTF-8 cost only themselves.
+    // Invalid UTF-8 is replaced, so that the rest of the message survives.
     let parse = move || Incoming::parse(&json).or_else(|_| Incoming::parse(&json::to_text(&json).into()));
     match json::off_thread_if_heavy(line.len(), parse).await {
-        Ok(Incoming::One(message)) => inbox.receive(message, None),
+        Ok(Incoming::One(message)) => router.receive(message, None),
         Ok(Incoming::Batch(messages)) if messages.iter().all(Result::is_ok) => {
-            messages.into_iter().flatten().for_each(|message| inbox.receive(message, None));
+            messages.into_iter().flatten().for_each(|message| router.receive(message, None));
         }
         _ if line.trim_ascii().is_empty() => {}
         _ => {
-            inbox.setup.log.note("skipped on stdout", &line);
+            router.connector.log.note("skipped on stdout", &line);
             if let Some(id) = lines::answered_id(&line) {
-                inbox.settle(id, Err(ConnectorError::Lost("its answer is not valid JSON-RPC".into())));
+                router.settle(id, Err(ConnectorError::Lost("its answer is not valid JSON-RPC".into())));
             }
         }
     }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use client::{Client, INITIALIZED, Link, Place};
+use client::{Client, HttpSession, INITIALIZED, StreamPosition};
 use recovery::Recovery;
 use switchboard_model::mcp::Revision;
 use switchboard_proto::v1::Message;
@@ -21,7 +21,7 @@ use tokio::{
 use super::{endpoint::Endpoint, messages::Delivered};
 use crate::{
     backoff::Backoff,
-    http::{SESSION_HEADER, error::Trouble},
+    http::{SESSION_HEADER, error::HttpError},
     outgoing::Outgoing,
 };
 
@@ -36,72 +36,72 @@ pub(super) struct Streamable {
 
 impl Streamable {
     pub(super) fn new(endpoint: Arc<Endpoint>) -> Arc<Self> {
-        let client = Arc::new(Client { endpoint, link: Default::default(), told: Default::default() });
+        let client = Arc::new(Client { endpoint, session: Default::default(), replay: Default::default() });
         Arc::new(Self { recovery: Recovery::new(client.clone()), client, tried_listening: Notify::new() })
     }
 
-    pub(super) fn agreed_on(&self, revision: Revision) {
-        self.client.link.send_modify(|link| link.revision = Some(revision));
+    pub(super) fn set_revision(&self, revision: Revision) {
+        self.client.session.send_modify(|session| session.revision = Some(revision));
     }
 
     /// Sends a request, and reads its response as far as the answer.
-    pub(super) async fn request(&self, id: u64, request: &Outgoing) -> Result<(), Trouble> {
+    pub(super) async fn request(&self, id: u64, request: &Outgoing) -> Result<(), HttpError> {
         if request.revision.is_some_and(|revision| revision.is_stateless()) {
             let post = self.client.stateless_post(id, request);
-            let response = self.client.endpoint.send(post).await.inspect_err(|trouble| {
-                if recovery::calls_for_check(trouble) && request.method != "server/discover" {
+            let response = self.client.endpoint.send(post).await.inspect_err(|failure| {
+                if recovery::needs_check(failure) && request.method != "server/discover" {
                     self.recovery.check_stateless_later();
                 }
             });
             return self.client.read_answer(response?, id, None).await.map(drop);
         }
         self.recovery.wait_for_new_session().await;
-        let (mut link, message) = (self.client.link(), request.to_message(id));
-        let mut outcome = self.client.send(&link, &message).await;
-        if let Err(trouble) = &outcome
-            && recovery::calls_for_check(trouble)
+        let (mut session, message) = (self.client.session(), request.to_message(id));
+        let mut outcome = self.client.send(&session, &message).await;
+        if let Err(failure) = &outcome
+            && recovery::needs_check(failure)
         {
-            if !trouble.refusal().is_some_and(|status| status.is_client_error()) {
+            if !failure.refusal().is_some_and(|status| status.is_client_error()) {
                 // The request may have run, so only later ones can gain from a new session.
-                self.recovery.check_later(&link);
-            } else if self.recovery.recover(&link, trouble).await? {
-                link = self.client.link();
-                outcome = self.client.send(&link, &message).await;
+                self.recovery.check_later(&session);
+            } else if self.recovery.recover(&session, failure).await? {
+                session = self.client.session();
+                outcome = self.client.send(&session, &message).await;
             }
         }
         let response = outcome?;
         let params = request.params.clone();
         match request.method.as_str() {
             "initialize" => {
-                link.session = response.headers().get(SESSION_HEADER).cloned();
-                self.client.link.send_replace(link.clone());
-                self.client.told.lock().hello = Some(params);
+                session.session_id = response.headers().get(SESSION_HEADER).cloned();
+                self.client.session.send_replace(session.clone());
+                self.client.replay.lock().initialize_params = Some(params);
             }
             "logging/setLevel" | "resources/subscribe" => {
-                self.client.told.lock().standing.insert(params, request.method.clone());
+                self.client.replay.lock().requests.insert(params, request.method.clone());
             }
-            "resources/unsubscribe" => drop(self.client.told.lock().standing.remove(&params)),
+            "resources/unsubscribe" => drop(self.client.replay.lock().requests.remove(&params)),
             _ => {}
         }
-        let answer = self.client.read_answer(response, id, Some(&link)).await;
+        let answer = self.client.read_answer(response, id, Some(&session)).await;
         if !matches!(answer, Ok(Delivered::Answer)) {
-            self.recovery.check_later(&link);
+            self.recovery.check_later(&session);
         }
         answer.map(drop)
     }
 
     /// Sends a notification or an answer.
-    pub(super) async fn post(self: &Arc<Self>, message: &Message) -> Result<(), Trouble> {
-        // A stateless server takes neither: closing a request's response has cancelled it.
-        if self.client.told.lock().hello.is_none() {
+    pub(super) async fn post(self: &Arc<Self>, message: &Message) -> Result<(), HttpError> {
+        // A stateless server takes neither. Its requests are cancelled by closing their responses.
+        if self.client.replay.lock().initialize_params.is_none() {
             return Ok(());
         }
-        let sent = self.client.send(&self.client.link(), message).await;
+        let sent = self.client.send(&self.client.session(), message).await;
         if message.method != INITIALIZED {
             return sent.map(drop);
         }
-        sent.map_err(|trouble| self.client.endpoint.blame_sign_in(trouble))?;
-        // Whatever the server said before its stream was open would be lost.
+        sent.map_err(|failure| self.client.endpoint.as_sign_in_error(failure))?;
+        // Wait briefly for the stream to open, since messages sent before then would be lost.
         let tried = self.tried_listening.notified();
         self.client.endpoint.spawn(self.clone().keep_listening());
         let _ = timeout(LISTEN_WAIT, tried).await;
@@ -109,62 +109,63 @@ impl Streamable {
     }
 
     pub(super) async fn end_session(&self) {
-        let link = self.client.link();
-        // A server that was given up on may yet be well, with work going on in the session.
-        if link.session.is_some() && !self.client.endpoint.has_given_up.load(Relaxed) {
-            self.client.end_session(&link).await;
+        let session = self.client.session();
+        // After a disconnect the server may still be running calls in the session, so it is not deleted.
+        if session.session_id.is_some() && !self.client.endpoint.is_disconnected.load(Relaxed) {
+            self.client.end_session(&session).await;
         }
     }
 
-    /// Holds the stream for what belongs to no request, in each session in turn.
+    /// Keeps the stream for server-initiated messages open, and reopens it for each new session.
     async fn keep_listening(self: Arc<Self>) {
-        let mut links = self.client.link.subscribe();
+        let mut sessions = self.client.session.subscribe();
         loop {
-            let link = links.borrow_and_update().clone();
+            let session = sessions.borrow_and_update().clone();
             let listening = async {
-                self.listen(&link).await;
+                self.listen(&session).await;
                 std::future::pending().await
             };
-            tokio::select! { () = listening => {}, _ = links.changed() => {} }
+            tokio::select! { () = listening => {}, _ = sessions.changed() => {} }
         }
     }
 
     /// Returns if the server has no such stream in this session.
-    async fn listen(&self, link: &Link) {
-        let (mut place, mut backoff, mut has_opened) = (Place::default(), Backoff::default(), false);
+    async fn listen(&self, session: &HttpSession) {
+        let (mut position, mut backoff, mut has_opened) =
+            (StreamPosition::default(), Backoff::default(), false);
         loop {
-            let (began, opened) = (Instant::now(), self.client.open_stream(link, &place).await);
+            let (began, opened) = (Instant::now(), self.client.open_stream(session, &position).await);
             self.tried_listening.notify_waiters();
             match opened {
                 Ok(response) => {
-                    if std::mem::replace(&mut has_opened, true) && place.last_event.is_none() {
+                    if std::mem::replace(&mut has_opened, true) && position.last_event.is_none() {
                         self.client.mark_all_stale();
                     }
-                    if let Err(trouble) = self.client.read_stream(response, None, &mut place).await {
-                        self.client.endpoint.inbox.setup.log.note("skipped", trouble.text().as_bytes());
-                        place = Place::default();
+                    if let Err(failure) = self.client.read_stream(response, None, &mut position).await {
+                        self.client.endpoint.router.connector.log.note("skipped", failure.text().as_bytes());
+                        position = StreamPosition::default();
                     }
                 }
-                Err(trouble) if has_opened && self.recovery.is_replaced(link, &trouble).await => {
+                Err(failure) if has_opened && self.recovery.is_replaced(session, &failure).await => {
                     return;
                 }
-                Err(Trouble::Status(status, _))
+                Err(HttpError::Status(status, _))
                     if status.is_client_error() && !matches!(status.as_u16(), 408 | 409 | 429) =>
                 {
-                    // It may be only our place that it does not know.
-                    if place.last_event.take().is_none() {
+                    // It may only have rejected `last-event-id`, so try once without.
+                    if position.last_event.take().is_none() {
                         return;
                     }
                 }
-                Err(trouble) => {
-                    self.client.endpoint.give_up_if_hopeless(&trouble);
-                    if has_opened && trouble.is_outage() {
-                        self.recovery.check_later(link);
+                Err(failure) => {
+                    self.client.endpoint.disconnect_if_down(&failure);
+                    if has_opened && failure.is_outage() {
+                        self.recovery.check_later(session);
                     }
-                    place.retry = None;
+                    position.retry = None;
                 }
             }
-            sleep(place.retry.unwrap_or_else(|| backoff.after_failure(began.elapsed()))).await;
+            sleep(position.retry.unwrap_or_else(|| backoff.after_failure(began.elapsed()))).await;
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Finding out that a server has lost its session, and beginning another.
 //!
-//! The specification says 404, but servers also say 400, 401, 500 or an error inside a 200. So after
-//! a failure a harmless request is tried: if it fails in this session and works in a new one, the
-//! session was lost. It is `tools/list`, since some servers answer a ping outside any session.
-//! A session may hold state, so an outage costs it only by lasting.
+//! The specification says 404, but servers also say 400, 401, 500 or an error inside a 200. So a failure is
+//! followed by a probe: if that fails in this session and works in a new one, the session was lost. The
+//! probe is `tools/list`, since some servers answer a ping outside any session. A session may hold state,
+//! so a short outage does not replace it.
 
 use std::{
     sync::Arc,
@@ -24,15 +24,15 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::client::{Client, INITIALIZED, Link, Told};
+use super::client::{Client, HttpSession, INITIALIZED, Replay};
 use crate::{
-    http::{SESSION_HEADER, error::Trouble},
+    http::{SESSION_HEADER, error::HttpError},
     outgoing::Outgoing,
-    peer::Waiting,
+    peer::CancelGuard,
     remote::{endpoint::OUTAGE_PAUSES, messages::is_about_request},
 };
 
-/// How long the harmless request may take, and how long other requests wait for a new session.
+/// How long the probe may take, and how long other requests wait for a new session.
 const CHECK_WAIT: Duration = Duration::from_secs(5);
 /// How long a passed check is not repeated, since each counts against the provider's rate limit.
 const CHECK_PAUSE: Duration = Duration::from_secs(5);
@@ -41,20 +41,20 @@ pub(super) struct Recovery {
     client: Arc<Client>,
     /// Held during a check.
     last: AsyncMutex<Option<Check>>,
-    /// When this session last passed one, and what had led to it.
+    /// When this session last passed a check, and the cause of that check.
     passed: Mutex<Option<(Instant, Cause)>>,
-    /// The session whose check in the background has yet to begin.
-    queued: Mutex<Option<Link>>,
+    /// The session for which a background check is queued.
+    queued: Mutex<Option<HttpSession>>,
     /// Held by the one task that checks in the background.
     background: AsyncMutex<()>,
     /// Held while a new session is being tried.
     replacing: AsyncMutex<()>,
 }
 
-/// Its outcome holds for every request that had failed before it began.
+/// A finished check. Its outcome applies to every request that had failed before it began.
 struct Check {
     began: Instant,
-    outcome: Result<Finding, Trouble>,
+    outcome: Result<Verdict, HttpError>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,45 +67,45 @@ enum Cause {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Finding {
+enum Verdict {
     Kept,
     Replaced,
     Unsure,
 }
 
-/// What became of the harmless request.
+/// The outcome of a probe.
 #[derive(Clone, Copy, PartialEq)]
 enum Probe {
     Works,
     Refused,
     Outage,
-    /// The server is slow, or asks for patience.
+    /// The server is slow, or is limiting our rate.
     Busy,
 }
 
 /// The session id in a response's headers, and the answer in its body.
-type Answered = (Option<HeaderValue>, Result<Bytes, ConnectorError>);
+type Reply = (Option<HeaderValue>, Result<Bytes, ConnectorError>);
 
 fn is_unknown_method(error: &Bytes) -> bool {
     jsonrpc::error_code(error) == Some(code::METHOD_NOT_FOUND)
 }
 
-fn says_session_not_found(trouble: &Trouble) -> bool {
-    matches!(trouble, Trouble::Status(StatusCode::NOT_FOUND, error) if !error.as_ref().is_some_and(is_unknown_method))
+fn says_session_not_found(failure: &HttpError) -> bool {
+    matches!(failure, HttpError::Status(StatusCode::NOT_FOUND, error) if !error.as_ref().is_some_and(is_unknown_method))
 }
 
 /// Whether a failure may be about the session or the whole server.
-pub(super) fn calls_for_check(trouble: &Trouble) -> bool {
-    match trouble {
-        Trouble::Status(_, Some(error)) if is_about_request(error) => says_session_not_found(trouble),
-        _ => trouble.refusal().is_some() || trouble.is_outage(),
+pub(super) fn needs_check(failure: &HttpError) -> bool {
+    match failure {
+        HttpError::Status(_, Some(error)) if is_about_request(error) => says_session_not_found(failure),
+        _ => failure.refusal().is_some() || failure.is_outage(),
     }
 }
 
-fn may_pass(trouble: &Trouble) -> bool {
-    match trouble {
-        Trouble::Status(status, _) => status.is_server_error() || trouble.refusal().is_none(),
-        _ => trouble.is_outage(),
+fn is_transient(failure: &HttpError) -> bool {
+    match failure {
+        HttpError::Status(status, _) => status.is_server_error() || failure.refusal().is_none(),
+        _ => failure.is_outage(),
     }
 }
 
@@ -124,168 +124,177 @@ impl Recovery {
         self.passed.lock().is_some_and(|(at, earlier)| earlier == cause && at.elapsed() < CHECK_PAUSE)
     }
 
-    /// Keeps a request out of a session that has refused the harmless request.
+    /// Waits while the session is being replaced, so that no request goes to the lost one.
     pub(super) async fn wait_for_new_session(&self) {
         let _ = timeout(CHECK_WAIT, self.replacing.lock()).await;
     }
 
-    /// Replaces the session of `link` if it is lost, once for all the requests that it refused.
-    /// Says whether there is a new one.
-    pub(super) async fn recover(self: &Arc<Self>, link: &Link, trouble: &Trouble) -> Result<bool, Trouble> {
-        let cause = match trouble.refusal() {
-            _ if link.session.is_some() && says_session_not_found(trouble) => Cause::SessionNotFound,
+    /// Replaces `session` if it is lost, and says whether there is a new one. Concurrent failures share one
+    /// check.
+    pub(super) async fn recover(
+        self: &Arc<Self>,
+        session: &HttpSession,
+        failure: &HttpError,
+    ) -> Result<bool, HttpError> {
+        let cause = match failure.refusal() {
+            _ if session.session_id.is_some() && says_session_not_found(failure) => Cause::SessionNotFound,
             status => status.map_or(Cause::ConnectorError, Cause::Refusal),
         };
         if self.has_just_passed(cause) {
-            self.check_later(link);
-        } else if self.check(link, cause).await? == Finding::Unsure {
-            self.check_later(link);
-            // The session has not been ruled out, so the sign-in must not get the blame.
-            if matches!(trouble, Trouble::Unauthorized(_)) {
-                return Err(Trouble::Refused(trouble.text()));
+            self.check_later(session);
+        } else if self.check(session, cause).await? == Verdict::Unsure {
+            self.check_later(session);
+            // The session may still be the cause, so this 401 must not be reported as a failed sign-in.
+            if matches!(failure, HttpError::Unauthorized(_)) {
+                return Err(HttpError::Refused(failure.text()));
             }
         }
-        Ok(self.client.link() != *link)
+        Ok(self.client.session() != *session)
     }
 
-    /// As [`Self::recover`], where no caller would pass a failure on.
-    pub(super) async fn is_replaced(self: &Arc<Self>, link: &Link, trouble: &Trouble) -> bool {
-        if trouble.refusal().is_none() {
+    /// Like [`Self::recover`], for a background request: it disconnects instead of returning an error.
+    pub(super) async fn is_replaced(self: &Arc<Self>, session: &HttpSession, failure: &HttpError) -> bool {
+        if failure.refusal().is_none() {
             return false;
         }
-        let recovered = self.recover(link, trouble).await;
-        recovered.inspect_err(|trouble| self.client.endpoint.give_up_if_hopeless(trouble)).unwrap_or(false)
+        let recovered = self.recover(session, failure).await;
+        recovered.inspect_err(|failure| self.client.endpoint.disconnect_if_down(failure)).unwrap_or(false)
     }
 
-    /// Failures that come soon after a passed check share the next one.
-    pub(super) fn check_later(self: &Arc<Self>, link: &Link) {
-        if link.revision.is_none()
-            || self.client.link() != *link
-            || self.queued.lock().replace(link.clone()).is_some()
+    /// Queues a background check. Failures that come soon after a passed check share the next one.
+    pub(super) fn check_later(self: &Arc<Self>, session: &HttpSession) {
+        if session.revision.is_none()
+            || self.client.session() != *session
+            || self.queued.lock().replace(session.clone()).is_some()
         {
             return;
         }
         let this = self.clone();
         self.client.endpoint.spawn(async move {
-            let _alone = this.background.lock().await;
+            let _guard = this.background.lock().await;
             sleep(this.pause_left()).await;
-            let Some(link) = this.queued.lock().take() else { return };
-            if let Err(trouble) = this.check_until_sure(&link).await {
-                this.client.endpoint.give_up_if_hopeless(&trouble);
+            let Some(session) = this.queued.lock().take() else { return };
+            if let Err(failure) = this.check_until_sure(&session).await {
+                this.client.endpoint.disconnect_if_down(&failure);
             }
         });
     }
 
-    async fn check_until_sure(&self, link: &Link) -> Result<(), Trouble> {
+    async fn check_until_sure(&self, session: &HttpSession) -> Result<(), HttpError> {
         for seconds in OUTAGE_PAUSES {
-            if self.check(link, Cause::ConnectorError).await? != Finding::Unsure {
+            if self.check(session, Cause::ConnectorError).await? != Verdict::Unsure {
                 return Ok(());
             }
             sleep(Duration::from_secs(seconds)).await;
         }
-        self.check(link, Cause::LongOutage).await.map(drop)
+        self.check(session, Cause::LongOutage).await.map(drop)
     }
 
-    /// A server without sessions is down if it also refuses the request that it was found by.
+    /// Checks a stateless server in the background. It is down if `server/discover` keeps failing too.
     pub(super) fn check_stateless_later(self: &Arc<Self>) {
         let this = self.clone();
         self.client.endpoint.spawn(async move {
-            let Ok(_alone) = this.background.try_lock() else { return };
+            let Ok(_guard) = this.background.try_lock() else { return };
             sleep(this.pause_left()).await;
             let post = || this.client.endpoint.send(this.client.stateless_post(0, &Outgoing::discover()));
             let mut pauses = OUTAGE_PAUSES.into_iter();
-            while let Ok(Err(trouble)) = timeout(CHECK_WAIT, post()).await
-                && (trouble.refusal().is_some() || trouble.is_outage())
+            while let Ok(Err(failure)) = timeout(CHECK_WAIT, post()).await
+                && (failure.refusal().is_some() || failure.is_outage())
             {
-                match pauses.next().filter(|_| may_pass(&trouble)) {
+                match pauses.next().filter(|_| is_transient(&failure)) {
                     Some(seconds) => sleep(Duration::from_secs(seconds)).await,
-                    None => return this.client.endpoint.give_up_if_hopeless(&Trouble::Down(trouble.text())),
+                    None => return this.client.endpoint.disconnect_if_down(&HttpError::Down(failure.text())),
                 }
             }
             *this.passed.lock() = Some((Instant::now(), Cause::ConnectorError));
         });
     }
 
-    async fn check(&self, link: &Link, cause: Cause) -> Result<Finding, Trouble> {
+    async fn check(&self, session: &HttpSession, cause: Cause) -> Result<Verdict, HttpError> {
         // Without a finished handshake there is nothing to lose.
-        if link.revision.is_none() {
-            return Ok(Finding::Kept);
+        if session.revision.is_none() {
+            return Ok(Verdict::Kept);
         }
         let failed_at = Instant::now();
         let mut last = self.last.lock().await;
-        if self.client.link() != *link {
-            return Ok(Finding::Replaced);
+        if self.client.session() != *session {
+            return Ok(Verdict::Replaced);
         }
-        let is_news = matches!(cause, Cause::SessionNotFound | Cause::LongOutage);
+        let needs_fresh_check = matches!(cause, Cause::SessionNotFound | Cause::LongOutage);
         if let Some(last) = &*last
             && last.began >= failed_at
-            && (last.outcome.is_err() || !is_news)
+            && (last.outcome.is_err() || !needs_fresh_check)
         {
             return last.outcome.clone();
         }
         let began = Instant::now();
-        let outcome = self.replace_if_lost(link, cause).await;
-        *self.passed.lock() = matches!(outcome, Ok(Finding::Kept)).then(|| (Instant::now(), cause));
+        let outcome = self.replace_if_lost(session, cause).await;
+        *self.passed.lock() = matches!(outcome, Ok(Verdict::Kept)).then(|| (Instant::now(), cause));
         last.insert(Check { began, outcome }).outcome.clone()
     }
 
-    async fn replace_if_lost(&self, old: &Link, cause: Cause) -> Result<Finding, Trouble> {
+    async fn replace_if_lost(&self, old: &HttpSession, cause: Cause) -> Result<Verdict, HttpError> {
         let (is_certain, is_overdue) = (cause == Cause::SessionNotFound, cause == Cause::LongOutage);
         if !is_certain {
             match self.probe(old).await {
-                Probe::Works | Probe::Busy => return Ok(Finding::Kept),
-                Probe::Outage if !is_overdue => return Ok(Finding::Unsure),
+                Probe::Works | Probe::Busy => return Ok(Verdict::Kept),
+                Probe::Outage if !is_overdue => return Ok(Verdict::Unsure),
                 Probe::Outage | Probe::Refused => {}
             }
         }
         let _replacing = self.replacing.lock().await;
-        let handshake = timeout(self.client.endpoint.patience(), self.shake_hands_again(old)).await;
-        let new = match handshake.unwrap_or_else(|_| Err(Trouble::Broken("it did not answer".into()))) {
+        let handshake = timeout(self.client.endpoint.connect_timeout(), self.reinitialize(old)).await;
+        let new = match handshake.unwrap_or_else(|_| Err(HttpError::Interrupted("it did not answer".into())))
+        {
             Ok(new) => new,
-            Err(trouble) if !is_certain && !is_overdue && may_pass(&trouble) => return Ok(Finding::Unsure),
-            Err(trouble) => {
-                return Err(match self.client.endpoint.blame_sign_in(trouble) {
-                    signed_out @ Trouble::SignedOut(_) => signed_out,
-                    other => Trouble::Down(format!("it refuses its session and a new one: {}", other.text())),
+            Err(failure) if !is_certain && !is_overdue && is_transient(&failure) => {
+                return Ok(Verdict::Unsure);
+            }
+            Err(failure) => {
+                return Err(match self.client.endpoint.as_sign_in_error(failure) {
+                    signed_out @ HttpError::SignedOut(_) => signed_out,
+                    other => {
+                        HttpError::Down(format!("it refuses its session and a new one: {}", other.text()))
+                    }
                 });
             }
         };
-        let finding = if is_certain { Finding::Replaced } else { self.compare(old, &new, is_overdue).await };
-        if finding == Finding::Replaced {
-            self.client.link.send_replace(new);
+        let verdict = if is_certain { Verdict::Replaced } else { self.compare(old, &new, is_overdue).await };
+        if verdict == Verdict::Replaced {
+            self.client.session.send_replace(new);
             self.client.mark_all_stale();
             self.client
                 .endpoint
-                .inbox
-                .setup
+                .router
+                .connector
                 .log
                 .note("began a new session", b"the server forgot the last one");
-        } else if new.session.is_some() && new.session != old.session {
+        } else if new.session_id.is_some() && new.session_id != old.session_id {
             self.client.end_session(&new).await;
         }
-        Ok(finding)
+        Ok(verdict)
     }
 
     /// The old session is tried again, since the server may have recovered in the meantime.
-    async fn compare(&self, old: &Link, new: &Link, is_overdue: bool) -> Finding {
+    async fn compare(&self, old: &HttpSession, new: &HttpSession, is_overdue: bool) -> Verdict {
         match self.probe(new).await {
             // The session is not the cause.
-            Probe::Refused => Finding::Kept,
-            Probe::Outage => Finding::Unsure,
-            _ if new.session == old.session => Finding::Replaced,
+            Probe::Refused => Verdict::Kept,
+            Probe::Outage => Verdict::Unsure,
+            _ if new.session_id == old.session_id => Verdict::Replaced,
             Probe::Works | Probe::Busy => match self.probe(old).await {
-                Probe::Works => Finding::Kept,
-                Probe::Refused => Finding::Replaced,
-                Probe::Outage if is_overdue => Finding::Replaced,
-                Probe::Outage | Probe::Busy => Finding::Unsure,
+                Probe::Works => Verdict::Kept,
+                Probe::Refused => Verdict::Replaced,
+                Probe::Outage if is_overdue => Verdict::Replaced,
+                Probe::Outage | Probe::Busy => Verdict::Unsure,
             },
         }
     }
 
-    async fn probe(&self, link: &Link) -> Probe {
-        match timeout(CHECK_WAIT, self.ask(link, "tools/list", Bytes::from_static(b"{}"))).await {
+    async fn probe(&self, session: &HttpSession) -> Probe {
+        match timeout(CHECK_WAIT, self.request(session, "tools/list", Bytes::from_static(b"{}"))).await {
             Ok(Ok((_, Err(ConnectorError::Rejected(error)))))
-            | Ok(Err(Trouble::Status(StatusCode::NOT_FOUND, Some(error)))) => {
+            | Ok(Err(HttpError::Status(StatusCode::NOT_FOUND, Some(error)))) => {
                 if is_unknown_method(&error) {
                     Probe::Works
                 } else {
@@ -293,46 +302,52 @@ impl Recovery {
                 }
             }
             Ok(Ok(_)) => Probe::Works,
-            Ok(Err(trouble)) if trouble.is_outage() => Probe::Outage,
-            Ok(Err(trouble)) if trouble.refusal().is_some() => Probe::Refused,
-            Ok(Err(Trouble::Garbled)) => Probe::Refused,
+            Ok(Err(failure)) if failure.is_outage() => Probe::Outage,
+            Ok(Err(failure)) if failure.refusal().is_some() => Probe::Refused,
+            Ok(Err(HttpError::InvalidResponse)) => Probe::Refused,
             Ok(Err(_)) | Err(_) => Probe::Busy,
         }
     }
 
-    async fn shake_hands_again(&self, old: &Link) -> Result<Link, Trouble> {
-        let Told { hello, standing } = self.client.told.lock().clone();
-        let (session, outcome) = self.ask(&Link::default(), "initialize", hello.unwrap_or_default()).await?;
+    async fn reinitialize(&self, old: &HttpSession) -> Result<HttpSession, HttpError> {
+        let Replay { initialize_params, requests } = self.client.replay.lock().clone();
+        let (session_id, outcome) = self
+            .request(&HttpSession::default(), "initialize", initialize_params.unwrap_or_default())
+            .await?;
         let result =
-            outcome.map_err(|_| Trouble::Refused("it answered the handshake with an error".into()))?;
+            outcome.map_err(|_| HttpError::Refused("it answered the handshake with an error".into()))?;
         let version = Object::parse(&result).ok().and_then(|result| result.string("protocolVersion"));
         let revision = version.as_deref().and_then(Revision::parse);
         if revision != old.revision {
-            return Err(Trouble::Refused("it no longer speaks the same revision".into()));
+            return Err(HttpError::Refused("it no longer speaks the same revision".into()));
         }
-        let link = Link { session, revision, renewals: old.renewals + 1 };
-        self.client.send(&link, &Message::notification(INITIALIZED, Bytes::new())).await?;
-        for (params, method) in standing {
-            self.ask(&link, &method, params).await?;
+        let session = HttpSession { session_id, revision, renewals: old.renewals + 1 };
+        self.client.send(&session, &Message::notification(INITIALIZED, Bytes::new())).await?;
+        for (params, method) in requests {
+            self.request(&session, &method, params).await?;
         }
-        Ok(link)
+        Ok(session)
     }
 
-    /// A request of the wire's own.
-    async fn ask(&self, link: &Link, method: &str, params: Bytes) -> Result<Answered, Trouble> {
-        let inbox = &self.client.endpoint.inbox;
+    /// Sends a request of our own in `session`, without recovery.
+    async fn request(&self, session: &HttpSession, method: &str, params: Bytes) -> Result<Reply, HttpError> {
+        let router = &self.client.endpoint.router;
         let (id, outcome) =
-            inbox.expect(None, None).map_err(|_| Trouble::Refused("it was stopped".into()))?;
-        let _waiting = Waiting { inbox, id, tells: false };
+            router.register(None, None).map_err(|_| HttpError::Refused("it was stopped".into()))?;
+        let _waiting = CancelGuard { router, id, notifies_server: false };
         let post = self
             .client
             .endpoint
             .post(&self.client.endpoint.url, &Message::request(id.to_string(), method, params));
         // Within the session, the request that failed has already tried a new token.
-        let response = self.client.endpoint.send_or_refresh(link.mark(post), link.session.is_none()).await?;
-        let session = response.headers().get(SESSION_HEADER).cloned();
+        let response = self
+            .client
+            .endpoint
+            .send_or_refresh(session.add_headers(post), session.session_id.is_none())
+            .await?;
+        let session_id = response.headers().get(SESSION_HEADER).cloned();
         self.client.read_answer(response, id, None).await?;
-        let outcome = outcome.await.map_err(|_| Trouble::Refused("it was stopped".into()))?;
-        Ok((session, outcome))
+        let outcome = outcome.await.map_err(|_| HttpError::Refused("it was stopped".into()))?;
+        Ok((session_id, outcome))
     }
 }

@@ -1,4 +1,5 @@
-//! Which processes are a server itself, and not its jobs. Behind `sh -c` or `npx` it is a descendant.
+//! Which processes are the server itself, rather than jobs that it started. Behind `sh -c` or `npx`, the
+//! server is a descendant.
 
 use std::{
     fs,
@@ -9,7 +10,7 @@ use std::{
 use super::processes::{descendants, stat_field};
 
 #[derive(Default)]
-pub(crate) struct Serving {
+pub(crate) struct ServerProcesses {
     root: Option<u32>,
     /// The server's standard input.
     pipe: PathBuf,
@@ -17,7 +18,7 @@ pub(crate) struct Serving {
     readers: Vec<u32>,
 }
 
-impl Serving {
+impl ServerProcesses {
     /// Call it just after the handshake. A job may inherit the pipe, but one that starts later, is
     /// stopped now or has never written anything did not answer.
     pub(crate) async fn find(root: Option<u32>, pipe: Option<PathBuf>) -> Self {

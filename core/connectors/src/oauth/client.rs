@@ -18,7 +18,7 @@ use crate::http::{address, body};
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 
-pub(super) struct Requests {
+pub(super) struct OAuthHttp {
     /// The connector's `url`.
     pub server: Url,
     headers: HeaderMap,
@@ -31,7 +31,7 @@ pub(super) struct Reply {
     pub json: Value,
 }
 
-impl Requests {
+impl OAuthHttp {
     pub(super) async fn new(remote: &Remote) -> Result<Self, String> {
         let (server, headers) = (address::url(remote)?, address::headers(remote)?);
         let redirects = Policy::custom(address::follow_within_origin);
@@ -45,15 +45,16 @@ impl Requests {
         if url.origin() == self.server.origin() { request.headers(self.headers.clone()) } else { request }
     }
 
-    /// An address that a server named. Plain HTTP is for a host that the operator already reaches so.
-    pub(super) fn checked(&self, what: &str, text: &str) -> Result<Url, String> {
-        let is_near = |url: &Url| {
+    /// Parses a URL from a server's metadata. Plain HTTP is allowed only if the connector's `url` uses it
+    /// for the same host.
+    pub(super) fn secure_url(&self, what: &str, text: &str) -> Result<Url, String> {
+        let is_same_host = |url: &Url| {
             url.host() == self.server.host()
                 || address::is_loopback(url) && address::is_loopback(&self.server)
         };
         let is_safe = |url: &Url| {
             url.scheme() == "https"
-                || url.scheme() == "http" && self.server.scheme() == "http" && is_near(url)
+                || url.scheme() == "http" && self.server.scheme() == "http" && is_same_host(url)
         };
         let url = Url::parse(text).ok().filter(is_safe);
         url.ok_or_else(|| format!("its {what} is not an https address: {:?}", clip(text, 200)))
@@ -73,15 +74,15 @@ impl Reply {
         self.json[key].as_str().filter(|text| !text.is_empty())
     }
 
-    /// Whether asking again later might go better.
-    pub(super) fn is_passing_fault(&self) -> bool {
+    /// Whether a retry may succeed.
+    pub(super) fn is_transient_error(&self) -> bool {
         self.status.is_server_error()
             || matches!(self.status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
             || matches!(self.text("error"), Some("temporarily_unavailable" | "server_error" | "slow_down"))
     }
 
     /// Its OAuth error, or else its status. It may quote what was sent.
-    pub(super) fn complaint(&self) -> String {
+    pub(super) fn error_text(&self) -> String {
         match (self.text("error"), self.text("error_description")) {
             (Some(error), Some(description)) => format!("{error}: {description}"),
             (Some(error), None) => error.to_owned(),
