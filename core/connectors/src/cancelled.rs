@@ -9,7 +9,7 @@ const MAX_CALLS: usize = 1024;
 
 pub(crate) struct CancelledCall {
     pub agent: String,
-    pub window: String,
+    pub session: String,
     /// When its `timeout` ends.
     pub deadline: Instant,
     /// Until when a question or a log message may have come from this call.
@@ -42,10 +42,10 @@ impl Cancelled {
         self.calls.iter().find(|(_, call)| now < call.deadline).map(|(id, _)| *id)
     }
 
-    pub(crate) fn are_all_from(&self, agent: &str, window: &str, now: Instant) -> bool {
+    pub(crate) fn are_all_from(&self, agent: &str, session: &str, now: Instant) -> bool {
         let mut current = self.calls.values().filter(|call| now < call.expires);
         self.overflowed_until.is_none_or(|until| until <= now)
-            && current.all(|call| call.agent == agent && call.window == window)
+            && current.all(|call| call.agent == agent && call.session == session)
     }
 }
 
@@ -56,7 +56,7 @@ mod tests {
     use super::*;
 
     fn call(agent: &str, deadline: Instant) -> CancelledCall {
-        CancelledCall { agent: agent.into(), window: "w".into(), deadline, expires: deadline }
+        CancelledCall { agent: agent.into(), session: "w".into(), deadline, expires: deadline }
     }
 
     #[test]

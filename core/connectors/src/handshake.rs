@@ -20,54 +20,44 @@ use crate::{
     peer::Peer,
 };
 
+/// A stateful stdio server may ignore `server/discover`. Over HTTP there is always an answer.
+const STDIO_PROBE_TIMEOUT: Duration = Duration::from_millis(300);
 const MAX_PAGES: usize = 1000;
 /// The most that is kept of one list.
 const MAX_LIST_BYTES: usize = 32 << 20;
 
-/// How to open a connection.
-pub struct HandshakeOptions {
-    /// `protocol:` in the file.
-    pub pinned: Option<Revision>,
-    /// Whether to begin with `server/discover`. False when the server is known to be stateful.
-    pub probes: bool,
-    /// How long to wait for an answer to the probe before also trying `initialize`.
-    pub probe_timeout: Duration,
-    /// Whether its elicitation and sampling requests could be tied to a caller. If not, neither capability
-    /// is declared.
-    pub takes_questions: bool,
-    pub takes_sampling: bool,
-    pub has_roots: bool,
-}
-
 /// Finds out the server's revision and capabilities. The lists are left empty.
-pub async fn perform(peer: &Peer, options: &HandshakeOptions) -> Result<Description, ConnectorError> {
-    match options.pinned {
+/// `probes` says whether to try `server/discover` first.
+pub async fn perform(peer: &Peer, probes: bool) -> Result<Description, ConnectorError> {
+    let connector = &peer.router.connector;
+    let probe_timeout =
+        if connector.is_remote() { connector.definition.connect_timeout / 2 } else { STDIO_PROBE_TIMEOUT };
+    match connector.pinned_revision() {
         Some(revision) if revision.is_stateless() => return discover(peer).await,
-        Some(_) => return initialize(peer, options).await,
+        Some(_) => return initialize(peer).await,
         None => {}
     }
     // The probe is sent when it is first awaited.
     let mut probe = pin!(discover(peer));
-    if options.probes
-        && let Ok(outcome) = tokio::time::timeout(options.probe_timeout, &mut probe).await
-    {
+    if probes && let Ok(outcome) = tokio::time::timeout(probe_timeout, &mut probe).await {
         return match outcome {
-            Err(ConnectorError::Rejected(_)) => initialize(peer, options).await,
+            Err(ConnectorError::Rejected(_)) => initialize(peer).await,
             outcome => outcome,
         };
     }
     // A server that is slow to start may still answer the probe, become stateless and refuse `initialize`.
-    match initialize(peer, options).await {
+    match initialize(peer).await {
         Err(refusal @ ConnectorError::Rejected(_)) => {
-            let wait = if is_version_refusal(&refusal) { Duration::MAX } else { options.probe_timeout };
+            let is_stateless = is_rejected_with(&refusal, UNSUPPORTED_VERSION);
+            let wait = if is_stateless { Duration::MAX } else { probe_timeout };
             tokio::time::timeout(wait, probe).await.ok().and_then(Result::ok).ok_or(refusal)
         }
         outcome => outcome,
     }
 }
 
-fn is_version_refusal(failure: &ConnectorError) -> bool {
-    matches!(failure, ConnectorError::Rejected(error) if jsonrpc::error_code(error) == Some(UNSUPPORTED_VERSION))
+fn is_rejected_with(failure: &ConnectorError, code: i64) -> bool {
+    matches!(failure, ConnectorError::Rejected(error) if jsonrpc::error_code(error) == Some(code))
 }
 
 fn rejected(text: String) -> ConnectorError {
@@ -92,19 +82,20 @@ async fn discover(peer: &Peer) -> Result<Description, ConnectorError> {
 }
 
 /// The handshake of the stateful revisions.
-async fn initialize(peer: &Peer, options: &HandshakeOptions) -> Result<Description, ConnectorError> {
+async fn initialize(peer: &Peer) -> Result<Description, ConnectorError> {
+    let connector = &peer.router.connector;
     let mut capabilities = json!({});
-    if options.takes_questions {
+    if connector.takes_questions() {
         capabilities["elicitation"] = json!({ "form": {}, "url": {} });
     }
-    if options.takes_questions && options.takes_sampling {
+    if connector.takes_questions() && !connector.definition.refuses_sampling {
         capabilities["sampling"] = json!({ "tools": {} });
     }
-    if options.has_roots {
+    if !peer.router.scope.definition.roots.is_empty() {
         capabilities["roots"] = json!({});
     }
     let params = Object::default()
-        .with("protocolVersion", options.pinned.unwrap_or(Revision::LATEST_STATEFUL).name())
+        .with("protocolVersion", connector.pinned_revision().unwrap_or(Revision::LATEST_STATEFUL).name())
         .with("capabilities", capabilities)
         .with("clientInfo", client_info());
     let request =
@@ -137,19 +128,15 @@ pub async fn read_list(
     let (mut items, mut size, mut cursors) = (Vec::new(), 0, HashSet::new());
     let mut params = Object::default();
     let why = loop {
-        let page =
-            match peer.request(Outgoing::own(list.method(), params.clone(), description.revision)).await {
-                Ok(page) => page,
-                Err(ConnectorError::Rejected(error))
-                    if jsonrpc::error_code(&error) == Some(code::METHOD_NOT_FOUND) =>
-                {
-                    return Ok(items);
-                }
-                Err(ConnectorError::Rejected(error)) if !is_declared || !items.is_empty() => {
-                    break format!("failed: {}", jsonrpc::error_text(&error));
-                }
-                Err(failure) => return Err(failure),
-            };
+        let request = Outgoing::own(list.method(), params.clone(), description.revision);
+        let page = match peer.request(request).await {
+            Ok(page) => page,
+            Err(error) if is_rejected_with(&error, code::METHOD_NOT_FOUND) => return Ok(items),
+            Err(ConnectorError::Rejected(error)) if !is_declared || !items.is_empty() => {
+                break format!("failed: {}", jsonrpc::error_text(&error));
+            }
+            Err(failure) => return Err(failure),
+        };
         size += page.len();
         let page = Object::parse(&page).unwrap_or_default();
         let cursor = page.string("nextCursor");

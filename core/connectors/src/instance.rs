@@ -24,13 +24,12 @@ const MAX_CALLS: u32 = 4096;
 pub(crate) enum Phase {
     /// Not running, until somebody needs it.
     Idle,
+    /// Starting, or stopping before a restart.
     Starting,
+    /// Ready for calls.
     Up(Arc<Session>),
     /// Waiting to try again.
-    Down {
-        why: String,
-        until: Instant,
-    },
+    Down { why: String, until: Instant },
     /// Permanently.
     Stopped,
 }

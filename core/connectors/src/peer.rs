@@ -5,7 +5,10 @@ use std::{path::PathBuf, sync::Arc};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use switchboard_model::{
-    connector::{ConnectorError, Events, redacted},
+    connector::{
+        ConnectorError::{self, Lost, NotSent, Rejected},
+        Events, redacted,
+    },
     mcp::Revision,
 };
 use switchboard_proto::{json::Object, v1::Message};
@@ -72,36 +75,20 @@ impl Peer {
         let request = build(id);
         // Handshakes and pings are never cancelled: a stateful server would not recognize their ids.
         let notifies_server = !matches!(request.method.as_str(), "initialize" | "server/discover" | "ping");
-        let mut waiting = CancelGuard { router: &self.router, id, notifies_server };
-        let mut unanswered = WithdrawGuard { peer: self, id: Some(id) };
+        let mut guard =
+            CancelGuard { router: &self.router, id, queue: Some(&*self.connection), notifies_server };
         let outcome = tokio::select! {
             biased;
-            outcome = outcome => outcome.unwrap_or_else(|_| Err(ConnectorError::Lost("it went away".into()))),
+            outcome = outcome => outcome.unwrap_or_else(|_| Err(Lost("it went away".into()))),
             failure = self.connection.send_request(id, request) => {
-                waiting.notifies_server &= !matches!(failure, ConnectorError::NotSent(_) | ConnectorError::Rejected(_));
+                guard.notifies_server &= !matches!(failure, NotSent(_) | Rejected(_));
                 Err(failure)
             }
         };
-        unanswered.id = None;
+        guard.queue = None;
         match outcome {
-            Err(ConnectorError::Lost(why)) if self.connection.withdraw(id) => {
-                Err(ConnectorError::NotSent(why))
-            }
+            Err(Lost(why)) if self.connection.withdraw(id) => Err(NotSent(why)),
             outcome => outcome,
-        }
-    }
-}
-
-/// When dropped, withdraws a request that is still in our queue, so that the server never learns of it.
-struct WithdrawGuard<'a> {
-    peer: &'a Peer,
-    id: Option<u64>,
-}
-
-impl Drop for WithdrawGuard<'_> {
-    fn drop(&mut self) {
-        if let Some(id) = self.id.filter(|id| self.peer.connection.withdraw(*id)) {
-            self.peer.router.settle(id, Err(ConnectorError::NotSent("it was withdrawn".into())));
         }
     }
 }
@@ -110,13 +97,17 @@ impl Drop for WithdrawGuard<'_> {
 pub(crate) struct CancelGuard<'a> {
     pub router: &'a Router,
     pub id: u64,
+    /// A request that is still queued here is withdrawn, so that the server never learns of it.
+    pub queue: Option<&'a dyn Connection>,
     /// Whether to send `notifications/cancelled`.
     pub notifies_server: bool,
 }
 
 impl Drop for CancelGuard<'_> {
     fn drop(&mut self) {
-        if self.router.abandon(self.id, self.notifies_server) && self.notifies_server {
+        if self.queue.is_some_and(|queue| queue.withdraw(self.id)) {
+            self.router.settle(self.id, Err(NotSent("it was withdrawn".into())));
+        } else if self.router.abandon(self.id, self.notifies_server) && self.notifies_server {
             let params = Object::default().with("requestId", self.id).with("reason", "The caller gave up");
             self.router.post(Message::notification("notifications/cancelled", params.to_bytes()));
         }

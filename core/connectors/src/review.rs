@@ -183,13 +183,12 @@ impl Review {
     pub(crate) async fn accept(&self, catalog: &Catalog, ids: &HashSet<&str>) -> Result<(), Error> {
         let mut chosen = self.unaccepted(catalog);
         chosen.retain(|definition| ids.contains(id_of(definition).as_str()));
-        let digests: Vec<_> =
-            chosen.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect();
-        let names: HashSet<_> = chosen.iter().map(Definition::name_digest).collect();
-        self.save(chosen).await?;
+        self.save(chosen.clone()).await?;
         let mut state = self.state.lock();
-        state.reported.retain(|name| !names.contains(name));
-        state.accepted.get_or_insert_default().extend(digests);
+        for definition in chosen {
+            state.reported.remove(&definition.name_digest());
+            state.accepted.get_or_insert_default().insert(definition.tool.clone(), definition.digest());
+        }
         state.filtered.clear();
         Ok(())
     }

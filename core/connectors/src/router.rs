@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use AttributionError::{AmbiguousCaller, CancelledCallRunning};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use switchboard_config::connections::Isolate;
@@ -34,7 +35,6 @@ use crate::{
 
 const MAX_NOTIFICATION_BYTES: usize = 1 << 20;
 const MAX_OPEN_QUESTIONS: usize = 64;
-
 /// Our answers and cancellations waiting for a server that is not reading.
 const QUEUED_POSTS: usize = 4096;
 const REMEDY: &str = "Set `serialize: true`, `isolate: agent` or `interactive: true` on it.";
@@ -50,9 +50,9 @@ pub(crate) struct Origin {
 /// Why a message from the server reaches no agent.
 #[derive(Clone, Copy)]
 enum AttributionError {
-    NoSoleCaller,
+    AmbiguousCaller,
     /// There is one caller, but another's cancelled call may have sent it.
-    CancelledCall,
+    CancelledCallRunning,
 }
 
 struct Pending {
@@ -86,7 +86,6 @@ pub(crate) struct Router {
     pub stale: watch::Sender<StaleLists>,
     /// The pid of a local server's keeper, once that runs.
     pub keeper: OnceLock<u32>,
-
     requests: Mutex<Requests>,
     posts: mpsc::Sender<Message>,
     question_slots: Arc<Semaphore>,
@@ -130,13 +129,10 @@ impl Router {
         if let Some(Origin { caller, deadline }) = pending.origin.filter(|_| may_be_running) {
             // A call that has just timed out is probably still running, so it counts for one more
             // `timeout`.
-            let expires = if Instant::now() < deadline {
-                deadline
-            } else {
-                deadline + self.connector.definition.timeout
-            };
-            let (agent, window) = (caller.agent.name.clone(), caller.window.to_string());
-            requests.cancelled.add(id, CancelledCall { agent, window, deadline, expires });
+            let timeout = self.connector.definition.timeout;
+            let expires = if Instant::now() < deadline { deadline } else { deadline + timeout };
+            let (agent, session) = (caller.agent.name.clone(), caller.window.to_string());
+            requests.cancelled.add(id, CancelledCall { agent, session, deadline, expires });
         }
         true
     }
@@ -240,37 +236,24 @@ impl Router {
             "notifications/progress" => {
                 self.count_activity();
                 let id = members().get(meta::PROGRESS_TOKEN).and_then(|token| parse_id(token));
-                self.send_event(id.and_then(|id| self.events_of(id)), Event::Progress(params));
+                self.send_to(id, Event::Progress(params));
             }
             "notifications/subscriptions/acknowledged" => {
                 let id =
                     members().object("_meta").and_then(|meta| parse_id(meta.get(meta::SUBSCRIPTION_ID)?));
-                let events = id.or(during).and_then(|id| self.events_of(id));
-                self.send_event(events, Event::Notification { method, params });
+                self.send_to(id.or(during), Event::Notification { method, params });
             }
             "notifications/resources/updated" => self.publish(method, params),
-            "notifications/message" | "notifications/elicitation/complete" => {
-                match self.attribute(during).ok() {
-                    events @ Some(_) if method == "notifications/message" => {
-                        self.send_event(events, Event::Log(params))
-                    }
-                    events @ Some(_) => self.send_event(events, Event::Notification { method, params }),
-                    None if self.scope.is_private() => self.publish(method, params),
-                    None => self.connector.log.note("a log message for no agent", &params),
-                }
-            }
+            "notifications/message" | "notifications/elicitation/complete" => match self.attribute(during) {
+                Ok(events) if method == "notifications/message" => send_event(events, Event::Log(params)),
+                Ok(events) => send_event(events, Event::Notification { method, params }),
+                Err(_) if self.scope.is_private() => self.publish(method, params),
+                Err(_) => self.connector.log.note("a log message for no agent", &params),
+            },
             _ => List::ALL
                 .into_iter()
                 .filter(|list| list.changed_notification() == method)
                 .for_each(|list| self.mark_stale(list)),
-        }
-    }
-
-    /// Part of the channel is kept free, so that a flood of notifications cannot crowd out a question.
-    fn send_event(&self, events: Option<Events>, event: Event) {
-        let Some(events) = events else { return };
-        if events.capacity() > MAX_OPEN_QUESTIONS.min(events.max_capacity() - 1) {
-            let _ = events.try_send(event);
         }
     }
 
@@ -280,8 +263,10 @@ impl Router {
         self.connector.context.services.changes.publish(news);
     }
 
-    fn events_of(&self, id: u64) -> Option<Events> {
-        self.requests.lock().pending.get(&id)?.events.clone()
+    fn send_to(&self, request: Option<u64>, event: Event) {
+        if let Some(events) = request.and_then(|id| self.requests.lock().pending.get(&id)?.events.clone()) {
+            send_event(events, event);
+        }
     }
 
     /// Finds the call that a message belongs to. Without `during`, the message itself does not say, so this
@@ -290,51 +275,47 @@ impl Router {
         let requests = self.requests.lock();
         if let Some(during) = during {
             let call = requests.pending.get(&during).filter(|call| call.origin.is_some());
-            return call.and_then(|call| call.events.clone()).ok_or(AttributionError::NoSoleCaller);
+            return call.and_then(|call| call.events.clone()).ok_or(AmbiguousCaller);
         }
         let mut calls =
             requests.pending.values().filter_map(|call| Some((&call.origin.as_ref()?.caller, &call.events)));
-        let (first, events) = calls
-            .next()
-            .filter(|_| self.connector.trusts_sole_caller())
-            .ok_or(AttributionError::NoSoleCaller)?;
+        let (first, events) =
+            calls.next().filter(|_| self.connector.trusts_sole_caller()).ok_or(AmbiguousCaller)?;
         if !calls.all(|(other, _)| other.agent.name == first.agent.name && other.window == first.window) {
-            return Err(AttributionError::NoSoleCaller);
+            return Err(AmbiguousCaller);
         }
         // A session's own process has no other caller to confuse it with.
         if self.connector.definition.isolate != Isolate::Session
             && !requests.cancelled.are_all_from(&first.agent.name, &first.window, Instant::now())
         {
-            return Err(AttributionError::CancelledCall);
+            return Err(CancelledCallRunning);
         }
-        events.clone().ok_or(AttributionError::NoSoleCaller)
+        events.clone().ok_or(AmbiguousCaller)
     }
 
     fn answer(&self, request: Message, during: Option<u64>) {
-        let refuse = |code, text: &str| self.post(Message::error(&request.id, code, text));
+        let refuse = |text: &str| self.post(Message::error(&request.id, code::METHOD_NOT_FOUND, text));
+        let is_refused =
+            request.method == "sampling/createMessage" && self.connector.definition.refuses_sampling;
         match request.method.as_str() {
             "ping" => self.post(Message::result(&request.id, Bytes::from_static(b"{}"))),
             // A stateful server keeps roots for the whole process, so it never gets an agent's.
             "roots/list" => match self.scope.roots() {
                 Some(roots) => self.post(Message::result(&request.id, roots)),
-                None => refuse(code::METHOD_NOT_FOUND, "No roots are set for this connector"),
+                None => refuse("No roots are set for this connector"),
             },
-            "sampling/createMessage" if self.connector.definition.refuses_sampling => {
-                refuse(code::METHOD_NOT_FOUND, "Method not found")
-            }
-            "elicitation/create" | "sampling/createMessage" => {
+            "elicitation/create" | "sampling/createMessage" if !is_refused => {
                 if let Err(why) = self.forward_question(&request, during) {
                     self.refuse_question(&request, why);
                 }
             }
-            _ => refuse(code::METHOD_NOT_FOUND, "Method not found"),
+            _ => refuse("Method not found"),
         }
     }
 
     fn forward_question(&self, request: &Message, during: Option<u64>) -> Result<(), AttributionError> {
         let events = self.attribute(during)?;
-        let slot =
-            self.question_slots.clone().try_acquire_owned().map_err(|_| AttributionError::NoSoleCaller)?;
+        let slot = self.question_slots.clone().try_acquire_owned().map_err(|_| AmbiguousCaller)?;
         let (answer, answered) = oneshot::channel();
         let question = Question { method: request.method.clone(), params: request.body.clone(), answer };
         let _ = events.try_send(Event::Question(question));
@@ -356,7 +337,7 @@ impl Router {
     fn refuse_question(&self, request: &Message, why: AttributionError) {
         let mut reply = "Switchboard cannot tell which of its clients this request is for".to_owned();
         let advice = match why {
-            AttributionError::CancelledCall => {
+            CancelledCallRunning => {
                 let advice = format!(
                     "another client's cancelled call may have sent it. \
                      That lasts until the call's `timeout`, or until `sb restart {}`.",
@@ -365,12 +346,12 @@ impl Router {
                 reply = format!("{reply}: {advice}");
                 advice
             }
-            AttributionError::NoSoleCaller if self.connector.trusts_sole_caller() => {
+            AmbiguousCaller if self.connector.trusts_sole_caller() => {
                 "it may have been meant for another client's call, running or cancelled. \
                  `isolate: session` keeps them apart."
                     .into()
             }
-            AttributionError::NoSoleCaller => {
+            AmbiguousCaller => {
                 format!("on a shared server it cannot be tied to one agent. {REMEDY}")
             }
         };
@@ -386,4 +367,11 @@ impl Router {
 /// Some servers give a numeric id back as a string.
 pub(crate) fn parse_id(json: &[u8]) -> Option<u64> {
     str::from_utf8(json).ok()?.trim().trim_matches('"').parse().ok()
+}
+
+/// Part of the channel is kept free, so that a flood of notifications cannot crowd out a question.
+fn send_event(events: Events, event: Event) {
+    if events.capacity() > MAX_OPEN_QUESTIONS.min(events.max_capacity() - 1) {
+        let _ = events.try_send(event);
+    }
 }

@@ -16,12 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    backoff::Backoff,
-    catalogs,
-    handshake::{self, HandshakeOptions},
-    outgoing::Outgoing,
-    peer::Peer,
-    router::Origin,
+    backoff::Backoff, catalogs, handshake, outgoing::Outgoing, peer::Peer, router::Origin,
     subscriptions::Confirmations,
 };
 
@@ -48,11 +43,11 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn open(peer: Arc<Peer>, options: &HandshakeOptions) -> Result<Self, ConnectorError> {
+    pub(crate) async fn open(peer: Arc<Peer>, probes: bool) -> Result<Self, ConnectorError> {
         let connector = &peer.router.connector;
-        let mut description = handshake::perform(&peer, options).await?;
-        if options.takes_questions && !description.revision.is_stateless() && description.has("logging", None)
-        {
+        let mut description = handshake::perform(&peer, probes).await?;
+        let has_log_level = !description.revision.is_stateless() && description.has("logging", None);
+        if has_log_level && connector.takes_questions() {
             // Each client's own level is applied on the way out.
             let params = Object::default().with("level", "debug");
             let request = Outgoing::own("logging/setLevel", params, description.revision);
@@ -63,12 +58,10 @@ impl Session {
             let wait = if list == List::Tools { Duration::MAX } else { SIDE_LIST_WAIT };
             match timeout(wait, handshake::read_list(&peer, &description, list, &mut warnings)).await {
                 Ok(Ok(items)) => description.lists[list as usize] = items,
-                Ok(Err(failure))
-                    if list == List::Tools && !matches!(failure, ConnectorError::Rejected(_)) =>
-                {
-                    return Err(failure);
-                }
                 Ok(Err(failure)) => {
+                    if list == List::Tools && !matches!(failure, ConnectorError::Rejected(_)) {
+                        return Err(failure);
+                    }
                     warnings.push(format!("{} failed: {}", list.method(), failure.cause()));
                     peer.router.mark_stale(list);
                 }
@@ -76,15 +69,10 @@ impl Session {
             }
         }
         let catalog = catalogs::build(&connector.name, description, warnings).await;
-        Ok(Self {
-            catalog: Mutex::new((catalog, [Instant::now(); 4])),
-            turn: connector.definition.serialize.then(Default::default),
-            queues: Mutex::default(),
-            since: Timestamp::now(),
-            confirmed: Default::default(),
-            sent: RwLock::default(),
-            peer,
-        })
+        let catalog = Mutex::new((catalog, [Instant::now(); 4]));
+        let turn = connector.definition.serialize.then(Default::default);
+        let (confirmed, queues, sent) = Default::default();
+        Ok(Self { peer, since: Timestamp::now(), confirmed, catalog, turn, queues, sent })
     }
 
     pub(crate) fn catalog(&self) -> Arc<Catalog> {

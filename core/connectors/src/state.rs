@@ -1,6 +1,6 @@
 //! What the instances of one connector share.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -9,12 +9,10 @@ use switchboard_model::{catalog::Catalog, instance_key::InstanceKey, mcp::Revisi
 use switchboard_secrets::Redactor;
 
 use crate::{
-    catalogs, context::Context, handshake::HandshakeOptions, log::Log, notice_batch::NoticeBatch,
-    review::Review, scope::Scope, subscriptions::Subscriptions,
+    catalogs, context::Context, log::Log, notice_batch::NoticeBatch, review::Review,
+    subscriptions::Subscriptions,
 };
 
-/// A stateful stdio server may ignore `server/discover`. Over HTTP there is always an answer.
-const STDIO_PROBE_TIMEOUT: Duration = Duration::from_millis(300);
 pub(crate) const MAX_WARNINGS: usize = 100;
 
 pub(crate) struct ConnectorState {
@@ -152,16 +150,18 @@ impl ConnectorState {
             || matches!(self.definition.isolate, Isolate::Agent | Isolate::Session)
     }
 
-    pub(crate) fn handshake_options(&self, scope: &Scope, probes: bool) -> HandshakeOptions {
-        let is_remote = matches!(self.definition.transport, Transport::Remote(_));
-        HandshakeOptions {
-            pinned: self.definition.protocol.as_deref().and_then(Revision::parse),
-            probes,
-            probe_timeout: if is_remote { self.definition.connect_timeout / 2 } else { STDIO_PROBE_TIMEOUT },
-            takes_questions: is_remote || self.trusts_sole_caller(),
-            takes_sampling: !self.definition.refuses_sampling,
-            has_roots: !scope.definition.roots.is_empty(),
-        }
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.definition.transport, Transport::Remote(_))
+    }
+
+    /// Whether its elicitation and sampling requests can be tied to a caller.
+    pub(crate) fn takes_questions(&self) -> bool {
+        self.is_remote() || self.trusts_sole_caller()
+    }
+
+    /// `protocol:` in the file.
+    pub(crate) fn pinned_revision(&self) -> Option<Revision> {
+        Revision::parse(self.definition.protocol.as_deref()?)
     }
 
     /// Whether it first starts when a caller lists it. Such a connector never runs if no agent is granted

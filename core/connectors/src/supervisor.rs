@@ -42,11 +42,10 @@ const MAX_LINGER_CHECK: Duration = Duration::from_secs(5);
 enum Exit {
     /// It was idle, or was started only to fetch its catalog.
     Unneeded,
+    /// It was told to stop or to restart.
     Commanded,
-    Failed {
-        why: String,
-        uptime: Option<Duration>,
-    },
+    /// `uptime` is absent if it never came up.
+    Failed { why: String, uptime: Option<Duration> },
     /// It is a stateful server that exited on receiving `server/discover`.
     DiedOfProbe,
 }
@@ -183,15 +182,12 @@ impl Supervisor {
         peer.router.close("it was stopped");
         peer.connection.close().await;
         instance.history.lock().pid = None;
-        match &exit {
-            Exit::Failed { why, uptime: Some(_) } => {
-                tracing::info!(event = "backend_exited", server = connector.name, pid, error = why)
-            }
-            Exit::Unneeded | Exit::Commanded => {
-                tracing::info!(event = "backend_exited", server = connector.name, pid)
-            }
-            Exit::Failed { .. } | Exit::DiedOfProbe => {}
-        }
+        let error = match &exit {
+            Exit::Failed { why, uptime: Some(_) } => Some(why),
+            Exit::Unneeded | Exit::Commanded => None,
+            Exit::Failed { .. } | Exit::DiedOfProbe => return exit,
+        };
+        tracing::info!(event = "backend_exited", server = connector.name, pid, error);
         exit
     }
 
@@ -205,14 +201,15 @@ impl Supervisor {
 
     async fn serve(&mut self, peer: &Arc<Peer>) -> Exit {
         let (instance, connector) = (self.instance.clone(), self.instance.connector.clone());
-        let options = connector.handshake_options(&instance.scope, self.probes);
-        let (limit, opening) = (connector.definition.connect_timeout, Session::open(peer.clone(), &options));
+
+        let (limit, opening) =
+            (connector.definition.connect_timeout, Session::open(peer.clone(), self.probes));
         let opened = tokio::select! {
             opened = start_timeout::within(limit, &peer.router.keeper, opening) => opened,
             _ = self.commanded() => return Exit::Commanded,
         };
         let pid = peer.connection.pid();
-        let probed = options.probes && options.pinned.is_none() && pid.is_some();
+        let probed = self.probes && connector.pinned_revision().is_none() && pid.is_some();
         let session = match opened {
             Some(Ok(session)) => Arc::new(session),
             Some(Err(Lost(_) | NotSent(_))) if probed => return Exit::DiedOfProbe,
@@ -235,15 +232,9 @@ impl Supervisor {
         instance.phase.send_replace(Phase::Up(session.clone()));
         instance.handshake_catalog.send_replace(Some(session.catalog()));
         connector.record_catalog(&instance.scope.catalog_key, session.catalog()).await;
-        let ProcessStatus { agent, session: name, workspace, .. } = instance.scope.describe(0);
-        tracing::info!(
-            event = "backend_started",
-            server = connector.name,
-            pid,
-            agent,
-            session = name,
-            workspace
-        );
+        let (server, ProcessStatus { agent, session: name, workspace, .. }) =
+            (&connector.name, instance.scope.describe(0));
+        tracing::info!(event = "backend_started", server, pid, agent, session = name, workspace);
 
         let has_been_called = was_in_use || instance.is_in_use() || instance.usage.lock().last_call > began;
         if !self.is_eager() && !has_been_called {
@@ -308,8 +299,8 @@ impl Supervisor {
     async fn drain(&self, session: &Session) {
         self.commanded().await;
         self.instance.phase.send_replace(Phase::Starting);
-        let (began, mut commands, mut calls_finished) =
-            (Instant::now(), self.instance.command.subscribe(), pin!(session.calls_finished()));
+        let (began, mut commands) = (Instant::now(), self.instance.command.subscribe());
+        let mut calls_finished = pin!(session.calls_finished());
         loop {
             let grace = match *commands.borrow_and_update() {
                 Command::Stop(grace) => grace,

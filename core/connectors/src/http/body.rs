@@ -10,14 +10,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use parking_lot::Mutex;
 use reqwest::{Response, header::CONTENT_TYPE};
 use sse_stream::{Sse, SseByteStream};
 use switchboard_proto::limits::CHUNK_BYTES;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::error::HttpError;
+use super::error::{HttpError, HttpResult};
 
 /// Room for an event's framing, and for what came in one read with its end.
 const FRAMING_BYTES: usize = 1 << 20;
@@ -33,15 +36,18 @@ fn too_long(limit: usize) -> HttpError {
 pub(crate) struct ReadSlot {
     slots: Arc<Semaphore>,
     taken: Mutex<Option<OwnedSemaphorePermit>>,
+    /// Bytes read of the current message.
+    read: AtomicUsize,
 }
 
 impl ReadSlot {
     pub(crate) fn new(slots: Arc<Semaphore>) -> Self {
-        Self { slots, taken: Mutex::default() }
+        Self { slots, taken: Mutex::default(), read: AtomicUsize::new(0) }
     }
 
-    async fn take_if_long(&self, read: usize) {
-        if read > CHUNK_BYTES && self.taken.lock().is_none() {
+    /// Counts a chunk, and waits for a slot if the message has become long.
+    async fn count(&self, bytes: usize) {
+        if self.read.fetch_add(bytes, Relaxed) + bytes > CHUNK_BYTES && self.taken.lock().is_none() {
             let permit = self.slots.clone().acquire_owned().await.ok();
             *self.taken.lock() = permit;
         }
@@ -52,7 +58,7 @@ pub(crate) async fn whole(
     mut response: Response,
     limit: usize,
     slot: Option<&ReadSlot>,
-) -> Result<Bytes, HttpError> {
+) -> HttpResult<Bytes> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > limit {
@@ -60,7 +66,7 @@ pub(crate) async fn whole(
         }
         body.extend_from_slice(&chunk);
         if let Some(slot) = slot {
-            slot.take_if_long(body.len()).await;
+            slot.count(chunk.len()).await;
         }
         // A compressed body may need no further reads, and would otherwise never yield the thread.
         tokio::task::consume_budget().await;
@@ -75,41 +81,31 @@ pub(crate) fn is_stream(response: &Response) -> bool {
 
 pub(crate) struct Events {
     stream: BoxStream<'static, Result<Sse, sse_stream::Error>>,
-    /// Bytes read since the last event.
-    unfinished: Arc<AtomicUsize>,
+
     slot: Arc<ReadSlot>,
     limit: usize,
 }
 
 impl Events {
     pub(crate) fn new(response: Response, limit: usize, slot: ReadSlot) -> Self {
-        let unfinished = Arc::new(AtomicUsize::new(0));
-        let counter = unfinished.clone();
-        let chunks = response.bytes_stream().take_while(move |chunk| {
-            let size = chunk.as_ref().map_or(0, Bytes::len);
-            std::future::ready(counter.fetch_add(size, Relaxed) + size <= limit + FRAMING_BYTES)
-        });
         let slot = Arc::new(slot);
-        let shared = (slot.clone(), unfinished.clone());
-        let chunks = chunks.then(move |chunk| {
-            let (slot, read) = (shared.0.clone(), shared.1.load(Relaxed));
-            async move {
-                tokio::task::consume_budget().await;
-                slot.take_if_long(read).await;
-                chunk
-            }
+        let chunks = stream::unfold((response, slot.clone()), move |(mut response, slot)| async move {
+            let chunk = response.chunk().await.transpose()?;
+            tokio::task::consume_budget().await;
+            slot.count(chunk.as_ref().map_or(0, Bytes::len)).await;
+            (slot.read.load(Relaxed) <= limit + FRAMING_BYTES).then_some((chunk, (response, slot)))
         });
-        Self { stream: SseByteStream::new(chunks).boxed(), unfinished, slot, limit }
+        Self { stream: SseByteStream::new(chunks).boxed(), slot, limit }
     }
 
     /// `None` when the stream ends or breaks. An error is one that reading it again would repeat.
-    pub(crate) async fn next(&mut self) -> Result<Option<Sse>, HttpError> {
+    pub(crate) async fn next(&mut self) -> HttpResult<Option<Sse>> {
         // The last event has been delivered.
         self.slot.taken.lock().take();
         // Events come from a buffer, which would otherwise let a flood keep the thread.
         tokio::task::consume_budget().await;
         let event = self.stream.next().await;
-        let read = self.unfinished.swap(0, Relaxed);
+        let read = self.slot.read.swap(0, Relaxed);
         match event {
             Some(Ok(event)) if event.data.as_ref().map_or(0, String::len) <= self.limit => Ok(Some(event)),
             Some(Ok(_)) => Err(too_long(self.limit)),

@@ -6,6 +6,8 @@ use switchboard_model::{connector::ConnectorError, web};
 
 use super::challenge::Challenge;
 
+pub(crate) type HttpResult<T> = Result<T, HttpError>;
+
 /// Why a request has no answer. No text holds the URL, a header or a body: any may be a secret.
 #[derive(Clone, Debug)]
 pub(crate) enum HttpError {
@@ -68,17 +70,14 @@ impl HttpError {
 
 impl From<HttpError> for ConnectorError {
     fn from(failure: HttpError) -> Self {
+        use HttpError::*;
         match failure {
-            HttpError::Status(_, Some(error)) => Self::Rejected(error),
-            HttpError::Status(status, None) if status.is_client_error() => Self::NotSent(failure.text()),
-            HttpError::Status(..) | HttpError::Interrupted(_) | HttpError::InvalidResponse => {
-                Self::Lost(failure.text())
+            Status(_, Some(error)) => Self::Rejected(error),
+            Status(status, None) if status.is_client_error() => Self::NotSent(failure.text()),
+            Status(..) | Interrupted(_) | InvalidResponse => Self::Lost(failure.text()),
+            Unreachable(_) | SignedOut(_) | Down(_) | Unauthorized(_) | Refused(_) => {
+                Self::NotSent(failure.text())
             }
-            HttpError::Unreachable(_)
-            | HttpError::SignedOut(_)
-            | HttpError::Down(_)
-            | HttpError::Unauthorized(_)
-            | HttpError::Refused(_) => Self::NotSent(failure.text()),
         }
     }
 }

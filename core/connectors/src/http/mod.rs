@@ -2,8 +2,11 @@
 
 pub(crate) mod address;
 pub(crate) mod body;
-pub(crate) mod challenge;
-pub(crate) mod error;
+mod challenge;
+mod error;
+
+pub(crate) use challenge::{Challenge, add_scopes};
+pub(crate) use error::{HttpError, HttpResult};
 
 pub(crate) const SESSION_HEADER: &str = "mcp-session-id";
 pub(crate) const VERSION_HEADER: &str = "mcp-protocol-version";

@@ -16,10 +16,7 @@ use super::{
     discovery::{self, AuthorizationServer, Discovered, lists},
     grant::{Client, Grant, TokenError},
 };
-use crate::http::{
-    address,
-    challenge::{Challenge, add_scopes},
-};
+use crate::http::{Challenge, add_scopes, address};
 
 const LIFETIME: Duration = Duration::from_secs(10 * 60);
 /// How providers without the scope `offline_access` are asked for a refresh token: Google by the first

@@ -12,10 +12,7 @@ use url::Url;
 
 use super::client::{OAuthHttp, Reply};
 use crate::{
-    http::{
-        JSON_OR_EVENTS, VERSION_HEADER, address,
-        challenge::{Challenge, add_scopes},
-    },
+    http::{Challenge, JSON_OR_EVENTS, VERSION_HEADER, add_scopes, address},
     outgoing::Outgoing,
 };
 

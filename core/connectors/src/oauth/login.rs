@@ -19,16 +19,12 @@ use super::{
     grant::{Grant, TokenError},
     storage::{self, ATTEMPTS, GRANTS},
 };
-use crate::http::{
-    address,
-    challenge::{Challenge, add_scopes},
-    error::HttpError,
-};
+use crate::http::{Challenge, HttpError, HttpResult, add_scopes, address};
 
 /// The most earlier grants that are kept for revocation. Past it, the oldest is left to expire.
 const MAX_REPLACED: usize = 32;
 
-type Renewal = Shared<BoxFuture<'static, Result<Arc<Grant>, HttpError>>>;
+type Renewal = Shared<BoxFuture<'static, HttpResult<Arc<Grant>>>>;
 
 pub struct Login {
     connector: String,
@@ -192,7 +188,7 @@ impl Login {
         self: &Arc<Self>,
         address: &str,
         remote: &Remote,
-    ) -> Result<Option<Arc<Grant>>, HttpError> {
+    ) -> HttpResult<Option<Arc<Grant>>> {
         match self.grant_for(address) {
             Some(grant) if grant.is_due() => self.renew(&grant, remote).await.map(Some),
             grant => grant.map(|grant| self.unless_ended(grant)).transpose(),
@@ -204,7 +200,7 @@ impl Login {
         self: &Arc<Self>,
         stale: &Arc<Grant>,
         remote: &Remote,
-    ) -> Result<Arc<Grant>, HttpError> {
+    ) -> HttpResult<Arc<Grant>> {
         let renewal = {
             let mut state = self.state.lock();
             if let Some(outcome) = self.successor(&state, stale) {
@@ -223,7 +219,7 @@ impl Login {
     }
 
     /// `None` while `stale` is still the live grant.
-    fn successor(&self, state: &State, stale: &Arc<Grant>) -> Option<Result<Arc<Grant>, HttpError>> {
+    fn successor(&self, state: &State, stale: &Arc<Grant>) -> Option<HttpResult<Arc<Grant>>> {
         match state.grant.clone().filter(|grant| grant.address == stale.address) {
             Some(grant) if Arc::ptr_eq(&grant, stale) && grant.refusal.is_none() => None,
             Some(grant) => Some(self.unless_ended(grant)),
@@ -231,11 +227,7 @@ impl Login {
         }
     }
 
-    async fn run_renewal(
-        self: Arc<Self>,
-        stale: Arc<Grant>,
-        remote: Remote,
-    ) -> Result<Arc<Grant>, HttpError> {
+    async fn run_renewal(self: Arc<Self>, stale: Arc<Grant>, remote: Remote) -> HttpResult<Arc<Grant>> {
         let mut unstored = self.grant_lock.lock().await;
         let replaced = self.successor(&self.state.lock(), &stale);
         let outcome = match replaced {
@@ -284,7 +276,7 @@ impl Login {
         drop(self.grant_lock.lock().await);
     }
 
-    fn unless_ended(&self, grant: Arc<Grant>) -> Result<Arc<Grant>, HttpError> {
+    fn unless_ended(&self, grant: Arc<Grant>) -> HttpResult<Arc<Grant>> {
         match &grant.refusal {
             Some(why) => Err(HttpError::SignedOut(self.ended(why))),
             None => Ok(grant),

@@ -22,10 +22,8 @@ use url::Url;
 use super::cookies::Cookies;
 use crate::{
     http::{
-        JSON_OR_EVENTS, SESSION_HEADER, address,
+        Challenge, HttpError, HttpResult, JSON_OR_EVENTS, SESSION_HEADER, address,
         body::{self, Events, ReadSlot},
-        challenge::Challenge,
-        error::HttpError,
     },
     oauth::{Grant, Login},
     router::Router,
@@ -110,8 +108,13 @@ impl Endpoint {
         self.client.delete(self.url.clone())
     }
 
+    /// Adds a line to the connector's log.
+    pub(super) fn note(&self, what: &str, text: &str) {
+        self.router.connector.log.note(what, text.as_bytes());
+    }
+
     /// The response, if its status is success.
-    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, HttpError> {
+    pub(super) async fn send(&self, request: RequestBuilder) -> HttpResult<Response> {
         self.send_or_refresh(request, true).await
     }
 
@@ -120,7 +123,7 @@ impl Endpoint {
         &self,
         request: RequestBuilder,
         may_refresh: bool,
-    ) -> Result<Response, HttpError> {
+    ) -> HttpResult<Response> {
         let request = request.build()?;
         let response = match &self.login {
             Some(login) => self.send_signed(request, login, may_refresh).await?,
@@ -135,7 +138,7 @@ impl Endpoint {
     }
 
     /// Anything but an event stream counts as a refusal to give one.
-    pub(super) async fn open_stream(&self, get: RequestBuilder) -> Result<Response, HttpError> {
+    pub(super) async fn open_stream(&self, get: RequestBuilder) -> HttpResult<Response> {
         let response = Some(self.send(get).await?).filter(body::is_stream);
         response.ok_or(HttpError::Status(StatusCode::METHOD_NOT_ALLOWED, None))
     }
@@ -146,7 +149,7 @@ impl Endpoint {
         request: Request,
         login: &Arc<Login>,
         may_refresh: bool,
-    ) -> Result<Response, HttpError> {
+    ) -> HttpResult<Response> {
         let sign = |mut request: Request, grant: Option<&Arc<Grant>>| {
             if let Some(authorization) = grant.and_then(|grant| grant.authorization()) {
                 request.headers_mut().insert(AUTHORIZATION, authorization);

@@ -30,7 +30,10 @@ use switchboard_proto::{
 
 pub use crate::oauth::{Login, LoginError, Logins, SignInLink};
 use crate::{
-    http::error::HttpError, outgoing::Outgoing, peer::Connection, router::Router,
+    http::{HttpError, HttpResult},
+    outgoing::Outgoing,
+    peer::Connection,
+    router::Router,
     state::ConnectorState as Setup,
 };
 
@@ -46,11 +49,8 @@ struct HttpConnection {
 
 pub(crate) async fn open(remote: &Remote, router: Arc<Router>) -> Result<Box<dyn Connection>, String> {
     let endpoint = Arc::new(Endpoint::new(remote, router).await?);
-    Ok(Box::new(HttpConnection {
-        streamable: Streamable::new(endpoint.clone()),
-        endpoint,
-        sse: OnceLock::new(),
-    }))
+    let streamable = Streamable::new(endpoint.clone());
+    Ok(Box::new(HttpConnection { endpoint, streamable, sse: OnceLock::new() }))
 }
 
 /// Adds what its sign-in needs, and takes out any credential that the server's own words quote.
@@ -78,7 +78,7 @@ fn supported_revisions(failure: &HttpError) -> Option<Vec<String>> {
 
 impl HttpConnection {
     /// `Ok` once the answer has reached the router, or will reach it through the event stream.
-    async fn send(&self, id: u64, request: &Outgoing) -> Result<(), HttpError> {
+    async fn send(&self, id: u64, request: &Outgoing) -> HttpResult<()> {
         if let Some(sse) = self.sse.get() {
             return sse.post(&request.to_message(id)).await;
         }
@@ -89,11 +89,10 @@ impl HttpConnection {
         if is_probe && supported.iter().flatten().any(|revision| revision == Revision::LATEST.name()) {
             outcome = self.streamable.request(id, request).await;
         }
+        let may_be_sse = request.method == "initialize" && supported.is_none();
         match outcome {
             Err(refusal @ HttpError::Status(status, _))
-                if request.method == "initialize"
-                    && supported.is_none()
-                    && matches!(status.as_u16(), 400 | 404 | 405) =>
+                if may_be_sse && matches!(status.as_u16(), 400 | 404 | 405) =>
             {
                 match Sse::open(self.endpoint.clone()).await {
                     Ok(sse) => self.sse.get_or_init(|| sse).post(&request.to_message(id)).await,

@@ -12,7 +12,7 @@ use super::{
     endpoint::{Endpoint, OUTAGE_PAUSES},
     messages,
 };
-use crate::http::error::HttpError;
+use crate::http::{HttpError, HttpResult};
 
 #[derive(Clone)]
 pub(super) struct Sse {
@@ -23,7 +23,7 @@ pub(super) struct Sse {
 }
 
 impl Sse {
-    pub(super) async fn open(endpoint: Arc<Endpoint>) -> Result<Self, HttpError> {
+    pub(super) async fn open(endpoint: Arc<Endpoint>) -> HttpResult<Self> {
         let unusable = |why: &str| HttpError::Refused(why.to_owned());
         let mut events = endpoint.events(endpoint.open_stream(endpoint.get()).await?);
         let named = loop {
@@ -55,7 +55,7 @@ impl Sse {
         Ok(Self { endpoint, post_to, watching: Arc::default() })
     }
 
-    pub(super) async fn post(&self, message: &Message) -> Result<(), HttpError> {
+    pub(super) async fn post(&self, message: &Message) -> HttpResult<()> {
         let outcome = self.endpoint.send(self.endpoint.post(&self.post_to, message)).await;
         let is_forgotten = match outcome.as_ref().err().and_then(HttpError::refusal) {
             Some(StatusCode::NOT_FOUND) => true,

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    http::{SESSION_HEADER, VERSION_HEADER, body, error::HttpError},
+    http::{HttpError, HttpResult, SESSION_HEADER, VERSION_HEADER, body},
     outgoing::Outgoing,
     remote::{
         endpoint::Endpoint,
@@ -75,16 +75,20 @@ impl Client {
         self.session.borrow().clone()
     }
 
+    pub(super) fn post(&self, session: &HttpSession, message: &Message) -> RequestBuilder {
+        session.add_headers(self.endpoint.post(&self.endpoint.url, message))
+    }
+
     pub(super) fn stateless_post(&self, id: u64, request: &Outgoing) -> RequestBuilder {
         let session = HttpSession { revision: request.revision, ..HttpSession::default() };
-        let post = session.add_headers(self.endpoint.post(&self.endpoint.url, &request.to_message(id)));
+        let post = self.post(&session, &request.to_message(id));
         let routing_headers =
             request.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case(VERSION_HEADER));
         routing_headers.fold(post, |post, (name, value)| post.header(name, value))
     }
 
-    pub(super) async fn send(&self, session: &HttpSession, message: &Message) -> Result<Response, HttpError> {
-        self.endpoint.send(session.add_headers(self.endpoint.post(&self.endpoint.url, message))).await
+    pub(super) async fn send(&self, session: &HttpSession, message: &Message) -> HttpResult<Response> {
+        self.endpoint.send(self.post(session, message)).await
     }
 
     /// Given a session, a stream that ends early is resumed. The request is never sent again.
@@ -93,7 +97,7 @@ impl Client {
         mut response: Response,
         id: u64,
         session: Option<&HttpSession>,
-    ) -> Result<Delivered, HttpError> {
+    ) -> HttpResult<Delivered> {
         if !body::is_stream(&response) {
             let slot = self.endpoint.read_slot();
             let limit = self.endpoint.router.connector.definition.max_message_bytes;
@@ -133,7 +137,7 @@ impl Client {
         &self,
         session: &HttpSession,
         position: &StreamPosition,
-    ) -> Result<Response, HttpError> {
+    ) -> HttpResult<Response> {
         let mut get = session.add_headers(self.endpoint.get());
         if let Some(last_event) = &position.last_event {
             get = get.header("last-event-id", last_event);
@@ -147,7 +151,7 @@ impl Client {
         response: Response,
         during: Option<u64>,
         position: &mut StreamPosition,
-    ) -> Result<Delivered, HttpError> {
+    ) -> HttpResult<Delivered> {
         let mut events = self.endpoint.events(response);
         let mut outcome = Delivered::Other;
         while let Some(event) = events.next().await? {

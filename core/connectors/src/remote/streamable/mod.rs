@@ -21,7 +21,7 @@ use tokio::{
 use super::{endpoint::Endpoint, messages::Delivered};
 use crate::{
     backoff::Backoff,
-    http::{SESSION_HEADER, error::HttpError},
+    http::{HttpError, HttpResult, SESSION_HEADER},
     outgoing::Outgoing,
 };
 
@@ -45,7 +45,7 @@ impl Streamable {
     }
 
     /// Sends a request, and reads its response as far as the answer.
-    pub(super) async fn request(&self, id: u64, request: &Outgoing) -> Result<(), HttpError> {
+    pub(super) async fn request(&self, id: u64, request: &Outgoing) -> HttpResult<()> {
         if request.revision.is_some_and(|revision| revision.is_stateless()) {
             let post = self.client.stateless_post(id, request);
             let response = self.client.endpoint.send(post).await.inspect_err(|failure| {
@@ -91,7 +91,7 @@ impl Streamable {
     }
 
     /// Sends a notification or an answer.
-    pub(super) async fn post(self: &Arc<Self>, message: &Message) -> Result<(), HttpError> {
+    pub(super) async fn post(self: &Arc<Self>, message: &Message) -> HttpResult<()> {
         // A stateless server takes neither. Its requests are cancelled by closing their responses.
         if self.client.replay.lock().initialize_params.is_none() {
             return Ok(());
@@ -131,8 +131,8 @@ impl Streamable {
 
     /// Returns if the server has no such stream in this session.
     async fn listen(&self, session: &HttpSession) {
-        let (mut position, mut backoff, mut has_opened) =
-            (StreamPosition::default(), Backoff::default(), false);
+        let (mut position, mut backoff) = (StreamPosition::default(), Backoff::default());
+        let mut has_opened = false;
         loop {
             let (began, opened) = (Instant::now(), self.client.open_stream(session, &position).await);
             self.tried_listening.notify_waiters();
@@ -142,13 +142,11 @@ impl Streamable {
                         self.client.mark_all_stale();
                     }
                     if let Err(failure) = self.client.read_stream(response, None, &mut position).await {
-                        self.client.endpoint.router.connector.log.note("skipped", failure.text().as_bytes());
+                        self.client.endpoint.note("skipped", &failure.text());
                         position = StreamPosition::default();
                     }
                 }
-                Err(failure) if has_opened && self.recovery.is_replaced(session, &failure).await => {
-                    return;
-                }
+                Err(failure) if has_opened && self.recovery.is_replaced(session, &failure).await => return,
                 Err(HttpError::Status(status, _))
                     if status.is_client_error() && !matches!(status.as_u16(), 408 | 409 | 429) =>
                 {

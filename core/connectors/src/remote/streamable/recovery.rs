@@ -26,7 +26,7 @@ use tokio::{
 
 use super::client::{Client, HttpSession, INITIALIZED, Replay};
 use crate::{
-    http::{SESSION_HEADER, error::HttpError},
+    http::{HttpError, HttpResult, SESSION_HEADER},
     outgoing::Outgoing,
     peer::CancelGuard,
     remote::{endpoint::OUTAGE_PAUSES, messages::is_about_request},
@@ -54,7 +54,7 @@ pub(super) struct Recovery {
 /// A finished check. Its outcome applies to every request that had failed before it began.
 struct Check {
     began: Instant,
-    outcome: Result<Verdict, HttpError>,
+    outcome: HttpResult<Verdict>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -135,7 +135,7 @@ impl Recovery {
         self: &Arc<Self>,
         session: &HttpSession,
         failure: &HttpError,
-    ) -> Result<bool, HttpError> {
+    ) -> HttpResult<bool> {
         let cause = match failure.refusal() {
             _ if session.session_id.is_some() && says_session_not_found(failure) => Cause::SessionNotFound,
             status => status.map_or(Cause::ConnectorError, Cause::Refusal),
@@ -180,7 +180,7 @@ impl Recovery {
         });
     }
 
-    async fn check_until_sure(&self, session: &HttpSession) -> Result<(), HttpError> {
+    async fn check_until_sure(&self, session: &HttpSession) -> HttpResult<()> {
         for seconds in OUTAGE_PAUSES {
             if self.check(session, Cause::ConnectorError).await? != Verdict::Unsure {
                 return Ok(());
@@ -210,7 +210,7 @@ impl Recovery {
         });
     }
 
-    async fn check(&self, session: &HttpSession, cause: Cause) -> Result<Verdict, HttpError> {
+    async fn check(&self, session: &HttpSession, cause: Cause) -> HttpResult<Verdict> {
         // Without a finished handshake there is nothing to lose.
         if session.revision.is_none() {
             return Ok(Verdict::Kept);
@@ -233,7 +233,7 @@ impl Recovery {
         last.insert(Check { began, outcome }).outcome.clone()
     }
 
-    async fn replace_if_lost(&self, old: &HttpSession, cause: Cause) -> Result<Verdict, HttpError> {
+    async fn replace_if_lost(&self, old: &HttpSession, cause: Cause) -> HttpResult<Verdict> {
         let (is_certain, is_overdue) = (cause == Cause::SessionNotFound, cause == Cause::LongOutage);
         if !is_certain {
             match self.probe(old).await {
@@ -244,31 +244,19 @@ impl Recovery {
         }
         let _replacing = self.replacing.lock().await;
         let handshake = timeout(self.client.endpoint.connect_timeout(), self.reinitialize(old)).await;
-        let new = match handshake.unwrap_or_else(|_| Err(HttpError::Interrupted("it did not answer".into())))
-        {
-            Ok(new) => new,
-            Err(failure) if !is_certain && !is_overdue && is_transient(&failure) => {
-                return Ok(Verdict::Unsure);
-            }
-            Err(failure) => {
-                return Err(match self.client.endpoint.as_sign_in_error(failure) {
-                    signed_out @ HttpError::SignedOut(_) => signed_out,
-                    other => {
-                        HttpError::Down(format!("it refuses its session and a new one: {}", other.text()))
-                    }
-                });
-            }
-        };
+        let handshake = handshake.unwrap_or_else(|_| Err(HttpError::Interrupted("it did not answer".into())));
+        if !is_certain && !is_overdue && handshake.as_ref().is_err_and(is_transient) {
+            return Ok(Verdict::Unsure);
+        }
+        let new = handshake.map_err(|failure| match self.client.endpoint.as_sign_in_error(failure) {
+            signed_out @ HttpError::SignedOut(_) => signed_out,
+            other => HttpError::Down(format!("it refuses its session and a new one: {}", other.text())),
+        })?;
         let verdict = if is_certain { Verdict::Replaced } else { self.compare(old, &new, is_overdue).await };
         if verdict == Verdict::Replaced {
             self.client.session.send_replace(new);
             self.client.mark_all_stale();
-            self.client
-                .endpoint
-                .router
-                .connector
-                .log
-                .note("began a new session", b"the server forgot the last one");
+            self.client.endpoint.note("began a new session", "the server forgot the last one");
         } else if new.session_id.is_some() && new.session_id != old.session_id {
             self.client.end_session(&new).await;
         }
@@ -293,15 +281,11 @@ impl Recovery {
 
     async fn probe(&self, session: &HttpSession) -> Probe {
         match timeout(CHECK_WAIT, self.request(session, "tools/list", Bytes::from_static(b"{}"))).await {
-            Ok(Ok((_, Err(ConnectorError::Rejected(error)))))
-            | Ok(Err(HttpError::Status(StatusCode::NOT_FOUND, Some(error)))) => {
-                if is_unknown_method(&error) {
-                    Probe::Works
-                } else {
-                    Probe::Refused
-                }
-            }
+            Ok(Ok((_, Err(ConnectorError::Rejected(error))))) if !is_unknown_method(&error) => Probe::Refused,
             Ok(Ok(_)) => Probe::Works,
+            Ok(Err(HttpError::Status(StatusCode::NOT_FOUND, Some(error)))) if is_unknown_method(&error) => {
+                Probe::Works
+            }
             Ok(Err(failure)) if failure.is_outage() => Probe::Outage,
             Ok(Err(failure)) if failure.refusal().is_some() => Probe::Refused,
             Ok(Err(HttpError::InvalidResponse)) => Probe::Refused,
@@ -309,11 +293,10 @@ impl Recovery {
         }
     }
 
-    async fn reinitialize(&self, old: &HttpSession) -> Result<HttpSession, HttpError> {
+    async fn reinitialize(&self, old: &HttpSession) -> HttpResult<HttpSession> {
         let Replay { initialize_params, requests } = self.client.replay.lock().clone();
-        let (session_id, outcome) = self
-            .request(&HttpSession::default(), "initialize", initialize_params.unwrap_or_default())
-            .await?;
+        let params = initialize_params.unwrap_or_default();
+        let (session_id, outcome) = self.request(&HttpSession::default(), "initialize", params).await?;
         let result =
             outcome.map_err(|_| HttpError::Refused("it answered the handshake with an error".into()))?;
         let version = Object::parse(&result).ok().and_then(|result| result.string("protocolVersion"));
@@ -324,30 +307,23 @@ impl Recovery {
         let session = HttpSession { session_id, revision, renewals: old.renewals + 1 };
         self.client.send(&session, &Message::notification(INITIALIZED, Bytes::new())).await?;
         for (params, method) in requests {
-            self.request(&session, &method, params).await?;
+            // A refused subscription does not spoil the session.
+            let _ = self.request(&session, &method, params).await?;
         }
         Ok(session)
     }
 
     /// Sends a request of our own in `session`, without recovery.
-    async fn request(&self, session: &HttpSession, method: &str, params: Bytes) -> Result<Reply, HttpError> {
+    async fn request(&self, session: &HttpSession, method: &str, params: Bytes) -> HttpResult<Reply> {
         let router = &self.client.endpoint.router;
-        let (id, outcome) =
-            router.register(None, None).map_err(|_| HttpError::Refused("it was stopped".into()))?;
-        let _waiting = CancelGuard { router, id, notifies_server: false };
-        let post = self
-            .client
-            .endpoint
-            .post(&self.client.endpoint.url, &Message::request(id.to_string(), method, params));
+        let stopped = || HttpError::Refused("it was stopped".into());
+        let (id, outcome) = router.register(None, None).map_err(|_| stopped())?;
+        let _guard = CancelGuard { router, id, queue: None, notifies_server: false };
+        let post = self.client.post(session, &Message::request(id.to_string(), method, params));
         // Within the session, the request that failed has already tried a new token.
-        let response = self
-            .client
-            .endpoint
-            .send_or_refresh(session.add_headers(post), session.session_id.is_none())
-            .await?;
+        let response = self.client.endpoint.send_or_refresh(post, session.session_id.is_none()).await?;
         let session_id = response.headers().get(SESSION_HEADER).cloned();
         self.client.read_answer(response, id, None).await?;
-        let outcome = outcome.await.map_err(|_| HttpError::Refused("it was stopped".into()))?;
-        Ok((session_id, outcome))
+        Ok((session_id, outcome.await.map_err(|_| stopped())?))
     }
 }
