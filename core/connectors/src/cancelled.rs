@@ -1,5 +1,5 @@
-//! Cancelled calls that the server has not answered. It may still be at work on one, or may have
-//! dropped it without a word, so each counts only for a time.
+//! Cancelled calls that the server has not answered. It may still be running one, or may have dropped it
+//! silently, so each is remembered for a limited time.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,10 @@ const MAX_CALLS: usize = 1024;
 
 pub(crate) struct CancelledCall {
     pub agent: String,
-    pub window: String,
+    pub session: String,
     /// When its `timeout` ends.
     pub deadline: Instant,
-    /// Until when a question or a log message may be its own.
+    /// Until when a question or a log message may have come from this call.
     pub expires: Instant,
 }
 
@@ -20,7 +20,7 @@ pub(crate) struct CancelledCall {
 pub(crate) struct Cancelled {
     /// By request id.
     calls: BTreeMap<u64, CancelledCall>,
-    /// Some were left out, so until then anybody's may be at work.
+    /// Calls were dropped at the limit, so until this time any caller's call may be running.
     overflowed_until: Option<Instant>,
 }
 
@@ -42,10 +42,10 @@ impl Cancelled {
         self.calls.iter().find(|(_, call)| now < call.deadline).map(|(id, _)| *id)
     }
 
-    pub(crate) fn are_all_from(&self, agent: &str, window: &str, now: Instant) -> bool {
+    pub(crate) fn are_all_from(&self, agent: &str, session: &str, now: Instant) -> bool {
         let mut current = self.calls.values().filter(|call| now < call.expires);
         self.overflowed_until.is_none_or(|until| until <= now)
-            && current.all(|call| call.agent == agent && call.window == window)
+            && current.all(|call| call.agent == agent && call.session == session)
     }
 }
 
@@ -56,11 +56,11 @@ mod tests {
     use super::*;
 
     fn call(agent: &str, deadline: Instant) -> CancelledCall {
-        CancelledCall { agent: agent.into(), window: "w".into(), deadline, expires: deadline }
+        CancelledCall { agent: agent.into(), session: "w".into(), deadline, expires: deadline }
     }
 
     #[test]
-    fn a_call_keeps_others_from_being_asked_until_it_is_answered_or_expires() {
+    fn a_cancelled_call_counts_until_it_is_answered_or_expires() {
         let (mut cancelled, now) = (Cancelled::default(), Instant::now());
         let (later, deadline) = (now + Duration::from_secs(31), now + Duration::from_secs(1800));
         cancelled.add(1, call("a", deadline));
@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_that_found_no_room_counts_as_anybodys_until_it_expires() {
+    fn a_call_dropped_at_the_limit_could_be_any_callers_until_it_expires() {
         let (mut cancelled, now) = (Cancelled::default(), Instant::now());
         let deadline = now + Duration::from_secs(1);
         (0..=MAX_CALLS as u64).for_each(|id| cancelled.add(id, call("a", deadline)));

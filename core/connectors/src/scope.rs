@@ -1,6 +1,6 @@
 //! Whom one instance of a connector serves, and what it runs for them.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -16,14 +16,14 @@ use switchboard_proto::{json, v1::ProcessStatus};
 pub(crate) struct Scope {
     /// `None` for the instance that everybody shares.
     pub owner: Option<InstanceKey>,
-    /// Under which its catalog is known. See [`catalog_key`].
+    /// The key under which its catalog is stored. See [`catalog_key`].
     pub catalog_key: String,
     /// Tells apart the processes of one connector, in the names of their files.
     pub slot: String,
     /// With the workspace filled in.
     pub definition: Connector,
     pub workspace: Option<Arc<Workspace>>,
-    /// The one that first needed it.
+    /// The session that first needed this instance.
     opener: Option<Arc<Session>>,
 }
 
@@ -50,12 +50,8 @@ pub(crate) fn catalog_key(definition: &Connector, caller: &Caller) -> String {
 }
 
 /// A name may hold anything, so it is hashed.
-pub(crate) fn file_name(of: impl AsRef<[u8]>) -> String {
+fn file_name(of: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(of)[..8])
-}
-
-fn folder_name(folder: &Path) -> String {
-    file_name(folder.as_os_str().as_encoded_bytes())
 }
 
 impl Scope {
@@ -64,7 +60,7 @@ impl Scope {
         Self { owner: None, catalog_key: String::new(), slot, definition, workspace: None, opener: None }
     }
 
-    /// Sessions come and go without end, so theirs take the first slot that is not taken.
+    /// A per-session instance takes the first free slot, so that the number of files stays bounded.
     pub(crate) fn isolated(
         written: &Connector,
         owner: InstanceKey,
@@ -86,26 +82,18 @@ impl Scope {
             InstanceKey::Workspace(folder, id) => {
                 file_name(format!("{}\0{}", folder.display(), id.as_deref().unwrap_or_default()))
             }
-            InstanceKey::Session { .. } => (0..)
-                .map(|number| format!("session-{number}"))
-                .find(|slot| !is_taken(slot))
-                .unwrap_or_default(),
+            InstanceKey::Session { .. } => {
+                (0..).map(|n| format!("session-{n}")).find(|slot| !is_taken(slot)).unwrap_or_default()
+            }
         };
-        Ok(Self {
-            owner: Some(owner),
-            catalog_key: catalog_key(written, caller),
-            slot,
-            definition,
-            workspace,
-            opener: caller.session.clone(),
-        })
+        let (catalog_key, opener) = (catalog_key(written, caller), caller.session.clone());
+        Ok(Self { owner: Some(owner), catalog_key, slot, definition, workspace, opener })
     }
 
     /// The name of its own home in the sandbox, so that no project's state shows in another.
     pub(crate) fn sandbox_home(&self) -> String {
-        self.workspace
-            .as_ref()
-            .map_or("home".into(), |workspace| format!("home-{}", folder_name(&workspace.folder)))
+        let Some(workspace) = &self.workspace else { return "home".into() };
+        format!("home-{}", file_name(workspace.folder.as_os_str().as_encoded_bytes()))
     }
 
     /// Whether a message that belongs to no call can only be for one agent.
@@ -125,14 +113,11 @@ impl Scope {
     }
 
     pub(crate) fn describe(&self, pid: u32) -> ProcessStatus {
+        let is_by_session = matches!(self.owner, Some(InstanceKey::Session { .. }));
         ProcessStatus {
             pid,
             agent: self.owner.as_ref().and_then(InstanceKey::agent).map(str::to_owned),
-            session: self
-                .opener
-                .as_ref()
-                .filter(|_| matches!(self.owner, Some(InstanceKey::Session { .. })))
-                .map(|session| session.name.clone()),
+            session: self.opener.as_ref().filter(|_| is_by_session).map(|session| session.name.clone()),
             workspace: self.workspace.as_ref().map(|workspace| workspace.folder.display().to_string()),
         }
     }

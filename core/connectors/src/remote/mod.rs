@@ -1,62 +1,56 @@
-//! A server at a URL: Streamable HTTP of either era, or the older HTTP+SSE.
+//! A server at a URL: Streamable HTTP, stateful or stateless, or the older HTTP+SSE.
 
-mod address;
-mod body;
 mod cookies;
 mod endpoint;
-mod oauth;
-
+mod messages;
 mod sse;
 mod streamable;
 
 use std::{
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use endpoint::{Endpoint, Trouble};
+use endpoint::Endpoint;
+pub(crate) use endpoint::login_of;
 use futures::future::BoxFuture;
-pub use oauth::{Invitation, Login, LoginError, Logins};
 use reqwest::StatusCode;
 use sse::Sse;
 use streamable::Streamable;
-use switchboard_config::connections::{Remote, Transport};
-use switchboard_model::{connector::ConnectorError, mcp::Revision};
+use switchboard_config::connections::Remote;
+use switchboard_model::{
+    connector::ConnectorError,
+    mcp::{Revision, UNSUPPORTED_VERSION},
+};
 use switchboard_proto::{
     json::Object,
     jsonrpc::{self, code},
     v1::{ConnectorStatus, Message},
 };
 
-use crate::{inbox::Inbox, peer::Wire, setup::Setup, upstream::Outgoing};
+pub use crate::oauth::{Login, LoginError, Logins, SignInLink};
+use crate::{
+    http::{HttpError, HttpResult},
+    outgoing::Outgoing,
+    peer::Connection,
+    router::Router,
+    state::ConnectorState as Setup,
+};
 
-const UNSUPPORTED_VERSION: i64 = -32022;
 /// How long a stop waits for a refresh, whose new token would otherwise be lost with the core.
 const REFRESH_WAIT: Duration = Duration::from_secs(5);
 
-struct Web {
+struct HttpConnection {
     endpoint: Arc<Endpoint>,
     streamable: Arc<Streamable>,
     /// Set once the server has turned out to speak the older transport.
     sse: OnceLock<Sse>,
 }
 
-pub(crate) async fn open(remote: &Remote, inbox: Arc<Inbox>) -> Result<Box<dyn Wire>, String> {
-    let endpoint = Arc::new(Endpoint::new(remote, inbox).await?);
-    Ok(Box::new(Web { streamable: Streamable::new(endpoint.clone()), endpoint, sse: OnceLock::new() }))
-}
-
-/// The sign-in of a connector that could have one.
-pub(crate) fn login_of(setup: &Setup) -> Option<(Arc<Login>, &Remote)> {
-    match &setup.definition.transport {
-        Transport::Remote(remote) if !address::has_authorization(remote) => {
-            Some((setup.context.logins.of(&setup.name), remote))
-        }
-        _ => None,
-    }
+pub(crate) async fn open(remote: &Remote, router: Arc<Router>) -> Result<Box<dyn Connection>, String> {
+    let endpoint = Arc::new(Endpoint::new(remote, router).await?);
+    let streamable = Streamable::new(endpoint.clone());
+    Ok(Box::new(HttpConnection { endpoint, streamable, sse: OnceLock::new() }))
 }
 
 /// Adds what its sign-in needs, and takes out any credential that the server's own words quote.
@@ -75,67 +69,66 @@ pub(crate) fn complete_status(setup: &Setup, status: &mut ConnectorStatus) {
     }
 }
 
-/// The revisions that a 2026-07-28 server offers instead of the one that it refuses.
-fn offered_revisions(trouble: &Trouble) -> Option<Vec<String>> {
-    let Trouble::Status(_, Some(error)) = trouble else { return None };
+/// The revisions that a stateless server lists when it refuses ours.
+fn supported_revisions(failure: &HttpError) -> Option<Vec<String>> {
+    let HttpError::Status(_, Some(error)) = failure else { return None };
     let data = Object::parse(error).ok()?.object("data")?;
     data.read("supported").filter(|_| jsonrpc::error_code(error) == Some(UNSUPPORTED_VERSION))
 }
 
-impl Web {
-    /// `Ok` once the answer is in the inbox, or on its way there.
-    async fn send(&self, id: u64, request: &Outgoing) -> Result<(), Trouble> {
-        let message = || Message::request(id.to_string(), &request.method, request.params.clone());
+impl HttpConnection {
+    /// `Ok` once the answer has reached the router, or will reach it through the event stream.
+    async fn send(&self, id: u64, request: &Outgoing) -> HttpResult<()> {
         if let Some(sse) = self.sse.get() {
-            return sse.post(&message()).await;
+            return sse.post(&request.to_message(id)).await;
         }
         let is_probe = request.method == "server/discover";
         let mut outcome = self.streamable.request(id, request).await;
-        let offered = outcome.as_ref().err().and_then(offered_revisions);
-        // As when replicas behind one address are being upgraded.
-        if is_probe && offered.iter().flatten().any(|revision| revision == Revision::LATEST.name()) {
+        let supported = outcome.as_ref().err().and_then(supported_revisions);
+        // It refused a revision that it claims to support, as happens while replicas are being upgraded.
+        if is_probe && supported.iter().flatten().any(|revision| revision == Revision::LATEST.name()) {
             outcome = self.streamable.request(id, request).await;
         }
+        let may_be_sse = request.method == "initialize" && supported.is_none();
         match outcome {
-            Err(
-                refusal @ Trouble::Status(
-                    StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED,
-                    _,
-                ),
-            ) if request.method == "initialize" && offered.is_none() => {
+            Err(refusal @ HttpError::Status(status, _))
+                if may_be_sse && matches!(status.as_u16(), 400 | 404 | 405) =>
+            {
                 match Sse::open(self.endpoint.clone()).await {
-                    Ok(sse) => self.sse.get_or_init(|| sse).post(&message()).await,
-                    Err(Trouble::Status(StatusCode::UNAUTHORIZED, _))
-                        if let Some((login, remote)) = login_of(&self.endpoint.inbox.setup) =>
+                    Ok(sse) => self.sse.get_or_init(|| sse).post(&request.to_message(id)).await,
+                    Err(HttpError::Status(StatusCode::UNAUTHORIZED, _))
+                        if let Some((login, remote)) = login_of(&self.endpoint.router.connector) =>
                     {
-                        Err(Trouble::Refused(login.turned_away(Default::default(), remote, false)))
+                        Err(HttpError::Refused(login.record_rejection(Default::default(), remote, false)))
                     }
-                    Err(Trouble::Status(status, _)) if status != StatusCode::UNAUTHORIZED => Err(refusal),
-                    Err(trouble) => Err(trouble),
+                    Err(HttpError::Status(status, _)) if status != StatusCode::UNAUTHORIZED => Err(refusal),
+                    Err(failure) => Err(failure),
                 }
             }
-            // Stateful servers turn the probe away in every way that there is.
-            Err(Trouble::Status(_, None) | Trouble::Broken(_) | Trouble::Garbled) if is_probe => {
-                let error = Object::default()
-                    .with("code", code::METHOD_NOT_FOUND)
-                    .with("message", "it does not answer server/discover");
-                Err(Trouble::Status(StatusCode::NOT_FOUND, Some(error.to_bytes())))
+            // Stateful servers reject `server/discover` in many different ways. All count as an unknown
+            // method.
+            Err(HttpError::Status(_, None) | HttpError::Interrupted(_) | HttpError::InvalidResponse)
+                if is_probe =>
+            {
+                let error =
+                    jsonrpc::error_object(code::METHOD_NOT_FOUND, "it does not answer server/discover");
+                Err(HttpError::Status(StatusCode::NOT_FOUND, Some(error.to_bytes())))
             }
-            outcome => outcome.map_err(|trouble| self.endpoint.blame_sign_in(trouble)),
+            outcome => outcome.map_err(|failure| self.endpoint.as_sign_in_error(failure)),
         }
     }
 }
 
-impl Wire for Web {
-    fn carry(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
+impl Connection for HttpConnection {
+    fn send_request(&self, id: u64, request: Outgoing) -> BoxFuture<'_, ConnectorError> {
         Box::pin(async move {
             // A subscription never ends, so nothing waits for it.
             let is_call = request.method != "subscriptions/listen";
-            let counted = is_call.then(|| Counted::new(&self.endpoint.requests));
-            let Err(trouble) = self.send(id, &request).await else { return std::future::pending().await };
-            drop(counted);
-            self.endpoint.give_up_if_hopeless(&trouble);
-            trouble.into()
+            let in_flight = is_call.then(|| self.endpoint.in_flight.clone());
+            let Err(failure) = self.send(id, &request).await else { return std::future::pending().await };
+            drop(in_flight);
+            self.endpoint.disconnect_if_down(&failure);
+            failure.into()
         })
     }
 
@@ -147,13 +140,13 @@ impl Wire for Web {
                     None => self.streamable.post(&message).await,
                 }
             };
-            let limit = self.endpoint.patience();
+            let limit = self.endpoint.connect_timeout();
             Ok(tokio::time::timeout(limit, posting).await.map_err(|_| ConnectorError::TimedOut(limit))??)
         })
     }
 
-    fn agreed_on(&self, revision: Revision) {
-        self.streamable.agreed_on(revision);
+    fn set_revision(&self, revision: Revision) {
+        self.streamable.set_revision(revision);
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {
@@ -163,20 +156,5 @@ impl Wire for Web {
                 let _ = tokio::time::timeout(REFRESH_WAIT, login.settled()).await;
             }
         })
-    }
-}
-
-struct Counted<'a>(&'a AtomicUsize);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }

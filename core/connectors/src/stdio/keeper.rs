@@ -15,7 +15,10 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Signal, WaitOptions, WaitStatus};
+use rustix::{
+    process::{Signal, WaitOptions, WaitStatus},
+    stdio::{dup2_stderr, dup2_stdin, dup2_stdout},
+};
 use serde::{Deserialize, Serialize};
 use switchboard_config::connections::{Program, Sandbox};
 use tokio::{
@@ -27,7 +30,7 @@ use tokio::{
 
 use crate::{
     os,
-    sandbox::{Confined, Site},
+    sandbox::{Confined, Layout},
 };
 
 /// The `argv[0]` under which `sb-core` is a keeper.
@@ -41,7 +44,7 @@ const RETRY: Duration = Duration::from_millis(20);
 
 /// Sent on the control socket, so that no secret is in the keeper's arguments or environment.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Orders {
+pub(super) struct LaunchSpec {
     pub program: Program,
     pub sandbox: Option<Sandbox>,
     pub sandbox_home: String,
@@ -62,62 +65,54 @@ pub fn main() -> ExitCode {
         os::become_reaper(c"sb-keeper")?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(keep(control))
     };
-    run().map_or_else(
-        |error: io::Error| {
-            eprintln!("{NAME}: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err::<(), io::Error>(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("{NAME}: {error}");
+    ExitCode::FAILURE
 }
 
 async fn keep(control: std::os::unix::net::UnixStream) -> io::Result<()> {
     let (from_core, to_core) = UnixStream::from_std(control)?.into_split();
     let mut from_core = BufReader::new(from_core).lines();
-    let orders: Orders = serde_json::from_str(&from_core.next_line().await?.unwrap_or_default())?;
+    let spec: LaunchSpec = serde_json::from_str(&from_core.next_line().await?.unwrap_or_default())?;
     let mut terminate = unix::signal(SignalKind::terminate())?;
-    let mut family = Family {
-        to_core,
-        server: 0,
-        mark: os::Mark::of(&orders.lock),
-        exits: unix::signal(SignalKind::child())?,
-    };
+    let (mark, exits) = (os::Mark::of(&spec.lock), unix::signal(SignalKind::child())?);
+    let mut tree = ProcessTree { to_core, server: 0, mark, exits };
     let lock = tokio::select! {
-        lock = lock(&orders.lock) => lock?,
+        lock = lock(&spec.lock) => lock?,
         _ = from_core.next_line() => return Ok(()),
     };
-    // A keeper that ends by itself leaves its lock empty. One that was killed with its core does not.
+    // A keeper that exits cleanly empties its lock file. Otherwise its processes may still be running.
     if lock.metadata()?.len() > 0 {
-        family.mark.kill_all();
+        tree.mark.kill_all();
     }
     // On a full disk the server still starts.
     let _ = lock.set_len(1);
     let started = tokio::select! {
-        started = family.start(&orders) => started,
+        started = tree.start(&spec) => started,
         _ = from_core.next_line() => Err("it was stopped".into()),
         _ = terminate.recv() => Err("it was stopped".into()),
     };
     match started {
-        Ok(pid) => family.server = pid,
+        Ok(pid) => tree.server = pid,
         Err(how) => {
-            family.end_all(SHORT_GRACE).await;
-            family.report(Report::Ended { how }).await;
+            tree.end_all(SHORT_GRACE).await;
+            tree.report(Report::Ended { how }).await;
             return Ok(());
         }
     }
     release_pipes();
-    family.report(Report::Started { pid: family.server }).await;
+    tree.report(Report::Started { pid: tree.server }).await;
 
-    let server = family.server;
-    let is_courteous = tokio::select! {
+    let server = tree.server;
+    let is_graceful = tokio::select! {
         line = from_core.next_line() => matches!(line, Ok(Some(_))),
         _ = terminate.recv() => false,
-        _ = family.reap(Until::Ends(server)) => false,
+        _ = tree.reap(Until::Ends(server)) => false,
     };
-    if is_courteous {
-        let _ = timeout(GRACE, family.reap(Until::Ends(server))).await;
+    if is_graceful {
+        let _ = timeout(GRACE, tree.reap(Until::Ends(server))).await;
     }
-    family.end_all(if is_courteous { GRACE } else { SHORT_GRACE }).await;
+    tree.end_all(if is_graceful { GRACE } else { SHORT_GRACE }).await;
     let _ = lock.set_len(0);
     Ok(())
 }
@@ -154,11 +149,7 @@ fn spawn(
 /// With our copies of the pipes gone, the core sees their end when the server closes its own.
 fn release_pipes() {
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-        let _ = (
-            rustix::stdio::dup2_stdin(&null),
-            rustix::stdio::dup2_stdout(&null),
-            rustix::stdio::dup2_stderr(&null),
-        );
+        let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
     }
 }
 
@@ -168,31 +159,27 @@ enum Until {
     NoneIsLeft,
 }
 
-struct Family {
+struct ProcessTree {
     to_core: OwnedWriteHalf,
     server: u32,
     mark: os::Mark,
     exits: unix::Signal,
 }
 
-impl Family {
-    async fn start(&mut self, orders: &Orders) -> Result<u32, String> {
-        let Some(sandbox) = &orders.sandbox else { return spawn(&orders.program, self.mark, Command::spawn) };
-        let site = Site::open(
-            &orders.program,
-            sandbox,
-            &orders.sandbox_home,
-            &orders.lock.file_stem().unwrap_or_default().to_string_lossy(),
-        )?;
-        self.fetch(&site).await?;
-        let Confined { program, confinement } = site.server()?;
+impl ProcessTree {
+    async fn start(&mut self, spec: &LaunchSpec) -> Result<u32, String> {
+        let Some(sandbox) = &spec.sandbox else { return spawn(&spec.program, self.mark, Command::spawn) };
+        let name = spec.lock.file_stem().unwrap_or_default().to_string_lossy();
+        let layout = Layout::open(&spec.program, sandbox, &spec.sandbox_home, &name)?;
+        self.fetch(&layout).await?;
+        let Confined { program, confinement } = layout.server()?;
         spawn(&program, self.mark, |command| confinement.spawn(command))
     }
 
-    async fn fetch(&mut self, site: &Site<'_>) -> Result<(), String> {
-        let _turn =
-            lock(&site.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
-        let Some(Confined { program, confinement }) = site.fetcher()? else { return Ok(()) };
+    async fn fetch(&mut self, layout: &Layout<'_>) -> Result<(), String> {
+        let _lock =
+            lock(&layout.fetch_lock()).await.map_err(|error| format!("its sandbox has no lock: {error}"))?;
+        let Some(Confined { program, confinement }) = layout.fetcher()? else { return Ok(()) };
         let fetcher = spawn(&program, self.mark, |command| {
             confinement.spawn(command.stdin(Stdio::null()).stdout(Stdio::null()))
         })?;
@@ -200,7 +187,7 @@ impl Family {
         // Whatever an install script left running would still have the network.
         self.end_all(Duration::ZERO).await;
         match status.and_then(WaitStatus::exit_status) {
-            Some(0) => site.note_fetched(),
+            Some(0) => layout.note_fetched(),
             _ => Err("its package could not be fetched. If it needs no fetching, put --offline first in its `args`".into()),
         }
     }

@@ -1,10 +1,10 @@
-//! Lines of bounded length. Of a line that cannot be kept or parsed, the one thing still worth
-//! knowing is which request it answered, so that the call fails now and not at its timeout.
+//! Reads lines of bounded length. A line that is too long or invalid is scanned for the id that it answers,
+//! so that the call fails now and not at its timeout.
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::inbox::parse_id;
+use crate::router::parse_id;
 
 const READ_BYTES: usize = 64 << 10;
 /// Longer than any key or id that the scan looks for.

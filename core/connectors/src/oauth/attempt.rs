@@ -2,24 +2,21 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jiff::Timestamp;
+use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, Scope, basic::BasicClient};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use switchboard_config::connections::{OAuthClient, Remote};
-use switchboard_model::random::random_token;
 use switchboard_process::text::clip;
-use switchboard_store::{Error, Store, rusqlite::OptionalExtension};
 use url::Url;
 
 use super::{
-    discovery::{self, AuthorizationServer, Challenge, Discovered, add_scopes, lists},
+    client::{OAuthHttp, Reply},
+    discovery::{self, AuthorizationServer, Discovered, lists},
     grant::{Client, Grant, TokenError},
-    requests::{Reply, Requests},
 };
-use crate::remote::address;
+use crate::http::{Challenge, add_scopes, address};
 
 const LIFETIME: Duration = Duration::from_secs(10 * 60);
 /// How providers without the scope `offline_access` are asked for a refresh token: Google by the first
@@ -29,8 +26,8 @@ const OFFLINE_PARAMETERS: [(&str, &str); 3] =
 const SECRET_IN_FORM: &str = "client_secret_post";
 const SECRET_IN_HEADER: &str = "client_secret_basic";
 
-/// Where to send the operator.
-pub struct Invitation {
+/// The link that the operator opens to sign in.
+pub struct SignInLink {
     pub url: String,
     /// Names this attempt.
     pub state: String,
@@ -41,7 +38,7 @@ pub struct Invitation {
 /// Each text continues "connector <name>: ".
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
-    /// The attempt goes on.
+    /// The attempt stays open.
     #[error("that is not the address that this sign-in's link leads back to")]
     OtherRedirect,
     #[error("{0}")]
@@ -54,10 +51,10 @@ impl From<String> for LoginError {
     }
 }
 
-/// It is stored, so that it outlives the core that began it.
+/// An unfinished sign-in. It is stored, so that it survives a restart of the core.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Attempt {
-    /// Complete but for its tokens.
+    /// The grant, still without its tokens.
     grant: Grant,
     redirect_uri: String,
     pub state: String,
@@ -67,37 +64,28 @@ pub(super) struct Attempt {
 }
 
 /// The query of the address that the browser was sent back to.
-pub(super) struct Redirect(HashMap<String, String>);
-
-impl Redirect {
-    pub(super) fn parse(address: &str) -> Self {
-        Self(
-            Url::parse(address.trim())
-                .map(|url| url.query_pairs().into_owned().collect())
-                .unwrap_or_default(),
-        )
-    }
-}
+pub(super) type Redirect = HashMap<String, String>;
 
 impl Attempt {
-    /// `asked` is what the server has asked of calls since `previous` was granted.
+    /// `required` holds the scopes that the server has demanded since `previous` was granted.
     pub(super) async fn begin(
         remote: &Remote,
         free_port: u16,
         previous: Option<&Grant>,
-        asked: Challenge,
-    ) -> Result<(Self, Invitation), String> {
+        required: Challenge,
+    ) -> Result<(Self, SignInLink), String> {
         if address::has_authorization(remote) {
             return Err(
                 "it has an Authorization header of its own. Remove that from `headers` to sign in".into()
             );
         }
-        let requests = Requests::new(remote).await?;
+        let http = OAuthHttp::new(remote).await?;
         let Discovered { resource, scopes: suggested, server } =
-            discovery::discover(&requests, &remote.oauth, asked.clone()).await?;
-        let mut url = requests.checked("authorization endpoint", &server.authorization_endpoint)?;
-        requests.checked("token endpoint", &server.token_endpoint)?;
-        // Under `oauth.issuer`, any server could claim that name.
+            discovery::discover(&http, &remote.oauth, required.clone()).await?;
+        let endpoint = http.secure_url("authorization endpoint", &server.authorization_endpoint)?;
+        http.secure_url("token endpoint", &server.token_endpoint)?;
+        // With `oauth.issuer` set, any server could claim that issuer, so the token endpoint is compared
+        // too.
         let origin = |endpoint: &str| Url::parse(endpoint).ok().map(|url| url.origin());
         let has_moved = |previous: &&Grant| {
             previous.issuer != server.issuer
@@ -116,64 +104,60 @@ impl Attempt {
 
         let mut scopes = remote.oauth.scopes.clone();
         if scopes.is_empty() {
-            let held = previous.filter(|previous| previous.issuer == server.issuer);
-            add_scopes(&mut scopes, suggested.iter().chain(held.iter().flat_map(|held| &held.scopes)));
-            add_scopes(&mut scopes, &asked.scopes);
+            let granted = previous.filter(|previous| previous.issuer == server.issuer);
+            add_scopes(
+                &mut scopes,
+                suggested.iter().chain(granted.iter().flat_map(|granted| &granted.scopes)),
+            );
+            add_scopes(&mut scopes, &required.scopes);
         }
-        // Alone, it would replace the server's default scopes.
+        // As the only scope, `offline_access` would replace the server's default scopes.
         if !scopes.is_empty() && lists(&server.scopes_supported, "offline_access") {
             add_scopes(&mut scopes, ["offline_access"]);
         }
 
         let (redirect_uri, redirect_port) = redirect(&remote.oauth, free_port)?;
-        let client = choose_client(&requests, &remote.oauth, &server, &redirect_uri, &scopes).await?;
-        let (state, verifier) = (random_token::<24>(), random_token::<32>());
-        url.query_pairs_mut()
-            .extend_pairs([
-                ("response_type", "code"),
-                ("client_id", &client.id),
-                ("redirect_uri", &redirect_uri),
-                ("state", &state),
-                ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier))),
-                ("code_challenge_method", "S256"),
-            ])
-            .extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))));
+        let client = choose_client(&http, &remote.oauth, &server, &redirect_uri, &scopes).await?;
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let (mut url, state) = BasicClient::new(ClientId::new(client.id.clone()))
+            .set_auth_uri(AuthUrl::from_url(endpoint))
+            .set_redirect_uri(RedirectUrl::new(redirect_uri.clone()).map_err(|error| error.to_string())?)
+            .authorize_url(|| CsrfToken::new_random_len(24))
+            .add_scopes(scopes.iter().cloned().map(Scope::new))
+            .set_pkce_challenge(challenge)
+            .url();
+        let (state, verifier) = (state.into_secret(), verifier.into_secret());
         if !scopes.iter().any(|scope| scope == "offline_access") {
             url.query_pairs_mut().extend_pairs(OFFLINE_PARAMETERS);
         }
         let grant = Grant {
-            address: address::identity(&requests.server),
+            address: address::identity(&http.server),
             issuer: server.issuer,
             token_endpoint: server.token_endpoint,
             revocation_endpoint: server.revocation_endpoint,
-            access_token: String::new(),
-            refresh_token: None,
-            renew_at: None,
-            refusal: None,
-            replaced: Vec::new(),
             resource,
             client,
             scopes,
+            ..Grant::default()
         };
         let expects_iss = server.authorization_response_iss_parameter_supported == Some(true);
         url.query_pairs_mut().extend_pairs(grant.resource_parameter(&remote.oauth));
         let expires = Timestamp::now() + LIFETIME;
-        let invitation =
-            Invitation { url: url.into(), state: state.clone(), redirect_port, lifetime: LIFETIME };
-        Ok((Self { grant, redirect_uri, state, verifier, expects_iss, expires }, invitation))
+        let link = SignInLink { url: url.into(), state: state.clone(), redirect_port, lifetime: LIFETIME };
+        Ok((Self { grant, redirect_uri, state, verifier, expects_iss, expires }, link))
     }
 
-    pub(super) fn is_answered_by(&self, Redirect(query): &Redirect) -> bool {
+    pub(super) fn is_answered_by(&self, query: &Redirect) -> bool {
         query.get("state") == Some(&self.state) && (query.contains_key("code") || query.contains_key("error"))
     }
 
-    pub(super) async fn finish(self, remote: &Remote, Redirect(query): Redirect) -> Result<Grant, String> {
+    pub(super) async fn finish(self, remote: &Remote, query: Redirect) -> Result<Grant, String> {
         if Timestamp::now() > self.expires {
             return Err("the sign-in's link has expired. Run `sb login` again".into());
         } else if address::identity_of(remote) != self.grant.address {
             return Err("its `url` has changed since the link was made. Run `sb login` again".into());
         }
-        // RFC 8707 has a code for it, and providers that predate it use the general one.
+        // RFC 8707 has its own error code for a refused `resource`. Older providers use the general one.
         let advice = |code: &str| match code {
             "invalid_target" | "invalid_resource" | "invalid_request"
                 if remote.oauth.resource != Some(false) =>
@@ -192,45 +176,20 @@ impl Attempt {
             let advice = query.get("error").map_or("", |code| advice(code));
             return Err(format!("the sign-in was refused ({}){advice}", words.join(": ")));
         };
-        let form = [
+        let form: [(&str, &str); 4] = [
             ("grant_type", "authorization_code"),
             ("code", code),
             ("code_verifier", &self.verifier),
             ("redirect_uri", &self.redirect_uri),
         ];
-        let requests = Requests::new(remote).await?;
-        self.grant.exchange(&requests, &remote.oauth, &form).await.map_err(|error| match error {
+        let http = OAuthHttp::new(remote).await?;
+        self.grant.exchange(&http, &remote.oauth, &form).await.map_err(|error| match error {
             TokenError::Refused { code, why } => {
                 format!("its authorization server gave no token ({why}){}", advice(&code))
             }
             TokenError::Failed(why) => format!("its token endpoint failed ({why})"),
         })
     }
-}
-
-/// The connector's unfinished attempt.
-pub(super) async fn load(store: &Store, connector: &str) -> Result<Option<Attempt>, Error> {
-    let connector = connector.to_owned();
-    let json = store.read(move |db| {
-        let select = "SELECT attempt FROM connector_login_attempts WHERE connector = ?";
-        Ok::<Option<String>, Error>(db.query_row(select, [connector], |row| row.get(0)).optional()?)
-    });
-    Ok(json.await?.and_then(|json| serde_json::from_str(&json).ok()))
-}
-
-/// `None` removes it.
-pub(super) async fn save(store: &Store, connector: &str, attempt: Option<&Attempt>) -> Result<(), Error> {
-    let (connector, json) = (connector.to_owned(), attempt.map(|attempt| json!(attempt).to_string()));
-    let written = store.write(move |db| {
-        match json {
-            Some(json) => {
-                db.execute("INSERT OR REPLACE INTO connector_login_attempts VALUES (?, ?)", (connector, json))
-            }
-            None => db.execute("DELETE FROM connector_login_attempts WHERE connector = ?", [connector]),
-        }?;
-        Ok(())
-    });
-    written.await
 }
 
 /// The address that the browser is sent back to, and the port on which `sb login` waits for it.
@@ -251,9 +210,9 @@ fn is_metadata_document(client_id: &str) -> bool {
     client_id.starts_with("https://")
 }
 
-/// The configured client if this server can know it, and otherwise a newly registered one.
+/// The configured client if this server supports it, and otherwise a newly registered one.
 async fn choose_client(
-    requests: &Requests,
+    http: &OAuthHttp,
     configured: &OAuthClient,
     server: &AuthorizationServer,
     redirect_uri: &str,
@@ -270,12 +229,12 @@ async fn choose_client(
     if let Some(id) = configured.client_id.as_ref().filter(is_usable) {
         return Ok(Client { id: id.clone(), secret: None, posts_secret });
     }
-    let by_hand = format!(
+    let advice = format!(
         "Register a client there with a redirect such as {redirect_uri}, and set `oauth.client_id` and `oauth.redirect_port`"
     );
     let endpoint = server.registration_endpoint.as_ref();
     let endpoint =
-        endpoint.ok_or_else(|| format!("its authorization server takes no new clients. {by_hand}"))?;
+        endpoint.ok_or_else(|| format!("its authorization server takes no new clients. {advice}"))?;
     let method = ["none", SECRET_IN_HEADER, SECRET_IN_FORM].into_iter().find(|method| lists(methods, method));
     let mut metadata = json!({
         "client_name": "Switchboard",
@@ -288,11 +247,11 @@ async fn choose_client(
     if !scopes.is_empty() {
         metadata["scope"] = scopes.join(" ").into();
     }
-    let request = requests.to(Method::POST, &requests.checked("registration endpoint", endpoint)?);
+    let request = http.to(Method::POST, &http.secure_url("registration endpoint", endpoint)?);
     let reply =
         Reply::to(request.json(&metadata)).await.map_err(|why| format!("registering failed: {why}"))?;
     let Some(id) = reply.text("client_id").filter(|_| reply.status.is_success()) else {
-        return Err(format!("registering was refused ({}). {by_hand}", clip(&reply.complaint(), 200)));
+        return Err(format!("registering was refused ({}). {advice}", clip(&reply.error_text(), 200)));
     };
     let method = reply.text("token_endpoint_auth_method").or(method);
     Ok(Client {
