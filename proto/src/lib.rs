@@ -48,6 +48,12 @@ pub mod v1 {
         }
     }
 
+    impl std::fmt::Display for SignInAdvice {
+        fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+            write!(out, "{}. {}", self.cause, self.remedy)
+        }
+    }
+
     impl Refusal {
         pub fn new(code: crate::ErrorCode, text: impl std::fmt::Display) -> Self {
             use crate::{ErrorCode, Form};

@@ -6,6 +6,8 @@ use ipnet::IpNet;
 
 /// The largest request an agent may send.
 pub const MAX_REQUEST_BYTES: usize = 20 << 20;
+/// Some clients refuse a message of 10 MB.
+pub const CLIENT_LIMIT: usize = 9 << 20;
 /// The most messages in one JSON-RPC batch.
 pub const MAX_BATCH: usize = 100;
 /// The longest JSON-RPC id or method, so that an envelope always fits one frame.
@@ -165,7 +167,6 @@ impl ClientLimits {
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
-
     use serde_json::Value;
 
     use super::*;

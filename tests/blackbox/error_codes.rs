@@ -59,7 +59,7 @@ async fn mcp_rest_grpc_and_the_audit_agree_on_the_code() {
 async fn a_call_that_timed_out_may_have_run_and_a_servers_own_error_is_left_whole() {
     let board = Board::new().mock("slow", &[], json!({ "timeout": "1s" })).start().await;
     let agent = board.agent("a", "slow").await;
-    let reply = agent.try_call("slow__wait", json!({ "gate": "never" })).await;
+    let reply = agent.try_call("slow__echo", json!({ "until": "never" })).await;
     assert_eq!(details(&reply), &json!({ "code": "timed_out", "mayHaveRun": true }), "{reply}");
 
     let error = json!({ "code": 7, "message": "no", "data": [1] });

@@ -104,12 +104,12 @@ impl AddArgs {
 async fn add(args: AddArgs, output: Output) -> Result<()> {
     let (name, candidate, core) = (&args.name, args.candidate()?, AdminApi::any().await?);
     let trying = spinner(&format!("Trying {name}"));
-    let ConnectorTrial { tools, error, stderr, warnings } =
+    let ConnectorTrial { tools, error, stderr, warnings, needs_sign_in } =
         core.setup().try_connector(candidate.clone()).await?.into_inner();
     drop(trying);
     // Signing in needs the connector to be there already.
-    let needs_login = error.as_ref().is_some_and(|error| error.contains("sb login"));
-    if let Some(error) = error.as_ref().filter(|_| !args.force && !needs_login) {
+
+    if let Some(error) = error.as_ref().filter(|_| !args.force && !needs_sign_in) {
         let said: String = stderr.iter().map(|line| format!("\n  | {line}")).collect();
         bail!("{name} was not added: {error}{said}\nTo add it all the same, pass --force.");
     }

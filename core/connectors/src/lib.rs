@@ -36,7 +36,7 @@ mod supervisor;
 mod users;
 
 pub use context::Context;
-pub use os::{process_age, tree_memory};
+pub use os::tree_memory;
 pub use server::Server;
 #[cfg(any(test, fuzzing))]
 pub use stdio::fuzzing;

@@ -31,7 +31,7 @@ const NEEDS_A_PROJECT: &str =
     "is offered only in a project, and this caller is in none that its agent may work in";
 
 pub struct Server {
-    setup: Arc<ConnectorState>,
+    state: Arc<ConnectorState>,
     /// The instance for all callers. Under `isolate: agent` it runs only to fetch the catalog. With a
     /// process for each workspace or session, it never runs.
     shared: Arc<Instance>,
@@ -49,16 +49,16 @@ impl Server {
         predecessor: Option<Arc<Self>>,
     ) -> Arc<Self> {
         let starts = context.starts;
-        let previous = predecessor.as_ref().map(|old| &*old.setup);
-        let setup = Arc::new(ConnectorState::load(name, definition, context, previous).await);
-        let phase = match setup.starts_when_listed() {
+        let previous = predecessor.as_ref().map(|old| &*old.state);
+        let state = Arc::new(ConnectorState::load(name, definition, context, previous).await);
+        let phase = match state.starts_when_listed() {
             _ if !starts => Phase::Stopped,
             true => Phase::Idle,
             false => Phase::Starting,
         };
-        let shared = Instance::new(setup.clone(), Scope::shared(&setup.definition), phase);
+        let shared = Instance::new(state.clone(), Scope::shared(&state.definition), phase);
         let (isolated, predecessor) = (Mutex::default(), Mutex::new(predecessor));
-        let server = Arc::new(Self { setup, shared, isolated, predecessor });
+        let server = Arc::new(Self { state, shared, isolated, predecessor });
         if starts {
             let waiting = server.clone();
             let predecessor = Box::pin(async move {
@@ -71,7 +71,7 @@ impl Server {
     }
 
     pub fn settings(&self) -> &connections::Connector {
-        &self.setup.definition
+        &self.state.definition
     }
 
     fn predecessor_stopped(&self) -> BoxFuture<'static, ()> {
@@ -88,11 +88,11 @@ impl Server {
     }
 
     fn is_by_workspace(&self) -> bool {
-        self.setup.definition.workspace.is_some()
+        self.state.definition.workspace.is_some()
     }
 
     fn existing_instance(&self, caller: &Caller) -> Option<Arc<Instance>> {
-        match scope::owner_for(&self.setup.definition, caller) {
+        match scope::owner_for(&self.state.definition, caller) {
             None => Some(self.shared.clone()),
             Some(owner) => self.isolated.lock().get(&owner),
         }
@@ -104,13 +104,13 @@ impl Server {
 
     /// The caller's instance. It counts as in use at once, so that it is not evicted.
     fn instance(&self, caller: &Caller) -> Result<CallGuard, ConnectorError> {
-        let Some(owner) = scope::owner_for(&self.setup.definition, caller) else {
+        let Some(owner) = scope::owner_for(&self.state.definition, caller) else {
             return self.shared.count_call();
         };
-        if !self.setup.context.starts || matches!(*self.shared.command.borrow(), Command::Stop(_)) {
-            return Err(ConnectorError::NotSent(self.setup.why_stopped().into()));
+        if !self.state.context.starts || matches!(*self.shared.command.borrow(), Command::Stop(_)) {
+            return Err(ConnectorError::NotSent(self.state.why_stopped().into()));
         }
-        self.isolated.lock().open(&self.setup, owner, caller, || self.predecessor_stopped())?.count_call()
+        self.isolated.lock().open(&self.state, owner, caller, || self.predecessor_stopped())?.count_call()
     }
 
     /// The instance that can fetch the caller's catalog. It does not count as in use, so its process ends
@@ -123,17 +123,17 @@ impl Server {
     }
 
     /// The known catalogs and those of running isolated processes, with held tools included.
-    fn unscreened_catalogs(&self) -> Vec<Arc<Catalog>> {
+    fn unreviewed_catalogs(&self) -> Vec<Arc<Catalog>> {
         let own: Vec<_> = self.isolated.lock().all().filter_map(|instance| instance.running()).collect();
-        self.setup.all_known().into_iter().chain(own.iter().map(|session| session.catalog())).collect()
+        self.state.all_known().into_iter().chain(own.iter().map(|session| session.catalog())).collect()
     }
 
     /// Its tools that are new or changed since they were first seen or last accepted.
     pub async fn changes(&self) -> Result<Vec<ToolChange>, switchboard_store::Error> {
         let mut changes = indexmap::IndexMap::new();
-        for catalog in self.unscreened_catalogs() {
+        for catalog in self.unreviewed_catalogs() {
             changes.extend(
-                self.setup
+                self.state
                     .review
                     .changes(&catalog)
                     .await?
@@ -146,13 +146,13 @@ impl Server {
 
     pub async fn accept(&self, changes: &[ToolChange]) -> Result<(), switchboard_store::Error> {
         let ids = changes.iter().map(|change| change.id.as_str()).collect();
-        for catalog in self.unscreened_catalogs() {
-            self.setup.review.accept(&catalog, &ids).await?;
+        for catalog in self.unreviewed_catalogs() {
+            self.state.review.accept(&catalog, &ids).await?;
         }
         if !changes.is_empty() && self.changes().await?.is_empty() {
-            self.setup.change_notices.reset();
+            self.state.change_notices.reset();
         }
-        self.setup.context.services.changes.lists_may_differ();
+        self.state.context.services.changes.lists_may_differ();
         Ok(())
     }
 
@@ -174,12 +174,12 @@ impl Server {
         isolated.iter().for_each(|instance| instance.send_command(Command::Stop(RESTART_GRACE)));
         join_all(isolated.iter().map(|instance| instance.stopped())).await;
         if self.is_by_workspace() {
-            self.setup.forget_catalogs();
+            self.state.forget_catalogs();
             return Ok(());
         }
         let (mut commands, mut phases) = (self.shared.command.subscribe(), self.shared.phase.subscribe());
         self.shared.send_command(Command::Restart);
-        if self.setup.context.starts {
+        if self.state.context.starts {
             let _ = commands.wait_for(|command| *command != Command::Restart).await;
         }
         let _ = phases.wait_for(|phase| !matches!(phase, Phase::Starting)).await;
@@ -196,18 +196,18 @@ impl Connector for Server {
                 self.last_catalog(caller).filter(|_| self.shared.history.lock().start_failure.is_none())?
             }
         };
-        Some(self.setup.review.without_held_tools(catalog))
+        Some(self.state.review.without_held_tools(catalog))
     }
 
     fn catalogs(&self) -> Vec<Arc<Catalog>> {
-        self.unscreened_catalogs()
+        self.unreviewed_catalogs()
             .into_iter()
-            .map(|catalog| self.setup.review.without_held_tools(catalog))
+            .map(|catalog| self.state.review.without_held_tools(catalog))
             .collect()
     }
 
     fn withheld_from(&self, caller: &Caller) -> Option<&'static str> {
-        let definition = &self.setup.definition;
+        let definition = &self.state.definition;
         match (&caller.workspace, &definition.projects) {
             (Some(workspace), Some(projects)) if !workspace.is_among(projects) => {
                 Some("is not offered in this project")
@@ -223,7 +223,7 @@ impl Connector for Server {
     }
 
     fn folder_for<'a>(&self, caller: &'a Caller) -> Option<&'a Path> {
-        scope::workspace_for(&self.setup.definition, caller).map(|workspace| &*workspace.folder)
+        scope::workspace_for(&self.state.definition, caller).map(|workspace| &*workspace.folder)
     }
 
     fn call(
@@ -237,10 +237,10 @@ impl Connector for Server {
 
     /// While a changed connector waits for its predecessor's calls, the predecessor's catalog is listed.
     fn last_catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
-        if caller.workspace.is_none() && self.setup.definition.needs_workspace() {
-            return self.setup.all_known().pop();
+        if caller.workspace.is_none() && self.state.definition.needs_workspace() {
+            return self.state.all_known().pop();
         }
-        let known = self.setup.known(&scope::catalog_key(&self.setup.definition, caller));
+        let known = self.state.known(&scope::catalog_key(&self.state.definition, caller));
         known.or_else(|| {
             let old = self.predecessor.lock().clone();
             old.filter(|old| !old.is_by_workspace() && !self.is_by_workspace())?.last_catalog(caller)
@@ -248,9 +248,9 @@ impl Connector for Server {
     }
 
     fn learn(&self, caller: &Caller) -> Option<Duration> {
-        let is_known = self.setup.known(&scope::catalog_key(&self.setup.definition, caller)).is_some();
+        let is_known = self.state.known(&scope::catalog_key(&self.state.definition, caller)).is_some();
         let catalog_source =
-            (self.setup.context.starts && !is_known).then(|| self.catalog_source(caller))?.ok()?;
+            (self.state.context.starts && !is_known).then(|| self.catalog_source(caller))?.ok()?;
         catalog_source.demand.notify_waiters();
         let history = catalog_source.history.lock();
         let elapsed = history.last_start.map(|began| began.elapsed()).unwrap_or_default();
@@ -265,13 +265,13 @@ impl Connector for Server {
             let known = self.catalog(caller);
             let is_running = self.running(caller).is_some();
             if let Some(catalog) = known.clone()
-                && (is_running || !staleness::may_be_stale(&self.setup, caller).await)
+                && (is_running || !staleness::may_be_stale(&self.state, caller).await)
             {
                 return Ok(catalog);
             }
             let fetched = async { self.catalog_source(caller)?.catalog().await }.await;
             fetched
-                .map(|catalog| self.setup.review.without_held_tools(catalog))
+                .map(|catalog| self.state.review.without_held_tools(catalog))
                 .or_else(|error| known.ok_or(error))
         })
     }
@@ -289,7 +289,7 @@ impl Connector for Server {
     }
 
     fn definition(&self) -> Option<&connections::Connector> {
-        Some(&self.setup.definition)
+        Some(&self.state.definition)
     }
 
     fn changed_tools(&self) -> BoxFuture<'_, Result<Vec<ToolChange>, switchboard_store::Error>> {
@@ -305,18 +305,23 @@ impl Connector for Server {
 
     fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
         let is_gone = |owner: &InstanceKey| owner.agent().is_some_and(|agent| !is_known(agent));
-        self.setup.subscriptions.lock().retain(|owner, _| !owner.as_ref().is_some_and(is_gone));
-        self.isolated.lock().remove(&self.setup, |owner, _| is_gone(owner));
+        self.state.subscriptions.lock().retain(|owner, _| !owner.as_ref().is_some_and(is_gone));
+        self.isolated.lock().remove(&self.state, |owner, _| is_gone(owner));
     }
 
     fn status(&self) -> ConnectorStatus {
-        let catalog = self.setup.all_known().into_iter().max_by_key(|catalog| catalog.tools.len());
+        let catalog = self.state.all_known().into_iter().max_by_key(|catalog| catalog.tools.len());
         let warnings = catalog.iter().flat_map(|catalog| catalog.warnings.iter().take(MAX_WARNINGS)).cloned();
         let mut status = ConnectorStatus {
-            name: self.setup.name.clone(),
+            name: self.state.name.clone(),
             tools: catalog.as_ref().map_or(0, |catalog| catalog.tools.len() as u32),
-            stderr: self.setup.log.tail(),
-            warnings: warnings.chain(self.setup.warnings.lock().clone()).collect(),
+            stderr: self.state.log.tail(),
+            withheld: catalog
+                .iter()
+                .flat_map(|catalog| catalog.withheld.iter().take(MAX_WARNINGS))
+                .cloned()
+                .collect(),
+            warnings: warnings.chain(self.state.warnings.lock().clone()).collect(),
             ..ConnectorStatus::default()
         };
         // Of several processes, the liveliest gives the state.
@@ -359,7 +364,7 @@ impl Connector for Server {
             });
         }
         // This is known without a try, which one that starts on demand may never have had.
-        if let Some(why) = &self.setup.definition.start_error {
+        if let Some(why) = &self.state.definition.start_error {
             (status.error, liveliest.1) = (Some(why.clone()), "down");
         }
         status.state = liveliest.1.to_owned();
@@ -367,7 +372,7 @@ impl Connector for Server {
         if status.state == "starting" && status.error.is_none() {
             status.error = Some("it has not answered the handshake yet".into());
         }
-        crate::remote::complete_status(&self.setup, &mut status);
+        crate::remote::complete_status(&self.state, &mut status);
         status
     }
 }

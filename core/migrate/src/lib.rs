@@ -165,7 +165,7 @@ fn user_of(database: &Path) -> Option<u32> {
 fn writer_of(pid_file: &Path) -> Option<u32> {
     let pid = fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
     let file_age = pid_file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
-    (switchboard_connectors::process_age(pid)? + std::time::Duration::from_secs(2) >= file_age).then_some(pid)
+    (switchboard_process::procfs::age(pid)? + std::time::Duration::from_secs(2) >= file_age).then_some(pid)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What Linux's `/proc` says of a process. Other systems give no answer.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt, time::Duration};
 
 /// A part of `/proc/PID/stat`.
 #[derive(Default)]
@@ -15,11 +15,22 @@ pub struct Stat {
 }
 
 pub fn stat(pid: u32) -> Option<Stat> {
-    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
     let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
     let fields: Vec<&str> = rest.split_whitespace().collect();
     let (parent, start_time) = (fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
     Some(Stat { pid, name: name.to_owned(), is_zombie: fields[0] == "Z", parent, start_time })
+}
+
+/// How long a process has been running; `None` if there is none with this id.
+pub fn age(pid: u32) -> Option<Duration> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    Some(
+        Duration::try_from_secs_f64(uptime - stat(pid)?.start_time as f64 / TICKS_PER_SECOND)
+            .unwrap_or_default(),
+    )
 }
 
 /// This process's parent, then that one's, and so on.

@@ -1,6 +1,7 @@
 //! `sb inbox`, with all four kinds of item. It is here for the sake of the sign-in.
 
 use super::*;
+use crate::assert_has;
 
 fn offer_tools(board: &Board, description: &str) {
     let tools = json!([{ "name": "echo", "description": description, "inputSchema": { "type": "object" } }]);

@@ -11,6 +11,7 @@ use switchboard_audit::notices::Notices;
 use switchboard_config::connections::Remote;
 use switchboard_model::Services;
 use switchboard_process::text::clip;
+use switchboard_proto::v1::SignInAdvice;
 use url::Url;
 
 use super::{
@@ -45,7 +46,7 @@ struct State {
     renewal: Option<Renewal>,
     /// The scopes that the server has demanded, and what the operator should do about it.
     required: Challenge,
-    advice: Option<String>,
+    advice: Option<SignInAdvice>,
     has_notified: bool,
 }
 
@@ -266,7 +267,7 @@ impl Login {
         state.grant = Some(next.clone());
         if let Some(why) = &next.refusal {
             tracing::info!(event = "backend_sign_in_ended", server = self.connector, error = why);
-            self.notify(&mut state, &self.ended(why));
+            self.notify(&mut state, &self.ended(why).to_string());
         }
         Ok(next)
     }
@@ -278,17 +279,20 @@ impl Login {
 
     fn unless_ended(&self, grant: Arc<Grant>) -> HttpResult<Arc<Grant>> {
         match &grant.refusal {
-            Some(why) => Err(HttpError::SignedOut(self.ended(why))),
+            Some(why) => Err(HttpError::SignedOut(self.ended(why).to_string())),
             None => Ok(grant),
         }
     }
 
-    fn ended(&self, why: &str) -> String {
-        format!("its sign-in has ended ({why}). Run `sb login {}`", self.connector)
+    fn ended(&self, why: &str) -> SignInAdvice {
+        SignInAdvice {
+            cause: format!("its sign-in has ended ({why})"),
+            remedy: format!("Run `sb login {}`", self.connector),
+        }
     }
 
     fn signed_out(&self) -> HttpError {
-        HttpError::SignedOut(self.ended("it was signed out"))
+        HttpError::SignedOut(self.ended("it was signed out").to_string())
     }
 
     fn notify(&self, state: &mut State, text: &str) {
@@ -299,29 +303,30 @@ impl Login {
     /// Records a rejection that a refresh cannot fix, for `sb status` and the next `sb login`. Returns the
     /// advice.
     pub(crate) fn record_rejection(&self, challenge: Challenge, remote: &Remote, had_token: bool) -> String {
-        let run = format!("`sb login {}`", self.connector);
         let scopes = format!("it wants more access (scope {:?})", clip(&challenge.scopes.join(" "), 200));
-        let advice = match (challenge.lacks_scope, had_token) {
+        let (cause, lead) = match (challenge.lacks_scope, had_token) {
             (true, _) if !remote.oauth.scopes.is_empty() => {
-                format!("{scopes}. Add that to `oauth.scopes`, then run {run}")
+                (&*scopes, "Add that to `oauth.scopes`, then run")
             }
-            (true, _) => format!("{scopes}. Run {run}"),
-            (false, true) => format!("it refuses even a new token (HTTP 401). Run {run}"),
-            (false, false) if remote.headers.is_empty() => format!("it needs a sign-in. Run {run}"),
-            (false, false) => format!("it answered HTTP 401. Check its `headers`, or run {run}"),
+            (true, _) => (&*scopes, "Run"),
+            (false, true) => ("it refuses even a new token (HTTP 401)", "Run"),
+            (false, false) if remote.headers.is_empty() => ("it needs a sign-in", "Run"),
+            (false, false) => ("it answered HTTP 401", "Check its `headers`, or run"),
         };
+        let advice =
+            SignInAdvice { cause: cause.to_owned(), remedy: format!("{lead} `sb login {}`", self.connector) };
         let mut state = self.state.lock();
         let earlier = std::mem::replace(&mut state.required, challenge);
         add_scopes(&mut state.required.scopes, earlier.scopes);
         if had_token && !state.has_notified {
-            self.notify(&mut state, &advice);
+            self.notify(&mut state, &advice.to_string());
         }
         state.advice = Some(advice.clone());
-        advice
+        advice.to_string()
     }
 
     /// What the operator must do before every call can work.
-    pub(crate) fn advice(&self, remote: &Remote) -> Option<String> {
+    pub(crate) fn advice(&self, remote: &Remote) -> Option<SignInAdvice> {
         let grant = self.grant_for(&address::identity_of(remote));
         let ended = grant.and_then(|grant| Some(self.ended(grant.refusal.as_ref()?)));
         ended.or_else(|| self.state.lock().advice.clone())

@@ -24,8 +24,8 @@ pub(crate) use activity::{Activity, processor_share};
 pub use confinement::check_confinement;
 pub(crate) use confinement::{Access, Confinement, KERNEL_FOLDERS, SYSTEM_READ, SYSTEM_WRITE};
 pub(crate) use mark::Mark;
+pub use processes::tree_memory;
 pub(crate) use processes::{descendants, kill_group, signal};
-pub use processes::{process_age, tree_memory};
 use rustix::process::Signal;
 pub(crate) use server_processes::{ServerProcesses, name_of};
 

@@ -1,6 +1,6 @@
 //! Finding processes in `/proc`, measuring them and signalling them.
 
-use std::{collections::HashMap, fs, path::Path, str::FromStr, time::Duration};
+use std::{collections::HashMap, fs, path::Path, str::FromStr};
 
 use rustix::process::{Pid, Signal};
 
@@ -33,14 +33,6 @@ pub fn tree_memory(roots: &[u32]) -> HashMap<u32, u64> {
     let total =
         |root: u32| below(&children, root).into_iter().chain([root]).filter_map(pss).sum::<u64>() << 10;
     roots.iter().map(|&root| (root, total(root))).collect()
-}
-
-/// How long a process has been running; `None` if there is none with this id.
-pub fn process_age(pid: u32) -> Option<Duration> {
-    const TICKS_PER_SECOND: f64 = 100.0;
-    let started: f64 = stat_field(pid, 19)?;
-    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
-    Some(Duration::try_from_secs_f64(uptime - started / TICKS_PER_SECOND).unwrap_or_default())
 }
 
 /// Counted from the state, which follows the name. The name, in parentheses, may hold anything.

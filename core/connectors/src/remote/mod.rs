@@ -34,7 +34,7 @@ use crate::{
     outgoing::Outgoing,
     peer::Connection,
     router::Router,
-    state::ConnectorState as Setup,
+    state::ConnectorState,
 };
 
 /// How long a stop waits for a refresh, whose new token would otherwise be lost with the core.
@@ -54,8 +54,9 @@ pub(crate) async fn open(remote: &Remote, router: Arc<Router>) -> Result<Box<dyn
 }
 
 /// Adds what its sign-in needs, and takes out any credential that the server's own words quote.
-pub(crate) fn complete_status(setup: &Setup, status: &mut ConnectorStatus) {
-    let advice = login_of(setup).and_then(|(login, remote)| login.advice(remote));
+pub(crate) fn complete_status(state: &ConnectorState, status: &mut ConnectorStatus) {
+    status.sign_in = login_of(state).and_then(|(login, remote)| login.advice(remote));
+    let advice = status.sign_in.as_ref().map(ToString::to_string);
     status.warnings.splice(..0, advice.filter(|advice| status.error.as_ref() != Some(advice)));
 
     for text in status
@@ -64,8 +65,10 @@ pub(crate) fn complete_status(setup: &Setup, status: &mut ConnectorStatus) {
         .chain(&mut status.warnings)
         .chain(&mut status.stderr)
         .chain(&mut status.failures)
+        .chain(&mut status.withheld)
+        .chain(status.sign_in.as_mut().map(|advice| &mut advice.cause))
     {
-        *text = setup.redactor.text(std::mem::take(text));
+        *text = state.redactor.text(std::mem::take(text));
     }
 }
 

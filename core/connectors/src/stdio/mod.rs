@@ -21,7 +21,12 @@ use process::Process;
 use switchboard_config::connections::Program;
 use switchboard_model::connector::ConnectorError;
 use switchboard_proto::{
-    budget::Budget, json, jsonrpc::Incoming, limits::HEAVY_JSON_BYTES, turns::TakingTurns, v1::Message,
+    budget::Budget,
+    json,
+    jsonrpc::Incoming,
+    limits::{CLIENT_LIMIT, HEAVY_JSON_BYTES},
+    turns::TakingTurns,
+    v1::Message,
 };
 use tokio::{net::unix::pipe, process::ChildStdout, sync::Semaphore, task::AbortHandle};
 
@@ -34,8 +39,6 @@ const EXIT_WAIT: Duration = Duration::from_secs(2);
 /// share.
 static WIDE_PIPES: Semaphore = Semaphore::const_new(16);
 
-/// The longest result that the gateway passes to a client whole.
-const CLIENT_LIMIT: usize = 9 << 20;
 /// Messages over the clients' limit, from all servers. Each is soon cut or put on disk, which takes
 /// several times its size, so the next waits for that.
 static OVERSIZED: LazyLock<Budget> = LazyLock::new(Budget::default);

@@ -63,7 +63,8 @@ impl Core {
                 if remote.oauth != Default::default()
                     && !self.connector_context.logins.of(&name).is_signed_in(remote) =>
             {
-                return Ok(failed(format!("it needs a sign-in. Run `sb login {name}`")));
+                let trial = failed(format!("it needs a sign-in. Run `sb login {name}`"));
+                return Ok(ConnectorTrial { needs_sign_in: true, ..trial });
             }
             _ if is_up => return Ok(ConnectorTrial::default()),
             // A sign-in goes by the connector's name, and so does the lock that a process holds.
@@ -108,6 +109,7 @@ impl Core {
             error: outcome.is_err().then(|| error.unwrap_or_else(|| "it did not start".into())),
             stderr: status.stderr,
             warnings: status.warnings,
+            needs_sign_in: outcome.is_err() && status.sign_in.is_some(),
         })
     }
 }

@@ -4,20 +4,16 @@ use switchboard_proto::v1::ConnectorStatus;
 
 use super::{Facts, Outcome, problem, report, warning};
 
-fn is_about_sign_in(text: &str) -> bool {
-    text.contains("`sb login ")
-}
-
-fn is_about_withholding(text: &str) -> bool {
-    text.contains(" is withheld")
-}
-
 pub(super) fn states(facts: &Facts) -> Outcome {
     facts.require_running()?;
     let mut findings = Vec::new();
-    for ConnectorStatus { name, state, error, stderr, warnings, builtin, failures, .. } in
-        &facts.status.connectors
+    for ConnectorStatus {
+        name, state, error, stderr, warnings, builtin, failures, sign_in, withheld, ..
+    } in &facts.status.connectors
     {
+        // These have checks of their own.
+        let advice = sign_in.as_ref().map(ToString::to_string);
+        let is_about_sign_in = |text: &str| advice.as_ref().is_some_and(|advice| text.contains(advice));
         let said = stderr.last().map(|line| format!(" (its last words: {line})")).unwrap_or_default();
         let fix = match builtin {
             true => "Correct what it names. `sb status` has more.".to_owned(),
@@ -38,7 +34,7 @@ pub(super) fn states(facts: &Facts) -> Outcome {
                 "If it is meant to work in that folder, see `sb status`.",
             )
         }));
-        let remarks = warnings.iter().filter(|text| !is_about_sign_in(text) && !is_about_withholding(text));
+        let remarks = warnings.iter().filter(|text| !is_about_sign_in(text) && !withheld.contains(text));
         let fix = if *builtin { &fix } else { "Update the server, or tell its makers." };
         findings.extend(remarks.map(|text| warning(format!("{name}: {text}"), fix)));
     }
@@ -47,20 +43,20 @@ pub(super) fn states(facts: &Facts) -> Outcome {
 
 pub(super) fn sign_ins(facts: &Facts) -> Outcome {
     facts.require_connectors()?;
-    let needed =
-        facts.status.connectors.iter().filter_map(|ConnectorStatus { name, error, warnings, .. }| {
-            let advice = error.iter().chain(warnings).find(|text| is_about_sign_in(text))?;
-            let (fact, fix) = advice.rsplit_once(". ").unwrap_or(("it needs a sign-in", advice));
-            Some(problem(format!("{name}: {fact}"), format!("{fix}.")))
-        });
+    let needed = facts.status.connectors.iter().filter_map(|ConnectorStatus { name, sign_in, .. }| {
+        sign_in
+            .as_ref()
+            .map(|advice| problem(format!("{name}: {}", advice.cause), format!("{}.", advice.remedy)))
+    });
     report(needed, "none is known to be missing or ended")
 }
 
 pub(super) fn withheld_tools(facts: &Facts) -> Outcome {
     facts.require_connectors()?;
-    let faulty = facts.status.connectors.iter().flat_map(|ConnectorStatus { name, warnings, .. }| {
-        let withheld = warnings.iter().filter(|text| is_about_withholding(text));
-        withheld.map(move |text| warning(format!("{name}: {text}"), "Update the server, or tell its makers."))
+    let faulty = facts.status.connectors.iter().flat_map(|ConnectorStatus { name, withheld, .. }| {
+        withheld
+            .iter()
+            .map(move |text| warning(format!("{name}: {text}"), "Update the server, or tell its makers."))
     });
     let held = facts.held.iter().map(|change| {
         let text = format!("{}: the {} tool {:?} is held", change.connector, change.kind, change.tool);

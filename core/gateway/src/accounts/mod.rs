@@ -16,10 +16,8 @@ use spool::{Spool, Spooled};
 use switchboard_model::{Error, ErrorCode};
 use switchboard_proto::{
     budget::{self, Budget, Hold},
-    limits::{MAX_BUILT_IN_VALUES, UNASKED_BYTES},
+    limits::{CLIENT_LIMIT, MAX_BUILT_IN_VALUES, UNASKED_BYTES},
 };
-
-use crate::shape::cap::CLIENT_LIMIT;
 
 /// What an open request takes beside its own bytes: its task, its queues and its audit line.
 pub const REQUEST_BYTES: usize = 16 << 10;

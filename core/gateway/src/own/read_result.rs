@@ -3,7 +3,7 @@
 use regex::RegexBuilder;
 use serde_json::json;
 use switchboard_model::{Error, ErrorCode};
-use switchboard_proto::{json, tool_result::text_result};
+use switchboard_proto::{json, limits::CLIENT_LIMIT, tool_result::text_result};
 
 use super::{Invocation, Outcome, OwnTool};
 use crate::shape::{cap, cap::NOTE_BYTES, kept::LIFETIME};
@@ -56,8 +56,7 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
             text.len()
         )));
     }
-    let room =
-        cap::room(agent.result_cap().unwrap_or(UNCAPPED_PAGE_BYTES).min(cap::CLIENT_LIMIT), NOTE_BYTES);
+    let room = cap::room(agent.result_cap().unwrap_or(UNCAPPED_PAGE_BYTES).min(CLIENT_LIMIT), NOTE_BYTES);
     let result = json::off_thread_if_heavy(text.len(), move || {
         let start = text.floor_char_boundary(offset);
         let (shown, note) = match search {

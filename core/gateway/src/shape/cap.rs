@@ -6,14 +6,13 @@ use switchboard_model::{call::Call, identity::Agent};
 use switchboard_process::text::clip;
 use switchboard_proto::{
     json::{self, Object},
+    limits::CLIENT_LIMIT,
     tool_result::{ToolResult, text_result},
 };
 
 use super::{Shaper, compact, kept::MAX_BYTES_PER_AGENT};
 use crate::catalog::{View, own_name};
 
-/// Some clients refuse a message of 10 MB.
-pub const CLIENT_LIMIT: usize = 9 << 20;
 /// What is shown of a result over [`CLIENT_LIMIT`].
 const TRIMMED_CHARS: usize = 1 << 20;
 /// Room for a short note, and for the JSON around the text in any revision.

@@ -10,7 +10,6 @@ mod table;
 
 use std::sync::Arc;
 
-pub use cap::CLIENT_LIMIT;
 use futures::future::BoxFuture;
 use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
@@ -21,7 +20,7 @@ use switchboard_model::{
     identity::{Agent, Via},
     policy::Policy,
 };
-use switchboard_proto::{json, tool_result::text_block};
+use switchboard_proto::{json, limits::CLIENT_LIMIT, tool_result::text_block};
 
 use crate::Output;
 
@@ -151,8 +150,8 @@ impl Shaper {
                 (output.raw, output.members) = (told.to_bytes(), told);
             }
             let size = output.raw.len();
-            let capped = agent.result_cap().is_some_and(|cap| size > cap && cap <= cap::CLIENT_LIMIT);
-            let trimmed = !capped && size > cap::CLIENT_LIMIT;
+            let capped = agent.result_cap().is_some_and(|cap| size > cap && cap <= CLIENT_LIMIT);
+            let trimmed = !capped && size > CLIENT_LIMIT;
             if capped || trimmed {
                 output.members = self.cut(&call, &result, size, &changes);
                 output.raw = output.members.to_bytes();

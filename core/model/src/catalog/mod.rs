@@ -144,6 +144,8 @@ pub struct Catalog {
     pub tools: Vec<Tool>,
     /// What was repaired or withheld, for the operator.
     pub warnings: Vec<String>,
+    /// Those of the warnings that are about withheld entries.
+    pub withheld: Vec<String>,
     items: [Vec<Item>; 4],
     tool_index: HashMap<String, usize>,
 }
@@ -151,9 +153,9 @@ pub struct Catalog {
 impl Catalog {
     /// Checks every item, so its cost grows with the lists.
     pub fn new(connector: &str, description: Description) -> Self {
-        let mut warnings = Vec::new();
-        let mut items =
-            List::ALL.map(|list| usable_items(list, &description.lists[list as usize], &mut warnings));
+        let (mut warnings, mut withheld) = (Vec::new(), Vec::new());
+        let mut items = List::ALL
+            .map(|list| usable_items(list, &description.lists[list as usize], &mut warnings, &mut withheld));
         let mut checked = Vec::new();
         for Item { key: name, mut definition, digest } in std::mem::take(&mut items[List::Tools as usize]) {
             match repair::tool(&mut definition) {
@@ -168,10 +170,11 @@ impl Catalog {
                     checked.push((name, definition, digest, report));
                 }
                 Err(why) => {
-                    warnings.push(format!("tool {:?} is withheld from lists: {why}", clip(&name, 100)))
+                    withheld.push(format!("tool {:?} is withheld from lists: {why}", clip(&name, 100)))
                 }
             }
         }
+        warnings.extend(withheld.clone());
         let real: Vec<&str> = checked.iter().map(|(name, ..)| name.as_str()).collect();
         let listed =
             names::listed(connector, &real, false).into_iter().zip(names::listed(connector, &real, true));
@@ -200,6 +203,7 @@ impl Catalog {
             is_built_in: false,
             tools,
             warnings,
+            withheld,
             items,
             tool_index,
         }
@@ -224,13 +228,18 @@ impl Catalog {
     }
 }
 
-fn usable_items(list: List, raw: &[Bytes], warnings: &mut Vec<String>) -> Vec<Item> {
+fn usable_items(
+    list: List,
+    raw: &[Bytes],
+    warnings: &mut Vec<String>,
+    withheld: &mut Vec<String>,
+) -> Vec<Item> {
     let (mut seen, mut items) = (HashSet::new(), Vec::new());
     for json in raw {
         let mut definition = Object::parse(json).unwrap_or_default();
         let key = definition.string(list.key()).filter(|key| !key.is_empty());
         match key.filter(|_| definition.ambiguous_key(&[list.key()]).is_none()) {
-            None => warnings.push(format!(
+            None => withheld.push(format!(
                 "an entry of {} is withheld: it has no clear {}",
                 list.method(),
                 list.key()
