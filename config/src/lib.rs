@@ -1,5 +1,7 @@
 //! The typed model of the files in `config/`, and their editing.
 
+pub mod access;
+pub mod agent_settings;
 pub mod agents;
 pub mod connections;
 pub mod directory;

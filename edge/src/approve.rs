@@ -84,7 +84,7 @@ fn facts(call: &HeldCall) -> maud::Markup {
             dt { "Agent" } dd { (page::untrusted(&call.agent)) }
             dt { "Tool" } dd { (page::untrusted(&call.connector)) " / " (page::untrusted(&call.tool)) }
             @if let Some(folder) = &call.workspace { dt { "Workspace" } dd { (page::untrusted(folder)) } }
-            dt { "Asked" } dd { (page::time(&call.since)) }
+            dt { "Asked" } dd { (page::time(call.since)) }
         }
     }
 }

@@ -7,6 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::StatusCode;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
+use switchboard_proto::Timestamp;
 
 use crate::respond::{self, Response};
 
@@ -118,9 +119,8 @@ pub fn too_late() -> Markup {
 }
 
 /// An ISO time, to the minute.
-pub fn time(iso: &str) -> Markup {
-    let shown = iso.parse::<jiff::Timestamp>().unwrap_or_default().strftime("%-d %b, %H:%M UTC").to_string();
-    html! { time datetime=(iso) { (shown) } }
+pub fn time(time: Timestamp) -> Markup {
+    html! { time datetime=(time) { (time.get().strftime("%-d %b, %H:%M UTC")) } }
 }
 
 /// How a content security policy names an inline style or script.

@@ -92,7 +92,7 @@ async fn call_tool(context: &RequestContext<'_>, tool: &str, body: Bytes) -> Res
     let fetched = request(context, "tools/call", params).await?;
     let result = fetched.clone();
     let reply = json::off_thread_if_heavy(result.len(), move || {
-        let ToolResult { is_error, text, content, structured, error_code } = ToolResult::read(&result);
+        let ToolResult { is_error, text, content, structured, error_code, .. } = ToolResult::read(&result);
         let reply =
             Object::default().with("ok", !is_error).with_raw("text", text).with_raw("content", content);
         let reply = error_code.into_iter().fold(reply, |reply, code| reply.with("code", code.name()));

@@ -19,7 +19,7 @@ use tonic::{Code, Status, transport::Channel};
 
 use crate::{
     API_LEVEL, dial,
-    v1::{self, Empty},
+    v1::{self, Empty, setting::Change},
 };
 
 /// How long a core that holds the home may take to open its sockets.
@@ -198,5 +198,6 @@ pub fn explain_error(error: &anyhow::Error) -> String {
 /// Sets what is at these keys of an agent's settings. Null removes it.
 pub fn setting(keys: &[&str], value: serde_json::Value) -> v1::Setting {
     let keys = keys.iter().map(|key| (*key).to_owned()).collect();
-    v1::Setting { keys, json: value.to_string(), patterns: Vec::new() }
+    let change = if value.is_null() { Change::Unset(Empty {}) } else { Change::Value(value.into()) };
+    v1::Setting { keys, change: Some(change), patterns: Vec::new() }
 }

@@ -12,11 +12,14 @@ pub mod json;
 pub mod jsonrpc;
 pub mod limits;
 pub mod link;
+mod names;
 pub mod operator_tasks;
+mod timestamp;
 pub mod tool_result;
 pub mod turns;
 
 pub use error_code::{ErrorCode, Form};
+pub use timestamp::Timestamp;
 
 /// The generated `switchboard.v1` package.
 #[allow(clippy::large_enum_variant)]
@@ -48,6 +51,32 @@ pub mod v1 {
         }
     }
 
+    impl From<serde_json::Value> for Value {
+        fn from(json: serde_json::Value) -> Self {
+            use value::{Kind, List};
+            let items = json.as_array().and_then(|_| serde::Deserialize::deserialize(&json).ok());
+            let kind = match (json.as_i64(), items, json) {
+                (Some(number), ..) => Kind::Number(number),
+                (_, Some(items), _) => Kind::List(List { items }),
+                (.., serde_json::Value::Bool(flag)) => Kind::Flag(flag),
+                (.., serde_json::Value::String(text)) => Kind::Text(text),
+                (.., other) => Kind::Text(other.to_string()),
+            };
+            Self { kind: Some(kind) }
+        }
+    }
+
+    impl From<value::Kind> for serde_json::Value {
+        fn from(kind: value::Kind) -> Self {
+            match kind {
+                value::Kind::Text(text) => text.into(),
+                value::Kind::Number(number) => number.into(),
+                value::Kind::Flag(flag) => flag.into(),
+                value::Kind::List(list) => list.items.into(),
+            }
+        }
+    }
+
     impl Refusal {
         pub fn new(code: crate::ErrorCode, text: impl std::fmt::Display) -> Self {
             use crate::{ErrorCode, Form};
@@ -67,4 +96,4 @@ pub mod v1 {
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// What [`v1::ApiLevel`] is for this build.
-pub const API_LEVEL: u32 = 3;
+pub const API_LEVEL: u32 = 4;

@@ -8,12 +8,19 @@ use crate::{
     json::{self, Object},
 };
 
+/// In a result's `_meta`: its text says only that there is nothing to tell.
+const EMPTY_KEY: &str = "switchboard/empty";
+
 pub fn text_block(text: &str) -> Bytes {
     Object::default().with("type", "text").with("text", text).to_bytes()
 }
 
 pub fn text_result(text: &str) -> Object {
     Object::default().with_raw("content", json::array([text_block(text)]))
+}
+
+pub fn empty_result(text: &str) -> Object {
+    text_result(text).with_raw("_meta", Object::default().with(EMPTY_KEY, true).to_bytes())
 }
 
 /// A result with `isError`: the text is for the model, and the code for programs.
@@ -30,6 +37,8 @@ pub fn error_code(result: &Object) -> Option<ErrorCode> {
 pub struct ToolResult {
     pub is_error: bool,
     pub error_code: Option<ErrorCode>,
+    /// It was made by [`empty_result`].
+    pub is_empty: bool,
     /// The text blocks joined by line feeds, as a JSON string. It is never decoded, since a
     /// server may have cut a surrogate pair in two.
     pub text: Bytes,
@@ -52,6 +61,7 @@ impl ToolResult {
         Self {
             is_error: result.read("isError") == Some(true),
             error_code: error_code(&result),
+            is_empty: result.object("_meta").is_some_and(|meta| meta.read(EMPTY_KEY) == Some(true)),
             text: [b"\"", &joined[..], b"\""].concat().into(),
             content: result.get("content").cloned().unwrap_or(Bytes::from_static(b"[]")),
             structured: result.get("structuredContent").cloned(),

@@ -106,13 +106,7 @@ async fn the_operator_can_follow_events() {
     let mut admin = AdminClient::new(dial::connect(&board.path("run/admin.sock")).await.unwrap());
     let mut events = admin.events(Empty {}).await.unwrap().into_inner();
     board.sb(&["reload"]).await;
-    while !in_time("an event", events.message())
-        .await
-        .unwrap()
-        .unwrap()
-        .json
-        .contains(r#""event":"reloaded""#)
-    {}
+    while in_time("an event", events.message()).await.unwrap().unwrap().name != "reloaded" {}
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Seek, SeekFrom},
     path::Path,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -14,13 +15,14 @@ use crate::{audit::PREFIX, daily};
 
 const BATCH_BYTES: usize = 256 << 10;
 
+/// An empty name admits any.
 #[derive(Clone, Default)]
 pub struct Filter {
     pub since: Timestamp,
-    pub agent: Option<String>,
-    pub connector: Option<String>,
-    pub project: Option<String>,
-    pub session: Option<String>,
+    pub agent: String,
+    pub connector: String,
+    pub project: String,
+    pub session: String,
 }
 
 /// A place in the log: a file and an offset in it.
@@ -55,13 +57,20 @@ struct Keys {
 }
 
 impl Filter {
+    /// Admits the lines of the last `seconds`.
+    pub fn recent(seconds: u64) -> Self {
+        let since = Timestamp::now().checked_sub(Duration::from_secs(seconds)).unwrap_or_default();
+        Self { since: since.max(Timestamp::UNIX_EPOCH), ..Self::default() }
+    }
+
     fn admits(&self, line: &[u8]) -> bool {
+        let fits = |wanted: &str, name: Option<String>| wanted.is_empty() || name.as_deref() == Some(wanted);
         serde_json::from_slice::<Keys>(line).is_ok_and(|keys| {
             keys.ts >= self.since
-                && (self.agent.is_none() || self.agent == keys.agent)
-                && (self.connector.is_none() || self.connector == keys.server)
-                && (self.project.is_none() || self.project == keys.project)
-                && (self.session.is_none() || self.session == keys.session)
+                && fits(&self.agent, keys.agent)
+                && fits(&self.connector, keys.server)
+                && fits(&self.project, keys.project)
+                && fits(&self.session, keys.session)
         })
     }
 }

@@ -126,9 +126,10 @@ async fn list(core: &AdminApi, output: Output) -> Result<()> {
         for agent in agents {
             table::marked_row(table::mark(agent.enabled), &agent.name, 22, &agent.grants.join(" "));
             let limits = [("deny", &agent.deny[..]), ("ask", &agent.ask), ("require", &agent.require)];
+            let expires = agent.expires.map(|time| time.to_string());
             let others = [
                 ("rate", agent.rate.as_slice()),
-                ("expires", agent.expires.as_slice()),
+                ("expires", expires.as_slice()),
                 ("projects", &agent.projects),
             ];
             for (name, values) in limits.into_iter().chain(others).filter(|(_, values)| !values.is_empty()) {

@@ -99,8 +99,7 @@ impl Flags {
             "talk_admin": self.talk_admin,
         });
         let values = values.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        let lists =
-            lists.map(|(key, patterns)| Setting { keys: vec![key.into()], patterns, json: String::new() });
+        let lists = lists.map(|(key, patterns)| Setting { keys: vec![key.into()], patterns, change: None });
         let rules = self.require.iter().map(|(pattern, rule)| setting(&["require", pattern], json!(rule)));
         let values = values.map(|(key, value)| setting(&[key], value.clone()));
         unset.chain(lists).chain(rules).chain(values).collect()

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use switchboard_process::output::Output;
 use switchboard_proto::{
+    Timestamp,
     admin::AdminApi,
     admin_inbox::ItemDetail,
     json,
@@ -38,8 +39,8 @@ pub struct Shown {
     arguments: Box<RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     workspace: Option<String>,
-    since: String,
-    expires: String,
+    since: Timestamp,
+    expires: Timestamp,
 }
 
 pub fn shown(call: HeldCall) -> Result<Shown> {

@@ -1,6 +1,7 @@
 //! `sb arp`: deciding agents' requests to each other.
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use serde_json::{Value, json};
 use switchboard_process::output::{self, Output};
@@ -11,6 +12,8 @@ use switchboard_proto::{
 };
 
 use crate::table::{self, Gap, Left};
+
+const POLICIES: [&str; 3] = ["info-auto", "notify-operator", "approval-required"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -50,8 +53,8 @@ pub enum Command {
         operator: Option<String>,
         #[arg(long, value_name = "A,B")]
         capabilities: Option<String>,
-        #[arg(long, value_parser = ["info-auto", "notify-operator", "approval-required"])]
-        policy: Option<String>,
+        #[arg(long, value_parser = PossibleValuesParser::new(POLICIES).try_map(|name| name.parse::<ContactPolicy>()))]
+        policy: Option<ContactPolicy>,
     },
 }
 
@@ -96,7 +99,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
                 display_name: display,
                 operator,
                 capabilities: capabilities.map(split),
-                contact_policy: policy,
+                contact_policy: policy.map(Into::into),
             };
             print_line(json!({ "profile": client.set_profile(change).await?.into_inner() }))
         }
@@ -111,7 +114,7 @@ fn print_line(value: Value) -> Result<()> {
 async fn decide(core: &AdminApi, number: u64, approve: bool) -> Result<()> {
     match core.decide(InboxDecision::of(inbox_item::Kind::Request, number, approve)).await {
         Ok(item) => {
-            let mut line = json!({ "ok": true, "kind": json!(ArpCard::of(item.clone()))["kind"] });
+            let mut line = json!({ "ok": true, "kind": ArpCard::of(item.clone()).map(|card| card.kind()) });
             item.grant_id.into_iter().for_each(|id| line["grant_id"] = id.into());
             print_line(line)
         }
@@ -149,11 +152,12 @@ struct Open {
 
 fn print_open(Open { approvals, requests }: &Open) {
     say!("Pending approvals ({}):", approvals.len());
-    for ArpCard { id, kind, summary, .. } in approvals {
-        say!("  #{id} [{kind}] {summary}");
+    for card in approvals {
+        say!("  #{} [{}] {}", card.id, card.kind(), card.summary);
     }
     say!("Open requests ({}):", requests.len());
-    for ArpRequest { request_id, from, to, r#type, status, subject, .. } in requests {
+    for request @ ArpRequest { request_id, from, to, subject, .. } in requests {
+        let (r#type, status) = (request.r#type(), request.status());
         say!("  {request_id}  {from} -> {to}  {type}  {status}  \"{subject}\"");
     }
 }
@@ -162,7 +166,7 @@ fn print_grants(grants: &[ArpGrant]) {
     for grant @ ArpGrant { grant_id, agent_id, connector, tool, expires_at, .. } in grants {
         let mark = if grant.live { '●' } else { '○' };
         let scope = grant.scope_json.as_ref().map(|scope| format!(" scope={scope}")).unwrap_or_default();
-        let date = expires_at.get(..10).unwrap_or(expires_at);
+        let date = expires_at.get().strftime("%F");
         let revoked = if grant.revoked_at.is_some() { "  REVOKED" } else { "" };
         say!("{mark} {grant_id}  {agent_id} -> {connector}/{tool}{scope}  expires={date}{revoked}");
     }

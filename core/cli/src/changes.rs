@@ -68,8 +68,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     })
 }
 
-pub fn describe(ToolChange { id, connector, tool, kind, held, diff, agents }: &ToolChange) {
-    say!("{connector}/{tool}: {kind}{}  (id {id})", if *held { ", held" } else { "" });
+pub fn describe(change @ ToolChange { id, connector, tool, held, diff, agents, .. }: &ToolChange) {
+    say!("{connector}/{tool}: {}{}  (id {id})", change.kind(), if *held { ", held" } else { "" });
     say!("  reaches: {}", if agents.is_empty() { "no agent".to_owned() } else { agents.join(", ") });
     diff.lines().for_each(|line| say!("  {line}"));
     say!("");

@@ -33,8 +33,6 @@ const HOOK_INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 const UNUSED_INPUT_TIMEOUT: Duration = Duration::from_millis(50);
 const MAX_SESSION_CHARS: usize = 200;
 const MAX_THREAD_CHARS: usize = 50;
-/// The tool's answer when the session has been told everything.
-const NOTHING_NEW: &str = "Nothing new.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -102,11 +100,11 @@ async fn check_in(args: &Args, output: Output) -> Result<()> {
         return Ok(());
     };
     match text? {
-        text if text == NOTHING_NEW => {}
-        text if !output.json && (args.text || std::io::stdout().is_terminal()) => {
+        None => {}
+        Some(text) if !output.json && (args.text || std::io::stdout().is_terminal()) => {
             output::write(&(printable_lines(&text) + "\n"));
         }
-        text => output::write_json(&hook.answer(&text).to_string()),
+        Some(text) => output::write_json(&hook.answer(&text).to_string()),
     }
     // Delivery is confirmed only after the write, which exits this process if the client has gone.
     receipts.confirm().await;
@@ -123,7 +121,8 @@ async fn find_core() -> Result<Option<Channel>> {
     }
 }
 
-async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipts) -> Result<String> {
+/// `None` if the session has been told everything.
+async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipts) -> Result<Option<String>> {
     let session = args.session.clone().unwrap_or_else(|| hook.session());
     // Only mail and requests are worth another turn, and each of them only one.
     let arguments = json!({
@@ -133,7 +132,6 @@ async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipt
     });
     let caller = Caller {
         credential: read_key(args.key_file.as_ref())?,
-
         local: Some(location_of(hook)),
         ..Caller::default()
     };
@@ -152,5 +150,5 @@ async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipt
         Reply::Interim(_) | Reply::Accepted => bail!("the core gave no answer"),
     };
     ensure!(!result.is_error, "{}", result.plain_text());
-    Ok(result.plain_text())
+    Ok((!result.is_empty).then(|| result.plain_text()))
 }

@@ -8,7 +8,7 @@ use switchboard_clients::{files::Folders, moving::health, progress::spinner};
 use switchboard_process::output::Output;
 use switchboard_proto::{
     admin::{AdminApi, explain_error},
-    v1::{Check, Empty, Finding},
+    v1::{Check, Empty, Finding, Verdict},
 };
 
 use crate::table;
@@ -19,9 +19,9 @@ pub async fn run(output: Output) -> Result<()> {
     let checks = checks().await;
 
     let count = |level| {
-        checks.iter().flat_map(|check| &check.findings).filter(|finding| finding.level == level).count()
+        checks.iter().flat_map(|check| &check.findings).filter(|finding| finding.level() == level).count()
     };
-    let (problems, warnings) = (count("problem"), count("warning"));
+    let (problems, warnings) = (count(Verdict::Problem), count(Verdict::Warning));
     let report = json!({ "ok": problems == 0, "problems": problems, "warnings": warnings, "checks": checks });
     output.report(&report, |_| {
         checks.iter().for_each(show);
@@ -49,13 +49,12 @@ async fn examine() -> Result<Vec<Check>> {
 
 async fn clients(core: &AdminApi) -> Check {
     let (result, summary, findings) = match async { health::examine(core, &Folders::locate()?).await }.await {
-        Err(error) => ("skipped", format!("{error:#}"), Vec::new()),
+        Err(error) => (Verdict::Skipped, format!("{error:#}"), Vec::new()),
         Ok((clients, findings)) => {
-            let worst =
-                ["problem", "warning"].into_iter().find(|level| findings.iter().any(|it| it.level == *level));
+            let worst = findings.iter().map(Finding::level).max();
             let names: Vec<_> = clients.iter().map(|client| client.name()).collect();
             let summary = if names.is_empty() { "none has been added".into() } else { names.join(", ") };
-            (worst.unwrap_or("ok"), summary, findings)
+            (worst.unwrap_or(Verdict::Ok), summary, findings)
         }
     };
     Check { name: "clients".into(), result: result.into(), summary, findings }
@@ -64,19 +63,20 @@ async fn clients(core: &AdminApi) -> Check {
 fn without_a_core(error: &anyhow::Error) -> Check {
     let fix = "Correct that, or restart Switchboard, then run `sb doctor` again for the other checks. \
                `sb restore` replaces a damaged database.";
-    let finding = Finding { level: "problem".into(), text: explain_error(error), fix: fix.into() };
-    Check { name: "core".into(), result: "problem".into(), summary: String::new(), findings: vec![finding] }
+    let level = Verdict::Problem.into();
+    let findings = vec![Finding { level, text: explain_error(error), fix: fix.into() }];
+    Check { name: "core".into(), result: level, summary: String::new(), findings }
 }
 
-pub fn show(Check { name, result, summary, findings }: &Check) {
+pub fn show(check @ Check { name, summary, findings, .. }: &Check) {
     let row = |mark: char, name: &str, text: &str| table::marked_row(mark, name, 11, text);
-    match result.as_str() {
-        "ok" => row('✓', name, summary),
-        "skipped" => row('-', name, &format!("not checked: {summary}")),
+    match check.result() {
+        Verdict::Ok => row('✓', name, summary),
+        Verdict::Skipped => row('-', name, &format!("not checked: {summary}")),
         _ => {}
     }
-    for Finding { level, text, fix } in findings {
-        row(if level == "problem" { '✗' } else { '!' }, name, text);
+    for finding @ Finding { text, fix, .. } in findings {
+        row(if finding.level() == Verdict::Problem { '✗' } else { '!' }, name, text);
         row(' ', "", &format!("→ {fix}"));
     }
 }

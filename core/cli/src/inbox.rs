@@ -52,14 +52,10 @@ enum Command {
     },
 }
 
-fn kind_of(item: &InboxItem) -> String {
-    item.kind().as_str_name().to_lowercase()
-}
-
 #[derive(Serialize)]
 struct Shown<'a> {
     id: &'a str,
-    kind: String,
+    kind: Kind,
     summary: &'a str,
     /// As text, so that big numbers in a call's arguments survive.
     detail: Box<RawValue>,
@@ -75,7 +71,7 @@ fn shown(item: &InboxItem) -> Result<Shown<'_>> {
         Some(Detail::ToolChange(change)) => to_raw_value(change),
         None => to_raw_value(&()),
     }?;
-    Ok(Shown { id: &item.id, kind: kind_of(item), summary: &item.summary, detail, grant_id: &item.grant_id })
+    Ok(Shown { id: &item.id, kind: item.kind(), summary: &item.summary, detail, grant_id: &item.grant_id })
 }
 
 fn report(output: Output, items: &[InboxItem], for_people: impl FnOnce()) -> Result<()> {
@@ -138,7 +134,7 @@ fn list(items: &[InboxItem]) {
     for item in items {
         table::row(
             &[Left(width), Gap, Left(11), Gap],
-            &[&item.id, &kind_of(item), &clip(&item.summary, SUMMARY_CHARS)],
+            &[&item.id, &item.kind(), &clip(&item.summary, SUMMARY_CHARS)],
         );
     }
     match items.is_empty() {

@@ -46,8 +46,8 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Approve { id } | Command::Deny { id } => {
             let decided = core.decide(InboxDecision::of(Kind::SignIn, id, approve)).await?;
             output.report(&OauthRequest::of(decided).unwrap_or_default(), |request| {
-                let OauthRequest { id, status, client_name, redirect_host, agent, .. } = request;
-                say!("{id} {status}: {client_name:?} at {redirect_host}, as {agent}.");
+                let OauthRequest { id, client_name, redirect_host, agent, .. } = request;
+                say!("{id} {}: {client_name:?} at {redirect_host}, as {agent}.", request.status());
             })
         }
         Command::Revoke { name } => {
@@ -60,7 +60,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
 
 fn show_sign_in(sign_in: &OauthSignIn) {
     let OauthSignIn { agent, client_name, client_id, count, .. } = sign_in;
-    let (since, last) = (minute(&sign_in.since), minute(&sign_in.last_refresh));
+    let (since, last) = (minute(sign_in.since), minute(sign_in.last_refresh));
     let several = if *count > 1 { format!("  ({count} sign-ins)") } else { String::new() };
     let rest = format!("{client_id}  since {since}  last refresh {last}{several}");
     table::row(&[Left(14), Left(24)], &[agent, client_name, &rest]);
@@ -69,7 +69,7 @@ fn show_sign_in(sign_in: &OauthSignIn) {
 /// The app's own words come last and quoted, where they cannot pass for ours.
 pub fn show_pending(request: &OauthRequest) {
     let OauthRequest { id, agent, client_id, redirect_host, client_name, .. } = request;
-    let (requested, expires) = (minute(&request.requested), minute(&request.expires));
+    let (requested, expires) = (minute(request.requested), minute(request.expires));
     let from = request.address.as_deref().unwrap_or("this machine");
     say!(
         "{id}  {agent}  {client_id}  requested {requested}  expires {expires}  from {from}  \
@@ -77,6 +77,6 @@ pub fn show_pending(request: &OauthRequest) {
     );
 }
 
-fn minute(time: &str) -> String {
-    time.parse::<jiff::Timestamp>().unwrap_or_default().strftime("%Y-%m-%d %H:%M").to_string()
+fn minute(time: switchboard_proto::Timestamp) -> String {
+    time.get().strftime("%Y-%m-%d %H:%M").to_string()
 }

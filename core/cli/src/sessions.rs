@@ -18,7 +18,8 @@ pub async fn sessions(output: Output) -> Result<()> {
         let columns = [Left(24), Left(20), Left(10)];
         table::row(&columns, &[&"SESSION", &"PROJECT", &"ACTIVE", &"WORKSPACE"]);
         for session in sessions {
-            let (project, active) = (session.project.as_deref().unwrap_or("-"), ago(&session.last_active));
+            let (project, active) =
+                (session.project.as_deref().unwrap_or("-"), ago(session.last_active.get()));
             let remark = if session.allowed { "" } else { " (outside its agent's `projects`)" };
             table::row(&columns, &[&session.name, &project, &active, &(session.workspace.clone() + remark)]);
         }
@@ -42,8 +43,8 @@ pub async fn projects(output: Output) -> Result<()> {
 }
 
 /// In its largest unit, such as `3m ago`.
-fn ago(time: &str) -> String {
-    let seconds = time.parse().map_or(0, |time| Timestamp::now().duration_since(time).as_secs());
+fn ago(time: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(time).as_secs();
     let whole = humantime::format_duration(Duration::from_secs(seconds.max(0).unsigned_abs())).to_string();
     format!("{} ago", whole.split(' ').next().unwrap_or_default())
 }

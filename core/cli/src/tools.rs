@@ -102,7 +102,7 @@ fn request(args: CallArgs) -> Result<CallToolRequest> {
 pub async fn explain(ExplainArgs { agent, call }: ExplainArgs, output: Output) -> Result<()> {
     let request = ExplainRequest { agent, call: Some(request(call)?) };
     output.report(&AdminApi::any().await?.oversight().explain(request).await?.into_inner(), |explained| {
-        say!("{}: {}", explained.decision, explained.why);
+        say!("{}: {}", explained.decision(), explained.why);
         say!("  {}", explained.rule);
     })
 }

@@ -9,7 +9,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 use switchboard_model::catalog::{Catalog, List};
-use switchboard_proto::{json::Object, v1::ToolChange};
+use switchboard_proto::{
+    json::Object,
+    v1::{ToolChange, tool_change::Kind},
+};
 use switchboard_store::{Error, Store, rusqlite::OptionalExtension};
 
 /// No tool has this name; its row says that the connector has been seen, even with no tools.
@@ -164,7 +167,7 @@ impl Review {
             let query = "SELECT definition FROM accepted_tools WHERE connector = ? AND tool = ?";
             let before: Option<String> =
                 db.query_one(query, [&connector, &now.tool], |row| row.get(0)).optional()?;
-            let kind = if before.is_some() { "changed" } else { "new" }.to_owned();
+            let kind = if before.is_some() { Kind::Changed } else { Kind::New }.into();
             let before = before.unwrap_or_default();
             let mut differ = similar::TextDiff::configure();
             let diff = differ

@@ -1,10 +1,10 @@
 // Charts of a timeline. The drawing stretches to its box, so the labels are outside it.
 /** @import { Child } from "./dom.js" */
-/** @import { Timeline, Totals } from "./shapes" */
+/** @import { CallTimeline, CallTotals } from "./shapes" */
 import { h } from "./dom.js";
 import { clock, duration, number } from "./format.js";
 
-/** @typedef {{ name: string, color: string, of: (step: Totals) => number }} Series */
+/** @typedef {{ name: string, color: string, of: (step: CallTotals) => number }} Series */
 
 const HEIGHT = 100;
 
@@ -19,7 +19,7 @@ function ceiling(highest) {
 }
 
 /**
- * @param {Totals[]} steps
+ * @param {CallTotals[]} steps
  * @param {Series[]} series
  * @param {number} top
  */
@@ -36,7 +36,7 @@ function stackedBars(steps, series, top) {
 
 /**
  * A step in which no call ran is a gap, not a zero.
- * @param {Totals[]} steps
+ * @param {CallTotals[]} steps
  * @param {Series[]} series
  * @param {number} top
  */
@@ -52,7 +52,7 @@ function lines(steps, series, top) {
 }
 
 /**
- * @param {Timeline} timeline
+ * @param {CallTimeline} timeline
  * @param {{ title: string, figure: string, series: Series[], isStacked: boolean, format: (value: number) => string }} chart
  */
 function chart({ steps, start, step_seconds }, { title, figure, series, isStacked, format }) {
@@ -60,7 +60,7 @@ function chart({ steps, start, step_seconds }, { title, figure, series, isStacke
   const top = ceiling(
     Math.max(...(isStacked ? heights.map((parts) => parts.reduce((a, b) => a + b)) : heights.flat())),
   );
-  const timeOf = (/** @type {number} */ index) => (start + index * step_seconds) * 1000;
+  const timeOf = (/** @type {number} */ index) => Date.parse(start) + index * step_seconds * 1000;
   const tips = steps.map((step, index) => {
     const values = series.map(({ name, of }) => `${name}: ${format(of(step))}`);
     const tip = h("title", {}, [clock(timeOf(index), "medium"), ...values].join("\n"));
@@ -99,7 +99,7 @@ function chart({ steps, start, step_seconds }, { title, figure, series, isStacke
   );
 }
 
-/** @param {Timeline} timeline */
+/** @param {CallTimeline} timeline */
 export function charts(timeline) {
   const { calls, errors, denied, p50_ms, p95_ms } = timeline.totals;
   const seconds = timeline.step_seconds;

@@ -1,5 +1,7 @@
 //! What the page may read. None of it leaves a line in the audit log, since the page asks every second.
 
+use std::mem::take;
+
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -41,10 +43,8 @@ impl View {
                 let request = TimelineRequest { span_seconds, agent, connector };
                 json!(console.read_timeline(request).await?.into_inner())
             }
-            Self::Board { board } => {
-                console.read_board(BoardRequest { board }).await?.get_ref().json.parse()?
-            }
-            Self::Task { id } => console.read_task(TaskRequest { id }).await?.get_ref().json.parse()?,
+            Self::Board { board } => json!(console.read_board(BoardRequest { board }).await?.into_inner()),
+            Self::Task { id } => json!(console.read_task(TaskRequest { id }).await?.into_inner()),
             Self::Mail { before } => {
                 let request = ListMailRequest { everyone: true, cursor: before, limit: MAIL_PAGE };
                 json!(core.mail().list_mail(request).await?.into_inner())
@@ -59,28 +59,22 @@ impl View {
     }
 }
 
-fn excerpt(text: &str) -> Value {
+fn with_excerpt(mut item: Value, key: &str, text: &str) -> Value {
     let shown = clip(text, MAX_SHOWN_CHARS);
-    json!({ "text": shown, "is_cut": shown.len() < text.len() })
+    item[key] = json!({ "text": shown, "is_cut": shown.len() < text.len() });
+    item
 }
 
 /// Everything that waits for the operator.
 async fn inbox(core: &AdminApi) -> Result<Value> {
-    let calls = core.waiting().await?.into_iter().map(|call| {
-        let HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. } = call;
+    let calls = core.waiting().await?.into_iter().map(|mut call: HeldCall| {
         // Indented here, as text: a browser's parser would round big numbers and drop repeated keys.
-        let arguments = excerpt(&json::indented(&arguments_json));
-        json!({
-            "id": id, "agent": agent, "connector": connector, "tool": tool,
-            "arguments": arguments, "since": since, "expires": expires, "workspace": workspace,
-        })
+        let arguments = json::indented(&take(&mut call.arguments_json));
+        with_excerpt(json!(call), "arguments", &arguments)
     });
-    let changes = core.waiting().await?;
-    let changes = changes.into_iter().map(|ToolChange { id, connector, tool, kind, held, diff, agents }| {
-        json!({
-            "id": id, "connector": connector, "tool": tool, "kind": kind,
-            "held": held, "diff": excerpt(&diff), "agents": agents,
-        })
+    let changes = core.waiting().await?.into_iter().map(|mut change: ToolChange| {
+        let diff = take(&mut change.diff);
+        with_excerpt(json!(change), "diff", &diff)
     });
     let sign_ins = core.waiting::<OauthRequest>().await?;
     let approvals: Vec<ArpCard> = core.waiting().await?;

@@ -6,27 +6,42 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use switchboard_config::{
     ConfigError,
+    agent_settings::{self, Setting},
     agents::{self, Agent, Agents},
     edit::Edit,
     grants::Patterns,
     yaml::Document,
 };
 use switchboard_model::{
+    Error,
     identity::{AgentKey, AgentRegistry},
     time::iso_time,
 };
-use switchboard_proto::v1::{AgentInfo, ChangeAgentResponse, Setting, change_agent_request::Change};
+use switchboard_proto::v1::{self, AgentInfo, ChangeAgentResponse, change_agent_request::Change, setting};
 use switchboard_store::Revoked;
 use switchboard_team::namesakes::Succession;
-use tonic::Status;
 
-use crate::{agent_settings, core::Core, reload::blocking};
+use crate::{
+    core::Core,
+    error::{not_found, refused},
+    reload::blocking,
+};
 
 /// Read from the text, since an entry with a mistake has a key too. Blocks.
 fn key_of(file: &Path, name: &str) -> Option<Revoked<'static>> {
     let document = Document::read(file).ok()?;
     let digest = hex::decode(document.root["agents"][name]["token_sha256"].as_str()?.trim()).ok()?;
     digest.try_into().ok().map(Revoked::Key)
+}
+
+fn setting_of(v1::Setting { keys, change, patterns }: v1::Setting) -> Result<Setting, Error> {
+    let value = match change {
+        Some(setting::Change::Value(v1::Value { kind: Some(kind) })) => kind.into(),
+        Some(setting::Change::Unset(_)) => Value::Null,
+        _ if !patterns.is_empty() => Value::Null,
+        _ => return Err(Error::invalid_arguments("a setting needs a value, `unset` or patterns")),
+    };
+    Ok(Setting { keys, value, patterns })
 }
 
 impl Core {
@@ -44,7 +59,7 @@ impl Core {
             ask: settings.ask.to_words(),
             require: settings.require.iter().map(ToString::to_string).collect(),
             rate: settings.rate.map(|rate| rate.to_string()),
-            expires: settings.expires.map(iso_time),
+            expires: settings.expires.map(Into::into),
             oauth: settings.oauth,
             projects: settings.projects.iter().flat_map(|projects| projects.written()).cloned().collect(),
             connectors: self.services().connectors.all().keys().filter(reaches).cloned().collect(),
@@ -56,19 +71,21 @@ impl Core {
         &self,
         name: &str,
         change: Change,
-        settings: &[Setting],
-    ) -> Result<ChangeAgentResponse, Status> {
+        settings: Vec<v1::Setting>,
+    ) -> Result<ChangeAgentResponse, Error> {
         let _configuring = self.configuring.lock().await;
         let mut response = ChangeAgentResponse::default();
         let file = self.read_agents().await.map_err(|problem| self.unwritten(name, &change, &problem))?;
         let key = matches!(change, Change::Add(_) | Change::Rotate(_)).then(AgentKey::generate);
         let edits =
             self.edits(name, &change, file.entries.get(name), key.as_ref(), &mut response.warnings)?;
-        for setting in settings {
-            let rule = setting.keys.strip_prefix(&["require".to_owned()]).filter(|_| setting.json != "null");
+        let settings: Vec<_> = settings.into_iter().map(setting_of).collect::<Result<_, _>>()?;
+        for setting in &settings {
+            let rule =
+                setting.keys.strip_prefix(&["require".to_owned()]).filter(|_| !setting.value.is_null());
             self.parse_grants(rule.unwrap_or(&setting.patterns), &mut response.warnings)?;
         }
-        let (path, agent, settings) = (self.layout.agents_file(), name.to_owned(), settings.to_vec());
+        let (path, agent) = (self.layout.agents_file(), name.to_owned());
         let earlier_key = blocking(move || {
             let key = key_of(&path, &agent);
             agent_settings::save(&path, &agent, &edits, &settings).map(|()| key)
@@ -91,9 +108,7 @@ impl Core {
         let edited = self.read_agents().await.map_err(|problem| self.unwritten(name, &change, &problem))?;
         let entry = edited.entries.get(name).cloned();
         if entry.is_none() && !matches!(change, Change::Remove(_)) {
-            return Err(Status::aborted(
-                "another program saved agents.yaml at the same moment. Run this again.",
-            ));
+            return Err(refused("another program saved agents.yaml at the same moment. Run this again."));
         }
         if Succession::find(&self.services().store, &edited)
             .await
@@ -111,19 +126,19 @@ impl Core {
     }
 
     /// The file could not be changed. A key that was to be withdrawn is stopped all the same.
-    fn unwritten(&self, name: &str, change: &Change, problem: &ConfigError) -> Status {
+    fn unwritten(&self, name: &str, change: &Change, problem: &ConfigError) -> Error {
         let running = self.loaded.lock().agents.clone();
         // An ephemeral core that could not read the file knows of no agent.
         let may_exist = running.entries.contains_key(name) || self.is_ephemeral();
         if !may_exist || !matches!(change, Change::Revoke(_) | Change::Remove(_) | Change::Rotate(_)) {
-            return Status::failed_precondition(problem.to_string());
+            return refused(problem);
         }
         let recorded = self.services().store.revocations().record(Revoked::Agent(name));
         let running = self.without_revoked(running);
         self.gateway.set_agents(AgentRegistry::new(&running, &self.operator_name()));
         self.loaded.lock().agents = running;
         let until = if recorded.is_ok() { "from now on" } else { "until the core stops" };
-        Status::failed_precondition(format!(
+        refused(format!(
             "{problem}\n{name} is refused {until}, but that is not saved in the file. Mend it, and run this command again."
         ))
     }
@@ -158,22 +173,22 @@ impl Core {
         entry: Option<&Result<Agent, ConfigError>>,
         key: Option<&AgentKey>,
         warnings: &mut Vec<String>,
-    ) -> Result<Vec<Edit>, Status> {
+    ) -> Result<Vec<Edit>, Error> {
         let set = |key: &str, value: Value| Edit::set(&["agents", name, key], value);
         let (now, hash) =
             (Value::from(iso_time(Timestamp::now())), Value::from(key.map(AgentKey::sha256_hex)));
         Ok(match (change, entry) {
             (Change::Add(_), _) if name == self.operator_name() => {
-                return Err(Status::invalid_argument(format!(
+                return Err(Error::invalid_arguments(format!(
                     "{name:?} is the reserved operator identity; choose another name"
                 )));
             }
             (Change::Add(_), _) if !agents::is_valid_name(name) => {
                 let rule = "an agent's name is up to 64 letters, digits, `_`, `.` and `-`, and starts with a letter or digit";
-                return Err(Status::invalid_argument(rule));
+                return Err(Error::invalid_arguments(rule));
             }
             (Change::Add(_), Some(_)) => {
-                return Err(Status::already_exists(format!(
+                return Err(refused(format!(
                     "agent {name} already exists. For a new key, run `sb agent rotate {name}`."
                 )));
             }
@@ -187,10 +202,10 @@ impl Core {
                 )]
             }
             (_, None) => {
-                return Err(Status::not_found(format!("unknown agent {name}. See `sb agent list`.")));
+                return Err(not_found(format!("unknown agent {name}. See `sb agent list`.")));
             }
             (Change::Grant(_), Some(Err(problem))) => {
-                return Err(Status::failed_precondition(problem.to_string()));
+                return Err(refused(problem));
             }
             (Change::Grant(list), Some(Ok(agent))) => agent_settings::widen(
                 &["agents", name, "grants"],
@@ -207,8 +222,8 @@ impl Core {
         })
     }
 
-    fn parse_grants(&self, words: &[String], warnings: &mut Vec<String>) -> Result<Patterns, Status> {
-        let grants = Patterns::parse(words).map_err(Status::invalid_argument)?;
+    fn parse_grants(&self, words: &[String], warnings: &mut Vec<String>) -> Result<Patterns, Error> {
+        let grants = Patterns::parse(words).map_err(Error::invalid_arguments)?;
         let known: Vec<String> = self.services().connectors.all().keys().cloned().collect();
         let unmatched = grants.unmatched(&known).filter(|pattern| *pattern != "*");
         warnings.extend(unmatched.map(|pattern| format!("no connector is named {pattern} yet")));

@@ -40,6 +40,7 @@ pub struct Core {
     /// What to do, once a database that was lost or damaged has been copied.
     pub restore_advice: tokio::sync::Mutex<Option<String>>,
     pub edges: crate::edges::Edges,
+    pub timelines: Mutex<switchboard_audit::usage::timeline::Timelines>,
     pub stopping: CancellationToken,
 }
 
@@ -108,6 +109,7 @@ impl Core {
             configuring: Default::default(),
             restore_advice: Default::default(),
             edges: Default::default(),
+            timelines: Mutex::default(),
             stopping: CancellationToken::new(),
             layout,
             connector_context,

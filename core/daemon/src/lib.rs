@@ -1,7 +1,6 @@
 //! `sb-core`: the process that owns the connectors, the secrets and the state.
 
 mod access;
-mod agent_settings;
 mod agents;
 mod backups;
 mod connections;
@@ -9,13 +8,12 @@ mod core;
 mod database;
 mod doctor;
 mod edges;
+mod error;
 mod fence;
 mod grpc;
 mod layout;
 mod lock;
-
 mod metrics;
-
 mod namesakes;
 mod os;
 mod reload;

@@ -7,7 +7,13 @@ use switchboard_model::{
     policy::{Decision, PolicyError},
     time::iso_time,
 };
-use switchboard_proto::v1::Explanation;
+use switchboard_proto::v1::{
+    Explanation,
+    explanation::{
+        self,
+        Decision::{Allow, Ask, Deny},
+    },
+};
 
 use crate::{Gateway, pipeline};
 
@@ -19,8 +25,11 @@ pub fn explain(gateway: &Gateway, call: Call) -> Explanation {
     let (policy, settings) = (gateway.policy(), &agent.settings);
     let (connector, tool) = (call.connector.clone(), call.tool.clone().unwrap_or_default());
 
-    let explanation =
-        |decision: &str, rule: String, why: String| Explanation { decision: decision.into(), rule, why };
+    let explanation = |decision: explanation::Decision, rule: String, why: String| Explanation {
+        decision: decision.into(),
+        rule,
+        why,
+    };
     let waived_until = gateway.approvals.waived_until(&call, pipeline::folder_of(gateway, &call));
     let granted = match (
         settings.grants.matching(&connector, &tool),
@@ -31,41 +40,35 @@ pub fn explain(gateway: &Gateway, call: Call) -> Explanation {
     };
     let withheld = server.and_then(|server| server.withheld_from(caller));
     if let Some(why) = withheld.filter(|_| policy.may_use(agent, &connector, &tool)) {
-        return explanation("deny", "projects".into(), format!("connector {connector} {why}"));
+        return explanation(Deny, "projects".into(), format!("connector {connector} {why}"));
     }
     match policy.authorize(&call) {
         Ok(_) if pipeline::check_tool_is_accepted(gateway, &call).is_err() => {
             let why = "the tool is new or changed, or not offered. See `sb changes`.";
-            explanation("deny", "on_change: hold".into(), why.into())
+            explanation(Deny, "on_change: hold".into(), why.into())
         }
         Ok(Decision::Allow(_)) => {
             let rules: Vec<_> =
                 settings.require.covering(&connector, &tool).map(ToString::to_string).collect();
             let met =
                 if rules.is_empty() { String::new() } else { format!(", and meets {}", rules.join(" and ")) };
-            explanation("allow", granted, format!("it is granted{met}"))
+            explanation(Allow, granted, format!("it is granted{met}"))
         }
         Ok(Decision::Ask(held)) => match waived_until {
-            Some(until) => explanation(
-                "allow",
-                granted,
-                format!("the operator has approved it until {}", iso_time(until)),
-            ),
+            Some(until) => {
+                explanation(Allow, granted, format!("the operator has approved it until {}", iso_time(until)))
+            }
             None => explanation(
-                "ask",
+                Ask,
                 format!("ask: {}", held.pattern),
                 "it is granted, and held for the operator".into(),
             ),
         },
-        Err(PolicyError::Unmet { rule, detail, .. }) => {
-            explanation("deny", format!("require: {rule}"), detail)
-        }
-        Err(denial @ PolicyError::OutOfScope { .. }) => explanation("deny", granted, denial.to_string()),
+        Err(PolicyError::Unmet { rule, detail, .. }) => explanation(Deny, format!("require: {rule}"), detail),
+        Err(denial @ PolicyError::OutOfScope { .. }) => explanation(Deny, granted, denial.to_string()),
         Err(_) => match settings.deny.matching(&connector, &tool) {
-            Some(pattern) => {
-                explanation("deny", format!("deny: {pattern}"), "a deny beats every grant".into())
-            }
-            None => explanation("deny", "grants".into(), "it is not granted: no pattern covers it".into()),
+            Some(pattern) => explanation(Deny, format!("deny: {pattern}"), "a deny beats every grant".into()),
+            None => explanation(Deny, "grants".into(), "it is not granted: no pattern covers it".into()),
         },
     }
 }

@@ -222,7 +222,7 @@ mod tests {
         };
         assert_eq!(agent("sbo_fixture-public-3-").as_deref(), Some("gpt-connector"));
         assert_eq!([agent("sbo_fixture-public-0-"), agent("sbo_fixture-basic-3-")], [None, None]);
-        assert_eq!(authority.sign_ins().await.unwrap()[0].since, "2026-10-02T09:00:00.000Z");
+        assert_eq!(authority.sign_ins().await.unwrap()[0].since.to_string(), "2026-10-02T09:00:00.000Z");
 
         let renewed = refresh(&authority, &[PUBLIC], &secret("sbr_fixture-public-3-")).await.unwrap();
         let renewed = refresh(&authority, &[PUBLIC], &renewed).await.unwrap();

@@ -4,7 +4,9 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
 use switchboard_model::throttle::Source;
 use switchboard_process::text::clip;
-use switchboard_proto::v1::{OauthChoice, OauthFault, OauthRequest, OauthWaiting, oauth_reply::Reply};
+use switchboard_proto::v1::{
+    OauthChoice, OauthFault, OauthRequest, OauthWaiting, oauth_reply::Reply, oauth_request::Status,
+};
 
 use crate::{
     Authority,
@@ -182,9 +184,9 @@ impl Authority {
         let refusal = |why| [("error", "access_denied"), ("error_description", why)];
         let answer: &[_] = match request.outcome() {
             _ if is_issued => &[("code", code.as_str())],
-            "denied" if request.is_withdrawn => &refusal("This sign-in was withdrawn."),
-            "denied" => &refusal("The operator denied this sign-in."),
-            "expired" => &refusal("This sign-in has expired."),
+            Status::Denied if request.is_withdrawn => &refusal("This sign-in was withdrawn."),
+            Status::Denied => &refusal("The operator denied this sign-in."),
+            Status::Expired => &refusal("This sign-in has expired."),
             _ => return Err(OauthError::Conflict("This sign-in has already gone back to the app.")),
         };
         Ok(Reply::Redirect(request.callback().with(answer)))

@@ -12,7 +12,6 @@ mod error;
 pub mod fuzzing;
 mod inbox;
 mod operator;
-
 mod redirects;
 mod requests;
 mod resource;
@@ -203,10 +202,10 @@ impl Authority {
 
 /// Ends streams as their tokens expire, and deletes what is of no more use.
 async fn expire_tokens(authority: Weak<Authority>) {
-    let mut purged_at = 0;
+    let mut purged_at = None::<Timestamp>;
     while let Some(authority) = authority.upgrade() {
-        if now() - purged_at >= HOUR.as_secs() as i64 {
-            purged_at = now();
+        if purged_at.is_none_or(|last| last + HOUR <= Timestamp::now()) {
+            purged_at = Some(Timestamp::now());
             let purge = authority.write(|db, changes| {
                 requests::purge(db)?;
                 Ok::<_, Error>(sign_ins::purge(db, changes)?)
@@ -232,14 +231,11 @@ fn mint(prefix: &str) -> String {
     format!("{prefix}{}", switchboard_model::random::random_token::<32>())
 }
 
+/// The tables hold times as whole seconds since 1970.
 fn now() -> i64 {
     Timestamp::now().as_second()
 }
 
 fn timestamp(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap_or_default()
-}
-
-fn iso_time(second: i64) -> String {
-    switchboard_model::time::iso_time(timestamp(second))
 }

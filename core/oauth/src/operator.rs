@@ -14,9 +14,9 @@ use crate::{
     call::HttpRequest,
     clients, digest, documents,
     error::OauthError,
-    iso_time, redirects, requests,
+    redirects, requests,
     requests::{Key, Request},
-    sign_ins,
+    sign_ins, timestamp,
 };
 
 fn not_found(text: String) -> switchboard_model::Error {
@@ -51,8 +51,8 @@ impl Authority {
             redirect_is_local: redirects::is_local(&request.redirect_uri),
             connectors: self.services.connectors.all().keys().filter(reaches).cloned().collect(),
             address: request.address.clone(),
-            requested: iso_time(request.created_at),
-            expires: iso_time(request.expires_at),
+            requested: timestamp(request.created_at).into(),
+            expires: timestamp(request.expires_at).into(),
         }
     }
 
@@ -100,7 +100,7 @@ impl Authority {
             (self.linked_request(call).await?, call.optional("decision")? == Some("approve"));
         let (request, is_first) =
             self.settle(request.id, approve, "link").await?.ok_or(OauthError::UnknownLink)?;
-        let already = (!is_first).then(|| request.outcome());
+        let already = (!is_first).then(|| request.outcome().to_string());
         self.audit
             .decided_by_link(
                 &self.services.policy(),
@@ -109,7 +109,7 @@ impl Authority {
                 approve,
                 call.address.clone(),
             )
-            .decided(already);
+            .decided(already.as_deref());
         let state = self.state(&request).await?;
         Ok(self.page(&request, state, !is_first && !state.is_some_and(|state| agrees(state, approve))))
     }
@@ -124,10 +124,10 @@ impl Authority {
             .ok_or_else(|| not_found(format!("no sign-in has the id {id}. See `sb oauth pending`.")))?;
         let outcome = match self.state(&request).await? {
             Some(state) if is_first || agrees(state, approve) => return Ok(self.describe(&request)),
-            Some(State::SignedOut) => "signed out",
-            Some(State::Withdrawn) => "withdrawn",
-            Some(State::Abandoned) => "expired",
-            _ => request.outcome(),
+            Some(State::SignedOut) => "signed out".to_owned(),
+            Some(State::Withdrawn) => "withdrawn".to_owned(),
+            Some(State::Abandoned) => "expired".to_owned(),
+            _ => request.outcome().to_string(),
         };
         let advice = if outcome == "approved" {
             "To end it, use `sb oauth revoke`."

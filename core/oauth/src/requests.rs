@@ -1,6 +1,7 @@
 //! The table of sign-in requests, each of which goes pending, approved, issued (a code), spent.
 
 use switchboard_model::{random::random_bytes, throttle::Source};
+use switchboard_proto::v1::oauth_request::Status;
 use switchboard_store::rusqlite::{self, Connection, OptionalExtension, Row, params};
 
 use crate::{Digest, clients, now, redirects::Callback};
@@ -42,13 +43,13 @@ impl Request {
     }
 
     /// As people are told it.
-    pub(crate) fn outcome(&self) -> &'static str {
+    pub(crate) fn outcome(&self) -> Status {
         match self.status.as_str() {
-            "denied" => "denied",
-            "issued" | "spent" => "approved",
-            _ if self.is("approved") => "approved",
-            _ if self.is("pending") => "pending",
-            _ => "expired",
+            "denied" => Status::Denied,
+            "issued" | "spent" => Status::Approved,
+            _ if self.is("approved") => Status::Approved,
+            _ if self.is("pending") => Status::Pending,
+            _ => Status::Expired,
         }
     }
 

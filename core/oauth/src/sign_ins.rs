@@ -7,7 +7,7 @@ use switchboard_store::{
     rusqlite::{self, Connection, OptionalExtension, Params, Row, params},
 };
 
-use crate::{Digest, clients, digest, iso_time, mint, now, requests::Request, timestamp};
+use crate::{Digest, clients, digest, mint, now, requests::Request, timestamp};
 
 pub(crate) const ACCESS_SECONDS: i64 = 3600;
 const REFRESH_SECONDS: i64 = 90 * 86_400;
@@ -239,7 +239,7 @@ pub(crate) fn list(db: &Connection) -> rusqlite::Result<Vec<OauthSignIn>> {
     )?
     .query_map([now()], |row| {
         let (agent, client_id, name, count, since, last_refresh) = row.try_into()?;
-        let (since, last_refresh) = (iso_time(since), iso_time(last_refresh));
+        let (since, last_refresh) = (timestamp(since).into(), timestamp(last_refresh).into());
         Ok(OauthSignIn { agent, client_id, client_name: clients::shown_name(name), count, since, last_refresh })
     })?
     .collect()

@@ -27,7 +27,7 @@ use switchboard_proto::{
     json,
     json::Object,
     jsonrpc::code,
-    tool_result::{error_result, text_block, text_result},
+    tool_result::{empty_result, error_result, text_block, text_result},
     v1::ConnectorStatus,
 };
 use switchboard_secrets::Redactor;
@@ -80,13 +80,9 @@ impl ToolCall {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_path_to_error::deserialize(&self.arguments).map_err(|error| match &self.missing {
             Some(missing) if error.path().iter().next().is_none() => {
-                Error::invalid_arguments(format_args!("{missing} is required"))
+                error!(InvalidArguments, "{missing} is required")
             }
-            _ => Error::invalid_arguments(format_args!(
-                "{}: {}",
-                error.path(),
-                clip(&error.inner().to_string(), 200)
-            )),
+            _ => error!(InvalidArguments, "{}: {}", error.path(), clip(&error.inner().to_string(), 200)),
         })
     }
 }
@@ -94,6 +90,8 @@ impl ToolCall {
 pub enum Reply {
     /// One text block.
     Text(String),
+    /// The same, and marked for programs as saying nothing.
+    Empty(&'static str),
     /// The same, and a warning in a second block.
     Warned(String, String),
     /// An object, as indented JSON text alone.
@@ -116,6 +114,7 @@ impl Reply {
         };
         match self {
             Self::Text(text) | Self::Warned(text, _) => Self::Warned(text, warning),
+            Self::Empty(text) => Self::Warned(text.to_owned(), warning),
             Self::Json(value) => Self::Json(warned(value, warning)),
             Self::JsonText(value) => Self::JsonText(warned(value, warning)),
             Self::IfDelivered(reply, delivery) => {
@@ -214,13 +213,10 @@ impl<B: BuiltIn> Adapter<B> {
         let Some(Tool { input_schema: schema, annotations, .. }) =
             self.tools.iter().find(|known| known.name == tool)
         else {
-            return Err(Error::new(
-                ErrorCode::UnknownTool,
-                format_args!("unknown tool {:?}", clip(tool, 100)),
-            ));
+            return Err(error!(UnknownTool, "unknown tool {:?}", clip(tool, 100)));
         };
         if arguments.len() > MAX_ARGUMENT_BYTES {
-            return Err(Error::new(ErrorCode::TooLarge, "the arguments are over the limit of 1 MiB"));
+            return Err(error!(TooLarge, "the arguments are over the limit of 1 MiB"));
         }
         let mut arguments = arguments::read(schema, &arguments).map_err(Error::invalid_arguments)?;
         let ignored =
@@ -255,6 +251,7 @@ impl<B: BuiltIn> Adapter<B> {
 fn answer(reply: Reply) -> Answer {
     let result = match reply {
         Reply::Text(text) => text_result(&text),
+        Reply::Empty(text) => empty_result(text),
         Reply::Warned(text, warning) => Object::default().with_raw(
             "content",
             json::array([text_block(&text), text_block(&format!("Warning: {warning}"))]),

@@ -1,6 +1,13 @@
 //! The built-in connectors: one task list, mailbox, memory, directory and set of notes for all
 //! agents, and their requests to each other.
 
+/// An [`Error`](switchboard_model::Error) with this code and a formatted text.
+macro_rules! error {
+    ($code:ident, $($text:tt)+) => {
+        switchboard_model::Error::new(switchboard_model::ErrorCode::$code, format_args!($($text)+))
+    };
+}
+
 pub mod agents;
 mod arguments;
 pub mod builtin;
@@ -17,7 +24,6 @@ pub mod namesakes;
 pub mod notes;
 pub mod refresh;
 mod scope;
-
 pub mod secrets;
 pub mod talk;
 pub mod tasks;

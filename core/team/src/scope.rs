@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde_json::Value;
-use switchboard_model::{Error, ErrorCode, identity::Caller, sessions::Sessions};
+use switchboard_model::{Error, identity::Caller, sessions::Sessions};
 
 use crate::builtin::ToolCall;
 
@@ -71,11 +71,9 @@ impl Scope {
     pub(crate) fn require_unlimited(&self) -> Result<(), Error> {
         let Some(allowed) = &self.allowed else { return Ok(()) };
         let names = if allowed.is_empty() { "none yet".to_owned() } else { allowed.join(", ") };
-        Err(Error::new(
-            ErrorCode::NotAllowed,
-            format_args!(
-                "this would show in every project, and you may work only in some ({names}). Name one as project."
-            ),
+        Err(error!(
+            NotAllowed,
+            "this would show in every project, and you may work only in some ({names}). Name one as project."
         ))
     }
 

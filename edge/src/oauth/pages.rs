@@ -50,7 +50,7 @@ pub fn waiting(site: &str, base: &str, waiting: OauthWaiting) -> Response {
         p { "If you run this server, open the link in the notice that it sent you, or run:" }
         code.command { "sb oauth approve " (request.id) }
         p { a #finish href={ (base) "/oauth/authorize/finish?rid=" (request.id) "&k=" (waiting.browser_key) } { "Continue once it is approved" } }
-        p { small { "Keep this page open. It waits until " (time(&request.expires)) "." } }
+        p { small { "Keep this page open. It waits until " (time(request.expires)) "." } }
     };
     let page = Page::new(site, Icon::Waiting, "Waiting for approval", content);
     Page { script: Some(include_str!("wait.js")), ..page }.respond(StatusCode::OK)
@@ -129,8 +129,8 @@ fn question(request: &OauthRequest, link: &str) -> maud::Markup {
                 ul.tags { @for connector in &request.connectors { li { (connector) } } }
             }
             dt { "Asked" }
-            dd { (time(&request.requested)) small { "From " (request.address.as_deref().unwrap_or("the server’s own machine")) } }
-            dt { "Expires" } dd { (time(&request.expires)) }
+            dd { (time(request.requested)) small { "From " (request.address.as_deref().unwrap_or("the server’s own machine")) } }
+            dt { "Expires" } dd { (time(request.expires)) }
         }
         @if request.redirect_is_local {
             p.caution { "Access goes to a program on the computer that asked. Any program there could have given this name." }

@@ -16,7 +16,7 @@ use switchboard_clients::{
 use switchboard_process::{home, output::Output};
 use switchboard_proto::{
     admin::{AdminApi, stop_ephemeral},
-    v1::Check,
+    v1::{Check, Verdict},
 };
 
 use crate::{consent::Consent, doctor, launch, plans};
@@ -72,7 +72,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     }
     setup.apply(&folders).await?;
     output.report(&setup, |setup| setup.print_outcome(&folders))?;
-    let has_failed = |check: &Check| check.result == "problem" && ESSENTIAL_CHECKS.contains(&&*check.name);
+    let has_failed =
+        |check: &Check| check.result() == Verdict::Problem && ESSENTIAL_CHECKS.contains(&&*check.name);
     ensure!(
         !setup.checks.iter().any(has_failed),
         "set-up has left a problem. Mend it and run `sb setup` again, or go back with `sb setup --undo`."
@@ -133,7 +134,7 @@ impl Setup {
         self.checks.iter().filter(|check| !check.findings.is_empty()).for_each(doctor::show);
         let findings = self.checks.iter().flat_map(|check| &check.findings);
         say!("");
-        match findings.filter(|finding| finding.level == "problem").count() {
+        match findings.filter(|finding| finding.level() == Verdict::Problem).count() {
             0 => say!("Switchboard is running, and `sb doctor` finds no problem."),
             count => say!("`sb doctor` finds {count} problem(s), shown above."),
         }

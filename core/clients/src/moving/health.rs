@@ -6,7 +6,7 @@ use anyhow::Result;
 use switchboard_process::home::Sockets;
 use switchboard_proto::{
     admin::AdminApi,
-    v1::{CompareShellRequest, ConnectorStatus, Finding},
+    v1::{CompareShellRequest, ConnectorStatus, Finding, Verdict},
 };
 
 use super::{
@@ -20,7 +20,7 @@ use crate::{
     import::{Source, scan, variables},
 };
 
-fn finding(level: &str, text: String, fix: String) -> Finding {
+fn finding(level: Verdict, text: String, fix: String) -> Finding {
     Finding { level: level.into(), text, fix }
 }
 
@@ -48,15 +48,15 @@ fn of_record(client: Client, record: &Record, folders: &Folders) -> Vec<Finding>
             "{title} has one combined entry for all its servers, so its rules for their tools do not apply, and a project's servers show in every project"
         );
         let fix = format!("Run {add} to give each server its own entry again.");
-        findings.push(finding("warning", text, fix));
+        findings.push(finding(Verdict::Warning, text, fix));
     }
     if !record.key_file().exists() {
         let text = format!("the key of {title} is gone from {}", folders.show(&record.key_file()));
-        findings.push(finding("problem", text, format!("Run {add} for a new one.")));
+        findings.push(finding(Verdict::Problem, text, format!("Run {add} for a new one.")));
     }
     for why in record.moved.iter().filter_map(|moved| overrides::why_stale(moved, folders)) {
         let text = format!("{why}, and {title} still runs it as it was");
-        findings.push(finding("warning", text, format!("Run `sb import`, then {add}.")));
+        findings.push(finding(Verdict::Warning, text, format!("Run `sb import`, then {add}.")));
     }
     findings
 }
@@ -70,7 +70,9 @@ async fn of_entries(
     let (name, key_file) = (client.name(), record.key_file());
     let entries = match scan::of_client(client, &Files::default(), folders) {
         Ok(found) => found.entries,
-        Err(error) => return Ok(vec![finding("warning", format!("{error:#}"), "Correct that file.".into())]),
+        Err(error) => {
+            return Ok(vec![finding(Verdict::Warning, format!("{error:#}"), "Correct that file.".into())]);
+        }
     };
     let connectors = core.status().await?.connectors;
     let mut findings = of_lost_files(client, record, &connectors, folders);
@@ -80,14 +82,18 @@ async fn of_entries(
         let connector = bridge::connector_of(&entry.value);
         if let Some(program) = program.filter(|program| program.is_absolute() && !program.exists()) {
             let text = format!("{at} runs {}, which is gone", program.display());
-            findings.push(finding("problem", text, format!("Run `sb client add {name}`.")));
+            findings.push(finding(Verdict::Problem, text, format!("Run `sb client add {name}`.")));
         } else if let Some(connector) =
             connector.filter(|it| !connectors.iter().any(|known| known.name == *it))
         {
             let fix = format!(
                 "Put it back in connections.yaml, delete the entry, or run `sb client remove {name}`."
             );
-            findings.push(finding("problem", format!("{at} runs {connector}, which is not in force"), fix));
+            findings.push(finding(
+                Verdict::Problem,
+                format!("{at} runs {connector}, which is not in force"),
+                fix,
+            ));
         }
     }
     Ok(findings)
@@ -114,7 +120,7 @@ fn of_lost_files(
             "If the project has moved, run `sb client add {}` in its new folder. If it is deleted, run `sb connect remove {connector}`.",
             client.name()
         );
-        finding("warning", text, fix)
+        finding(Verdict::Warning, text, fix)
     };
     lost.into_iter().filter(is_only_user).map(warn).collect()
 }
@@ -125,7 +131,7 @@ async fn of_variables(core: &AdminApi, folders: &Folders) -> Result<Vec<Finding>
     let changed = compared.differing.iter().map(|name| {
         let text =
             format!("{name} differs between this shell and {}", folders.show(compared.shell_file.as_ref()));
-        finding("warning", text, "If the shell's value is the right one, run `sb import`.".into())
+        finding(Verdict::Warning, text, "If the shell's value is the right one, run `sb import`.".into())
     });
     Ok(changed.collect())
 }

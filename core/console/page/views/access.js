@@ -1,7 +1,7 @@
 // The grid of agents and tools.
 /** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { Access, Agent, ConnectorRows, SignIn, ToolRow } from "../shapes" */
+/** @import { AgentColumn, ConnectorRows, OauthSignIn, ToolRow, ToolRowAccess } from "../shapes" */
 import { view } from "../api.js";
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
@@ -10,7 +10,7 @@ import { icon } from "../icons.js";
 import { act, isUnderWay, redraw } from "../live.js";
 import { button, empty, heading, notice, panel, searchBox, tag, when } from "../parts.js";
 
-/** @type {Record<Access, string>} */
+/** @type {Record<ToolRowAccess, string>} */
 const MEANINGS = {
   allow: "granted",
   rule: "granted under a rule",
@@ -28,7 +28,7 @@ const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowR
 const unfolded = new Map();
 let search = "";
 
-/** @param {Access} access */
+/** @param {ToolRowAccess} access */
 function isUsable(access) {
   return access !== "deny" && access !== "none";
 }
@@ -47,7 +47,7 @@ function moveFocus(event) {
   }
 }
 
-/** @param {Agent} agent */
+/** @param {AgentColumn} agent */
 function agentHead({ name, state }) {
   const enabled = state === "revoked";
   const change = () =>
@@ -68,7 +68,7 @@ function agentHead({ name, state }) {
 
 /**
  * @param {ConnectorRows} connector
- * @param {Agent} agent
+ * @param {AgentColumn} agent
  * @param {number} column
  */
 function connectorCell({ name: connector, tools }, { name: agent, state }, column) {
@@ -103,7 +103,7 @@ function connectorCell({ name: connector, tools }, { name: agent, state }, colum
 /**
  * @param {string} connector
  * @param {ToolRow} row
- * @param {Agent[]} agents
+ * @param {AgentColumn[]} agents
  */
 function toolRow(connector, { name: tool, description, access }, agents) {
   const cells = agents.map(({ name: agent, state }, column) => {
@@ -132,7 +132,7 @@ function toolRow(connector, { name: tool, description, access }, agents) {
 
 /**
  * @param {ConnectorRows} connector
- * @param {Agent[]} agents
+ * @param {AgentColumn[]} agents
  * @param {boolean} isFirst
  */
 function connectorRows(connector, agents, isFirst) {
@@ -168,7 +168,7 @@ function connectorRows(connector, agents, isFirst) {
 }
 
 /**
- * @param {Agent[]} agents
+ * @param {AgentColumn[]} agents
  * @param {ConnectorRows[]} connectors
  * @returns {Child}
  */
@@ -189,7 +189,7 @@ function grid(agents, connectors) {
   return [h("div.scroller", {}, h("table.grid", { onkeydown: moveFocus }, head, groups)), h("ul.meanings", {}, legend)];
 }
 
-/** @param {SignIn} signIn */
+/** @param {OauthSignIn} signIn */
 function signedIn({ agent, client_id, client_name, last_refresh }) {
   const end = () =>
     openForm({

@@ -1,6 +1,6 @@
 // Tool calls: their charts, and the latest of them.
 /** @import { Page } from "../live.js" */
-/** @import { AuditLine } from "../shapes" */
+/** @import { AuditedCall } from "../shapes" */
 import { view } from "../api.js";
 import { charts } from "../charts.js";
 import { h } from "../dom.js";
@@ -35,25 +35,24 @@ function filterBy(label, part, choices) {
   });
 }
 
-/** @param {string} json */
-function row(json) {
-  /** @type {AuditLine} */
-  const { ts, agent, server, tool, via, ms, bytes: size, ok, denied, error } = JSON.parse(json);
+/** @param {AuditedCall} line */
+function row(line) {
+  const { ts, agent, server, tool, via, ms, bytes: size, ok, denied, error } = line;
   const outcome = ok ? tag("ok", "good") : denied ? tag("denied", "warn") : tag("failed", "bad");
   return h(
     "tr",
-    { key: json },
+    { key: JSON.stringify(line) },
     h("td.soft", {}, clock(ts, "medium")),
     h("td", {}, agent),
     h("td.grow", {}, h("code", {}, `${server}/${tool}`), error && h("small", {}, error)),
     h("td", {}, outcome),
     h("td.extra.soft", {}, via),
-    h("td.extra.number", {}, ms !== undefined && duration(ms)),
-    h("td.extra.number", {}, size !== undefined && bytes(size)),
+    h("td.extra.number", {}, ms !== null && duration(ms)),
+    h("td.extra.number", {}, size !== null && bytes(size)),
   );
 }
 
-/** @param {string[]} lines */
+/** @param {AuditedCall[]} lines */
 function table(lines) {
   if (!lines.length) {
     return empty(

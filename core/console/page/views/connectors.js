@@ -1,6 +1,6 @@
 // Each connector's state, memory and standard error.
 /** @import { Page } from "../live.js" */
-/** @import { Connector, Status } from "../shapes" */
+/** @import { ConnectorStatus, StatusResponse } from "../shapes" */
 import { view } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, counted } from "../format.js";
@@ -10,12 +10,12 @@ import { button, details, empty, heading, notice, panel, when } from "../parts.j
 /** @type {Record<string, string>} */
 const MOODS = { up: "good", starting: "warn", idle: "plain" };
 
-/** @param {Connector} connector */
+/** @param {ConnectorStatus} connector */
 export function stateOf({ state }) {
   return h("span.state", { class: MOODS[state] ?? "bad" }, state);
 }
 
-/** @param {Status} status */
+/** @param {StatusResponse} status */
 export function configNotices({ changed_files, problems }) {
   const changed = changed_files.map((file) => `${file} differs from what runs. Apply it with \`sb reload\`.`);
   return [...changed, ...problems].map((text) => notice("warn", text));
@@ -26,7 +26,7 @@ export function noServers() {
   return empty("connectors", "No servers yet", nextStep);
 }
 
-/** @param {Connector} connector */
+/** @param {ConnectorStatus} connector */
 function server(connector) {
   const { name, pid, restarts, inflight, since, tools, memory_bytes, error, stderr, warnings } = connector;
   const restart = { action: "restart", name };
@@ -63,7 +63,7 @@ function server(connector) {
   );
 }
 
-/** @param {Connector} connector */
+/** @param {ConnectorStatus} connector */
 function builtIn(connector) {
   const { name, tools } = connector;
   return h("li", { key: name }, h("strong", {}, name), h("small", {}, counted(tools, "tool")), stateOf(connector));

@@ -2,7 +2,7 @@
 /** @import { Action } from "../api.js" */
 /** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { Card, Excerpt, HeldCall, Inbox, SignInRequest, ToolChange } from "../shapes" */
+/** @import { ArpCard, Excerpt, Inbox, OauthRequest, ShownCall, ShownChange } from "../shapes" */
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { act, isUnderWay, redraw } from "../live.js";
@@ -67,7 +67,7 @@ function cutNotice({ is_cut }, command) {
 }
 
 /**
- * @param {HeldCall} call
+ * @param {ShownCall} call
  * @returns {Item}
  */
 function heldCall({ id, agent, connector, tool, arguments: given, workspace, since, expires }) {
@@ -98,7 +98,7 @@ function heldCall({ id, agent, connector, tool, arguments: given, workspace, sin
 }
 
 /**
- * @param {SignInRequest} request
+ * @param {OauthRequest} request
  * @returns {Item}
  */
 function signIn(request) {
@@ -127,7 +127,7 @@ function signIn(request) {
 }
 
 /**
- * @param {Card} card
+ * @param {ArpCard} card
  * @param {Inbox["requests"]} requests
  * @returns {Item}
  */
@@ -150,7 +150,7 @@ function agentRequest({ id, kind, ref_id, summary, created_at }, requests) {
 }
 
 /**
- * @param {ToolChange} change
+ * @param {ShownChange} change
  * @returns {Item}
  */
 function toolChange({ id, connector, tool, kind, held, diff, agents }) {

@@ -1,6 +1,6 @@
 // Everyone's mail, newest first.
 /** @import { Page } from "../live.js" */
-/** @import { Message } from "../shapes" */
+/** @import { MailMessage } from "../shapes" */
 import { view } from "../api.js";
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
@@ -24,7 +24,7 @@ function compose(agents) {
   });
 }
 
-/** @param {Message} mail */
+/** @param {MailMessage} mail */
 function reply({ id, from }) {
   openForm({
     title: `Reply to ${from}`,
@@ -36,8 +36,8 @@ function reply({ id, from }) {
 }
 
 /**
- * @param {Message} mail
- * @param {Message | undefined} answered
+ * @param {MailMessage} mail
+ * @param {MailMessage | undefined} answered
  * @param {string} operator
  */
 function letter(mail, answered, operator) {

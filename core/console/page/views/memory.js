@@ -1,7 +1,7 @@
 // The shared memory, and one entry with its history.
 /** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { Entry, Fact, MemoryChange, Note, Views } from "../shapes" */
+/** @import { Entry, MemoryChange, MemoryFact, MemoryNote, Views } from "../shapes" */
 import { reveal, view } from "../api.js";
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
@@ -60,7 +60,7 @@ function marks(entry) {
   ];
 }
 
-/** @param {Fact} [fact] Without one, it adds a fact. */
+/** @param {MemoryFact} [fact] Without one, it adds a fact. */
 function setFact(fact) {
   const key = { name: "key", label: "Key", placeholder: "shop.staging_url", required: true };
   openForm({
@@ -78,7 +78,7 @@ function setFact(fact) {
   });
 }
 
-/** @param {Note} note */
+/** @param {MemoryNote} note */
 function editNote({ id, title, body, version }) {
   openForm({
     title: "Correct the note",
@@ -108,7 +108,7 @@ function retireNote(reference) {
 
 /** @param {MemoryChange} change */
 function changeRow({ ts, action, by, why, snapshot }) {
-  /** @type {Partial<Fact & Note> | null} */
+  /** @type {Partial<MemoryFact & MemoryNote> | null} */
   const before = snapshot ? JSON.parse(snapshot) : null;
   const was = before ? (before.value ?? `${before.title}\n${before.body}`) : covered();
   return h(
@@ -217,7 +217,7 @@ function listPage({ facts, notes, total_facts, total_notes, is_all_searched }) {
           "Nothing is remembered yet",
           "Add a fact, and every agent that is granted `memory` can recall it.",
         );
-  const kindOf = (/** @type {Note} */ { kind, status }) => tag(status === "retired" ? status : kind);
+  const kindOf = (/** @type {MemoryNote} */ { kind, status }) => tag(status === "retired" ? status : kind);
   return [
     heading(
       "Memory",

@@ -1,6 +1,6 @@
 // The first page: a little of each of the others.
 /** @import { Page } from "../live.js" */
-/** @import { Connector, Task } from "../shapes" */
+/** @import { ConnectorStatus, Task } from "../shapes" */
 import { view } from "../api.js";
 import { charts } from "../charts.js";
 import { h } from "../dom.js";
@@ -14,7 +14,7 @@ const SPAN_SECONDS = 3600;
 const SHOWN_WAITING = 2;
 const SHOWN_TASKS = 6;
 
-/** @param {Connector} connector */
+/** @param {ConnectorStatus} connector */
 function serverRow(connector) {
   const { name, tools, memory_bytes } = connector;
   const size = h("small", {}, counted(tools, "tool"), memory_bytes > 0 && ` · ${bytes(memory_bytes)}`);

@@ -2,7 +2,7 @@
 /** @import { Field } from "../dialogs.js" */
 /** @import { Page } from "../live.js" */
 /** @import { Mood } from "../parts.js" */
-/** @import { Board, Task, TaskReport } from "../shapes" */
+/** @import { Task, TaskBoard, TaskReport } from "../shapes" */
 import { view } from "../api.js";
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
@@ -75,7 +75,7 @@ function taskFields(lanes, { title, body, assignee, priority }) {
   ];
 }
 
-/** @param {Board} board */
+/** @param {TaskBoard} board */
 function addTask({ boards, lanes }) {
   const slugs = boards.map(({ slug }) => slug);
   const board = chosenBoard || (slugs.includes("default") ? "default" : slugs[0]);
@@ -154,7 +154,7 @@ function card(task, namesBoard) {
   );
 }
 
-/** @param {Board} board */
+/** @param {TaskBoard} board */
 function columns({ boards, statuses: lists }) {
   if (Object.values(lists).every(({ tasks }) => !tasks.length)) {
     const nextStep = "Add one, and give it a lane. An agent that is granted `tasks` takes it with `next`.";
@@ -219,6 +219,7 @@ function taskPage({ task, comments, recent_events }) {
       done: "Added the comment.",
     });
   const mood = COLUMNS.find(({ statuses }) => statuses.includes(task.status))?.mood;
+  const parents = task.parents.map((parent) => [h("a", { href: address("tasks", parent) }, parent), " "]);
   const about = details({
     Status: tag(STATUS_NAMES[task.status] ?? task.status, mood),
     Lane: task.assignee,
@@ -226,7 +227,7 @@ function taskPage({ task, comments, recent_events }) {
     Board: task.board,
     "Held by": task.claimed_by && [holderOf(task), ", ends ", when(task.claim_expires)],
     Branch: task.branch,
-    "Waits for": task.parents?.map((parent) => [h("a", { href: address("tasks", parent) }, parent), " "]),
+    "Waits for": parents.length > 0 && parents,
     Added: [when(task.created_at), task.created_by && ` by ${task.created_by}`],
   });
   const texts = {

@@ -14,31 +14,28 @@ use switchboard_config::{
     edit::{self, Edit},
     yaml::Document,
 };
+use switchboard_model::Error;
 use switchboard_proto::v1::{
     AddConnectorsRequest, AddConnectorsResponse, CompareShellRequest, CompareShellResponse,
     CompareVariablesRequest, CompareVariablesResponse, RemoveConnectorResponse, Variable,
 };
-use tonic::Status;
 
 use crate::{
     core::Core,
+    error::{not_found, refused},
     reload::{blocking, require_env_files},
 };
 
 const MAX_CANDIDATES: usize = 500;
 
-fn refused(problem: ConfigError) -> Status {
-    Status::failed_precondition(problem.to_string())
-}
-
 impl Core {
     pub async fn add_connectors(
         &self,
         request: AddConnectorsRequest,
-    ) -> Result<AddConnectorsResponse, Status> {
+    ) -> Result<AddConnectorsResponse, Error> {
         if request.candidates.len() > MAX_CANDIDATES {
             let text = format!("more than {MAX_CANDIDATES} servers at once. Import one file at a time.");
-            return Err(Status::invalid_argument(text));
+            return Err(Error::invalid_arguments(text));
         }
         let configuring = self.configuring.lock().await;
         self.require_connections_file().await.map_err(refused)?;
@@ -57,7 +54,7 @@ impl Core {
                 shell_file: draft.shell_file().display().to_string(),
                 copied: draft.copied_variables(),
             };
-            Ok((response, !request.dry_run && draft.save()?))
+            Ok::<_, ConfigError>((response, !request.dry_run && draft.save()?))
         });
         let (response, has_changed) = edited.await.map_err(refused)?;
         drop(configuring);
@@ -67,7 +64,7 @@ impl Core {
         Ok(response)
     }
 
-    pub async fn compare_shell(&self, request: CompareShellRequest) -> Result<CompareShellResponse, Status> {
+    pub async fn compare_shell(&self, request: CompareShellRequest) -> Result<CompareShellResponse, Error> {
         let (path, process) = (self.layout.connections_file(), self.process_env.clone());
         let draft = blocking(move || Draft::open(&path, &process, &request.shell)).await.map_err(refused)?;
         Ok(CompareShellResponse {
@@ -79,7 +76,7 @@ impl Core {
     pub async fn compare_variables(
         &self,
         request: CompareVariablesRequest,
-    ) -> Result<CompareVariablesResponse, Status> {
+    ) -> Result<CompareVariablesResponse, Error> {
         let (path, process) = (self.layout.connections_file(), self.process_env.inheritable());
         let env = blocking(move || Connections::load_env(&path, &process)).await.map_err(refused)?;
         let differing = request.variables.into_iter().filter_map(|Variable { name, value }| {
@@ -92,19 +89,19 @@ impl Core {
     }
 
     /// The file need not be valid: this may be the entry that spoils it.
-    pub async fn remove_connector(&self, name: String) -> Result<RemoveConnectorResponse, Status> {
+    pub async fn remove_connector(&self, name: String) -> Result<RemoveConnectorResponse, Error> {
         let configuring = self.configuring.lock().await;
         let (path, removed) = (self.layout.connections_file(), name.clone());
         let edited = blocking(move || {
             let mut connections = Document::read(&path).map_err(refused)?.root.get("connections").cloned();
             let entry = connections.as_mut().and_then(|all| all.as_object_mut()?.shift_remove(&removed));
             let entry = entry.ok_or_else(|| {
-                Status::not_found(format!("connections.yaml has no {removed}. See `sb connect list`."))
+                not_found(format!("connections.yaml has no {removed}. See `sb connect list`."))
             })?;
             edit::edit_file(&path, &[Edit::remove(&["connections", &removed])]).map_err(refused)?;
             let used = draft::variables(&connections.unwrap_or_default());
             let is_left = |variable: &String| !used.contains(variable) && variable.contains(draft::SEPARATOR);
-            Ok::<Vec<String>, Status>(draft::variables(&entry).into_iter().filter(is_left).collect())
+            Ok::<Vec<String>, Error>(draft::variables(&entry).into_iter().filter(is_left).collect())
         });
         let left = edited.await?;
         drop(configuring);

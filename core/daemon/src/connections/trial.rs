@@ -4,12 +4,15 @@ use std::{path::Path, sync::Arc};
 
 use switchboard_config::connections::{self, Isolate, Start, Transport};
 use switchboard_connectors::{Context, Server};
-use switchboard_model::connector::Connector;
+use switchboard_model::{Error, ErrorCode, connector::Connector};
 use switchboard_proto::v1::{CheckConnectorRequest, ConnectorCandidate, ConnectorTrial, Tool};
-use tonic::Status;
 
-use super::{draft::Draft, refused};
-use crate::{core::Core, reload::blocking};
+use super::draft::Draft;
+use crate::{
+    core::Core,
+    error::{not_found, refused},
+    reload::blocking,
+};
 
 /// A server on trial, which ends even if whoever asked for it hangs up.
 struct TrialServer(Arc<Server>);
@@ -25,7 +28,7 @@ fn failed(why: String) -> ConnectorTrial {
 }
 
 impl Core {
-    pub async fn try_connector(&self, mut candidate: ConnectorCandidate) -> Result<ConnectorTrial, Status> {
+    pub async fn try_connector(&self, mut candidate: ConnectorCandidate) -> Result<ConnectorTrial, Error> {
         candidate.is_named_exactly = true;
         let (path, process) = (self.layout.connections_file(), self.process_env.clone());
         let placed = blocking(move || {
@@ -34,23 +37,24 @@ impl Core {
             let connector = draft.connector(&placement.name).filter(|_| placement.problem.is_none());
             connector
                 .map(|connector| (placement.name.clone(), connector))
-                .ok_or_else(|| Status::invalid_argument(placement.problem()))
+                .ok_or_else(|| Error::invalid_arguments(placement.problem()))
         });
         let (name, mut definition) = placed.await?;
         self.layout.fence(&name, &mut definition, &self.loaded.lock().connections);
         self.run_trial(&name, definition).await
     }
 
-    pub async fn check_connector(&self, request: CheckConnectorRequest) -> Result<ConnectorTrial, Status> {
+    pub async fn check_connector(&self, request: CheckConnectorRequest) -> Result<ConnectorTrial, Error> {
         let CheckConnectorRequest { name, workspace } = request;
         let (path, process, wanted) =
             (self.layout.connections_file(), self.process_env.clone(), name.clone());
         let found = blocking(move || {
             Draft::open(&path, &process, &Default::default()).map(|draft| draft.connector(&wanted))
         });
-        let mut definition = found.await.map_err(refused)?.ok_or_else(|| {
-            Status::not_found(format!("connections.yaml has no {name}. See `sb connect list`."))
-        })?;
+        let mut definition = found
+            .await
+            .map_err(refused)?
+            .ok_or_else(|| not_found(format!("connections.yaml has no {name}. See `sb connect list`.")))?;
         self.layout.fence(&name, &mut definition, &self.loaded.lock().connections);
 
         // A second process might not get the port or the file that the first holds.
@@ -80,7 +84,7 @@ impl Core {
         &self,
         name: &str,
         mut definition: connections::Connector,
-    ) -> Result<ConnectorTrial, Status> {
+    ) -> Result<ConnectorTrial, Error> {
         (definition.isolate, definition.start) = (Isolate::None, Start::Eager);
         (definition.workspace, definition.projects, definition.linger) = (None, None, None);
         let context = Context { starts: true, ..self.connector_context.clone() };
@@ -88,7 +92,7 @@ impl Core {
         // Unlike a look at its offer, a restart is never answered from an earlier run's stored list.
         let outcome = tokio::select! {
             outcome = server.0.restart() => outcome,
-            () = self.stopping.cancelled() => return Err(Status::unavailable("the core is stopping")),
+            () = self.stopping.cancelled() => return Err(Error::new(ErrorCode::Restarting, "the core is stopping")),
         };
         let (catalog, error) = (server.0.catalogs().pop(), server.0.status().error);
         server.0.stop(true);

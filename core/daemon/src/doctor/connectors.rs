@@ -63,7 +63,7 @@ pub(super) fn withheld_tools(facts: &Facts) -> Outcome {
         withheld.map(move |text| warning(format!("{name}: {text}"), "Update the server, or tell its makers."))
     });
     let held = facts.held.iter().map(|change| {
-        let text = format!("{}: the {} tool {:?} is held", change.connector, change.kind, change.tool);
+        let text = format!("{}: the {} tool {:?} is held", change.connector, change.kind(), change.tool);
         warning(text, "Read `sb changes`, then run `sb changes accept`.")
     });
     report(faulty.chain(held), "none is withheld")

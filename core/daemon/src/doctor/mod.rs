@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use switchboard_config::{ConfigError, agents::Agents, connections::Connections};
 use switchboard_process::text::clip;
-use switchboard_proto::v1::{Check, Finding, StatusResponse, ToolChange};
+use switchboard_proto::v1::{Check, Finding, StatusResponse, ToolChange, Verdict};
 use switchboard_store::FileError;
 use tokio::time::{Instant, sleep};
 
@@ -70,11 +70,15 @@ fn report(findings: impl IntoIterator<Item = Finding>, all_well: impl Into<Strin
 
 /// Something does not work, or a secret is exposed.
 fn problem(text: impl AsRef<str>, fix: impl Into<String>) -> Finding {
-    Finding { level: "problem".into(), text: clip(text.as_ref(), MAX_TEXT_CHARS).into(), fix: fix.into() }
+    Finding {
+        level: Verdict::Problem.into(),
+        text: clip(text.as_ref(), MAX_TEXT_CHARS).into(),
+        fix: fix.into(),
+    }
 }
 
 fn warning(text: impl AsRef<str>, fix: impl Into<String>) -> Finding {
-    Finding { level: "warning".into(), ..problem(text, fix) }
+    Finding { level: Verdict::Warning.into(), ..problem(text, fix) }
 }
 
 impl Facts {
@@ -115,16 +119,16 @@ pub async fn examine(core: Arc<Core>) -> Vec<Check> {
 
 fn check(name: &str, outcome: Outcome) -> Check {
     let (result, summary, findings) = match outcome {
-        Err(why) => ("skipped".into(), why.into(), Vec::new()),
-        Ok(Report { findings, all_well }) if findings.is_empty() => ("ok".into(), all_well, findings),
+        Err(why) => (Verdict::Skipped, why.into(), Vec::new()),
+        Ok(Report { findings, all_well }) if findings.is_empty() => (Verdict::Ok, all_well, findings),
         Ok(Report { mut findings, .. }) => {
-            findings.sort_by_key(|finding| finding.level != "problem");
+            findings.sort_by_key(|finding| finding.level() != Verdict::Problem);
             if let Some(more) = findings.len().checked_sub(MAX_FINDINGS).filter(|more| *more > 0) {
                 findings.truncate(MAX_FINDINGS);
                 findings.push(warning(format!("and {more} more"), "Fix these, then run `sb doctor` again."));
             }
-            (findings[0].level.clone(), String::new(), findings)
+            (findings[0].level(), String::new(), findings)
         }
     };
-    Check { name: name.into(), result, summary, findings }
+    Check { name: name.into(), result: result.into(), summary, findings }
 }

@@ -1,11 +1,11 @@
 //! The `Admin` service.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures::StreamExt;
-use jiff::Timestamp;
 use switchboard_audit::{Cursor, Filter, read_audit};
 use switchboard_model::{
+    Error,
     connector::{Connector, ConnectorError},
     identity::Caller,
     sessions::Peer,
@@ -14,13 +14,22 @@ use switchboard_proto::v1::{admin_server::Admin, *};
 use tokio_stream::wrappers::BroadcastStream;
 use tonic::{Request, Response, Status};
 
-use super::{Reply, Streamed, detached, edge, tools};
-use crate::{core::Core, reload::blocking};
+use super::{Reply, Service, Streamed, detached, edge, tools};
+use crate::{
+    error::{not_found, refused, unreadable_audit},
+    reload::blocking,
+};
 
 /// A follower of the audit log gets new lines in batches, this far apart at least.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) struct Service(pub Arc<Core>);
+/// From a line of the event log.
+fn event(line: &str) -> Option<Event> {
+    let mut fields: serde_json::Map<_, _> = serde_json::from_str(line).ok()?;
+    let ts = serde_json::from_value(fields.remove("ts")?).ok()?;
+    let name = serde_json::from_value(fields.remove("event")?).ok()?;
+    Some(Event { ts, name, fields: fields.into_iter().map(|(key, value)| (key, value.into())).collect() })
+}
 
 #[tonic::async_trait]
 impl Admin for Service {
@@ -38,15 +47,11 @@ impl Admin for Service {
 
     async fn reload(&self, _: Request<Empty>) -> Reply<ReloadResponse> {
         let core = self.0.clone();
-        detached(async move { Ok::<_, Status>(core.reload().await) }).await
+        detached(async move { Ok::<_, Status>(core.reload().await) }).await.map(Response::new)
     }
 
     async fn list_connectors(&self, _: Request<Empty>) -> Reply<ListConnectorsResponse> {
-        let file = self
-            .0
-            .read_connections()
-            .await
-            .map_err(|problem| Status::failed_precondition(problem.to_string()))?;
+        let file = self.0.read_connections().await.map_err(refused)?;
         let connectors = file.declared.into_iter().map(|entry| ConnectorInfo {
             name: entry.name,
             enabled: entry.enabled,
@@ -62,36 +67,30 @@ impl Admin for Service {
         let name = request.into_inner().name;
         let server = self.0.loaded.lock().servers.get(&name).cloned();
         let server = server.ok_or_else(|| match self.0.services().connectors.get(&name) {
-            Ok(_) => {
-                Status::failed_precondition(format!("{name} is built in, and has no process to restart"))
-            }
-            Err(_) => {
-                Status::not_found(format!("no running connector is named {name}. See `sb connect list`."))
-            }
+            Ok(_) => refused(format!("{name} is built in, and has no process to restart")),
+            Err(_) => not_found(format!("no running connector is named {name}. See `sb connect list`.")),
         })?;
         detached(async move {
             match server.restart().await {
-                Err(ConnectorError::NotSent(why)) => {
-                    Err(Status::failed_precondition(format!("connector {name}: {why}")))
-                }
+                Err(ConnectorError::NotSent(why)) => Err(refused(format!("connector {name}: {why}"))),
                 _ => Ok(server.status()),
             }
         })
         .await
+        .map(Response::new)
     }
 
     async fn list_agents(&self, _: Request<Empty>) -> Reply<ListAgentsResponse> {
-        let file =
-            self.0.read_agents().await.map_err(|problem| Status::failed_precondition(problem.to_string()))?;
+        let file = self.0.read_agents().await.map_err(refused)?;
         let agents = file.entries.iter().map(|(name, entry)| self.0.agent_info(name, entry)).collect();
         Ok(Response::new(ListAgentsResponse { agents }))
     }
 
     async fn change_agent(&self, request: Request<ChangeAgentRequest>) -> Reply<ChangeAgentResponse> {
         let ChangeAgentRequest { name, change, settings } = request.into_inner();
-        let change = change.ok_or_else(|| Status::invalid_argument("no change was given"))?;
+        let change = change.ok_or_else(|| Error::invalid_arguments("no change was given"))?;
         let core = self.0.clone();
-        detached(async move { core.change_agent(&name, change, &settings).await }).await
+        detached(async move { core.change_agent(&name, change, settings).await }).await.map(Response::new)
     }
 
     async fn list_tools(&self, request: Request<OperatorListToolsRequest>) -> Reply<ListToolsResponse> {
@@ -99,7 +98,7 @@ impl Admin for Service {
         let registry = self.0.gateway.policy().registry.clone();
         let agent = if name.is_empty() { Some(registry.operator()) } else { registry.get(&name) };
         let agent = agent.ok_or_else(|| {
-            Status::not_found(format!("unknown agent {name}, or it is not enabled. See `sb agent list`."))
+            not_found(format!("unknown agent {name}, or it is not enabled. See `sb agent list`."))
         })?;
         let caller = tools::stand_in(tools::locate_operator(&self.0, project, folder).await?, agent);
         tools::granted(&self.0, &caller, &connector).await.map(Response::new)
@@ -111,9 +110,7 @@ impl Admin for Service {
 
     async fn notify(&self, request: Request<NotifyRequest>) -> Reply<NotifyResponse> {
         let channel = self.0.notices.send_and_wait(&request.get_ref().text).await;
-        Ok(Response::new(NotifyResponse {
-            channel: channel.map_err(Status::failed_precondition)?.to_owned(),
-        }))
+        Ok(Response::new(NotifyResponse { channel: channel.map_err(refused)?.to_owned() }))
     }
 
     type ReadAuditStream = Streamed<AuditLines>;
@@ -121,18 +118,7 @@ impl Admin for Service {
     async fn read_audit(&self, request: Request<ReadAuditRequest>) -> Reply<Self::ReadAuditStream> {
         let ReadAuditRequest { since_seconds, agent, connector, follow, cursor, project, session } =
             request.into_inner();
-        let since = Timestamp::now()
-            .checked_sub(Duration::from_secs(since_seconds))
-            .unwrap_or_default()
-            .max(Timestamp::UNIX_EPOCH);
-        let given = |text: String| (!text.is_empty()).then_some(text);
-        let filter = Filter {
-            since,
-            agent: given(agent),
-            connector: given(connector),
-            project: given(project),
-            session: given(session),
-        };
+        let filter = Filter { agent, connector, project, session, ..Filter::recent(since_seconds) };
         let audit = self.0.gateway.audit.clone();
         let batches = futures::stream::try_unfold(
             (Cursor::parse(&cursor), audit.watch()),
@@ -144,9 +130,7 @@ impl Admin for Service {
                         let lines;
                         (lines, cursor) =
                             blocking(move || (read_audit(&dir, &filter, &mut cursor), cursor)).await;
-                        let lines = lines.map_err(|error| {
-                            Status::internal(format!("cannot read the audit log: {error}"))
-                        })?;
+                        let lines = lines.map_err(unreadable_audit)?;
                         if !lines.is_empty() {
                             return Ok(Some((
                                 AuditLines { lines, cursor: cursor.to_string() },
@@ -167,9 +151,8 @@ impl Admin for Service {
 
     async fn events(&self, _: Request<Empty>) -> Reply<Self::EventsStream> {
         let lines = BroadcastStream::new(self.0.events.subscribe());
-        let events = lines.filter_map(|line| {
-            std::future::ready(line.ok().map(|line| Ok(Event { json: line.trim_end().to_owned() })))
-        });
+        let events =
+            lines.filter_map(|line| std::future::ready(line.ok().and_then(|line| event(&line)).map(Ok)));
         Ok(Response::new(Box::pin(events.take_until(self.0.stopping.clone().cancelled_owned()))))
     }
 }

@@ -10,7 +10,7 @@ use axum::{
     response::Response,
 };
 use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, ReflectMessage, Value};
-use switchboard_proto::DESCRIPTORS;
+use switchboard_proto::{DESCRIPTORS, ErrorCode};
 use tonic::{Code, Status, service::Routes, transport::server::UdsConnectInfo};
 
 use super::MAX_UNARY_BYTES;
@@ -58,7 +58,7 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
     let mut subject = Vec::new();
     if !method.is_client_streaming() {
         let Ok(frame) = axum::body::to_bytes(body, MAX_UNARY_BYTES).await else {
-            return Status::invalid_argument("the request is over the limit of 20 MiB").into_http();
+            return ErrorCode::TooLarge.status("the request is over the limit of 20 MiB").into_http();
         };
         let message =
             DynamicMessage::decode(method.input(), frame.get(GRPC_HEADER_BYTES..).unwrap_or_default());
@@ -89,12 +89,13 @@ fn name_subject(message: &DynamicMessage, words: &mut Vec<String>) {
         }
         for item in value.as_list().unwrap_or(std::slice::from_ref(&*value)) {
             match item {
+                // What a setting is set to is no part of the subject.
+                _ if ["value", "contact_policy"].contains(&name) => {}
                 Value::Message(inner) => {
                     words.extend(field.containing_oneof().map(|_| name.to_owned()));
                     name_subject(inner, words);
                 }
                 Value::String(text) if NAMING.contains(&name) => words.push(format!("{name}={text}")),
-                Value::String(text) if name == "json" && text == "null" => words.push("unset".into()),
                 Value::String(_) | Value::Bytes(_) | Value::Map(_) => {}
                 plain => words.push(format!("{name}={plain}")),
             }

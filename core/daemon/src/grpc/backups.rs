@@ -3,35 +3,28 @@
 use std::{
     io::{self, BufWriter, Write},
     path::Path,
-    sync::Arc,
 };
 
 use bytes::Bytes;
 use futures::StreamExt;
-use switchboard_proto::v1::{
-    BackupFile, Empty, FilePart,
-    backups_server::{Backups, BackupsServer},
+use switchboard_proto::{
+    ErrorCode,
+    v1::{BackupFile, Empty, FilePart, backups_server::Backups},
 };
 use switchboard_store::{FileError, backup};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{Request, Response, Status};
 
-use super::Streamed;
-use crate::{core::Core, layout::Layout, reload::blocking};
+use super::{Reply, Service, Streamed};
+use crate::{layout::Layout, reload::blocking};
 
 const PART_BYTES: usize = 256 << 10;
-
-pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
-    routes.add_service(BackupsServer::new(Service(core.clone())))
-}
-
-struct Service(Arc<Core>);
 
 fn failed(error: anyhow::Error) -> Status {
     match error.downcast_ref() {
         Some(backup::Error::NoRoom(_)) => Status::resource_exhausted(format!("{error:#}")),
-        _ => Status::failed_precondition(format!("{error:#}")),
+        _ => ErrorCode::StorageFailed.status(&format!("{error:#}")),
     }
 }
 
@@ -57,7 +50,7 @@ impl Service {
     fn layout(&self) -> Result<Layout, Status> {
         match self.0.services().store.file_error() {
             Some(error @ FileError::Gone(_)) => {
-                Err(Status::failed_precondition(format!("{error}. See `sb doctor`.")))
+                Err(ErrorCode::StorageFailed.status(&format!("{error}. See `sb doctor`.")))
             }
             _ => Ok(self.0.layout.clone()),
         }
@@ -66,7 +59,7 @@ impl Service {
     fn send(
         &self,
         write: fn(&Layout, &mut BufWriter<Parts>) -> anyhow::Result<()>,
-    ) -> Result<Response<Streamed<FilePart>>, Status> {
+    ) -> Reply<Streamed<FilePart>> {
         let (layout, (sender, parts)) = (self.layout()?, mpsc::channel(4));
         tokio::task::spawn_blocking(move || {
             let mut out = BufWriter::with_capacity(PART_BYTES, Parts(sender.clone()));
@@ -80,13 +73,13 @@ impl Service {
 
 #[tonic::async_trait]
 impl Backups for Service {
-    async fn backup(&self, _: Request<Empty>) -> Result<Response<BackupFile>, Status> {
+    async fn backup(&self, _: Request<Empty>) -> Reply<BackupFile> {
         let layout = self.layout()?;
         let path = blocking(move || layout.back_up()).await.map_err(failed)?;
         Ok(Response::new(BackupFile { bytes: path.metadata()?.len(), path: path.display().to_string() }))
     }
 
-    async fn backup_into(&self, request: Request<BackupFile>) -> Result<Response<BackupFile>, Status> {
+    async fn backup_into(&self, request: Request<BackupFile>) -> Reply<BackupFile> {
         let (layout, path) = (self.layout()?, request.into_inner().path);
         let copying = blocking(move || {
             backup::copy_into(&backup::read_only(&layout.database())?, Path::new(&path))?;
@@ -97,7 +90,7 @@ impl Backups for Service {
 
     type DownloadStream = Streamed<FilePart>;
 
-    async fn download(&self, _: Request<Empty>) -> Result<Response<Self::DownloadStream>, Status> {
+    async fn download(&self, _: Request<Empty>) -> Reply<Self::DownloadStream> {
         self.send(|layout, out| {
             let snapshot = backup::snapshot(&layout.database(), &layout.data)?;
             Ok(io::copy(&mut snapshot.reopen()?, out).map(drop)?)
@@ -106,7 +99,7 @@ impl Backups for Service {
 
     type ExportStream = Streamed<FilePart>;
 
-    async fn export(&self, _: Request<Empty>) -> Result<Response<Self::ExportStream>, Status> {
+    async fn export(&self, _: Request<Empty>) -> Reply<Self::ExportStream> {
         self.send(|layout, out| {
             // From a snapshot if there is room, so that a slow reader holds nothing of the live database.
             let (database, snapshot) =

@@ -1,7 +1,5 @@
 //! The `Edge` service.
 
-use std::sync::Arc;
-
 use futures::StreamExt;
 use subtle::ConstantTimeEq;
 use switchboard_proto::v1::{
@@ -11,11 +9,8 @@ use switchboard_proto::v1::{
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
-use super::{Reply, Streamed};
-use crate::core::Core;
+use super::{Reply, Service, Streamed};
 pub(super) use crate::edges::shared_variables as settings;
-
-pub(super) struct Service(pub Arc<Core>);
 
 impl Service {
     fn require_monitor(&self, HealthzRequest { local, token }: &HealthzRequest) -> Result<(), Status> {

@@ -19,7 +19,7 @@ use switchboard_proto::{
 };
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
-use super::{MAX_UNARY_BYTES, Streamed, counted, exchange, is_operator, tools, uid_of};
+use super::{MAX_UNARY_BYTES, Reply, Streamed, counted, exchange, is_operator, tools, uid_of};
 use crate::core::Core;
 
 #[derive(Clone)]
@@ -54,10 +54,7 @@ fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
 
 #[tonic::async_trait]
 impl Gateway for Service {
-    async fn list_tools(
-        &self,
-        request: Request<ListToolsRequest>,
-    ) -> Result<Response<ListToolsResponse>, Status> {
+    async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ListToolsResponse> {
         let ListToolsRequest { connector, project } = request.get_ref();
         let location = Location { peer: self.peer(&request), local: None, project: project.clone() };
         let caller = Arc::new(tools::locate(&self.core, caller(&request)?, location).await?);
@@ -69,19 +66,13 @@ impl Gateway for Service {
         Ok(counted::reply(listing, self.core.gateway.accounts.of(&caller.agent.name).requests.hold(4 * size)))
     }
 
-    async fn call_tool(
-        &self,
-        request: Request<CallToolRequest>,
-    ) -> Result<Response<CallToolResponse>, Status> {
+    async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
         tools::call(&self.core, caller(&request)?, self.peer(&request), request.into_inner()).await
     }
 
     type ExchangeStream = Streamed<CoreFrame>;
 
-    async fn exchange(
-        &self,
-        request: Request<Streaming<ClientFrame>>,
-    ) -> Result<Response<Self::ExchangeStream>, Status> {
+    async fn exchange(&self, request: Request<Streaming<ClientFrame>>) -> Reply<Self::ExchangeStream> {
         let (outbox, frames) = Outbox::new();
         tokio::spawn(exchange::run(self.core.clone(), self.peer(&request), request.into_inner(), outbox));
         Ok(Response::new(Box::pin(frames.map(Ok))))

@@ -1,59 +1,51 @@
-//! The `Logins` service.
+//! Signing in: to remote connectors by `Logins`, and to Switchboard by `Oauth` and `OauthAdmin`.
 
 use std::sync::Arc;
 
 use switchboard_config::connections::{Remote, Transport};
 use switchboard_connectors::{Server, remote::LoginError};
-use switchboard_model::connector::Connector;
-use switchboard_proto::v1::{
-    logins_server::{Logins, LoginsServer},
-    *,
+use switchboard_model::{Error, ErrorCode, connector::Connector};
+use switchboard_proto::v1::{logins_server::Logins, oauth_admin_server::OauthAdmin, oauth_server::Oauth, *};
+
+use super::detached;
+use crate::{
+    core::Core,
+    error::{not_found, refused},
 };
-use tonic::{Request, Response, Status, service::Routes};
 
-use super::{Reply, detached};
-use crate::core::Core;
-
-pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
-    routes.add_service(LoginsServer::new(Service(core.clone())))
-}
-
-#[derive(Clone)]
-struct Service(Arc<Core>);
-
-fn refusal(connector: &str, error: LoginError) -> Status {
+fn refusal(connector: &str, error: LoginError) -> Error {
     match error {
-        LoginError::OtherRedirect => Status::invalid_argument(error.to_string()),
-        LoginError::Failed(why) => Status::failed_precondition(format!("connector {connector}: {why}.")),
+        LoginError::OtherRedirect => Error::invalid_arguments(error),
+        LoginError::Failed(why) => refused(format!("connector {connector}: {why}.")),
     }
 }
 
-impl Service {
-    fn remote(&self, name: &str) -> Result<(Arc<Server>, Remote), Status> {
-        let server = self.0.loaded.lock().servers.get(name).cloned().ok_or_else(|| {
-            Status::not_found(format!(
+impl Core {
+    fn remote(&self, name: &str) -> Result<(Arc<Server>, Remote), Error> {
+        let server = self.loaded.lock().servers.get(name).cloned().ok_or_else(|| {
+            not_found(format!(
                 "no connector in force is named {name}. See `sb connect list`; a new one needs `sb reload`."
             ))
         })?;
         match server.settings().transport.clone() {
             Transport::Remote(remote) => Ok((server, remote)),
-            Transport::Stdio(_) => Err(Status::failed_precondition(format!(
-                "connector {name} runs a command. Only one with a `url` has a sign-in."
-            ))),
+            Transport::Stdio(_) => {
+                Err(refused(format!("connector {name} runs a command. Only one with a `url` has a sign-in.")))
+            }
         }
     }
 
-    async fn finish(
-        self,
+    async fn finish_login(
+        self: Arc<Self>,
         FinishLoginRequest { connector, redirect, attempt }: FinishLoginRequest,
-    ) -> Result<FinishLoginResponse, Status> {
+    ) -> Result<FinishLoginResponse, Error> {
         let (_, remote) = self.remote(&connector)?;
-        let login = self.0.connector_context.logins.of(&connector);
+        let login = self.connector_context.logins.of(&connector);
         let scopes =
             login.finish(&remote, &attempt, &redirect).await.map_err(|error| refusal(&connector, error))?;
         let mut report = FinishLoginResponse { connector, scopes, tools: None, error: None };
         // Its session and its tools may be those of another account.
-        if let (false, Ok((server, _))) = (self.0.is_ephemeral(), self.remote(&report.connector)) {
+        if let (false, Ok((server, _))) = (self.is_ephemeral(), self.remote(&report.connector)) {
             match server.restart().await {
                 Ok(()) => report.tools = Some(server.status().tools),
                 Err(_) => report.error = server.status().error,
@@ -62,10 +54,10 @@ impl Service {
         Ok(report)
     }
 
-    async fn log_out(self, connector: String) -> Result<LogoutResponse, Status> {
+    async fn log_out(self: Arc<Self>, connector: String) -> Result<LogoutResponse, Error> {
         let configured = self.remote(&connector);
         // A connector that has left the file can still be signed out of.
-        let logins = &self.0.connector_context.logins;
+        let logins = &self.connector_context.logins;
         let revoked =
             match configured.is_ok().then(|| logins.of(&connector)).or_else(|| logins.find(&connector)) {
                 Some(login) => {
@@ -77,35 +69,52 @@ impl Service {
         match (revoked, configured) {
             (None, Err(unknown)) => return Err(unknown),
             // It will most likely fail to connect, as it should.
-            (Some(_), Ok((server, _))) if !self.0.is_ephemeral() => drop(server.restart().await),
+            (Some(_), Ok((server, _))) if !self.is_ephemeral() => drop(server.restart().await),
             _ => {}
         }
         Ok(LogoutResponse { connector, was_signed_in: revoked.is_some(), revoked: revoked == Some(true) })
     }
 }
 
-#[tonic::async_trait]
-impl Logins for Service {
-    async fn begin_login(&self, request: Request<BeginLoginRequest>) -> Reply<BeginLoginResponse> {
-        let BeginLoginRequest { connector, free_port } = request.into_inner();
-        let port =
-            u16::try_from(free_port).map_err(|_| Status::invalid_argument("free_port is not a port"))?;
-        let (_, remote) = self.remote(&connector)?;
-        let invitation = self.0.connector_context.logins.of(&connector).begin(&remote, port).await;
+service!(Logins(core) {
+    fn begin_login(request: BeginLoginRequest) -> BeginLoginResponse {
+        let BeginLoginRequest { connector, free_port } = request;
+        let port = free_port.try_into().map_err(|_| Error::invalid_arguments("free_port is not a port"))?;
+        let (_, remote) = core.remote(&connector)?;
+        let invitation = core.connector_context.logins.of(&connector).begin(&remote, port).await;
         let invitation = invitation.map_err(|error| refusal(&connector, error))?;
-        Ok(Response::new(BeginLoginResponse {
+        BeginLoginResponse {
             url: invitation.url,
             attempt: invitation.state,
             redirect_port: invitation.redirect_port.into(),
             expires_in_seconds: invitation.lifetime.as_secs(),
-        }))
+        }
     }
+    fn finish_login(request: FinishLoginRequest) -> FinishLoginResponse {
+        detached(core.clone().finish_login(request)).await?
+    }
+    fn logout(request: ConnectorName) -> LogoutResponse {
+        detached(core.clone().log_out(request.name)).await?
+    }
+});
 
-    async fn finish_login(&self, request: Request<FinishLoginRequest>) -> Reply<FinishLoginResponse> {
-        detached(self.clone().finish(request.into_inner())).await
-    }
+service!(Oauth(core) {
+    fn serve(call: OauthCall) -> OauthReply { core.authority.serve(call).await }
+});
 
-    async fn logout(&self, request: Request<ConnectorName>) -> Reply<LogoutResponse> {
-        detached(self.clone().log_out(request.into_inner().name)).await
+service!(OauthAdmin(core) {
+    fn list_sign_ins(_: Empty) -> OauthSignIns {
+        OauthSignIns { sign_ins: core.authority.sign_ins().await.map_err(Error::from)? }
     }
-}
+    fn revoke(request: OauthRevocation) -> OauthRevoked {
+        let is_agent = core.loaded.lock().agents.entries.contains_key(&request.agent_or_client);
+        let revoked = core.authority.revoke(request.agent_or_client, is_agent).await.map_err(|mut error| {
+            if error.code == ErrorCode::StorageFailed {
+                error.message += ". The app may still be signed in. \
+                                  `sb agent revoke` stops its agent without the database.";
+            }
+            error
+        });
+        OauthRevoked { tokens_revoked: revoked? }
+    }
+});

@@ -1,25 +1,36 @@
 //! What each socket serves.
 
+/// Implements a service whose methods are all unary. Each body has `$core` and the request's message
+/// at hand, and gives the response's message.
+macro_rules! service {
+    ($name:ident($core:ident) {
+        $(fn $method:ident($message:tt: $request:ty) -> $response:ty $body:block)*
+    }) => {
+        #[tonic::async_trait]
+        impl $name for super::Service {$(
+            async fn $method(&self, request: tonic::Request<$request>) -> super::Reply<$response> {
+                let ($core, $message) = (&self.0, request.into_inner());
+                let response = $body;
+                Ok(tonic::Response::new(response))
+            }
+        )*}
+    };
+}
+
 mod admin;
 mod audited;
 mod backups;
 mod console;
 mod counted;
-mod doctor;
 mod edge;
 mod exchange;
 mod gateway;
-mod inbox;
-mod knowledge;
 mod logins;
-mod oauth;
 mod oversight;
 mod reflection;
-mod requests;
 mod sessions;
 mod setup;
-mod talk;
-mod tasks;
+mod team;
 mod tools;
 mod usage;
 
@@ -29,8 +40,9 @@ use anyhow::Result;
 use futures::{Stream, StreamExt};
 use switchboard_process::socket::Socket;
 use switchboard_proto::{
+    ErrorCode,
     limits::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES, WINDOW_BYTES},
-    v1::{admin_server::AdminServer, edge_server::EdgeServer},
+    v1::*,
 };
 use tokio::net::UnixStream;
 use tonic::{
@@ -44,17 +56,19 @@ use crate::core::Core;
 /// The largest unary request: the largest arguments, and room for the names around them.
 const MAX_UNARY_BYTES: usize = MAX_REQUEST_BYTES + MAX_FRAME_BYTES;
 
+/// The largest file that `sb memory import` takes, and room for the message around it.
+const MAX_IMPORT_BYTES: usize = (128 << 20) + 1024;
+
 type Reply<T> = Result<Response<T>, Status>;
 
-fn reply<T>(outcome: Result<T, impl Into<Status>>) -> Reply<T> {
-    outcome.map(Response::new).map_err(Into::into)
-}
+#[derive(Clone)]
+struct Service(Arc<Core>);
 
 /// Work that changes something runs to its end, even if the client hangs up.
 async fn detached<T: Send + 'static, E: Into<Status> + Send + 'static>(
     work: impl Future<Output = Result<T, E>> + Send + 'static,
-) -> Reply<T> {
-    reply(tokio::spawn(work).await.map_err(|_| switchboard_model::Error::panicked())?)
+) -> Result<T, Status> {
+    tokio::spawn(work).await.map_err(|_| switchboard_model::Error::panicked())?.map_err(Into::into)
 }
 
 type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -67,35 +81,38 @@ pub enum Listener {
 }
 
 fn services(core: &Arc<Core>, listener_kind: Listener) -> Routes {
+    let service = || Service(core.clone());
     match listener_kind {
         Listener::Agents => gateway::routes(core, false),
-        Listener::Edge => {
-            let routes =
-                gateway::routes(core, true).add_service(EdgeServer::new(edge::Service(core.clone())));
-            oversight::for_edge(core, oauth::for_edge(core, routes))
-        }
-        Listener::Admin => {
-            let admin =
-                AdminServer::new(admin::Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES);
-            let others = [
-                logins::for_operator,
-                tasks::for_operator,
-                knowledge::for_operator,
-                talk::for_operator,
-                requests::for_operator,
-                oauth::for_operator,
-                setup::for_operator,
-                doctor::for_operator,
-                usage::for_operator,
-                sessions::for_operator,
-                console::for_operator,
-                oversight::for_operator,
-                inbox::for_operator,
-                backups::for_operator,
-            ];
-            audited::layer(core, others.iter().fold(Routes::new(admin), |routes, add| add(core, routes)))
-        }
+        Listener::Edge => gateway::routes(core, true)
+            .add_service(edge_server::EdgeServer::new(service()))
+            .add_service(oauth_server::OauthServer::new(service()).max_decoding_message_size(MAX_FRAME_BYTES))
+            .add_service(approval_links_server::ApprovalLinksServer::new(service())),
+        Listener::Admin => audited::layer(core, operator_services(service)),
     }
+}
+
+fn operator_services(service: impl Fn() -> Service) -> Routes {
+    Routes::default()
+        .add_service(admin_server::AdminServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES))
+        .add_service(arp_server::ArpServer::new(service()))
+        .add_service(backups_server::BackupsServer::new(service()))
+        .add_service(console_server::ConsoleServer::new(service()))
+        .add_service(doctor_server::DoctorServer::new(service()))
+        .add_service(inbox_server::InboxServer::new(service()))
+        .add_service(
+            knowledge_server::KnowledgeServer::new(service()).max_decoding_message_size(MAX_IMPORT_BYTES),
+        )
+        .add_service(logins_server::LoginsServer::new(service()))
+        .add_service(mail_server::MailServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES))
+        .add_service(oauth_admin_server::OauthAdminServer::new(service()))
+        .add_service(
+            oversight_server::OversightServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES),
+        )
+        .add_service(sessions_server::SessionsServer::new(service()))
+        .add_service(setup_server::SetupServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES))
+        .add_service(tasks_server::TasksServer::new(service()))
+        .add_service(usage_server::UsageServer::new(service()))
 }
 
 /// Serves until the core stops, and then until the open calls have ended.
@@ -145,8 +162,7 @@ fn is_operator(core: &Core, uid: u32) -> bool {
 fn require_operator(core: &Core, request: Request<()>) -> Result<Request<()>, Status> {
     match uid_of(&request) {
         Some(uid) if is_operator(core, uid) => Ok(request),
-        _ => Err(Status::permission_denied(
-            "this user is not an operator of this Switchboard. Add its uid to SB_ADMIN_UIDS.",
-        )),
+        _ => Err(ErrorCode::NotAllowed
+            .status("this user is not an operator of this Switchboard. Add its uid to SB_ADMIN_UIDS.")),
     }
 }

@@ -1,35 +1,40 @@
-//! The `Oversight` and `ApprovalLinks` services.
+//! The `Inbox`, `Oversight` and `ApprovalLinks` services.
 
 use std::{sync::Arc, time::Duration};
 
 use switchboard_gateway::{
-    approvals,
-    approvals::{Reference, Verdict},
+    approvals::{self, Reference, Verdict},
     explain::explain,
+    inbox,
 };
-use switchboard_model::{call::Call, time::iso_time};
+use switchboard_model::{call::Call, inbox::Queue, time::iso_time};
 use switchboard_proto::v1::{
-    approval_links_server::{ApprovalLinks, ApprovalLinksServer},
-    oversight_server::{Oversight, OversightServer},
-    *,
+    approval_links_server::ApprovalLinks, inbox_server::Inbox, oversight_server::Oversight, *,
 };
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{Request, Response};
 
-use super::{MAX_UNARY_BYTES, Reply, tools};
-use crate::core::Core;
+use super::{Reply, Service, detached, tools};
+use crate::{core::Core, error::not_found};
 
-pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
-    routes.add_service(OversightServer::new(Service(core.clone())).max_decoding_message_size(MAX_UNARY_BYTES))
+fn inbox(core: &Core) -> inbox::Inbox {
+    let queues: [Arc<dyn Queue>; 2] = [core.authority.clone(), core.team.agents.clone()];
+    inbox::Inbox::new(&core.gateway, queues)
 }
 
-pub(super) fn for_edge(core: &Arc<Core>, routes: Routes) -> Routes {
-    routes.add_service(ApprovalLinksServer::new(Service(core.clone())))
-}
-
-struct Service(Arc<Core>);
+service!(Inbox(core) {
+    fn list(filter: InboxFilter) -> InboxItems { inbox(core).list(&filter).await? }
+    fn decide(decision: InboxDecision) -> InboxItems {
+        let inbox = inbox(core);
+        detached(async move { inbox.decide(&decision).await }).await?
+    }
+});
 
 fn refused(rule: &str, why: impl Into<String>) -> Reply<Explanation> {
-    Ok(Response::new(Explanation { decision: "deny".into(), rule: rule.into(), why: why.into() }))
+    Ok(Response::new(Explanation {
+        decision: explanation::Decision::Deny.into(),
+        rule: rule.into(),
+        why: why.into(),
+    }))
 }
 
 #[tonic::async_trait]
@@ -51,7 +56,7 @@ impl Oversight for Service {
             }
             (Some(_), None) => return refused("enabled: false", "the agent is revoked"),
             (None, None) => {
-                return Err(Status::not_found(format!("unknown agent {name}. See `sb agent list`.")));
+                return Err(not_found(format!("unknown agent {name}. See `sb agent list`.")).into());
             }
             (_, Some(agent)) => agent.clone(),
         };
@@ -69,8 +74,7 @@ impl ApprovalLinks for Service {
             |approve| if approve { Verdict::Approve(Duration::ZERO) } else { Verdict::Deny(String::new()) };
         let is_first =
             approve.is_some_and(|approve| gateway.approvals.settle(link, decision(approve)).is_some());
-        let mut call =
-            gateway.approvals.review(link).ok_or_else(|| Status::not_found("no call has this link"))?;
+        let mut call = gateway.approvals.review(link).ok_or_else(|| not_found("no call has this link"))?;
         if let Some(approve) = approve {
             let (address, state) = ((!address.is_empty()).then_some(address), call.state());
             let already = (!is_first).then(|| approvals::word_for(state));

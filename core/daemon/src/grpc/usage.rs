@@ -1,39 +1,23 @@
 //! The `Usage` service.
 
-use std::{sync::Arc, time::Duration};
-
 use jiff::Timestamp;
 use switchboard_audit::{Cursor, Filter, read_audit, usage::Tally};
 use switchboard_gateway::listing;
-use switchboard_proto::v1::{
-    UsageReport, UsageRequest,
-    usage_server::{Usage, UsageServer},
+use switchboard_proto::v1::{UsageReport, UsageRequest, usage_server::Usage};
+use tonic::{Request, Response};
+
+use super::{Reply, Service};
+use crate::{
+    error::{not_found, unreadable_audit},
+    reload::blocking,
 };
-use tonic::{Request, Response, Status, service::Routes};
-
-use crate::{core::Core, reload::blocking};
-
-pub(super) fn for_operator(core: &Arc<Core>, routes: Routes) -> Routes {
-    routes.add_service(UsageServer::new(Service(core.clone())))
-}
-
-struct Service(Arc<Core>);
 
 #[tonic::async_trait]
 impl Usage for Service {
-    async fn report_usage(&self, request: Request<UsageRequest>) -> Result<Response<UsageReport>, Status> {
+    async fn report_usage(&self, request: Request<UsageRequest>) -> Reply<UsageReport> {
         let UsageRequest { since_seconds, agent, project, session } = request.into_inner();
         let (gateway, now) = (self.0.gateway.clone(), Timestamp::now());
-        let since = now.checked_sub(Duration::from_secs(since_seconds)).unwrap_or_default();
-        let [only, project, session] =
-            [agent, project, session].map(|name| (!name.is_empty()).then_some(name));
-        let filter = Filter {
-            since: since.max(Timestamp::UNIX_EPOCH),
-            agent: only.clone(),
-            connector: None,
-            project,
-            session,
-        };
+        let filter = Filter { agent: agent.clone(), project, session, ..Filter::recent(since_seconds) };
         let (mut tally, mut cursor, mut has_more) = (Tally::default(), Cursor::default(), true);
         // A batch at a time, so that memory stays flat and a client that hangs up ends the work.
         while has_more {
@@ -43,16 +27,14 @@ impl Usage for Service {
                 let has_more = !lines.is_empty() && tally.add(&lines, now);
                 Ok::<_, std::io::Error>((tally, cursor, has_more))
             });
-            (tally, cursor, has_more) = batch
-                .await
-                .map_err(|error| Status::internal(format!("cannot read the audit log: {error}")))?;
+            (tally, cursor, has_more) = batch.await.map_err(unreadable_audit)?;
         }
+        let only = (!agent.is_empty()).then_some(agent);
         let agents = blocking(move || listing::usage(&gateway.services, tally, only.as_deref())).await;
-        match filter.agent {
-            Some(name) if agents.is_empty() => Err(Status::not_found(format!(
-                "{name} made no call in that time, and is not an enabled agent. See `sb agent list`."
-            ))),
-            _ => Ok(Response::new(UsageReport { agents })),
+        if agents.is_empty() && !filter.agent.is_empty() {
+            let text = "made no call in that time, and is not an enabled agent. See `sb agent list`.";
+            return Err(not_found(format!("{} {text}", filter.agent)).into());
         }
+        Ok(Response::new(UsageReport { agents }))
     }
 }

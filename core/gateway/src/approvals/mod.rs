@@ -22,7 +22,6 @@ use switchboard_model::{
     identity::{Caller, Credential, Principal},
     policy::Policy,
     random,
-    time::iso_time,
 };
 use switchboard_process::text::clip;
 use switchboard_proto::{
@@ -124,8 +123,8 @@ fn summarize(id: &str, Entry { value: held, expires, .. }: &Entry<Approval>) -> 
         connector,
         tool,
         workspace: folder.map(|folder| folder.display().to_string()),
-        since: iso_time(held.since),
-        expires: iso_time(*expires),
+        since: held.since.into(),
+        expires: (*expires).into(),
         state: held.state().into(),
         ..HeldCall::default()
     }

@@ -21,7 +21,7 @@ impl ToolChanges {
             policy.registry.agents().filter(|agent| policy.may_use(agent, &change.connector, &change.tool));
         change.agents = granted.map(|agent| agent.name.clone()).collect();
         let held = if change.held { ", and is held" } else { "" };
-        let summary = format!("the tool {}/{} is {}{held}", change.connector, change.tool, change.kind);
+        let summary = format!("the tool {}/{} is {}{held}", change.connector, change.tool, change.kind());
         InboxItem::new(id_of(&change), summary, Detail::ToolChange(change))
     }
 }

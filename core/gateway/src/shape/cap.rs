@@ -135,6 +135,7 @@ fn decoded(string: &Bytes) -> String {
     ToolResult {
         is_error: false,
         error_code: None,
+        is_empty: false,
         text: string.clone(),
         content: Bytes::new(),
         structured: None,

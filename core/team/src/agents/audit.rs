@@ -4,7 +4,7 @@ use serde_json::Value;
 use switchboard_proto::v1::ArpAuditEntry;
 use switchboard_store::rusqlite::{self, Row, params};
 
-use super::{Result, Session};
+use super::{Result, Session, session::time};
 
 pub(super) const DEFAULT_ENTRIES: u32 = 100;
 pub(super) const MAX_ENTRIES: u32 = 1000;
@@ -41,6 +41,7 @@ impl Session<'_> {
 
 fn entry(row: &Row) -> rusqlite::Result<ArpAuditEntry> {
     let (id, ts, actor, event, from_agent, to_agent, request_id, grant_id, detail_json) = row.try_into()?;
+    let ts = time(ts);
     Ok(ArpAuditEntry { id, ts, actor, event, from_agent, to_agent, request_id, grant_id, detail_json })
 }
 

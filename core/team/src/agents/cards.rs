@@ -1,32 +1,22 @@
 //! What the operator is asked to decide. A card is decided once, and only while it still applies.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use switchboard_model::{Error, ErrorCode};
-use switchboard_proto::v1::{ArpCard, ArpGrant, ArpRequest};
+use switchboard_proto::v1::{ArpCard, ArpGrant, ArpRequest, arp_card::Kind, arp_request::Status};
 use switchboard_store::rusqlite::{self, Row, params};
 
 use super::{
     Result, Session,
     audit::About,
     grants::{self, GrantOffer},
-    pairs::{APPROVED, Pair},
-    requests::{self, AWAITING_OPERATOR, DECLINED, FULFILLED},
-    session::{parsed, require},
+    pairs::{APPROVED, AWAITING_OPERATOR, DECLINED, Pair},
+    requests,
+    session::{parsed, require, time, typed},
 };
 
 /// As the partial index `arp_open_cards` has it.
 const IS_OPEN: &str = "decided_at IS NULL AND kind != 'notify'";
 const SELECT: &str = "SELECT id, kind, ref_id, summary, detail, created_at, decision FROM arp_cards";
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Kind {
-    Pair,
-    Request,
-    ToolAccess,
-    Renewal,
-}
 
 /// What a card is about, as it stands now.
 enum Subject<'a> {
@@ -38,6 +28,7 @@ enum Subject<'a> {
 
 fn read(row: &Row) -> rusqlite::Result<(ArpCard, Option<String>)> {
     let (id, kind, ref_id, summary, detail_json, created_at, decision) = row.try_into()?;
+    let (kind, created_at) = (typed::<Kind, _>(kind), time(created_at));
     Ok((ArpCard { id, kind, ref_id, summary, detail_json, created_at }, decision))
 }
 
@@ -51,10 +42,8 @@ pub(super) fn open(
 ) -> Result<()> {
     close_about(session, ref_id)?;
     let sql = "INSERT INTO arp_cards (kind, ref_id, agent_a, agent_b, summary, detail, created_at) VALUES (?, ?, ?, ?, ?, ?, ?)";
-    session.execute(
-        sql,
-        params![json!(kind).as_str(), ref_id, a, b, summary, detail.to_string(), session.now()],
-    )?;
+    session
+        .execute(sql, params![kind.to_string(), ref_id, a, b, summary, detail.to_string(), session.now()])?;
     session.notify(&format!("{summary} To approve: sb arp approve {}", session.db.last_insert_rowid()));
     Ok(())
 }
@@ -81,32 +70,32 @@ pub(super) fn still_open(session: &Session) -> Result<Vec<ArpCard>> {
 fn subject<'a>(session: &Session, card: &'a ArpCard) -> Result<Option<Subject<'a>>> {
     let waiting = |delivered| -> Result<_> {
         let request = requests::find(session, &card.ref_id)?;
-        Ok(request.filter(|request| request.status == AWAITING_OPERATOR && request.delivered == delivered))
+        Ok(request
+            .filter(|request| request.status() == Status::AwaitingOperator && request.delivered == delivered))
     };
-    Ok(match serde_json::from_value(json!(card.kind)) {
-        Ok(Kind::Pair) => {
+    Ok(match card.kind() {
+        Kind::Pair => {
             let (a, b) = card.ref_id.split_once('|').unwrap_or_default();
             (Pair::of(a, b).status(session)?.as_deref() == Some(AWAITING_OPERATOR))
                 .then_some(Subject::Pair(a, b))
         }
-        Ok(Kind::Request) => waiting(false)?.map(Subject::Request),
-        Ok(Kind::ToolAccess) => {
+        Kind::Request => waiting(false)?.map(Subject::Request),
+        Kind::ToolAccess => {
             let offer = GrantOffer::read(&parsed(card.detail_json.as_deref())).ok();
             waiting(true)?.zip(offer).map(|(request, offer)| Subject::DelegatedGrant(request, offer))
         }
-        Ok(Kind::Renewal) => grants::find(session, &card.ref_id)?
-            .filter(|grant| grant.revoked_at.is_none() && grant.expires_at > session.now())
+        Kind::Renewal => grants::find(session, &card.ref_id)?
+            .filter(|grant| grant.revoked_at.is_none() && grant.expires_at.get() > session.time)
             .map(Subject::Renewal),
-        Err(_) => None,
+        Kind::Notify => None,
     })
 }
 
 /// Returns the card, and the id of the grant that this makes or renews.
 pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<(ArpCard, Option<String>)> {
     let found = session.first(&format!("{SELECT} WHERE id = ?"), [id.min(i64::MAX as u64)], read)?;
-    let (card, decision) = found.ok_or_else(|| {
-        Error::new(ErrorCode::NotFound, format_args!("no such approval: #{id}. See `sb arp list`."))
-    })?;
+    let (card, decision) =
+        found.ok_or_else(|| error!(NotFound, "no such approval: #{id}. See `sb arp list`."))?;
     let stale = || {
         let text = format!(
             "approval #{id} no longer applies: what it asked has ended or changed. See `sb arp list`."
@@ -114,13 +103,12 @@ pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<(ArpCa
         Error::new(ErrorCode::Conflict, text)
     };
     match decision.as_deref() {
-        None => require(card.kind != "notify", || format!("#{id} is a notice, with nothing to decide"))?,
+        None => {
+            require(card.kind() != Kind::Notify, || format!("#{id} is a notice, with nothing to decide"))?
+        }
         Some("closed") => return Err(stale()),
         Some(decision) => {
-            return Err(Error::new(
-                ErrorCode::Conflict,
-                format_args!("approval #{id} is already {decision}"),
-            ));
+            return Err(error!(Conflict, "approval #{id} is already {decision}"));
         }
     }
     let subject = subject(session, &card)?.ok_or_else(stale)?;
@@ -135,10 +123,7 @@ fn allow(session: &Session, subject: Subject) -> Result<Option<String>> {
     let are_agents = |names: [&str; 2]| {
         let absent = names.into_iter().find(|name| session.policy.registry.get(name).is_none());
         absent.map_or(Ok(()), |name| {
-            Err(Error::new(
-                ErrorCode::Conflict,
-                format!("{name:?} is not an enabled agent. Enable it, or deny this."),
-            ))
+            Err(error!(Conflict, "{name:?} is not an enabled agent. Enable it, or deny this."))
         })
     };
     let can_lend = |lender: &str, connector: &str, tool: &str| {
@@ -159,7 +144,7 @@ fn allow(session: &Session, subject: Subject) -> Result<Option<String>> {
         Subject::DelegatedGrant(request, offer) => {
             are_agents([&request.from, &request.to])?;
             can_lend(&request.to, &offer.connector, &offer.tool)?;
-            requests::set_status(session, &request, FULFILLED)?;
+            requests::set_status(session, &request, Status::Fulfilled)?;
             grants::mint(session, &request, &offer).map(Some)
         }
         Subject::Renewal(grant) => {
@@ -174,11 +159,11 @@ fn deny(session: &Session, subject: Subject) -> Result<()> {
     match subject {
         Subject::Pair(a, b) => Pair::of(a, b).settle(session, DECLINED),
         Subject::Request(request) => {
-            requests::set_status(session, &request, DECLINED)?;
+            requests::set_status(session, &request, Status::Declined)?;
             session.record("request_declined", requests::about(&request), Value::Null)
         }
         Subject::DelegatedGrant(request, _) => {
-            requests::set_status(session, &request, DECLINED)?;
+            requests::set_status(session, &request, Status::Declined)?;
             let about =
                 About { request: Some(&request.request_id), ..About::pair(&request.to, &request.from) };
             session.record("grant_denied", about, Value::Null)

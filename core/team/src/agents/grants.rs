@@ -1,12 +1,14 @@
 //! Tools that one agent has lent another.
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use switchboard_model::{
-    Error, ErrorCode,
+    Error,
     policy::{DelegatedGrant, Policy},
+    time::iso_time,
 };
-use switchboard_proto::v1::{ArpGrant, ArpRequest};
+use switchboard_proto::v1::{ArpGrant, ArpRequest, arp_card::Kind};
 use switchboard_store::{
     Revocations, Revoked,
     rusqlite::{Params, params},
@@ -15,8 +17,8 @@ use switchboard_store::{
 use super::{
     Result, Session,
     audit::About,
-    cards::{self, Kind},
-    session::{new_id, parsed, require},
+    cards,
+    session::{new_id, parsed, require, time},
 };
 use crate::arguments::number;
 
@@ -78,37 +80,21 @@ pub(super) fn can_lend(session: &Session, lender: &str, connector: &str, tool: &
 }
 
 pub(super) fn select(session: &Session, condition: &str, params: impl Params) -> Result<Vec<ArpGrant>> {
-    let sql = format!(
-        "SELECT grant_id, agent_id, lender, connector, tool, scope, expires_at, revoked_at, source_request_id
-         FROM arp_grants WHERE {condition}"
-    );
-    let now = session.now();
-    session.all(&sql, params, |row| {
-        let (
-            grant_id,
-            agent_id,
-            lender,
-            connector,
-            tool,
-            scope_json,
-            expires_at,
-            revoked_at,
-            source_request_id,
-        ) = row.try_into()?;
+    session.all(&format!("SELECT * FROM arp_grants WHERE {condition}"), params, |row| {
         let mut grant = ArpGrant {
-            grant_id,
-            agent_id,
-            lender,
-            connector,
-            tool,
-            scope_json,
-            expires_at,
-            revoked_at,
-            source_request_id,
+            grant_id: row.get("grant_id")?,
+            agent_id: row.get("agent_id")?,
+            lender: row.get("lender")?,
+            connector: row.get("connector")?,
+            tool: row.get("tool")?,
+            scope_json: row.get("scope")?,
+            expires_at: time(row.get("expires_at")?),
+            revoked_at: row.get::<_, Option<_>>("revoked_at")?.map(time),
+            source_request_id: row.get("source_request_id")?,
             live: false,
         };
         grant.live = grant.revoked_at.is_none()
-            && grant.expires_at > now
+            && grant.expires_at.get() > session.time
             && can_lend(session, &grant.lender, &grant.connector, &grant.tool);
         Ok(grant)
     })
@@ -133,14 +119,8 @@ pub(super) fn delegated_grants(session: &Session) -> Result<Vec<DelegatedGrant>>
         let scope: Option<Map<_, _>> =
             serde_json::from_str(grant.scope_json.as_deref().unwrap_or("null")).ok()?;
         let ArpGrant { agent_id: borrower, lender, connector, tool, expires_at, .. } = grant;
-        Some(DelegatedGrant {
-            borrower,
-            lender,
-            connector,
-            tool,
-            scope: scope.unwrap_or_default(),
-            expires: expires_at.parse().ok()?,
-        })
+        let (scope, expires) = (scope.unwrap_or_default(), expires_at.get());
+        Some(DelegatedGrant { borrower, lender, connector, tool, scope, expires })
     };
     Ok(running(session)?.into_iter().filter_map(delegated).collect())
 }
@@ -180,7 +160,7 @@ pub(super) fn renew(session: &Session, grant: &ArpGrant) -> Result<()> {
 
 /// For the borrower, the lender or the operator.
 pub(super) fn revoke_by_id(session: &Session, id: &str) -> Result<()> {
-    let grant = find(session, id)?.ok_or_else(|| Error::new(ErrorCode::NotFound, "no such grant"))?;
+    let grant = find(session, id)?.ok_or_else(|| error!(NotFound, "no such grant"))?;
     let is_party = [&grant.agent_id, &grant.lender].contains(&&session.actor);
     require(is_party || session.is_operator(&session.actor), || "you are not involved in this grant".into())?;
     if grant.revoked_at.is_some() { Ok(()) } else { revoke(session, &grant) }
@@ -234,10 +214,9 @@ pub(super) fn offer_renewals(session: &Session) -> Result<()> {
 }
 
 /// Policy refuses a lapsed delegated grant by itself, but only a change of delegated grants tells clients to list again.
-pub(super) fn notice_lapses(session: &Session, since: &str) -> Result<()> {
-    if !select(session, "revoked_at IS NULL AND expires_at BETWEEN ? AND ?", [since, &session.now()])?
-        .is_empty()
-    {
+pub(super) fn notice_lapses(session: &Session, since: Timestamp) -> Result<()> {
+    let lapsed = "revoked_at IS NULL AND expires_at BETWEEN ? AND ?";
+    if !select(session, lapsed, [iso_time(since), session.now()])?.is_empty() {
         session.loans_changed();
     }
     Ok(())

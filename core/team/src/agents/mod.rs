@@ -4,7 +4,6 @@
 mod audit;
 mod cards;
 mod grants;
-
 mod operator;
 mod pairs;
 mod profiles;
@@ -138,11 +137,11 @@ impl GrantsInForce {
 
 async fn sweep_regularly(requests: Weak<Requests>) {
     loop {
-        let since = switchboard_model::time::iso_time(jiff::Timestamp::now());
+        let since = jiff::Timestamp::now();
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(requests) = requests.upgrade() else { return };
         let sweeping = requests.transact(session::SYSTEM, move |session| {
-            grants::notice_lapses(session, &since)?;
+            grants::notice_lapses(session, since)?;
             upkeep::sweep(session)
         });
         if let Err(error) = sweeping.await {

@@ -10,7 +10,7 @@ use switchboard_proto::v1::{
 use super::{
     Requests, Result, Session, audit, cards, grants,
     pairs::{Pair, WITHDRAWN},
-    profiles::{self, Change, ContactPolicy},
+    profiles::{self, Change},
     requests::{self, IS_OPEN, SELECT},
     session::require,
 };
@@ -61,16 +61,10 @@ impl Requests {
 
     pub async fn set_profile(&self, change: ArpProfileChange) -> Result<ArpProfile> {
         let ArpProfileChange { agent_id, display_name, operator, capabilities, contact_policy } = change;
-        let unknown = || "the policy must be info-auto, notify-operator or approval-required".to_owned();
-        let contact_policy = contact_policy
-            .map(|name| ContactPolicy::parse(&name).ok_or_else(|| Error::invalid_arguments(unknown())))
-            .transpose()?;
-        let change = Change {
-            display_name,
-            operator,
-            capabilities: capabilities.map(|list| list.names),
-            contact_policy,
-        };
+        let contact_policy =
+            contact_policy.map(TryInto::try_into).transpose().map_err(Error::invalid_arguments)?;
+        let capabilities = capabilities.map(|list| list.names);
+        let change = Change { display_name, operator, capabilities, contact_policy };
         let setting = self.as_operator(move |session| {
             let is_agent = session.policy.registry.get(&agent_id).is_some();
             require(is_agent, || format!("{agent_id:?} is not an enabled agent. See `sb agent list`."))?;

@@ -1,17 +1,14 @@
 //! Whether two agents may send each other requests. One approval covers both directions.
 
 use serde_json::{Value, json};
+use switchboard_proto::v1::{arp_card::Kind, arp_request::Status};
 use switchboard_store::rusqlite::params;
 
-use super::{
-    Result, Session,
-    audit::About,
-    cards::{self, Kind},
-    requests::{self, AWAITING_OPERATOR, DECLINED},
-    session::SYSTEM,
-};
+use super::{Result, Session, audit::About, cards, requests, session::SYSTEM};
 
+pub(super) const AWAITING_OPERATOR: &str = "awaiting_operator";
 pub(super) const APPROVED: &str = "approved";
+pub(super) const DECLINED: &str = "declined";
 pub(super) const WITHDRAWN: &str = "withdrawn";
 
 pub(super) struct Pair<'a>(&'a str, &'a str);
@@ -57,7 +54,7 @@ impl<'a> Pair<'a> {
         for request in requests::held_between(session, a, b)? {
             match status {
                 APPROVED => requests::pass_on(session, &request).map(drop)?,
-                _ => requests::set_status(session, &request, DECLINED)?,
+                _ => requests::set_status(session, &request, Status::Declined)?,
             }
         }
         Ok(())

@@ -1,36 +1,23 @@
 //! What agents say of themselves, and how they may be contacted.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
-use switchboard_proto::v1::ArpProfile;
+use switchboard_proto::v1::{ArpProfile, ContactPolicy};
 use switchboard_store::rusqlite::{self, Row, params};
 
 use super::{
     Result, Session,
     audit::About,
-    session::{parsed, require, vet},
+    session::{parsed, require, time, vet},
 };
 
 const MAX_NAME_CHARS: usize = 200;
 const MAX_CAPABILITIES_CHARS: usize = 4000;
 const COLUMNS: &str = "agent_id, display_name, operator, capabilities, contact_policy, last_seen";
 
-// From the most open to the strictest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum ContactPolicy {
-    InfoAuto,
-    #[default]
-    NotifyOperator,
-    ApprovalRequired,
-}
-
-impl ContactPolicy {
-    pub fn parse(name: &str) -> Option<Self> {
-        serde_json::from_value(name.into()).ok()
-    }
-}
+const POLICIES: [ContactPolicy; 3] =
+    [ContactPolicy::InfoAuto, ContactPolicy::NotifyOperator, ContactPolicy::ApprovalRequired];
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Change {
@@ -40,12 +27,19 @@ pub(super) struct Change {
     /// What others may ask you for.
     pub capabilities: Option<Vec<String>>,
     /// With approval-required, the operator approves each request to you.
+    #[schemars(with = "Option<String>", extend("enum" = POLICIES))]
     pub contact_policy: Option<ContactPolicy>,
+}
+
+/// A name that is no policy's stands for the usual one.
+fn policy(name: String) -> ContactPolicy {
+    name.parse().unwrap_or(ContactPolicy::NotifyOperator)
 }
 
 fn profile(row: &Row) -> rusqlite::Result<ArpProfile> {
     let (agent_id, display_name, operator, capabilities, contact_policy, last_seen) = row.try_into()?;
-    let capabilities: String = capabilities;
+    let (capabilities, last_seen): (String, Option<String>) = (capabilities, last_seen);
+    let (contact_policy, last_seen) = (policy(contact_policy).into(), last_seen.map(time));
     let capabilities = serde_json::from_value(parsed(Some(&capabilities))).unwrap_or_default();
     Ok(ArpProfile { agent_id, display_name, operator, capabilities, contact_policy, last_seen })
 }
@@ -73,7 +67,7 @@ fn policies(session: &Session, agent: &str) -> Result<[ContactPolicy; 2]> {
     let sql = "SELECT contact_policy, operator_policy FROM arp_profiles WHERE agent_id = ?";
     let names: Option<(String, String)> = session.first(sql, [agent], |row| row.try_into())?;
     let (own, operators) = names.unwrap_or_default();
-    Ok([own, operators].map(|name| ContactPolicy::parse(&name).unwrap_or_default()))
+    Ok([own, operators].map(policy))
 }
 
 /// An agent can make itself harder to reach, but only the operator can make it easier.

@@ -6,30 +6,26 @@ use serde::Deserialize;
 use serde_json::json;
 use switchboard_model::{Error, time::iso_time};
 use switchboard_process::text::clip;
-use switchboard_proto::v1::ArpRequest;
+use switchboard_proto::v1::{
+    ArpRequest, ContactPolicy,
+    arp_card::Kind,
+    arp_request::{Status, Type},
+};
 use switchboard_store::rusqlite::{self, Connection, Row, params};
 
 use super::{
     Result, Session,
     audit::About,
-    cards::{self, Kind},
-    pairs::{APPROVED, Pair},
-    profiles::{self, ContactPolicy},
-    session::{new_id, require, vet},
+    cards,
+    pairs::{self, Pair},
+    profiles,
+    session::{new_id, require, time, typed, vet},
 };
 
-pub(super) const AWAITING_OPERATOR: &str = "awaiting_operator";
-pub(super) const PENDING: &str = "pending";
-pub(super) const NEEDS_INFO: &str = "needs_info";
-pub(super) const FULFILLED: &str = "fulfilled";
-pub(super) const DECLINED: &str = "declined";
-pub(super) const EXPIRED: &str = "expired";
 /// As the partial index `arp_open` has it.
 pub(super) const IS_OPEN: &str = "status IN ('pending', 'awaiting_operator', 'needs_info')";
 
-pub(super) const INFO: &str = "info";
-pub(super) const TOOL_ACCESS: &str = "tool_access";
-const TYPES: [&str; 3] = [INFO, "task", TOOL_ACCESS];
+const TYPES: [Type; 3] = [Type::Info, Type::Task, Type::ToolAccess];
 
 pub(super) const DEFAULT_PER_HOUR: u64 = 600;
 /// One sender's requests that wait for the operator.
@@ -49,15 +45,15 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<ArpRequest> {
         request_id: row.get(0)?,
         from: row.get(1)?,
         to: row.get(2)?,
-        r#type: row.get(3)?,
+        r#type: typed::<Type, _>(row.get(3)?),
         subject: row.get(4)?,
         body: row.get(5)?,
         context_refs_json: row.get(6)?,
         needed_by: row.get(7)?,
         expires_at: row.get(8)?,
-        status: row.get(9)?,
+        status: typed::<Status, _>(row.get(9)?),
         delivered: row.get(10)?,
-        created_at: row.get(11)?,
+        created_at: time(row.get(11)?),
     })
 }
 
@@ -95,10 +91,10 @@ pub(super) struct Draft {
 
 impl Draft {
     fn into_request(self, session: &Session) -> Result<ArpRequest> {
-        let (from, to, r#type) =
-            (session.actor.clone(), self.to.unwrap_or_default(), self.r#type.unwrap_or_default());
+        let (from, to) = (session.actor.clone(), self.to.unwrap_or_default());
         require(!to.is_empty(), || r#""to" is required"#.into())?;
-        require(TYPES.contains(&&*r#type), || r#""type" must be info, task or tool_access"#.into())?;
+        let unknown = |_| error!(NotAllowed, r#""type" must be info, task or tool_access"#);
+        let r#type: Type = self.r#type.unwrap_or_default().parse().map_err(unknown)?;
         require(to != from, || "you cannot request yourself".into())?;
         let registry = &session.policy.registry;
         require(registry.get(&to).is_some(), || {
@@ -117,27 +113,27 @@ impl Draft {
             request_id: new_id("req"),
             from,
             to,
-            r#type,
+            r#type: r#type.into(),
             subject: self.subject.unwrap_or_default(),
             body: self.body.unwrap_or_default(),
             context_refs_json: context_refs.to_string(),
             needed_by: self.needed_by,
             expires_at: self.expires_at.filter(|time| !time.is_empty()),
-            status: AWAITING_OPERATOR.into(),
+            status: Status::AwaitingOperator.into(),
             delivered: false,
-            created_at: session.now(),
+            created_at: session.time.into(),
         })
     }
 }
 
 /// Returns the request's id and status.
-pub(super) fn create(session: &Session, draft: Draft, per_hour: u64) -> Result<(String, String)> {
+pub(super) fn create(session: &Session, draft: Draft, per_hour: u64) -> Result<(String, Status)> {
     let key = draft.idempotency_key.clone().filter(|key| !key.is_empty());
     let request = draft.into_request(session)?;
     let ArpRequest { from, to, .. } = &request;
     let sql = "SELECT request_id, status FROM arp_requests WHERE from_agent = ? AND to_agent = ? AND idempotency_key = ?";
-    if let Some(first) = session.first(sql, params![from, to, key], |row| row.try_into())? {
-        return Ok(first);
+    if let Some((id, status)) = session.first(sql, params![from, to, key], |row| row.try_into())? {
+        return Ok((id, typed::<Status, _>(status)));
     }
     let not_a_time = || r#""expires_at" must be a time such as 2026-10-01T12:00:00Z"#.to_owned();
     let deadline = request
@@ -150,36 +146,36 @@ pub(super) fn create(session: &Session, draft: Draft, per_hour: u64) -> Result<(
     })?;
     let pair = Pair::of(from, to);
     let pair_status = pair.status(session)?;
-    require(pair_status.as_deref() != Some(DECLINED), || {
+    require(pair_status.as_deref() != Some(pairs::DECLINED), || {
         format!("the operator has declined requests between {from:?} and {to:?}")
     })?;
 
     insert(session, &request, deadline, key)?;
     let is_open_door =
-        request.r#type == INFO && profiles::policy_in_force(session, to)? == ContactPolicy::InfoAuto;
+        request.r#type() == Type::Info && profiles::policy_in_force(session, to)? == ContactPolicy::InfoAuto;
     let status = if deadline.is_some_and(|deadline| deadline <= session.time) {
-        set_status(session, &request, EXPIRED)?;
-        EXPIRED
+        set_status(session, &request, Status::Expired)?;
+        Status::Expired
     } else if session.is_operator(from) || session.is_operator(to) {
         deliver(session, &request)?
-    } else if is_open_door || pair_status.as_deref() == Some(APPROVED) {
+    } else if is_open_door || pair_status.as_deref() == Some(pairs::APPROVED) {
         pass_on(session, &request)?
     } else {
         if pair_status.is_none() {
             pair.ask_operator(session)?;
         }
-        AWAITING_OPERATOR
+        Status::AwaitingOperator
     };
     let held = "SELECT count(*) FROM arp_requests WHERE from_agent = ? AND status = ? AND arrival IS NULL";
-    require(session.count(held, [from, AWAITING_OPERATOR])? <= MAX_HELD, || {
+    require(session.count(held, [from, &Status::AwaitingOperator.to_string()])? <= MAX_HELD, || {
         format!("rate limit: {MAX_HELD} of your requests already wait for the operator")
     })?;
     session.record(
         "request_created",
         about(&request),
-        json!({ "type": request.r#type, "status": status }),
+        json!({ "type": request.r#type(), "status": status }),
     )?;
-    Ok((request.request_id, status.to_owned()))
+    Ok((request.request_id, status))
 }
 
 /// Counts no further than `at_most`.
@@ -198,35 +194,35 @@ fn insert(
     let sql = "INSERT INTO arp_requests (request_id, from_agent, to_agent, type, subject, body, context_refs, needed_by,
                    expires_at, deadline, idempotency_key, status, created_at, updated_at)
                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?13)";
-    let ArpRequest { request_id: id, from, to, r#type, subject, body, context_refs_json: refs, .. } = request;
-    let ArpRequest { needed_by, expires_at, status, created_at: now, .. } = request;
-    let deadline = deadline.map(iso_time);
+    let ArpRequest { request_id: id, from, to, subject, body, needed_by, expires_at, .. } = request;
+    let (r#type, status) = (request.r#type().to_string(), request.status().to_string());
+    let (refs, deadline, now) = (&request.context_refs_json, deadline.map(iso_time), session.now());
     let values =
         params![id, from, to, r#type, subject, body, refs, needed_by, expires_at, deadline, key, status, now];
     session.execute(sql, values).map(drop)
 }
 
 fn describe(request: &ArpRequest) -> String {
-    let ArpRequest { r#type, from, to, subject, .. } = request;
+    let (ArpRequest { from, to, subject, .. }, r#type) = (request, request.r#type());
     format!("{type} from {from:?} to {to:?}: {:?}", clip(subject, NOTICE_SUBJECT_CHARS))
 }
 
 /// Takes a request whose pair may talk to its recipient, or to the operator first. Returns its status.
-pub(super) fn pass_on(session: &Session, request: &ArpRequest) -> Result<&'static str> {
-    let ArpRequest { request_id, from, to, r#type, subject, .. } = request;
+pub(super) fn pass_on(session: &Session, request: &ArpRequest) -> Result<Status> {
+    let ArpRequest { request_id, from, to, subject, .. } = request;
     if profiles::policy_in_force(session, to)? != ContactPolicy::ApprovalRequired {
         return deliver(session, request);
     }
     let summary = format!("Deliver this request? {}", describe(request));
-    let detail = json!({ "request_id": request_id, "type": r#type, "subject": subject });
+    let detail = json!({ "request_id": request_id, "type": request.r#type(), "subject": subject });
     cards::open(session, Kind::Request, request_id, [Some(from), Some(to)], &summary, detail)?;
-    Ok(AWAITING_OPERATOR)
+    Ok(Status::AwaitingOperator)
 }
 
-fn deliver(session: &Session, request: &ArpRequest) -> Result<&'static str> {
+fn deliver(session: &Session, request: &ArpRequest) -> Result<Status> {
     put_in_inbox(session, request)?;
-    let ArpRequest { from, to, r#type, .. } = request;
-    let is_news = session.is_operator(to) || (r#type != INFO && !session.is_operator(from));
+    let ArpRequest { from, to, .. } = request;
+    let is_news = session.is_operator(to) || (request.r#type() != Type::Info && !session.is_operator(from));
     let delivered = "SELECT count(*) FROM (SELECT 1 FROM arp_requests
         WHERE from_agent = ?1 AND created_at > ?2 AND arrival IS NOT NULL AND (type != 'info' OR to_agent = ?3)
         LIMIT ?4 + 1)";
@@ -235,20 +231,20 @@ fn deliver(session: &Session, request: &ArpRequest) -> Result<&'static str> {
     if is_news && session.count(delivered, values)? <= MAX_NOTICES_PER_HOUR {
         session.notify(&format!("Notice: {}", describe(request)));
     }
-    Ok(PENDING)
+    Ok(Status::Pending)
 }
 
 pub(super) fn put_in_inbox(session: &Session, request: &ArpRequest) -> Result<()> {
     let sql = "UPDATE arp_requests SET arrival = (SELECT coalesce(max(arrival), 0) + 1 FROM arp_requests WHERE to_agent = ?)
                WHERE request_id = ?";
     session.execute(sql, [&request.to, &request.request_id])?;
-    set_status(session, request, PENDING)
+    set_status(session, request, Status::Pending)
 }
 
 /// Any change of status leaves nothing to decide on the request's card.
-pub(super) fn set_status(session: &Session, request: &ArpRequest, status: &str) -> Result<()> {
+pub(super) fn set_status(session: &Session, request: &ArpRequest, status: Status) -> Result<()> {
     let sql = "UPDATE arp_requests SET status = ?, updated_at = ? WHERE request_id = ?";
-    session.execute(sql, [status, &session.now(), &request.request_id])?;
+    session.execute(sql, [&status.to_string(), &session.now(), &request.request_id])?;
     cards::close_about(session, &request.request_id)
 }
 
@@ -256,13 +252,13 @@ pub(super) fn held_between(session: &Session, a: &str, b: &str) -> Result<Vec<Ar
     let sql = format!(
         "{SELECT} WHERE from_agent IN (?1, ?2) AND to_agent IN (?1, ?2) AND status = ?3 AND arrival IS NULL ORDER BY seq"
     );
-    session.all(&sql, [a, b, AWAITING_OPERATOR], read)
+    session.all(&sql, [a, b, &Status::AwaitingOperator.to_string()], read)
 }
 
 /// The actor's delivered requests after `cursor`, in order of arrival.
 pub(super) fn inbox(
     session: &Session,
-    status: Option<&str>,
+    status: Option<Status>,
     cursor: Option<&str>,
     limit: u32,
 ) -> Result<Vec<ArpRequest>> {
@@ -274,10 +270,10 @@ pub(super) fn inbox(
             .first(sql, [id, &session.actor], |row| row.get(0))?
             .ok_or_else(|| Error::invalid_arguments(r#""cursor": no such request in your inbox"#))?,
     };
-    let (test, status) = status.map_or(("!=", AWAITING_OPERATOR), |status| ("=", status));
+    let (test, status) = status.map_or(("!=", Status::AwaitingOperator), |status| ("=", status));
     let sql =
         format!("{SELECT} WHERE to_agent = ? AND status {test} ? AND arrival > ? ORDER BY arrival LIMIT ?");
-    session.all(&sql, params![session.actor, status, after, limit], read)
+    session.all(&sql, params![session.actor, status.to_string(), after, limit], read)
 }
 
 /// The newest requests that wait for this agent, each with when it last changed: those that it
@@ -300,7 +296,8 @@ pub(crate) fn waiting_for(
 
 pub(super) fn waiting_queries() -> [String; 2] {
     let select = SELECT.replace(" FROM", ", updated_at FROM").replace("body, context_refs", "'', ''");
-    [("to_agent", PENDING, "arrival"), ("from_agent", NEEDS_INFO, "seq")].map(|(party, status, order)| {
+    let waits = [("to_agent", Status::Pending, "arrival"), ("from_agent", Status::NeedsInfo, "seq")];
+    waits.map(|(party, status, order)| {
         format!(
             "{select} WHERE {party} = ?1 AND status = '{status}' AND coalesce(deadline > ?2, true) \
              ORDER BY {order} DESC LIMIT ?3"

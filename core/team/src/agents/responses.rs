@@ -3,21 +3,22 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use switchboard_model::{Error, ErrorCode};
-use switchboard_proto::v1::ArpRequest;
+use switchboard_model::Error;
+use switchboard_proto::v1::{
+    ArpRequest,
+    arp_card::Kind,
+    arp_request::{Status, Type},
+};
 use switchboard_store::rusqlite::params;
 
 use super::{
-    Result, Session,
-    cards::{self, Kind},
+    Result, Session, cards,
     grants::{self, GrantOffer},
-    requests::{
-        self, AWAITING_OPERATOR, DECLINED, FULFILLED, MAX_BODY_CHARS, NEEDS_INFO, PENDING, TOOL_ACCESS,
-    },
+    requests::{self, MAX_BODY_CHARS},
     session::{parsed, require, vet},
 };
 
-const ANSWERS: [&str; 3] = [FULFILLED, DECLINED, NEEDS_INFO];
+const ANSWERS: [Status; 3] = [Status::Fulfilled, Status::Declined, Status::NeedsInfo];
 const FOLLOW_UP: &str = "follow_up";
 /// Past this, a request can only be declined.
 const MAX_RESPONSES: u64 = 40;
@@ -43,12 +44,12 @@ pub(super) struct FollowUp {
 fn visible(session: &Session, id: &str) -> Result<ArpRequest> {
     let request =
         requests::find(session, id)?.filter(|request| request.delivered || request.to != session.actor);
-    request.ok_or_else(|| Error::new(ErrorCode::NotFound, "no such request"))
+    request.ok_or_else(|| error!(NotFound, "no such request"))
 }
 
 fn store(session: &Session, id: &str, status: &str, payload: &Value, reason: Option<&str>) -> Result<()> {
     let earlier = session.count("SELECT count(*) FROM arp_responses WHERE request_id = ?", [id])?;
-    require(earlier < MAX_RESPONSES || status == DECLINED, || {
+    require(earlier < MAX_RESPONSES || status == Status::Declined.to_string(), || {
         format!("this request has had {MAX_RESPONSES} responses, and can only be declined. Make a new one.")
     })?;
     let sql = "INSERT INTO arp_responses (request_id, status, payload, reason, responded_by, created_at)
@@ -58,20 +59,20 @@ fn store(session: &Session, id: &str, status: &str, payload: &Value, reason: Opt
 }
 
 /// Returns the request's new status.
-pub(super) fn respond(session: &Session, response: Response) -> Result<&'static str> {
+pub(super) fn respond(session: &Session, response: Response) -> Result<Status> {
     let Response { request_id: id, status, payload, reason } = response;
-    let status = ANSWERS.into_iter().find(|answer| *answer == status);
+    let status = ANSWERS.into_iter().find(|answer| answer.to_string() == status);
     let status = status
         .ok_or_else(|| Error::invalid_arguments(r#""status" must be fulfilled, declined or needs_info"#))?;
     let (request, payload) = (visible(session, &id)?, json!(payload));
     require(request.to == session.actor, || format!("only {:?} may respond to this request", request.to))?;
-    let is_open = [PENDING, NEEDS_INFO, AWAITING_OPERATOR].contains(&&*request.status);
-    require(is_open, || format!("this request is already {}", request.status))?;
+    let is_open = [Status::Pending, Status::NeedsInfo, Status::AwaitingOperator].contains(&request.status());
+    require(is_open, || format!("this request is already {}", request.status()))?;
     let has_reason = reason.as_ref().is_some_and(|reason| !reason.trim().is_empty());
-    require(has_reason || status != DECLINED, || r#""reason" is required to decline"#.into())?;
+    require(has_reason || status != Status::Declined, || r#""reason" is required to decline"#.into())?;
     vet("payload", &payload, MAX_BODY_CHARS)?;
     vet("reason", &json!(reason), MAX_BODY_CHARS)?;
-    let lends = status == FULFILLED && request.r#type == TOOL_ACCESS;
+    let lends = status == Status::Fulfilled && request.r#type() == Type::ToolAccess;
     let offer = lends.then(|| GrantOffer::read(&payload)).transpose()?;
     if let Some(GrantOffer { connector, tool, .. }) = &offer {
         require(grants::can_lend(session, &request.to, connector, tool), || {
@@ -79,9 +80,9 @@ pub(super) fn respond(session: &Session, response: Response) -> Result<&'static 
         })?;
     }
 
-    store(session, &id, status, &payload, reason.as_deref())?;
+    store(session, &id, &status.to_string(), &payload, reason.as_deref())?;
     session.record("responded", requests::about(&request), json!({ "status": status }))?;
-    let now = if lends { AWAITING_OPERATOR } else { status };
+    let now = if lends { Status::AwaitingOperator } else { status };
     // This closes the card of an earlier offer, so a card's number always means the same terms.
     requests::set_status(session, &request, now)?;
     if let Some(offer) = offer {
@@ -91,19 +92,18 @@ pub(super) fn respond(session: &Session, response: Response) -> Result<&'static 
     Ok(now)
 }
 
-pub(super) fn follow_up(
-    session: &Session,
-    FollowUp { request_id: id, body }: FollowUp,
-) -> Result<&'static str> {
+pub(super) fn follow_up(session: &Session, FollowUp { request_id: id, body }: FollowUp) -> Result<Status> {
     let request = visible(session, &id)?;
     require(request.from == session.actor, || "not your request".into())?;
-    require(request.status == NEEDS_INFO, || format!("this request is {}, not needs_info", request.status))?;
+    require(request.status() == Status::NeedsInfo, || {
+        format!("this request is {}, not needs_info", request.status())
+    })?;
     require(!body.trim().is_empty(), || r#""body" is required"#.into())?;
     vet("body", &json!(body), MAX_BODY_CHARS)?;
     store(session, &id, FOLLOW_UP, &Value::Null, Some(&body))?;
     session.record("followed_up", requests::about(&request), Value::Null)?;
-    requests::set_status(session, &request, PENDING)?;
-    Ok(PENDING)
+    requests::set_status(session, &request, Status::Pending)?;
+    Ok(Status::Pending)
 }
 
 /// What the sender has added since it made the request.
@@ -133,7 +133,7 @@ pub(super) fn status(session: &Session, id: &str) -> Result<Value> {
             (json!(reason), json!(by), json!(at));
         Ok(response)
     })?;
-    let mut result = json!({ "status": request.status, "responses": responses });
+    let mut result = json!({ "status": request.status(), "responses": responses });
     if let Some(grant) = grants::made_for(session, id)? {
         result["grant"] = json!({
             "grant_id": grant.grant_id,

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    str::FromStr,
     sync::Arc,
 };
 
@@ -103,13 +104,21 @@ pub(super) fn vet(field: &str, value: &Value, max_chars: usize) -> Result<()> {
     })?;
     match secrets::find_in_json(value) {
         None => Ok(()),
-        Some(class) => Err(Error::new(
-            ErrorCode::NotAllowed,
-            format!(
-                "refused: {field:?} seems to hold a secret ({class}). To use a tool of another agent, ask for tool_access."
-            ),
+        Some(class) => Err(error!(
+            NotAllowed,
+            "refused: {field:?} seems to hold a secret ({class}). To use a tool of another agent, ask for tool_access."
         )),
     }
+}
+
+/// What a column holds as text: a time, or an enum's name. Any other text reads as the default,
+/// which is long ago, expired, or nothing to decide.
+pub(super) fn typed<T: FromStr + Default + Into<Field>, Field>(text: String) -> Field {
+    text.parse::<T>().unwrap_or_default().into()
+}
+
+pub(super) fn time(text: String) -> switchboard_proto::Timestamp {
+    typed::<Timestamp, _>(text)
 }
 
 /// A JSON column's value; `null` if it has none or is not JSON.

@@ -7,6 +7,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use switchboard_config::{agents::Agents, yaml::Document};
 use switchboard_model::{identity::AgentRegistry, policy::Policy};
+use switchboard_proto::v1::arp_request::Status;
 use switchboard_store::rusqlite::Connection;
 
 use super::*;
@@ -48,7 +49,7 @@ impl Fixture {
         self.act("a", |session| Ok(requests::create(session, serde_json::from_value(draft).unwrap(), 0)?.0))
     }
 
-    fn respond(&self, id: &str, status: &str) -> Result<&'static str> {
+    fn respond(&self, id: &str, status: &str) -> Result<Status> {
         let payload = json!({"connector": "c", "tool": "t", "expires_days": 3});
         let response = json!({"request_id": id, "status": status, "reason": "r", "payload": payload});
         self.act("b", |session| responses::respond(session, serde_json::from_value(response).unwrap()))
@@ -62,7 +63,7 @@ impl Fixture {
         self.act("operator", cards::still_open)
             .unwrap()
             .into_iter()
-            .map(|card| (card.id, card.kind))
+            .map(|card| (card.id, card.kind().to_string()))
             .collect()
     }
 
@@ -155,7 +156,7 @@ fn every_row_of_the_original_arrives() {
     assert!(inbox("hermes").iter().all(|request| request.from != "old-bot"), "its pair was declined");
     let vague =
         inbox("claude").into_iter().find(|request| request.expires_at.as_deref() == Some("next week"));
-    assert_eq!(vague.unwrap().status, "pending");
+    assert_eq!(vague.unwrap().status(), Status::Pending);
 }
 
 proptest! {

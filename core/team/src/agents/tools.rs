@@ -4,21 +4,23 @@ use rmcp::model::Tool;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use switchboard_model::Error;
-use switchboard_proto::v1::ArpAuditEntry;
+use switchboard_model::{Error, ErrorCode};
+use switchboard_proto::v1::{ArpAuditEntry, arp_request::Status};
 
-use super::{
-    Requests, Result, Session, audit, grants, profiles,
-    requests::{self, AWAITING_OPERATOR, DECLINED, EXPIRED, FULFILLED, NEEDS_INFO, PENDING},
-    responses,
-    session::{parsed, require},
-};
+use super::{Requests, Result, Session, audit, grants, profiles, requests, responses, session::parsed};
 use crate::{
     arguments::clearable,
     builtin::{BuiltIn, Effect, Reply, ToolCall, tool},
 };
 
-const STATUSES: [&str; 6] = [PENDING, NEEDS_INFO, FULFILLED, DECLINED, EXPIRED, AWAITING_OPERATOR];
+const STATUSES: [Status; 6] = [
+    Status::Pending,
+    Status::NeedsInfo,
+    Status::Fulfilled,
+    Status::Declined,
+    Status::Expired,
+    Status::AwaitingOperator,
+];
 const DEFAULT_PAGE: u32 = 50;
 const MAX_PAGE: u32 = 200;
 
@@ -126,7 +128,7 @@ fn answer(session: &Session, call: &ToolCall, per_hour: u64) -> Result<Value> {
     if ["request", "inbox", "respond", "follow_up"].contains(&tool) {
         profiles::mark_seen(session)?;
     }
-    let now = |status: &str| json!({ "request_id": call.arguments.get("request_id"), "status": status });
+    let now = |status: Status| json!({ "request_id": call.arguments.get("request_id"), "status": status });
     Ok(match tool {
         "list" => json!({ "agents": profiles::list(session)? }),
         "update_profile" => json!({ "profile": profiles::update(session, &session.actor, call.parse()?)? }),
@@ -161,9 +163,12 @@ fn audit_entry(entry: &ArpAuditEntry) -> Value {
 fn inbox(session: &Session, args: InboxArgs) -> Result<Value> {
     let [status, cursor] =
         [&args.status, &args.cursor].map(|text| text.as_deref().filter(|text| !text.is_empty()));
-    require(status.is_none_or(|status| STATUSES.contains(&status)), || {
-        format!(r#""status" must be one of {}"#, STATUSES.join(", "))
-    })?;
+    let unknown = |_| {
+        let text =
+            format!(r#""status" must be one of {}"#, STATUSES.map(|status| status.to_string()).join(", "));
+        Error::new(ErrorCode::NotAllowed, text)
+    };
+    let status = status.map(str::parse).transpose().map_err(unknown)?;
     let limit = limit(args.limit, DEFAULT_PAGE, MAX_PAGE);
     let found = requests::inbox(session, status, cursor, limit + 1)?;
     let (page, more) = found.split_at(found.len().min(limit as usize));
@@ -172,12 +177,12 @@ fn inbox(session: &Session, args: InboxArgs) -> Result<Value> {
         let mut entry = json!({
             "request_id": request.request_id,
             "from": request.from,
-            "type": request.r#type,
+            "type": request.r#type(),
             "subject": request.subject,
             "body": request.body,
             "needed_by": request.needed_by,
             "expires_at": request.expires_at,
-            "status": request.status,
+            "status": request.status(),
             "context_refs": parsed(Some(&request.context_refs_json)),
         });
         let follow_ups = responses::follow_ups(session, &request.request_id)?;

@@ -1,11 +1,12 @@
 //! What time, and changes to `agents.yaml`, bring about.
 
 use serde_json::Value;
+use switchboard_proto::v1::arp_request::Status;
 
 use super::{
     Result, Session, cards, grants,
     pairs::{APPROVED, Pair, WITHDRAWN},
-    requests::{self, DECLINED, EXPIRED, IS_OPEN, SELECT},
+    requests::{self, IS_OPEN, SELECT},
     session::SYSTEM,
 };
 
@@ -13,7 +14,7 @@ use super::{
 pub(super) fn expire_requests(session: &Session) -> Result<()> {
     let sql = format!("{SELECT} INDEXED BY arp_open WHERE {IS_OPEN} AND deadline <= ?");
     for request in session.all(&sql, [session.now()], requests::read)? {
-        requests::set_status(session, &request, EXPIRED)?;
+        requests::set_status(session, &request, Status::Expired)?;
         session.record_as(SYSTEM, "request_expired", requests::about(&request), Value::Null)?;
     }
     Ok(())
@@ -45,7 +46,7 @@ pub(super) fn forget_all_but(session: &Session, kept: &[String]) -> Result<()> {
     let present: Value =
         kept.iter().chain([&session.policy.registry.operator().name]).map(String::as_str).collect();
     for request in session.all(&sql, [present.to_string()], requests::read)? {
-        requests::set_status(session, &request, DECLINED)?;
+        requests::set_status(session, &request, Status::Declined)?;
         session.record("request_withdrawn", requests::about(&request), Value::Null)?;
     }
     Ok(())

@@ -26,8 +26,6 @@ const MAX_SESSION_CHARS: usize = 200;
 const MESSAGES: usize = 10;
 /// The newest requests of each kind that are looked at. Older ones follow as these are answered.
 const REQUESTS: usize = 1000;
-/// `sb check-in` prints nothing for this answer.
-const NOTHING_NEW: &str = "Nothing new.";
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
@@ -51,9 +49,7 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
     let Arguments { new, session, inbox_only } = call.parse()?;
     let session = session.filter(|session| !session.is_empty()).unwrap_or_else(|| call.caller.conversation());
     if session.chars().count() > MAX_SESSION_CHARS {
-        return Err(Error::invalid_arguments(format_args!(
-            "session is over the limit of {MAX_SESSION_CHARS} characters"
-        )));
+        return Err(error!(InvalidArguments, "session is over the limit of {MAX_SESSION_CHARS} characters"));
     }
     let extent = Extent { only_new: new == Some(true), inbox_only: inbox_only == Some(true) };
     let agent = call.caller.agent.clone();
@@ -101,7 +97,7 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
             Err(_) => {}
         }
     }
-    Ok(Reply::Text(text.unwrap_or_else(|| NOTHING_NEW.to_owned())).with(delivery))
+    Ok(text.map_or(Reply::Empty("Nothing new."), Reply::Text).with(delivery))
 }
 
 /// The parts that the agent could also read with its own tools.

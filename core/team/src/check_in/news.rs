@@ -224,9 +224,9 @@ fn mail_part(
 }
 
 fn request_item(agent: &str, request: &ArpRequest, changed: String) -> Item {
-    let ArpRequest { request_id: id, from, to, r#type, subject, .. } = request;
+    let ArpRequest { request_id: id, from, to, subject, .. } = request;
     let line = match to == agent {
-        true => format!("{id} {} from {}: {}", name(r#type), name(from), quoted(subject, TITLE_CHARS)),
+        true => format!("{id} {} from {}: {}", request.r#type(), name(from), quoted(subject, TITLE_CHARS)),
         false => {
             format!("{id}: {} needs to know more (agents.request_status, then agents.follow_up)", name(to))
         }

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use switchboard_model::{
-    Error, ErrorCode, identity::Agent, policy::Policy, sessions::Sessions, workspace::Session,
-};
+use switchboard_model::{Error, identity::Agent, policy::Policy, sessions::Sessions, workspace::Session};
 use switchboard_process::text::clip;
 
 pub(super) const EVERYONE: &str = "all";
@@ -62,13 +60,11 @@ pub(super) fn recipients(policy: &Policy, sender: &str, address: &str) -> Result
     let names =
         policy.registry.agents().flat_map(|agent| [&agent.name].into_iter().chain(&agent.settings.aliases));
     let known: indexmap::IndexSet<&str> = names.map(String::as_str).chain([OPERATOR, EVERYONE]).collect();
-    Err(Error::new(
-        ErrorCode::NotAllowed,
-        format!(
-            "Unknown recipient {:?}. Known recipients: {}",
-            clip(address, 100),
-            Vec::from_iter(known).join(", ")
-        ),
+    Err(error!(
+        NotAllowed,
+        "Unknown recipient {:?}. Known recipients: {}",
+        clip(address, 100),
+        Vec::from_iter(known).join(", ")
     ))
 }
 
@@ -92,9 +88,11 @@ pub(super) fn session(
     }
     let names: Vec<&str> =
         open.iter().map(|session| session.name.as_str()).chain([agent.name.as_str()]).collect();
-    Err(Error::new(
-        ErrorCode::NotAllowed,
-        format!("No session {:?} is open. Write to one of: {}", clip(address, 100), names.join(", ")),
+    Err(error!(
+        NotAllowed,
+        "No session {:?} is open. Write to one of: {}",
+        clip(address, 100),
+        names.join(", ")
     ))
 }
 
@@ -103,16 +101,11 @@ pub(super) fn namespace(typed: &str) -> Result<String, Error> {
     let kept: String = typed.chars().filter(|c| c.is_alphanumeric() || "-_.".contains(*c)).collect();
     let name = kept.trim_matches('.');
     if typed.chars().count() > MAX_NAMESPACE_CHARS {
-        Err(Error::new(
-            ErrorCode::NotAllowed,
-            format!("The namespace is over the limit of {MAX_NAMESPACE_CHARS} characters"),
-        ))
+        Err(error!(NotAllowed, "The namespace is over the limit of {MAX_NAMESPACE_CHARS} characters"))
     } else if name.is_empty() && !typed.is_empty() {
-        Err(Error::new(
-            ErrorCode::NotAllowed,
-            format!(
-                "The namespace {typed:?} has no letter, digit, - or _. Leave it out to use the shared one."
-            ),
+        Err(error!(
+            NotAllowed,
+            "The namespace {typed:?} has no letter, digit, - or _. Leave it out to use the shared one."
         ))
     } else {
         Ok(name.to_owned())

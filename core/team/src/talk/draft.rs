@@ -1,9 +1,7 @@
 //! A message on its way to its readers' mailboxes.
 
 use jiff::Timestamp;
-use switchboard_model::{
-    Error, ErrorCode, identity::Agent, policy::Policy, random::unused_id, sessions::Sessions,
-};
+use switchboard_model::{Error, identity::Agent, policy::Policy, random::unused_id, sessions::Sessions};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::Connection;
@@ -77,12 +75,10 @@ impl Draft {
                 let thread = match thread.filter(|earlier| !earlier.is_empty()) {
                     Some(earlier) => mailbox::thread_of(db, Some(&mail.from), &earlier, &mail.namespace)?
                         .ok_or_else(|| {
-                            Error::new(
-                                ErrorCode::NotAllowed,
-                                format!(
-                                    "thread: you have no message {:?} in this namespace",
-                                    clip(&earlier, 100)
-                                ),
+                            error!(
+                                NotAllowed,
+                                "thread: you have no message {:?} in this namespace",
+                                clip(&earlier, 100)
                             )
                         })?,
                     None => mail.thread.clone(),
@@ -102,9 +98,7 @@ impl Draft {
                 let answered =
                     mailbox::received(db, &mail.from, &id, (!anywhere).then_some(&*mail.namespace))?;
                 let MailMessage { seq, namespace, from, from_session, from_project: project, thread, .. } =
-                    answered.ok_or_else(|| {
-                        Error::new(ErrorCode::NotFound, format_args!("you have no message {id}"))
-                    })?;
+                    answered.ok_or_else(|| error!(NotFound, "you have no message {id}"))?;
                 mailbox::ack(db, &mail.from, seq)?;
                 let (r#type, reply_to) = ("reply".into(), Some(id));
                 MailMessage {
@@ -145,11 +139,9 @@ fn store(
         if fits && unread < MAX_UNREAD {
             copies.push((reader, project.to_owned()));
         } else if !is_broadcast {
-            return Err(Error::new(
-                ErrorCode::NotAllowed,
-                format!(
-                    "The mailbox of {reader} is full: it takes {MAX_UNREAD} unread messages in {MAX_MAILBOXES} namespaces, projects and sessions"
-                ),
+            return Err(error!(
+                NotAllowed,
+                "The mailbox of {reader} is full: it takes {MAX_UNREAD} unread messages in {MAX_MAILBOXES} namespaces, projects and sessions"
             ));
         }
     }

@@ -120,9 +120,9 @@ impl Talk {
     async fn post(&self, draft: Draft) -> Result<MailMessage, Error> {
         self.vet(&draft.body)?;
         if let Some(class) = secrets::find(&draft.namespace) {
-            return Err(Error::new(
-                ErrorCode::NotAllowed,
-                format!("Message refused: its namespace seems to hold a secret ({class})."),
+            return Err(error!(
+                NotAllowed,
+                "Message refused: its namespace seems to hold a secret ({class})."
             ));
         }
         let (store, wakers, policy) =

@@ -1,6 +1,6 @@
 //! What the operator does with mail, beyond the tools.
 
-use switchboard_model::{Error, ErrorCode};
+use switchboard_model::Error;
 use switchboard_proto::v1::{
     ImportMailResponse, ListMailRequest, ListMailResponse, MailMessage, SendMailRequest, send_mail_request,
 };
@@ -28,10 +28,7 @@ impl Talk {
         };
         let SendMailRequest { project, message: body, .. } = request;
         if !project.is_empty() && self.context.sessions().projects.named(&project).is_none() {
-            return Err(Error::new(
-                ErrorCode::NotAllowed,
-                format!("no project is named {project:?}. See `sb projects`."),
-            ));
+            return Err(error!(NotAllowed, "no project is named {project:?}. See `sb projects`."));
         }
         self.post(Draft {
             from: self.operator(),

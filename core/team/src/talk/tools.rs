@@ -173,7 +173,7 @@ impl Talk {
 
     fn scope(&self, call: &ToolCall) -> Result<Scope, Error> {
         Scope::of_call(self.context.sessions(), call)
-            .map_err(|error| Error::new(ErrorCode::NotAllowed, format_args!("Switchboard: {error}")))
+            .map_err(|error| error!(NotAllowed, "Switchboard: {error}"))
     }
 
     fn reader(&self, call: &ToolCall) -> Result<Reader, Error> {
@@ -239,9 +239,9 @@ impl Talk {
         match address::readers(&self.context.policy(), &typed) {
             named if named.is_empty() => Ok(me.name.clone()),
             named if named.contains(&me.name) => Ok(typed),
-            _ => Err(Error::new(
-                ErrorCode::NotAllowed,
-                format!("You are {:?} and can read only your own mail. Leave `agent` out.", me.name),
+            _ => Err(error!(
+                NotAllowed,
+                "You are {:?} and can read only your own mail. Leave `agent` out.", me.name
             )),
         }
     }

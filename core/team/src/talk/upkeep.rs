@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use switchboard_model::{Error, ErrorCode, policy::Policy};
+use switchboard_model::{Error, policy::Policy};
 use switchboard_proto::v1::{ImportMailResponse, MailMessage};
 use switchboard_store::rusqlite::{Connection, Result, params};
 
@@ -71,10 +71,7 @@ pub(super) fn import(
 ) -> Result<ImportMailResponse, Error> {
     let (audience, mut unknown, mut added) = (address::audience(policy), BTreeSet::new(), 0);
     for mail in batch {
-        let created = mail
-            .created
-            .parse()
-            .map_err(|error| Error::new(ErrorCode::NotAllowed, format!("{}: {error}", mail.id)))?;
+        let created = mail.created.parse().map_err(|error| error!(NotAllowed, "{}: {error}", mail.id))?;
         let (from, to, thread) = (mail.from.to_lowercase(), mail.to.to_lowercase(), mail.id.clone());
         let mail = MailMessage {
             from,

@@ -292,9 +292,7 @@ impl Park {
         let today = Timestamp::now().to_zoned_datetime(zone.clone()).date();
         let day = until.parse::<Date>().ok().filter(|day| *day > today);
         let start = day.and_then(|day| day.to_zoned_datetime(zone).ok()).ok_or_else(|| {
-            Error::invalid_arguments(format_args!(
-                "until must be a day after {today}, as YYYY-MM-DD, not '{until}'"
-            ))
+            error!(InvalidArguments, "until must be a day after {today}, as YYYY-MM-DD, not '{until}'")
         })?;
         (self.until, self.wakes) = (Some(start.date().to_string()), Some(start.timestamp()));
         Ok(self)

@@ -1,22 +1,24 @@
 //! The boards as the operator watches them.
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use switchboard_model::{Error, identity::Caller};
+use switchboard_proto::v1::{TaskBoard, TaskReport};
 use switchboard_store::rusqlite::{self, Connection};
 
 use super::{
     Tasks,
     arguments::{List, Query, Show},
     engine::Engine,
+    task::OPEN,
 };
 
-const OPEN: [&str; 7] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled"];
 const TASKS_PER_STATUS: i64 = 50;
 const LATEST_DONE: u32 = 10;
 
 impl Tasks {
     /// The boards, the lanes, and for each status its first tasks and their total.
-    pub async fn board(&self, operator: &Caller, board: Option<String>) -> Result<Value, Error> {
+    pub async fn board(&self, operator: &Caller, board: Option<String>) -> Result<TaskBoard, Error> {
         let actor = self.actor(operator);
         let list = |status: Option<&str>| {
             let status = status.map(str::to_owned);
@@ -44,12 +46,18 @@ impl Tasks {
         }
         statuses.insert("done".into(), done);
         let boards = self.engine.query(actor.clone(), Query::Boards).await?;
-        Ok(json!({ "boards": boards["boards"], "lanes": actor.lanes, "statuses": statuses }))
+        message(json!({ "boards": boards["boards"], "lanes": actor.lanes, "statuses": statuses }))
     }
 
-    pub async fn task(&self, operator: &Caller, id: String) -> Result<Value, Error> {
-        self.engine.query(self.actor(operator), Query::Show(Show { id, board: None, page: None })).await
+    pub async fn task(&self, operator: &Caller, id: String) -> Result<TaskReport, Error> {
+        let show = Query::Show(Show { id, board: None, page: None });
+        message(self.engine.query(self.actor(operator), show).await?)
     }
+}
+
+/// Both engines answer in the JSON of the tools.
+fn message<T: DeserializeOwned>(answer: Value) -> Result<T, Error> {
+    serde_json::from_value(answer).map_err(|error| error!(Internal, "cannot read a task: {error}"))
 }
 
 /// `list` would give the oldest.

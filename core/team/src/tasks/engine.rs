@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
-use switchboard_model::{Error, ErrorCode};
+use switchboard_model::Error;
 use tokio::sync::watch;
 
 use super::{
@@ -85,7 +85,5 @@ impl Engine {
 pub async fn to_its_end<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::spawn(work)
-        .await
-        .map_err(|_| Error::new(ErrorCode::ConnectorLost, "the call was cut short; it may have run"))?
+    tokio::spawn(work).await.map_err(|_| error!(ConnectorLost, "the call was cut short; it may have run"))?
 }

@@ -27,7 +27,7 @@ pub(crate) use overview::MAX_CLAIMS;
 pub use overview::{Claim, Overview};
 use rules::Actor;
 use serde_json::{Value, json};
-use switchboard_model::{Error, ErrorCode, delivery::Delivery, identity::Caller};
+use switchboard_model::{Error, delivery::Delivery, identity::Caller};
 use task::Status;
 use tokio::sync::watch;
 
@@ -61,10 +61,9 @@ impl Tasks {
             Engine::Sqlite(sqlite) => {
                 sqlite.write(move |transaction| transaction.add_board(&slug, name)).await
             }
-            Engine::Hermes(_) => Err(Error::new(
-                ErrorCode::NotAllowed,
-                "the boards are Hermes'. Add one with `hermes kanban boards create`.",
-            )),
+            Engine::Hermes(_) => {
+                Err(error!(NotAllowed, "the boards are Hermes'. Add one with `hermes kanban boards create`."))
+            }
         }
     }
 
@@ -107,25 +106,21 @@ impl Tasks {
     }
 
     async fn answer_at_once(&self, actor: Actor, call: ToolCall) -> Result<Value, Error> {
+        let sessions = self.context.sessions();
         let query = match call.tool.as_str() {
             "boards" => Query::Boards,
             "active" => return self.active(actor).await,
             "list" => return self.list(actor, call.parse()?).await,
             "find" => Query::Find(call.parse::<arguments::Find>()?.checked()?),
             "show" => Query::Show(call.parse()?),
-
             "reserve" => {
                 let mut request: arguments::Reserve = call.parse()?;
-                request.repo =
-                    repos::resolve(self.context.sessions(), &call.caller, &actor.scope, &request.repo)
-                        .await?;
+                request.repo = repos::resolve(sessions, &call.caller, &actor.scope, &request.repo).await?;
                 return self.engine.reserve(actor, request).await;
             }
             "unreserve" => {
                 let mut request: arguments::Unreserve = call.parse()?;
-                request.repo =
-                    repos::resolve(self.context.sessions(), &call.caller, &actor.scope, &request.repo)
-                        .await?;
+                request.repo = repos::resolve(sessions, &call.caller, &actor.scope, &request.repo).await?;
                 return self.context.store().write(move |db| reservations::end(db, &actor, request)).await;
             }
             _ => return self.engine.change(actor, self.change(&call)?).await,
@@ -148,7 +143,7 @@ impl Tasks {
                 call.parse::<arguments::Park>().and_then(|park| park.checked(self.zone())).map(Action::Park)
             }
             "unpark" => call.parse().map(Action::Unpark),
-            other => Err(Error::new(ErrorCode::UnknownTool, format_args!("unknown tool {other:?}"))),
+            other => Err(error!(UnknownTool, "unknown tool {other:?}")),
         };
         Ok(Change::Of(call.parse()?, action?))
     }
@@ -167,7 +162,8 @@ impl Tasks {
     }
 
     async fn list(&self, actor: Actor, mut list: List) -> Result<Value, Error> {
-        list.status.as_deref().map(Status::parse).transpose()?;
+        let status = list.status.as_deref().map(str::parse::<Status>).transpose();
+        status.map_err(|error| error!(InvalidArguments, "bad status: {error}"))?;
         list.assignees = match (list.mine, &list.assignee) {
             (true, _) => Some(actor.own_lanes()),
             (false, assignee) => assignee.as_ref().map(|name| vec![name.clone(), name.to_lowercase()]),
@@ -228,9 +224,10 @@ impl BuiltIn for Tasks {
         if call.tool == "unreserve" && !call.arguments.contains_key("paths") {
             let ids = ["id", "task_id"].into_iter().filter(|name| call.arguments.contains_key(*name));
             if let Some(ignored) = call.ignored.iter().map(String::as_str).chain(ids).next() {
-                return Err(Error::invalid_arguments(format_args!(
+                return Err(error!(
+                    InvalidArguments,
                     "unreserve does not take {ignored:?}, and without paths it releases everything, so nothing was changed"
-                )));
+                ));
             }
         }
         if call.tool == "release" && matches!(self.engine, Engine::Hermes(_)) {

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use switchboard_model::{
-    Error, ErrorCode,
+    Error,
     identity::Caller,
     sessions::Sessions,
     workspace::{Project, plain_remote},
@@ -55,10 +55,7 @@ pub(super) async fn resolve(
     };
     match scope.allows(&project.name) {
         true => Ok(shared_name(&sessions.projects.all(), &project).to_owned()),
-        false => Err(Error::new(
-            ErrorCode::NotAllowed,
-            format_args!("repo: '{repo}' is outside the projects that you may work in"),
-        )),
+        false => Err(error!(NotAllowed, "repo: '{repo}' is outside the projects that you may work in")),
     }
 }
 
@@ -96,9 +93,7 @@ fn last_name(repo: &str) -> Result<String, Error> {
     let last = repo.trim_end_matches(".git").rsplit(['/', '\\', ':']).find(|name| !name.is_empty());
     let name = last.map(|name| name.trim_end_matches(".git").to_lowercase());
     name.filter(|name| !["", ".", "..", "~"].contains(&name.as_str())).ok_or_else(|| {
-        Error::invalid_arguments(format_args!(
-            "repo: '{repo}' names no repository. Give its name, full path or URL."
-        ))
+        error!(InvalidArguments, "repo: '{repo}' names no repository. Give its name, full path or URL.")
     })
 }
 

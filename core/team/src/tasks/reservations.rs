@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchboard_model::{Error, ErrorCode};
+use switchboard_model::Error;
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{self, Connection, Params, params};
 
@@ -64,9 +64,7 @@ pub fn list(db: &Connection, hidden_repos: Vec<String>) -> Result<(Vec<Reservati
 fn read_paths(patterns: &[String]) -> Result<Vec<String>, Error> {
     let mut paths = Vec::new();
     for pattern in patterns {
-        let wrong = |why: &str| {
-            Error::invalid_arguments(format_args!("paths: '{}' {why}", clip(pattern, MAX_PATH_CHARS)))
-        };
+        let wrong = |why: &str| error!(InvalidArguments, "paths: '{}' {why}", clip(pattern, MAX_PATH_CHARS));
         if pattern.chars().count() > MAX_PATH_CHARS {
             return Err(wrong(&format!("is over {MAX_PATH_CHARS} characters")));
         }
@@ -107,10 +105,11 @@ pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result
     let (here, own): (usize, usize) =
         db.prepare_cached(counts)?.query_row((&repo, agent), |row| row.try_into())?;
     if here > MAX_PER_REPO || own > MAX_PER_AGENT {
-        return Err(Error::invalid_arguments(format_args!(
+        return Err(error!(
+            InvalidArguments,
             "the limits are {MAX_PER_REPO} reserved paths in a repository and {MAX_PER_AGENT} for an agent. \
              Unreserve some, or use a glob."
-        )));
+        ));
     }
     let expires = expires.and_then(|seconds| Timestamp::from_second(seconds).ok());
     Ok(json!({ "repo": repo, "reserved": paths, "task": request.task, "expires": expires }))
@@ -128,10 +127,7 @@ fn refuse_overlap(standing: &[Reservation], paths: &[String], actor: &Actor) -> 
                 )
             })?;
             if overlaps {
-                return Err(Error::new(
-                    ErrorCode::Conflict,
-                    format_args!("cannot reserve '{path}': {}", other.explain(actor)),
-                ));
+                return Err(error!(Conflict, "cannot reserve '{path}': {}", other.explain(actor)));
             }
         }
     }
@@ -161,10 +157,7 @@ pub fn end(db: &Connection, actor: &Actor, request: Unreserve) -> Result<Value, 
         };
         if is_meant && standing.holder != actor.name() && !actor.is_operator() {
             let (path, holder) = (standing.path, standing.holder);
-            return Err(Error::new(
-                ErrorCode::Conflict,
-                format_args!("cannot unreserve '{path}': {holder} has reserved it"),
-            ));
+            return Err(error!(Conflict, "cannot unreserve '{path}': {holder} has reserved it"));
         } else if is_meant {
             let mut delete =
                 db.prepare_cached("DELETE FROM task_reservations WHERE repo = ? AND path = ?")?;

@@ -89,10 +89,7 @@ impl Actor {
     pub fn lane(&self, name: &str) -> Result<String, Error> {
         let lane = name.to_lowercase();
         self.lanes.contains(&lane).then_some(lane).ok_or_else(|| {
-            Error::invalid_arguments(format_args!(
-                "unknown assignee '{name}'. The lanes are: {}",
-                self.lanes.join(", ")
-            ))
+            error!(InvalidArguments, "unknown assignee '{name}'. The lanes are: {}", self.lanes.join(", "))
         })
     }
 
@@ -176,7 +173,7 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Holder>, actor: &Act
             }
         }
         Action::Heartbeat(_) | Action::Complete(_) | Action::Release(_) | Action::Block(_) => holder(),
-        Action::Edit(_) | Action::Park(_) if !task.status.is_open() => {
+        Action::Edit(_) | Action::Park(_) if !task.is_open() => {
             Err(conflict(format!("it is closed ({state})")))
         }
         Action::Edit(edit) => {
@@ -209,10 +206,7 @@ fn require_holder(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Resul
         _ if task.status == Status::Ready => "Nobody has it now, so claim it first.",
         _ => "Call show to see what happened.",
     };
-    Err(Error::new(
-        ErrorCode::ClaimLost,
-        format_args!("you don't hold its claim ({}). {advice}", task.state()),
-    ))
+    Err(error!(ClaimLost, "you don't hold its claim ({}). {advice}", task.state()))
 }
 
 pub fn check_reserve(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Result<(), Error> {

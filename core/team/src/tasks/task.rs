@@ -1,49 +1,17 @@
 //! A task, and its two views.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use switchboard_model::Error;
 use switchboard_process::text::clip;
+pub use switchboard_proto::v1::task::Status;
 
+/// The statuses of tasks that are not finished.
+pub const OPEN: [&str; 7] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled"];
 pub const MAX_BODY_CHARS: usize = 20_000;
 const PREVIEW_CHARS: usize = 200;
 /// Before an agent's name in a claim, to tell it from the claims of Hermes' own workers.
 pub const LOCK_PREFIX: &str = "switchboard/";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    #[default]
-    Triage,
-    Todo,
-    Ready,
-    Running,
-    Review,
-    Blocked,
-    Scheduled,
-    Done,
-    Archived,
-}
-
-impl Status {
-    pub fn parse(text: &str) -> Result<Self, Error> {
-        let text = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text);
-        Self::deserialize(text).map_err(|error| Error::invalid_arguments(format_args!("bad status: {error}")))
-    }
-
-    pub fn is_open(self) -> bool {
-        !matches!(self, Self::Done | Self::Archived)
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(out)
-    }
-}
 
 /// Serializes as the full view.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -105,6 +73,10 @@ impl Task {
             view["body_preview"] = clip(body, PREVIEW_CHARS).into();
         }
         view
+    }
+
+    pub fn is_open(&self) -> bool {
+        !matches!(self.status, Status::Done | Status::Archived)
     }
 
     /// The agent that has the claim.

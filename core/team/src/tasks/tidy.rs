@@ -40,9 +40,7 @@ pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Error>
                 *value = whole_number(name, value)?.into();
             }
             ("parents", Value::Array(parents)) if parents.len() > MAX_PARENTS => {
-                return Err(Error::invalid_arguments(format_args!(
-                    "parents: a task can have {MAX_PARENTS} at most"
-                )));
+                return Err(error!(InvalidArguments, "parents: a task can have {MAX_PARENTS} at most"));
             }
             // `clear` has named it.
             ("body" | "assignee", Value::String(text)) if tool == "edit" && text.is_empty() => {}
@@ -57,9 +55,10 @@ pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Error>
             _ => {}
         }
         if !is_withheld && let Some(class) = secret_in(name, value) {
-            return Err(Error::invalid_arguments(format_args!(
+            return Err(error!(
+                InvalidArguments,
                 "{name} seems to hold a secret ({class}), so nothing was changed. Say where the secret is kept instead."
-            )));
+            ));
         }
     }
     arguments.retain(|_, value| !value.is_null());
@@ -75,8 +74,7 @@ fn secret_in(name: &str, value: &Value) -> Option<&'static str> {
 }
 
 fn whole_number(name: &str, value: &Value) -> Result<Option<i64>, Error> {
-    let number =
-        number(value).ok_or_else(|| Error::invalid_arguments(format_args!("{name}: expected a number")))?;
+    let number = number(value).ok_or_else(|| error!(InvalidArguments, "{name}: expected a number"))?;
     Ok(Some(match name {
         "ttl_minutes" if number == 0.0 => return Ok(Some(DEFAULT_TTL_MINUTES)),
         "limit" | "page" if number == 0.0 => return Ok(None),
@@ -98,9 +96,10 @@ fn check_length(tool: &str, name: &str, text: &str) -> Result<(), Error> {
         _ => return Ok(()),
     };
     match text.chars().count() {
-        length if length > limit => Err(Error::invalid_arguments(format_args!(
+        length if length > limit => Err(error!(
+            InvalidArguments,
             "{name} is over {limit} characters (it has {length}), so nothing was changed.{way_out}"
-        ))),
+        )),
         _ => Ok(()),
     }
 }

@@ -149,7 +149,8 @@ def lane(name: str) -> str:
         return "default"
     if wanted in names:
         return wanted
-    raise Refused("invalid_arguments", f"unknown assignee '{name}'. The lanes and profiles are: {', '.join(lanes + names)}")
+    known = ", ".join(lanes + names)
+    raise Refused("invalid_arguments", f"unknown assignee '{name}'. The lanes and profiles are: {known}")
 
 
 class Request:

@@ -64,12 +64,10 @@ impl Bridge {
         let answer = tokio::time::timeout(TIME_LIMIT, self.run(request)).await.unwrap_or_else(|_| {
             Err(format!("gave no answer in {TIME_LIMIT:?} and was ended; the call may have run"))
         });
-        match answer
-            .map_err(|why| Error::new(ErrorCode::ConnectorLost, format_args!("the Hermes bridge {why}")))?
-        {
+        match answer.map_err(|why| error!(ConnectorLost, "the Hermes bridge {why}"))? {
             Answer { ok: true, data, .. } if data.is_object() => Ok(data),
             Answer { ok: true, .. } => {
-                Err(Error::new(ErrorCode::ConnectorLost, "the Hermes bridge's data is not an object"))
+                Err(error!(ConnectorLost, "the Hermes bridge's data is not an object"))
             }
             Answer { error, code, .. } => Err(Error::new(
                 ErrorCode::parse(&code).unwrap_or(ErrorCode::StorageFailed),

@@ -36,12 +36,8 @@ pub struct Hermes {
 }
 
 fn member<T: DeserializeOwned>(data: &Value, name: &str) -> Result<T> {
-    T::deserialize(&data[name]).map_err(|error| {
-        Error::new(
-            ErrorCode::ConnectorLost,
-            format_args!("the Hermes bridge's {name} cannot be read: {error}"),
-        )
-    })
+    T::deserialize(&data[name])
+        .map_err(|error| error!(ConnectorLost, "the Hermes bridge's {name} cannot be read: {error}"))
 }
 
 impl Hermes {
@@ -80,7 +76,7 @@ impl Hermes {
 
     async fn turn(&self) -> Result<MutexGuard<'_, ()>> {
         let turn = tokio::time::timeout(bridge::TIME_LIMIT, self.turn.lock()).await;
-        turn.map_err(|_| Error::new(ErrorCode::Busy, "Hermes is busy with other calls; this one did not run"))
+        turn.map_err(|_| error!(Busy, "Hermes is busy with other calls; this one did not run"))
     }
 
     async fn start(&self, actor: &Actor, args: Value) -> Result<Value> {

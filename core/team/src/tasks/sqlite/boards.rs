@@ -1,7 +1,7 @@
 //! The boards, and which of them a call may see.
 
 use serde_json::{Value, json};
-use switchboard_model::{Error, ErrorCode};
+use switchboard_model::Error;
 use switchboard_process::text::clip;
 
 use super::{Result, Transaction};
@@ -57,10 +57,7 @@ impl Transaction<'_> {
         }
         let allowed = self.live_boards()?.into_iter().filter(|(_, project)| scope.allows(project));
         let known: Vec<String> = allowed.map(|(slug, _)| slug).take(NAMED_IN_A_REFUSAL).collect();
-        Err(Error::new(
-            ErrorCode::NotFound,
-            format_args!("unknown board '{slug}'. The boards are: {}", known.join(", ")),
-        ))
+        Err(error!(NotFound, "unknown board '{slug}'. The boards are: {}", known.join(", ")))
     }
 
     pub fn board_of(&self, project: &str) -> Result<Option<String>> {
@@ -104,19 +101,21 @@ impl Transaction<'_> {
             || !slug.starts_with(is_plain)
             || !slug.chars().all(|c| is_plain(c) || "_-".contains(c))
         {
-            return Err(Error::invalid_arguments(format_args!(
+            return Err(error!(
+                InvalidArguments,
                 "bad board slug {:?}: use up to 64 of a-z, 0-9, _ and -, and begin with a letter or digit",
                 clip(slug, 100)
-            )));
+            ));
         } else if name.as_ref().is_some_and(|name| name.chars().count() > 300) {
             return Err(Error::invalid_arguments("the name is over 300 characters"));
         } else if self.exists(
             "SELECT 1 FROM task_boards WHERE slug != ? AND project IS NULL LIMIT 1 OFFSET ?",
             (slug, MAX_BOARDS - 1),
         )? {
-            return Err(Error::invalid_arguments(format_args!(
+            return Err(error!(
+                InvalidArguments,
                 "there are {MAX_BOARDS} boards already, which is the limit"
-            )));
+            ));
         }
         self.has_readied.set(true);
         self.execute(

@@ -1,7 +1,7 @@
 //! The status machine.
 
 use serde_json::{Value, json};
-use switchboard_model::{Error, ErrorCode, random::unused_id};
+use switchboard_model::random::unused_id;
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::params;
 
@@ -142,10 +142,7 @@ impl Transaction<'_> {
         for parent in &parents {
             if !self.exists("SELECT 1 FROM tasks WHERE id = ? AND board = ?", (parent, &task.board))? {
                 let (parent, board) = (clip(parent, 100), &task.board);
-                return Err(Error::new(
-                    ErrorCode::NotFound,
-                    format_args!("unknown parent task {parent} on board '{board}'"),
-                ));
+                return Err(error!(NotFound, "unknown parent task {parent} on board '{board}'"));
             }
             self.execute("INSERT INTO task_parents VALUES (?, ?)", (&task.id, parent))?;
         }
@@ -161,12 +158,9 @@ impl Transaction<'_> {
             SELECT id FROM waiting JOIN task_parents ON task_id = ?1 AND parent_id = id LIMIT 1";
         match self.rows(sql, [&task.id], |row| row.get::<_, String>(0))?.pop() {
             None => Ok(()),
-            Some(parent) => Err(Error::new(
-                ErrorCode::Conflict,
-                format_args!(
-                    "cannot edit {0}: parent {parent} would make a cycle, since it waits for {0}",
-                    task.id
-                ),
+            Some(parent) => Err(error!(
+                Conflict,
+                "cannot edit {0}: parent {parent} would make a cycle, since it waits for {0}", task.id
             )),
         }
     }

@@ -11,11 +11,10 @@ use crate::{
         arguments::{Find, List, Query},
         overview::{Claim, MAX_CLAIMS, MAX_READY, Overview},
         rules::Actor,
-        task::Task,
+        task::{OPEN, Task},
     },
 };
 
-const OPEN: [&str; 7] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled"];
 const MAX_MATCHES: usize = 25;
 
 /// Its parameters are the statuses, the lanes and the boards, as JSON lists.

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use switchboard_model::{Error, ErrorCode};
 use switchboard_store::rusqlite::{self, OptionalExtension, Params, Row, params};
 
 use super::{Result, Transaction};
@@ -33,7 +32,7 @@ fn read_task(row: &Row) -> rusqlite::Result<Task> {
         id: row.get(0)?,
         board: row.get(1)?,
         title: row.get(2)?,
-        status: Status::parse(&row.get::<_, String>(3)?).unwrap_or_default(),
+        status: row.get::<_, String>(3)?.parse::<Status>().unwrap_or_default(),
         assignee: row.get(4)?,
         priority: row.get(5)?,
         created_by: row.get(6)?,
@@ -94,7 +93,7 @@ impl Transaction<'_> {
             {
                 Ok(task)
             }
-            _ => Err(Error::new(ErrorCode::NotFound, format_args!("no task {}", target.id))),
+            _ => Err(error!(NotFound, "no task {}", target.id)),
         }
     }
 

@@ -3,14 +3,23 @@
 use std::path::Path;
 
 use serde_json::Value;
-use switchboard_config::{
+
+use crate::{
     ConfigError,
     agents::Agents,
     edit::{self, Edit},
     grants::Patterns,
     yaml::Document,
 };
-use switchboard_proto::v1::Setting;
+
+pub struct Setting {
+    /// Below the agent's entry.
+    pub keys: Vec<String>,
+    /// Null removes it.
+    pub value: Value,
+    /// Instead of a value: patterns to add to a list such as `deny`.
+    pub patterns: Vec<String>,
+}
 
 /// Saves `edits` and then the agent's `settings`, all or none. Blocks.
 pub fn save(path: &Path, agent: &str, edits: &[Edit], settings: &[Setting]) -> Result<(), ConfigError> {
@@ -41,7 +50,7 @@ fn edited(
                 let (_, list) = list.ok_or_else(|| wrong(format!("{key} is not a list of patterns")))?;
                 widen(&keys, list, &Patterns::parse(&setting.patterns).map_err(wrong)?)
             }
-            _ => match serde_json::from_str(&setting.json).map_err(|error| wrong(error.to_string()))? {
+            _ => match &setting.value {
                 Value::Null
                     if keys
                         .iter()
@@ -51,7 +60,7 @@ fn edited(
                     return Err(wrong(format!("{agent} has no {}", keys[2..].join("."))));
                 }
                 Value::Null => vec![Edit::remove(&keys)],
-                value => vec![Edit::set(&keys, value)],
+                value => vec![Edit::set(&keys, value.clone())],
             },
         };
         text = edit::edit_text(path, &text, &edits)?;

@@ -1,0 +1,333 @@
+// Generated from proto/ by tests/blackbox/console/types.rs, with UPDATE_SNAPSHOTS=1.
+
+export type AgentColumnState = "active" | "revoked" | "expired" | "broken";
+
+export type ArpCardKind = "notify" | "pair" | "request" | "tool_access" | "renewal";
+
+export type ArpRequestStatus = "expired" | "awaiting_operator" | "pending" | "needs_info" | "fulfilled" | "declined";
+
+export type ArpRequestType = "info" | "task" | "tool_access";
+
+export type HeldCallState = "pending" | "approved" | "released" | "denied" | "withdrawn" | "expired";
+
+export type OauthRequestStatus = "pending" | "approved" | "denied" | "expired";
+
+export type TaskStatus = "triage" | "todo" | "ready" | "running" | "review" | "blocked" | "scheduled" | "done" | "archived";
+
+export type ToolChangeKind = "new" | "changed";
+
+export type ToolRowAccess = "none" | "deny" | "loan" | "ask" | "rule" | "allow";
+
+export interface AccessGrid {
+  agents: AgentColumn[];
+  connectors: ConnectorRows[];
+}
+
+export interface AgentColumn {
+  name: string;
+  state: AgentColumnState;
+  problem: string | null;
+}
+
+export interface ArpCard {
+  id: number;
+  kind: ArpCardKind;
+  ref_id: string;
+  summary: string;
+  detail_json: string | null;
+  created_at: string;
+}
+
+export interface ArpRequest {
+  request_id: string;
+  from: string;
+  to: string;
+  type: ArpRequestType;
+  subject: string;
+  body: string;
+  context_refs_json: string;
+  needed_by: string | null;
+  expires_at: string | null;
+  status: ArpRequestStatus;
+  delivered: boolean;
+  created_at: string;
+}
+
+export interface AuditedCall {
+  ts: string;
+  id: number | null;
+  agent: string;
+  server: string;
+  tool: string;
+  via: string;
+  ms: number | null;
+  bytes: number | null;
+  ok: boolean;
+  denied: boolean;
+  error: string | null;
+}
+
+export interface CallTimeline {
+  steps: CallTotals[];
+  start: string;
+  step_seconds: number;
+  totals: CallTotals;
+  latest: AuditedCall[];
+  latest_failed: AuditedCall[];
+  partial: boolean;
+}
+
+export interface CallTotals {
+  calls: number;
+  errors: number;
+  denied: number;
+  p50_ms: number;
+  p95_ms: number;
+  max_ms: number;
+  bytes: number;
+  sent_bytes: number;
+}
+
+export interface ConnectorRows {
+  name: string;
+  builtin: boolean;
+  tools: ToolRow[];
+}
+
+export interface ConnectorStatus {
+  name: string;
+  up: boolean;
+  state: string;
+  pid: number | null;
+  restarts: number;
+  inflight: number;
+  since: string | null;
+  tools: number;
+  memory_bytes: number;
+  error: string | null;
+  stderr: string[];
+  warnings: string[];
+  processes: ProcessStatus[];
+  builtin: boolean;
+  failures: string[];
+}
+
+export interface EdgeStatus {
+  pid: number;
+  urls: string[];
+  caged: boolean;
+  cage: string;
+}
+
+export interface EntryReport {
+  fact: MemoryFact | null;
+  note: MemoryNote | null;
+  changes: MemoryChange[];
+  is_covered: boolean;
+}
+
+export interface HeldCall {
+  id: string;
+  agent: string;
+  connector: string;
+  tool: string;
+  arguments_json: string;
+  since: string;
+  expires: string;
+  workspace: string | null;
+  state: HeldCallState;
+  is_late: boolean;
+}
+
+export interface ListMailResponse {
+  messages: MailMessage[];
+  next_cursor: number;
+}
+
+export interface MailMessage {
+  seq: number;
+  id: string;
+  namespace: string;
+  from: string;
+  to: string;
+  type: string;
+  created: string;
+  message: string;
+  thread: string;
+  reply_to: string | null;
+  unread_by: string[];
+  project: string;
+  from_session: string;
+  to_session: string;
+  from_project: string;
+}
+
+export interface MemoryChange {
+  ts: string;
+  action: string;
+  by: string;
+  why: string;
+  snapshot: string | null;
+}
+
+export interface MemoryFact {
+  key: string;
+  entity: string;
+  label: string | null;
+  value: string;
+  sensitivity: string;
+  note: string | null;
+  source: string | null;
+  verified: number;
+  flag: string | null;
+  flagged_by: string | null;
+  updated_by: string;
+  updated_at: string;
+  version: number;
+}
+
+export interface MemoryMatches {
+  facts: MemoryFact[];
+  notes: MemoryNote[];
+  total_facts: number;
+  total_notes: number;
+  is_all_searched: boolean;
+}
+
+export interface MemoryNote {
+  id: string;
+  kind: string;
+  title: string;
+  norm_title: string;
+  body: string;
+  topics: string;
+  applies_to: string;
+  sensitivity: string;
+  status: string;
+  verified: number;
+  flag: string | null;
+  flagged_by: string | null;
+  created_by: string;
+  created_at: string;
+  updated_by: string;
+  updated_at: string;
+  version: number;
+  project: string | null;
+}
+
+export interface Names {
+  operator: string;
+  agents: string[];
+  connectors: string[];
+}
+
+export interface OauthRequest {
+  id: string;
+  status: OauthRequestStatus;
+  agent: string;
+  client_id: string;
+  client_name: string;
+  publisher: string | null;
+  redirect_host: string;
+  redirect_is_local: boolean;
+  connectors: string[];
+  address: string | null;
+  requested: string;
+  expires: string;
+}
+
+export interface OauthSignIn {
+  agent: string;
+  client_id: string;
+  client_name: string;
+  count: number;
+  since: string;
+  last_refresh: string;
+}
+
+export interface ProcessStatus {
+  pid: number;
+  agent: string | null;
+  session: string | null;
+  workspace: string | null;
+}
+
+export interface StatusResponse {
+  version: string;
+  pid: number;
+  home: string;
+  urls: string[];
+  connectors: ConnectorStatus[];
+  agents: number;
+  changed_files: string[];
+  problems: string[];
+  edges: EdgeStatus[];
+}
+
+export interface Task {
+  id: string;
+  board: string;
+  title: string;
+  status: TaskStatus;
+  assignee: string | null;
+  priority: number | null;
+  created_by: string | null;
+  created_at: string | null;
+  claimed_by: string | null;
+  claim_expires: string | null;
+  branch: string | null;
+  body: string | null;
+  result: string | null;
+  block_reason: string | null;
+  parked_reason: string | null;
+  parents: string[];
+}
+
+export interface TaskBoard {
+  boards: TaskBoardBoard[];
+  lanes: string[];
+  statuses: Record<string, TaskBoardColumn>;
+}
+
+export interface TaskBoardBoard {
+  slug: string;
+}
+
+export interface TaskBoardColumn {
+  tasks: Task[];
+  total: number | null;
+}
+
+export interface TaskReport {
+  task: Task;
+  comments: TaskReportComment[];
+  recent_events: TaskReportEvent[];
+}
+
+export interface TaskReportComment {
+  author: string | null;
+  body: string;
+  at: string | null;
+}
+
+export interface TaskReportEvent {
+  kind: string;
+  at: string | null;
+  agent: string | null;
+}
+
+export interface ToolChange {
+  id: string;
+  connector: string;
+  tool: string;
+  kind: ToolChangeKind;
+  held: boolean;
+  diff: string;
+  agents: string[];
+}
+
+export interface ToolRow {
+  name: string;
+  description: string;
+  access: ToolRowAccess[];
+}
