@@ -1,6 +1,7 @@
 //! `sb console`: its door over plain HTTP, and its pages in Chromium.
 
 mod browser;
+mod types;
 
 use std::process::Stdio;
 

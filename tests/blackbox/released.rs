@@ -1,9 +1,12 @@
-//! What a release promises, so that a later break shows: its database, its gRPC API, its built-in
+//! What a release promises, so that a later break shows: its database, its documented gRPC API, its built-in
 //! tools and its flags. Each listing has one fact to a line. Facts may be added, and never taken away.
 
-use std::{collections::BTreeSet, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+};
 
-use prost_reflect::{DescriptorPool, Kind};
+use prost_reflect::{DescriptorPool, EnumDescriptor, Kind, MessageDescriptor};
 use serde_json::{Value, json};
 
 use crate::{assert_has, support::*};
@@ -22,10 +25,36 @@ fn compare(name: &str, current: &Facts) {
     assert!(added.is_empty(), "{name} lacks these; set UPDATE_SNAPSHOTS=1 to add them: {added:#?}");
 }
 
+/// The services and methods that the docs show. The rest of the API serves only our own programs.
+const DOCUMENTED: [&str; 4] = ["Gateway.", "Admin.Status", "Usage.ReportUsage", "Knowledge."];
+
+/// These messages, and every message and enum that their fields lead to, by name.
+pub fn reached_from(
+    roots: impl IntoIterator<Item = MessageDescriptor>,
+) -> (Vec<MessageDescriptor>, Vec<EnumDescriptor>) {
+    let (mut left, mut messages, mut enums) = (Vec::from_iter(roots), BTreeMap::new(), BTreeMap::new());
+    while let Some(message) = left.pop() {
+        if messages.insert(message.full_name().to_owned(), message.clone()).is_some() {
+            continue;
+        }
+        for kind in message.fields().map(|field| field.kind()) {
+            left.extend(kind.as_message().cloned());
+            enums.extend(kind.as_enum().map(|choices| (choices.full_name().to_owned(), choices.clone())));
+        }
+    }
+    (messages.into_values().collect(), enums.into_values().collect())
+}
+
 #[test]
-fn the_grpc_api_keeps_its_methods_fields_and_numbers() {
+fn the_documented_grpc_api_keeps_its_methods_fields_and_numbers() {
     let (api, mut facts) = (DescriptorPool::decode(switchboard_proto::DESCRIPTORS).unwrap(), Facts::new());
-    for method in api.services().flat_map(|service| service.methods().collect::<Vec<_>>()) {
+    let mut methods: Vec<_> =
+        api.services().flat_map(|service| service.methods().collect::<Vec<_>>()).collect();
+    methods.retain(|method| {
+        DOCUMENTED.iter().any(|name| method.full_name().starts_with(&format!("switchboard.v1.{name}")))
+    });
+    let (messages, enums) = reached_from(methods.iter().flat_map(|method| [method.input(), method.output()]));
+    for method in methods {
         let stream = |is_stream| if is_stream { "stream " } else { "" };
         let (sends, gets) = (stream(method.is_client_streaming()), stream(method.is_server_streaming()));
         facts.insert(format!(
@@ -35,7 +64,7 @@ fn the_grpc_api_keeps_its_methods_fields_and_numbers() {
             method.output().name()
         ));
     }
-    for field in api.all_messages().flat_map(|message| message.fields().collect::<Vec<_>>()) {
+    for field in messages.iter().flat_map(MessageDescriptor::fields) {
         let kind = match field.kind() {
             Kind::Message(message) => message.name().to_owned(),
             Kind::Enum(choices) => choices.name().to_owned(),
@@ -48,7 +77,7 @@ fn the_grpc_api_keeps_its_methods_fields_and_numbers() {
             field.cardinality()
         ));
     }
-    for value in api.all_enums().flat_map(|choices| choices.values().collect::<Vec<_>>()) {
+    for value in enums.iter().flat_map(EnumDescriptor::values) {
         facts.insert(format!("value {} = {}", value.full_name(), value.number()));
     }
     compare("grpc.txt", &facts);
