@@ -1,4 +1,4 @@
-//! The codes by which programs tell errors apart. `docs/api.md` lists them.
+//! The codes by which programs tell errors apart. `docs/errors.md` lists them.
 
 use bytes::Bytes;
 use tonic::{Code as Grpc, Status};

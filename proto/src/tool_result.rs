@@ -31,7 +31,17 @@ pub fn error_result(code: ErrorCode, text: &str) -> Object {
 
 /// The code of what [`error_result`] made.
 pub fn error_code(result: &Object) -> Option<ErrorCode> {
-    ErrorCode::in_member(&result.object("_meta")?, META_KEY).filter(|_| result.read("isError") == Some(true))
+    (result.read("isError") == Some(true))
+        .then(|| ErrorCode::in_member(&result.object("_meta")?, META_KEY))?
+}
+
+/// Returns whether there was one.
+pub fn remove_error_code(result: &mut Object) -> bool {
+    let meta = error_code(result).and_then(|_| result.object("_meta"));
+    let Some(mut meta) = meta else { return false };
+    meta.remove(META_KEY);
+    result.set_raw("_meta", meta.to_bytes());
+    true
 }
 
 pub struct ToolResult {

@@ -190,8 +190,8 @@ async fn the_audit_has_shapes_and_never_values() {
         {"agent": "a", "server": "mock", "method": "tools/call", "tool": "echo", "via": "mcp", "ip": "192.0.2.1", "ok": true,
          "args": {"text": 8, "n": "number", "on": "boolean", "list": "object"}},
         {"agent": "a", "server": "mock", "method": "tools/call", "tool": "fail", "via": "mcp", "ip": "192.0.2.1", "ok": false,
-         "error": "the connector answered with error -32602", "args": {"error": "object"}},
-        {"agent": "?", "server": "mock", "method": "POST /mcp/mock", "via": "mcp", "ok": false, "denied": true, "error": "invalid or missing token"},
+         "error": "the connector answered with error -32602", "code": "connector_rejected", "args": {"error": "object"}},
+        {"agent": "?", "server": "mock", "method": "POST /mcp/mock", "via": "mcp", "ok": false, "denied": true, "error": "invalid or missing token", "code": "unauthenticated"},
     ]);
     assert_eq!(json!(lines), expected);
 }

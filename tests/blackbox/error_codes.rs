@@ -28,7 +28,7 @@ async fn over_grpc(board: &Board, agent: &Agent, connector: &str, tool: &str, ar
 async fn mcp_rest_grpc_and_the_audit_agree_on_the_code() {
     let board = Board::new().env("SB_APPROVAL_WAIT", "1ms").mock("mock", &[], json!({}));
     let board = board.connector("dead", json!({ "command": "false" })).start().await;
-    let agent = board.agent("a", "mock:echo,delete_all tasks memory dead").await;
+    let agent = board.agent("a", "mock:echo,delete_all tasks memory talk agents dead").await;
     board.sb(&["agent", "set", "a", "--ask", "mock:delete_all", "--require", "mock:echo=args.n == 1"]).await;
     let task = agent.done_json("tasks__create", json!({ "title": "t" })).await["task"]["id"].take();
 
@@ -40,6 +40,8 @@ async fn mcp_rest_grpc_and_the_audit_agree_on_the_code() {
         ("tasks", "create", json!({}), "invalid_arguments"),
         ("tasks", "show", json!({ "id": "t_00000000" }), "not_found"),
         ("tasks", "heartbeat", json!({ "id": task }), "claim_lost"),
+        ("talk", "send", json!({ "to": "nobody", "message": "m" }), "not_found"),
+        ("agents", "agents.request", json!({ "to": "nobody", "type": "info", "subject": "t" }), "not_found"),
         ("memory", "get_fact", json!({ "key": "no.such" }), "not_found"),
     ] {
         let reply = agent.try_call(&format!("{connector}__{tool}"), arguments.clone()).await;
@@ -65,6 +67,17 @@ async fn a_call_that_timed_out_may_have_run_and_a_servers_own_error_is_left_whol
     let error = json!({ "code": 7, "message": "no", "data": [1] });
     assert_eq!(agent.try_call("slow__fail", json!({ "error": error })).await["error"], error);
     assert_eq!(agent.rest("slow/fail", json!({ "error": error })).await.json()["code"], "connector_rejected");
+
+    // What a server says of itself is not taken for a code of ours.
+    let details = json!({ "code": "rate_limited", "mayHaveRun": false });
+    let error = json!({ "code": 7, "message": "no", "data": details });
+    assert_eq!(agent.rest("slow/fail", json!({ "error": error })).await.json()["code"], "connector_rejected");
+    let result =
+        json!({ "content": [], "isError": true, "_meta": { "switchboard/error": details, "kept": 1 } });
+    let reply = agent.try_call("slow__raw", json!({ "result": result.to_string() })).await;
+    assert_eq!(reply["result"]["_meta"]["kept"], 1, "{reply}");
+    assert_eq!(self::details(&reply), &Value::Null);
+    assert_eq!(board.audit().last().unwrap()["code"], Value::Null);
 }
 
 #[test]

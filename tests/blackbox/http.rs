@@ -41,7 +41,10 @@ async fn a_stranger_gets_401_whatever_it_asks_and_before_its_body_is_read() {
                     (json!({"error": "invalid or missing API key"}), "")
                 );
             } else {
-                assert_eq!(answer.json(), json!({"error": "invalid or missing token"}));
+                assert_eq!(
+                    answer.json(),
+                    json!({"error": "invalid or missing token", "code": "unauthenticated"})
+                );
                 let metadata = format!(
                     "{}/.well-known/oauth-protected-resource{}",
                     board.url,
@@ -104,7 +107,10 @@ async fn malformed_requests_get_the_status_and_code_of_the_specification() {
         let answer = agent.post_text(body.to_owned()).await;
         assert_eq!((answer.status, &answer.json()["error"]["code"]), (status, &json!(code)), "{body:.60}");
     }
-    assert_eq!(agent.at("absent").post_text(ping).await.json(), json!({"error": "unknown connector absent"}));
+    assert_eq!(
+        agent.at("absent").post_text(ping).await.json(),
+        json!({"error": "unknown connector absent", "code": "unknown_connector"})
+    );
     let deleted = Answer::of(agent.http(Method::DELETE, "/mcp")).await;
     assert_eq!((deleted.status, deleted.header("allow"), deleted.text.as_str()), (405, "POST", ""));
     let notified = agent.post(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
@@ -212,7 +218,10 @@ async fn rest_lists_describes_and_calls() {
         (200, json!({"ok": false, "text": "a\nb", "content": content, "structured": {"n": 1}}))
     );
     let failed = agent.rest("mock/fail", json!({"error": {"code": 5, "message": "no"}})).await;
-    assert_eq!((failed.status, failed.json()), (502, json!({"ok": false, "error": "no"})));
+    assert_eq!(
+        (failed.status, failed.json()),
+        (502, json!({"ok": false, "error": "no", "code": "connector_rejected"}))
+    );
 
     for (method, path, body, status) in [
         ("POST", "mock/echo", "", 200),

@@ -10,6 +10,7 @@ use switchboard_model::{
 use switchboard_proto::{
     json::{self, Object},
     limits::{MAX_JSON_ITEMS, MAX_JSON_KEYS},
+    tool_result,
 };
 
 /// A connector's result, with its top level opened.
@@ -31,6 +32,13 @@ impl Output {
             .await
             .map_err(ConnectorError::Lost)?;
         Ok(Self { raw, members, revision, subscription, delivery, shaped: None })
+    }
+
+    /// For a server's result, which cannot speak for Switchboard on whether the call ran.
+    pub(crate) fn drop_error_code(&mut self) {
+        if tool_result::remove_error_code(&mut self.members) {
+            self.raw = self.members.to_bytes();
+        }
     }
 
     /// Whether a stateless server asks for a retry with input, instead of answering.

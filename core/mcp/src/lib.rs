@@ -50,7 +50,6 @@ impl McpServer {
 
     /// Forgets what has expired. For a timer.
     pub fn sweep(&self) {
-        self.parked.sweep();
         self.clients.sweep();
     }
 }

@@ -52,8 +52,7 @@ impl Parked {
                 }
             };
             let taker = tokio::select! {
-                // An error means that the handle has expired.
-                taker = claimed => taker.ok(),
+                taker = tokio::time::timeout(TIMEOUT, claimed) => taker.ok().and_then(Result::ok),
                 () = run => None,
             };
             parked.0.lock().remove(&key);
@@ -72,9 +71,5 @@ impl Parked {
             parked.remove(handle)?.value.send(taker).ok()?;
         }
         taken.await.ok()
-    }
-
-    pub(super) fn sweep(&self) {
-        self.0.lock().remove_expired(Timestamp::now());
     }
 }

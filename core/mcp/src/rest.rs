@@ -10,6 +10,7 @@ use switchboard_gateway::{
 use switchboard_model::{Error, ErrorCode, Services, catalog::List, identity::Caller};
 use switchboard_proto::{
     json::{self, Object},
+    jsonrpc,
     v1::Message,
 };
 
@@ -40,6 +41,10 @@ pub(super) async fn answer(
         _ => Err(RpcError::no_such_method(&context.caller)),
     };
     match answer {
+        // Worded as ours, so that a `code` in the server's `data` is not taken for one of ours.
+        Err(RpcError::Call(Error { upstream: Some(error), code, .. })) => {
+            Err(RpcError::own(jsonrpc::code::SERVER_ERROR, &Error::new(code, jsonrpc::error_text(&error))))
+        }
         Err(RpcError::Call(error)) if has_a_status(error.code) => Err(RpcError::Call(error)),
         answer => answer.or_else(|error| translate::error(&context, error)),
     }

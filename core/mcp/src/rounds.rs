@@ -43,6 +43,11 @@ pub(super) fn allows_input(method: &str) -> bool {
     matches!(method, "tools/call" | "prompts/get" | "resources/read")
 }
 
+/// An earlier round reached the server, so the call may have run.
+fn cannot_resume(why: &str) -> RpcError {
+    RpcError::own(switchboard_proto::jsonrpc::code::INVALID_PARAMS, &Error::new(ErrorCode::NeedsInput, why))
+}
+
 /// Opens the state of a retry, and leaves in `call` what its server should see.
 pub(super) async fn resume(
     context: &Context<'_>,
@@ -52,9 +57,7 @@ pub(super) async fn resume(
     let state = serde_json::from_slice::<String>(&state).unwrap_or_default();
     let round = context.server.seal.open(&context.caller.agent.name, call, &state);
     let mut responses = call.params.object("inputResponses").unwrap_or_default();
-    match round.ok_or_else(|| {
-        RpcError::invalid_params("requestState is not valid for this request, or has expired")
-    })? {
+    match round.ok_or_else(|| cannot_resume("requestState is not valid for this request, or has expired"))? {
         Round::Relayed { state, roots } => {
             if let Some(result) = configured_roots(context, call).filter(|_| !roots.is_empty()) {
                 roots.iter().for_each(|key| responses.set_raw(key, result.clone()));
@@ -85,7 +88,7 @@ pub(super) async fn resume(
                 .parked
                 .take(&context.caller.agent.name, &handle)
                 .await
-                .ok_or_else(|| RpcError::invalid_params(gone))?;
+                .ok_or_else(|| cannot_resume(gone))?;
             let Some(response) = responses.remove(QUESTION) else {
                 return Ok(Resumed::Answered(park(context, call, running, question)));
             };

@@ -71,15 +71,16 @@ pub struct ToolCall {
     pub arguments: Map<String, Value>,
     /// The names among them that the tool does not take. The reply will say so.
     pub ignored: Vec<String>,
-    /// Names the first required argument that is absent.
-    missing: Option<String>,
+    /// The tool's required arguments, each with its name in an error.
+    required: Vec<(String, String)>,
 }
 
 impl ToolCall {
     /// The arguments as a `T`. The error names the argument that is wrong.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_path_to_error::deserialize(&self.arguments).map_err(|error| match &self.missing {
-            Some(missing) if error.path().iter().next().is_none() => {
+        let missing = self.required.iter().find(|(name, _)| !self.arguments.contains_key(name));
+        serde_path_to_error::deserialize(&self.arguments).map_err(|error| match missing {
+            Some((_, missing)) if error.path().iter().next().is_none() => {
                 error!(InvalidArguments, "{missing} is required")
             }
             _ => error!(InvalidArguments, "{}: {}", error.path(), clip(&error.inner().to_string(), 200)),
@@ -224,11 +225,11 @@ impl<B: BuiltIn> Adapter<B> {
         if annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true)) {
             secrets::refuse_known(&self.redactor, &mut arguments).map_err(Error::invalid_arguments)?;
         }
-        let mut required =
-            schema.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-        let missing = required.find(|name| !arguments.contains_key(*name));
-        let missing = missing.map(|name| if B::QUOTES_NAMES { format!("{name:?}") } else { name.to_owned() });
-        Ok(ToolCall { caller: call.caller.clone(), tool: tool.to_owned(), arguments, ignored, missing })
+        let required = schema.get("required").and_then(Value::as_array).into_iter().flatten();
+        let shown = |name: &str| if B::QUOTES_NAMES { format!("{name:?}") } else { name.to_owned() };
+        let required =
+            required.filter_map(Value::as_str).map(|name| (name.to_owned(), shown(name))).collect();
+        Ok(ToolCall { caller: call.caller.clone(), tool: tool.to_owned(), arguments, ignored, required })
     }
 
     async fn answer(&self, call: &Call, tool: &str) -> Answer {

@@ -49,21 +49,20 @@ impl Queue for ToolChanges {
             let text = "a tool change can only be approved. To keep an agent from the tool, use `sb agent set --deny`.";
             return Err(Error::invalid_arguments(text));
         }
-        let (mut wanted, mut items) = (decision.ids.iter().cloned().collect::<HashSet<_>>(), Vec::new());
+        let (mut wanted, mut found) = (decision.ids.iter().cloned().collect::<HashSet<_>>(), Vec::new());
         for connector in self.0.connectors.all().values() {
             let mut changes = connector.changed_tools().await?;
             changes.retain(|change| wanted.remove(&id_of(change)));
-            if !changes.is_empty() {
-                connector.accept_tools(&changes).await?;
-            }
-            items.extend(changes.into_iter().map(|change| self.item(change)));
+            found.extend((!changes.is_empty()).then(|| (connector.clone(), changes)));
         }
-        match wanted.iter().next() {
-            Some(id) => Err(Error::new(
-                ErrorCode::NotFound,
-                format_args!("{id} is no longer the tool's definition. See `sb changes`."),
-            )),
-            None => Ok(items),
+        // One stale id accepts nothing, so that the error tells the whole outcome.
+        if let Some(id) = wanted.iter().next() {
+            let text = format!("{id} is no longer the tool's definition. See `sb changes`.");
+            return Err(Error::new(ErrorCode::NotFound, text));
         }
+        for (connector, changes) in &found {
+            connector.accept_tools(changes).await?;
+        }
+        Ok(found.into_iter().flat_map(|(_, changes)| changes).map(|change| self.item(change)).collect())
     }
 }

@@ -5,8 +5,13 @@ use switchboard_model::{Error, call::Call, connector::ConnectorError};
 
 use crate::Gateway;
 
-/// It goes by the catalog that is known. A server that has yet to start may come up with another,
-/// so its connector checks once more as it sends.
+/// A server that has yet to start may come up with other tools, so its connector checks as it sends.
+pub(super) fn check_if_running(gateway: &Gateway, call: &Call) -> Result<(), Error> {
+    let is_running = || gateway.services.connectors.get(&call.connector).is_ok_and(|known| known.status().up);
+    check(gateway, call).or_else(|held| if is_running() { Err(held) } else { Ok(()) })
+}
+
+/// It goes by the catalog that is known.
 pub(crate) fn check(gateway: &Gateway, call: &Call) -> Result<(), Error> {
     let connector = gateway.services.connectors.get(&call.connector)?;
     let holds = connector.definition().is_some_and(|definition| definition.on_change == OnChange::Hold);

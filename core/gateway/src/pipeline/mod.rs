@@ -38,7 +38,7 @@ async fn stages(
     let decision = authorize::decide(gateway, &call).await?;
     // From here to dispatch, only `ask` may await: it authorizes again when it has waited.
     let call = decision.call().clone();
-    held_tool::check(gateway, &call)?;
+    held_tool::check_if_running(gateway, &call)?;
     markers::check(gateway, &call)?;
     rate::take(gateway, &call)?;
     let permit = ask::permit(gateway, decision, &as_sent, record).await?;
@@ -48,7 +48,11 @@ async fn stages(
     let answer = connector.clone().call(permit, events).await;
 
     let answer = scrub::answer(gateway, answer).await;
-    let output = async { Output::open(answer?).await }.await.map_err(|error| error.of(&call.connector))?;
+    let mut output =
+        async { Output::open(answer?).await }.await.map_err(|error| error.of(&call.connector))?;
+    if connector.definition().is_some() {
+        output.drop_error_code();
+    }
     // A Slack result needs the users' names, which take a call of their own.
     let lookup = |lookup| self::call(gateway.clone(), lookup).boxed();
     Ok(gateway.shaper.shape(&as_sent, changes, output, lookup).await)

@@ -1,7 +1,10 @@
 //! What the operator is asked to decide. A card is decided once, and only while it still applies.
 
 use serde_json::Value;
-use switchboard_model::{Error, ErrorCode};
+use switchboard_model::{
+    Error, ErrorCode,
+    ErrorCode::{Conflict, NotAllowed},
+};
 use switchboard_proto::v1::{ArpCard, ArpGrant, ArpRequest, arp_card::Kind, arp_request::Status};
 use switchboard_store::rusqlite::{self, Row, params};
 
@@ -103,9 +106,9 @@ pub(super) fn decide(session: &Session, id: u64, approve: bool) -> Result<(ArpCa
         Error::new(ErrorCode::Conflict, text)
     };
     match decision.as_deref() {
-        None => {
-            require(card.kind() != Kind::Notify, || format!("#{id} is a notice, with nothing to decide"))?
-        }
+        None => require(Conflict, card.kind() != Kind::Notify, || {
+            format!("#{id} is a notice, with nothing to decide")
+        })?,
         Some("closed") => return Err(stale()),
         Some(decision) => {
             return Err(error!(Conflict, "approval #{id} is already {decision}"));
@@ -127,7 +130,7 @@ fn allow(session: &Session, subject: Subject) -> Result<Option<String>> {
         })
     };
     let can_lend = |lender: &str, connector: &str, tool: &str| {
-        require(grants::can_lend(session, lender, connector, tool), || {
+        require(NotAllowed, grants::can_lend(session, lender, connector, tool), || {
             format!("{lender:?} can't call {connector}/{tool} any more, so it cannot lend it")
         })
     };

@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use switchboard_model::{
     Error,
+    ErrorCode::{InvalidArguments, NotAllowed},
     policy::{DelegatedGrant, Policy},
     time::iso_time,
 };
@@ -46,16 +47,17 @@ impl GrantOffer {
             Error::invalid_arguments("to lend a tool, payload.connector and payload.tool are required")
         })?;
         let is_exact = |name: &str| !name.contains('*') && name.chars().count() <= MAX_NAME_CHARS;
-        require(is_exact(connector) && is_exact(tool), || {
+        require(InvalidArguments, is_exact(connector) && is_exact(tool), || {
             "payload.connector and payload.tool must name one tool, without *".into()
         })?;
         let scope = &payload["scope"];
         require(
+            InvalidArguments,
             (scope.is_null() || scope.is_object()) && scope.to_string().chars().count() <= MAX_SCOPE_CHARS,
             || format!("payload.scope must be an object of at most {MAX_SCOPE_CHARS} characters"),
         )?;
         let days = number(&payload["expires_days"]);
-        require(days.is_some() || payload["expires_days"].is_null(), || {
+        require(InvalidArguments, days.is_some() || payload["expires_days"].is_null(), || {
             "payload.expires_days must be a number".into()
         })?;
         Ok(Self {
@@ -162,7 +164,9 @@ pub(super) fn renew(session: &Session, grant: &ArpGrant) -> Result<()> {
 pub(super) fn revoke_by_id(session: &Session, id: &str) -> Result<()> {
     let grant = find(session, id)?.ok_or_else(|| error!(NotFound, "no such grant"))?;
     let is_party = [&grant.agent_id, &grant.lender].contains(&&session.actor);
-    require(is_party || session.is_operator(&session.actor), || "you are not involved in this grant".into())?;
+    require(NotAllowed, is_party || session.is_operator(&session.actor), || {
+        "you are not involved in this grant".into()
+    })?;
     if grant.revoked_at.is_some() { Ok(()) } else { revoke(session, &grant) }
 }
 

@@ -1,6 +1,6 @@
 //! What the operator does.
 
-use switchboard_model::{Error, inbox::Queue};
+use switchboard_model::{Error, ErrorCode::NotFound, inbox::Queue};
 use switchboard_proto::v1::{
     ArpAuditEntry, ArpCard, ArpGrant, ArpPair, ArpProfile, ArpProfileChange, ArpRequest, InboxDecision,
     InboxFilter, InboxItem,
@@ -47,7 +47,7 @@ impl Requests {
     pub async fn reset_pair(&self, ArpPair { agent_a: a, agent_b: b }: ArpPair) -> Result<()> {
         let resetting = self.as_operator(move |session| {
             let pair = Pair::of(&a, &b);
-            require(pair.status(session)?.is_some(), || format!("{a:?} and {b:?} are not a pair"))?;
+            require(NotFound, pair.status(session)?.is_some(), || format!("{a:?} and {b:?} are not a pair"))?;
             pair.settle(session, WITHDRAWN)
         });
         resetting.await
@@ -67,7 +67,9 @@ impl Requests {
         let change = Change { display_name, operator, capabilities, contact_policy };
         let setting = self.as_operator(move |session| {
             let is_agent = session.policy.registry.get(&agent_id).is_some();
-            require(is_agent, || format!("{agent_id:?} is not an enabled agent. See `sb agent list`."))?;
+            require(NotFound, is_agent, || {
+                format!("{agent_id:?} is not an enabled agent. See `sb agent list`.")
+            })?;
             profiles::update(session, &agent_id, change)
         });
         setting.await

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use switchboard_model::ErrorCode::NotAllowed;
 use switchboard_proto::v1::{ArpProfile, ContactPolicy};
 use switchboard_store::rusqlite::{self, Row, params};
 
@@ -85,6 +86,7 @@ pub(super) fn update(session: &Session, agent: &str, change: Change) -> Result<A
     let by_operator = session.is_operator(&session.actor);
     let is_locked = !by_operator && policies(session, agent)?[1] == ContactPolicy::ApprovalRequired;
     require(
+        NotAllowed,
         !is_locked || contact_policy.is_none_or(|policy| policy == ContactPolicy::ApprovalRequired),
         || {
             "the operator has set your contact_policy to approval-required, and only the operator can change it".into()

@@ -4,7 +4,11 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use switchboard_model::{Error, time::iso_time};
+use switchboard_model::{
+    Error,
+    ErrorCode::{InvalidArguments, NotAllowed, NotFound},
+    time::iso_time,
+};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{
     ArpRequest, ContactPolicy,
@@ -92,12 +96,12 @@ pub(super) struct Draft {
 impl Draft {
     fn into_request(self, session: &Session) -> Result<ArpRequest> {
         let (from, to) = (session.actor.clone(), self.to.unwrap_or_default());
-        require(!to.is_empty(), || r#""to" is required"#.into())?;
-        let unknown = |_| error!(NotAllowed, r#""type" must be info, task or tool_access"#);
+        require(InvalidArguments, !to.is_empty(), || r#""to" is required"#.into())?;
+        let unknown = |_| error!(InvalidArguments, r#""type" must be info, task or tool_access"#);
         let r#type: Type = self.r#type.unwrap_or_default().parse().map_err(unknown)?;
-        require(to != from, || "you cannot request yourself".into())?;
+        require(NotAllowed, to != from, || "you cannot request yourself".into())?;
         let registry = &session.policy.registry;
-        require(registry.get(&to).is_some(), || {
+        require(NotFound, registry.get(&to).is_some(), || {
             let known: Vec<_> =
                 registry.agents().chain([registry.operator()]).map(|agent| &*agent.name).collect();
             format!("unknown agent {:?}. Known agents: {}", clip(&to, 100), known.join(", "))
@@ -141,12 +145,12 @@ pub(super) fn create(session: &Session, draft: Draft, per_hour: u64) -> Result<(
         .as_deref()
         .map(|text| deadline(text).ok_or_else(|| Error::invalid_arguments(not_a_time())))
         .transpose()?;
-    require(per_hour == 0 || sent_this_hour(session, from, per_hour)? < per_hour, || {
+    require(NotAllowed, per_hour == 0 || sent_this_hour(session, from, per_hour)? < per_hour, || {
         format!("rate limit: you have made {per_hour} requests in the last hour. Try again later.")
     })?;
     let pair = Pair::of(from, to);
     let pair_status = pair.status(session)?;
-    require(pair_status.as_deref() != Some(pairs::DECLINED), || {
+    require(NotAllowed, pair_status.as_deref() != Some(pairs::DECLINED), || {
         format!("the operator has declined requests between {from:?} and {to:?}")
     })?;
 
@@ -167,9 +171,11 @@ pub(super) fn create(session: &Session, draft: Draft, per_hour: u64) -> Result<(
         Status::AwaitingOperator
     };
     let held = "SELECT count(*) FROM arp_requests WHERE from_agent = ? AND status = ? AND arrival IS NULL";
-    require(session.count(held, [from, &Status::AwaitingOperator.to_string()])? <= MAX_HELD, || {
-        format!("rate limit: {MAX_HELD} of your requests already wait for the operator")
-    })?;
+    require(
+        NotAllowed,
+        session.count(held, [from, &Status::AwaitingOperator.to_string()])? <= MAX_HELD,
+        || format!("rate limit: {MAX_HELD} of your requests already wait for the operator"),
+    )?;
     session.record(
         "request_created",
         about(&request),

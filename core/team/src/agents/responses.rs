@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use switchboard_model::Error;
+use switchboard_model::{
+    Error,
+    ErrorCode::{Conflict, InvalidArguments, NotAllowed},
+};
 use switchboard_proto::v1::{
     ArpRequest,
     arp_card::Kind,
@@ -49,7 +52,7 @@ fn visible(session: &Session, id: &str) -> Result<ArpRequest> {
 
 fn store(session: &Session, id: &str, status: &str, payload: &Value, reason: Option<&str>) -> Result<()> {
     let earlier = session.count("SELECT count(*) FROM arp_responses WHERE request_id = ?", [id])?;
-    require(earlier < MAX_RESPONSES || status == Status::Declined.to_string(), || {
+    require(NotAllowed, earlier < MAX_RESPONSES || status == Status::Declined.to_string(), || {
         format!("this request has had {MAX_RESPONSES} responses, and can only be declined. Make a new one.")
     })?;
     let sql = "INSERT INTO arp_responses (request_id, status, payload, reason, responded_by, created_at)
@@ -65,17 +68,21 @@ pub(super) fn respond(session: &Session, response: Response) -> Result<Status> {
     let status = status
         .ok_or_else(|| Error::invalid_arguments(r#""status" must be fulfilled, declined or needs_info"#))?;
     let (request, payload) = (visible(session, &id)?, json!(payload));
-    require(request.to == session.actor, || format!("only {:?} may respond to this request", request.to))?;
+    require(NotAllowed, request.to == session.actor, || {
+        format!("only {:?} may respond to this request", request.to)
+    })?;
     let is_open = [Status::Pending, Status::NeedsInfo, Status::AwaitingOperator].contains(&request.status());
-    require(is_open, || format!("this request is already {}", request.status()))?;
+    require(Conflict, is_open, || format!("this request is already {}", request.status()))?;
     let has_reason = reason.as_ref().is_some_and(|reason| !reason.trim().is_empty());
-    require(has_reason || status != Status::Declined, || r#""reason" is required to decline"#.into())?;
+    require(InvalidArguments, has_reason || status != Status::Declined, || {
+        r#""reason" is required to decline"#.into()
+    })?;
     vet("payload", &payload, MAX_BODY_CHARS)?;
     vet("reason", &json!(reason), MAX_BODY_CHARS)?;
     let lends = status == Status::Fulfilled && request.r#type() == Type::ToolAccess;
     let offer = lends.then(|| GrantOffer::read(&payload)).transpose()?;
     if let Some(GrantOffer { connector, tool, .. }) = &offer {
-        require(grants::can_lend(session, &request.to, connector, tool), || {
+        require(NotAllowed, grants::can_lend(session, &request.to, connector, tool), || {
             format!("you cannot lend {connector}/{tool}: you can't call it under your own grants")
         })?;
     }
@@ -94,11 +101,11 @@ pub(super) fn respond(session: &Session, response: Response) -> Result<Status> {
 
 pub(super) fn follow_up(session: &Session, FollowUp { request_id: id, body }: FollowUp) -> Result<Status> {
     let request = visible(session, &id)?;
-    require(request.from == session.actor, || "not your request".into())?;
-    require(request.status() == Status::NeedsInfo, || {
+    require(NotAllowed, request.from == session.actor, || "not your request".into())?;
+    require(Conflict, request.status() == Status::NeedsInfo, || {
         format!("this request is {}, not needs_info", request.status())
     })?;
-    require(!body.trim().is_empty(), || r#""body" is required"#.into())?;
+    require(InvalidArguments, !body.trim().is_empty(), || r#""body" is required"#.into())?;
     vet("body", &json!(body), MAX_BODY_CHARS)?;
     store(session, &id, FOLLOW_UP, &Value::Null, Some(&body))?;
     session.record("followed_up", requests::about(&request), Value::Null)?;
@@ -115,7 +122,7 @@ pub(super) fn follow_ups(session: &Session, id: &str) -> Result<Vec<String>> {
 pub(super) fn status(session: &Session, id: &str) -> Result<Value> {
     let request = visible(session, id)?;
     let is_party = [&request.from, &request.to].contains(&&session.actor);
-    require(is_party || session.is_operator(&session.actor), || "not your request".into())?;
+    require(NotAllowed, is_party || session.is_operator(&session.actor), || "not your request".into())?;
     let sql = "SELECT status, payload, reason, responded_by, created_at FROM arp_responses WHERE request_id = ? ORDER BY id";
     let responses = session.all(sql, [id], |row| {
         let (status, payload, reason, by, at): (

@@ -8,7 +8,9 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use switchboard_model::{Error, ErrorCode, policy::Policy, random::random_bytes, time::iso_time};
+use switchboard_model::{
+    Error, ErrorCode, ErrorCode::InvalidArguments, policy::Policy, random::random_bytes, time::iso_time,
+};
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Params, Result as Sql, Row};
 
 use super::Result;
@@ -92,14 +94,14 @@ pub(super) fn new_id(prefix: &str) -> String {
     format!("{prefix}_{}", hex::encode(random_bytes::<10>()))
 }
 
-pub(super) fn require(holds: bool, why: impl FnOnce() -> String) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::new(ErrorCode::NotAllowed, why())) }
+pub(super) fn require(code: ErrorCode, holds: bool, why: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::new(code, why())) }
 }
 
 /// Refuses a field that is too long, or that holds a secret.
 pub(super) fn vet(field: &str, value: &Value, max_chars: usize) -> Result<()> {
     let chars = value.as_str().map_or_else(|| value.to_string().chars().count(), |text| text.chars().count());
-    require(chars <= max_chars, || {
+    require(InvalidArguments, chars <= max_chars, || {
         format!("{field:?} has {chars} characters, and the limit is {max_chars}")
     })?;
     match secrets::find_in_json(value) {

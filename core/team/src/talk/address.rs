@@ -61,7 +61,7 @@ pub(super) fn recipients(policy: &Policy, sender: &str, address: &str) -> Result
         policy.registry.agents().flat_map(|agent| [&agent.name].into_iter().chain(&agent.settings.aliases));
     let known: indexmap::IndexSet<&str> = names.map(String::as_str).chain([OPERATOR, EVERYONE]).collect();
     Err(error!(
-        NotAllowed,
+        NotFound,
         "Unknown recipient {:?}. Known recipients: {}",
         clip(address, 100),
         Vec::from_iter(known).join(", ")
@@ -89,7 +89,7 @@ pub(super) fn session(
     let names: Vec<&str> =
         open.iter().map(|session| session.name.as_str()).chain([agent.name.as_str()]).collect();
     Err(error!(
-        NotAllowed,
+        NotFound,
         "No session {:?} is open. Write to one of: {}",
         clip(address, 100),
         names.join(", ")

@@ -76,7 +76,7 @@ impl Draft {
                     Some(earlier) => mailbox::thread_of(db, Some(&mail.from), &earlier, &mail.namespace)?
                         .ok_or_else(|| {
                             error!(
-                                NotAllowed,
+                                NotFound,
                                 "thread: you have no message {:?} in this namespace",
                                 clip(&earlier, 100)
                             )
@@ -123,7 +123,11 @@ fn store(
     mut mail: MailMessage,
     works_there: impl Fn(&Agent) -> bool,
 ) -> Result<MailMessage, Error> {
-    let readers = address::recipients(policy, &mail.from, &mail.to)?;
+    let readers = address::recipients(policy, &mail.from, &mail.to).map_err(|error| match mail.reply_to {
+        // The message was found. Its sender is gone.
+        Some(_) => error!(Conflict, "{error}"),
+        None => error,
+    })?;
     mail.to = mail.to.trim().to_lowercase();
     let (is_broadcast, mut copies) = (mail.to == address::EVERYONE, Vec::new());
     for reader in readers {

@@ -28,7 +28,7 @@ impl Talk {
         };
         let SendMailRequest { project, message: body, .. } = request;
         if !project.is_empty() && self.context.sessions().projects.named(&project).is_none() {
-            return Err(error!(NotAllowed, "no project is named {project:?}. See `sb projects`."));
+            return Err(error!(NotFound, "no project is named {project:?}. See `sb projects`."));
         }
         self.post(Draft {
             from: self.operator(),

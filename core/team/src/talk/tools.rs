@@ -188,7 +188,7 @@ impl Talk {
         letter: MessageArgs,
     ) -> Result<Reply, Error> {
         let (me, scope) = (&call.caller.agent, self.scope(call)?);
-        let answered = if let Address::Reply { id, .. } = &address { id.clone() } else { String::new() };
+        let answered = if let Address::Reply { id, .. } = &address { Some(id.clone()) } else { None };
         let typed = match &address {
             Address::To { name, .. } => Some(name.clone()),
             _ => None,
@@ -202,9 +202,9 @@ impl Talk {
             namespace: space.name.clone(),
             body: letter.message,
         };
-        let sent = match self.post(draft).await {
-            Err(error) if error.code == ErrorCode::NotFound => return Ok(not_found(&answered)),
-            sent => sent?,
+        let sent = match (self.post(draft).await, answered) {
+            (Err(error), Some(id)) if error.code == ErrorCode::NotFound => return Ok(not_found(&id)),
+            (sent, _) => sent?,
         };
         let to = typed.unwrap_or_else(|| sent.to.clone());
         let mut result = json!({ "status": "sent", "id": sent.id, "to": to, "file": page::file_name(&sent) });

@@ -408,7 +408,7 @@ def main() -> None:
     except Refused as error:
         reply = {"ok": False, "error": str(error), "code": error.code}
     except (ValueError, RuntimeError) as error:
-        reply = {"ok": False, "error": str(error)}
+        reply = {"ok": False, "error": str(error), "code": "connector_rejected"}
     print(json.dumps(reply), flush=True)
 
 

@@ -69,10 +69,11 @@ impl Bridge {
             Answer { ok: true, .. } => {
                 Err(error!(ConnectorLost, "the Hermes bridge's data is not an object"))
             }
-            Answer { error, code, .. } => Err(Error::new(
-                ErrorCode::parse(&code).unwrap_or(ErrorCode::StorageFailed),
-                clip(&error, 2000),
-            )),
+            Answer { error, code, .. } => {
+                // A bridge of the user's own may give no code.
+                let unsaid = if op == "claim" { ErrorCode::Conflict } else { ErrorCode::ConnectorRejected };
+                Err(Error::new(ErrorCode::parse(&code).unwrap_or(unsaid), clip(&error, 2000)))
+            }
         }
     }
 

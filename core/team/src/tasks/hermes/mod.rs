@@ -199,6 +199,9 @@ impl Hermes {
         &self,
         job: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.store.write(move |db| Ok(job(db)?)).await
+        // Hermes has made the change by now.
+        let written: Result<()> = self.store.write(move |db| Ok(job(db)?)).await;
+        written
+            .map_err(|error| error!(ConnectorLost, "Hermes made the change, but it is not recorded: {error}"))
     }
 }
