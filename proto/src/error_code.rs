@@ -121,8 +121,4 @@ impl ErrorCode {
         status.metadata_mut().insert(METADATA_KEY, tonic::metadata::MetadataValue::from_static(self.name()));
         status
     }
-
-    pub fn of_status(status: &Status) -> Option<Self> {
-        Self::parse(status.metadata().get(METADATA_KEY)?.to_str().ok()?)
-    }
 }

@@ -14,7 +14,7 @@ pub use definition::*;
 use indexmap::IndexMap;
 use raw::RawConnector;
 pub use runner::{PackageRun, Runner};
-pub use sandbox::{Fence, Sandbox};
+pub use sandbox::{Sandbox, SandboxPaths};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_secrets::{Secret, Setting};

@@ -236,7 +236,7 @@ impl RawConnector {
             write: expander.sandbox_paths("write", raw.write.as_deref().unwrap_or_default())?,
             network: raw.network.unwrap_or(true),
             has_cwd: self.cwd.as_ref().is_some_and(|cwd| !cwd.0.is_empty()),
-            fence: None,
+            paths: None,
         }))
     }
 

@@ -31,12 +31,14 @@ pub struct Sandbox {
     /// Without a `cwd`, it runs in its own home.
     pub has_cwd: bool,
     /// The core fills this in. Nothing starts without it.
-    pub fence: Option<Fence>,
+    // Stored fingerprints of a definition include this name.
+    #[serde(rename = "fence")]
+    pub paths: Option<SandboxPaths>,
 }
 
 /// The sandbox's paths that come from the core's own layout, not from the file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fence {
+pub struct SandboxPaths {
     /// Holds the connector's own home and caches.
     pub own_folder: PathBuf,
     /// Switchboard's files and folders, which no grant opens.

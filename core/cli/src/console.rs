@@ -26,7 +26,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     AdminApi::running().await?;
     let (console, serve) = Console::bind(args.port.unwrap_or_default()).await?;
     let print_link = || {
-        let url = console.new_link()?;
+        let url = console.new_link();
         match output.json {
             true => output::write_json(&json!({ "url": url }).to_string()),
             false => say!("{url}"),

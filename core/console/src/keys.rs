@@ -26,14 +26,16 @@ fn digest(secret: &str) -> [u8; 32] {
 
 impl Keys {
     /// Replaces any link that has not been used.
-    pub fn new_link(&mut self, now: Instant) -> std::io::Result<String> {
-        random_hex::<SECRET_BYTES>().inspect(|link| self.link = Some((digest(link), now + LINK_LIFETIME)))
+    pub fn new_link(&mut self, now: Instant) -> String {
+        let link = random_hex::<SECRET_BYTES>();
+        self.link = Some((digest(&link), now + LINK_LIFETIME));
+        link
     }
 
     /// Uses the link up, and returns a session's token.
     pub fn redeem(&mut self, link: &str, now: Instant) -> Option<String> {
         self.link.take_if(|(known, expires)| *known == digest(link) && now < *expires)?;
-        let token = random_hex::<SECRET_BYTES>().ok()?;
+        let token = random_hex::<SECRET_BYTES>();
         self.sessions.truncate(MAX_SESSIONS - 1);
         self.sessions.push_front(digest(&token));
         Some(token)
@@ -51,11 +53,11 @@ mod tests {
     #[test]
     fn links_expire_or_are_replaced_and_the_oldest_session_is_evicted() {
         let (mut keys, now) = (Keys::default(), Instant::now());
-        let (replaced, late) = (keys.new_link(now).unwrap(), keys.new_link(now).unwrap());
+        let (replaced, late) = (keys.new_link(now), keys.new_link(now));
         assert_eq!((keys.redeem(&replaced, now), keys.redeem(&late, now + LINK_LIFETIME)), (None, None));
 
         let session = |_| {
-            let link = keys.new_link(now).unwrap();
+            let link = keys.new_link(now);
             keys.redeem(&link, now).unwrap()
         };
         let tokens: Vec<_> = (0..=MAX_SESSIONS).map(session).collect();

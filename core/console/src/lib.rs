@@ -29,7 +29,7 @@ impl Console {
     }
 
     /// A one-time link. Its secret is in the fragment, which is never sent, so a prefetch cannot use it up.
-    pub fn new_link(&self) -> Result<String> {
-        Ok(format!("http://127.0.0.1:{}/#link={}", self.port, self.keys.lock().new_link(Instant::now())?))
+    pub fn new_link(&self) -> String {
+        format!("http://127.0.0.1:{}/#link={}", self.port, self.keys.lock().new_link(Instant::now()))
     }
 }

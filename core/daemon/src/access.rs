@@ -12,9 +12,9 @@ use switchboard_proto::v1::{
 };
 
 use crate::{
+    blocking,
     core::Core,
     error::{not_found, refused},
-    reload::blocking,
 };
 
 const DESCRIPTION_CHARS: usize = 300;

@@ -22,9 +22,9 @@ use switchboard_store::Revoked;
 use switchboard_team::namesakes::Succession;
 
 use crate::{
+    blocking,
     core::Core,
     error::{not_found, refused},
-    reload::blocking,
 };
 
 /// Read from the text, since an entry with a mistake has a key too. Blocks.

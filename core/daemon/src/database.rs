@@ -5,7 +5,7 @@ use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, 
 use anyhow::{Result, anyhow};
 use switchboard_store::{FileError, OpenError, Store, backup, salvage::salvage};
 
-use crate::{backups::written_at, core::Core, layout::Layout, reload::blocking};
+use crate::{backups::written_at, blocking, core::Core, layout::Layout};
 
 const INSPECT_EVERY: Duration = Duration::from_secs(2);
 

@@ -16,8 +16,8 @@ use switchboard_proto::{
 use tokio::sync::watch;
 
 use crate::{
+    blocking,
     core::Core,
-    reload::blocking,
     tls::{Identity, Signer},
 };
 

@@ -9,7 +9,6 @@ mod database;
 mod doctor;
 mod edges;
 mod error;
-mod fence;
 mod grpc;
 mod layout;
 mod lock;
@@ -18,6 +17,7 @@ mod namesakes;
 mod os;
 mod reload;
 mod run;
+mod sandbox_paths;
 mod status;
 mod tls;
 mod upkeep;
@@ -76,4 +76,9 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Runs file work off the serving thread.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    switchboard_proto::json::off_thread_if_heavy(usize::MAX, work).await
 }

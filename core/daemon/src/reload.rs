@@ -26,7 +26,7 @@ impl Core {
         self.require_connections_file().await?;
         blocking(move || {
             let read = Connections::load(&path, &process)?;
-            require_env_files(&read, &in_use).map(|()| layout.fence_all(read))
+            require_env_files(&read, &in_use).map(|()| layout.add_all_sandbox_paths(read))
         })
         .await
     }
@@ -241,9 +241,4 @@ pub fn require_env_files(read: &Connections, in_use: &[PathBuf]) -> Result<(), C
         }
         None => Ok(()),
     }
-}
-
-/// Runs file work off the serving thread.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    switchboard_proto::json::off_thread_if_heavy(usize::MAX, work).await
 }

@@ -6,7 +6,7 @@ use switchboard_config::{agents, connections};
 use switchboard_connectors::tree_memory;
 use switchboard_proto::v1::{ConnectorStatus, StatusResponse};
 
-use crate::{core::Core, reload::blocking};
+use crate::{blocking, core::Core};
 
 impl Core {
     fn connector_statuses(&self) -> Vec<ConnectorStatus> {

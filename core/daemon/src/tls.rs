@@ -23,7 +23,7 @@ use switchboard_secrets::{Redactor, Setting};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use crate::reload::blocking;
+use crate::blocking;
 
 /// Those of TLS 1.3, which has no PKCS #1 v1.5 signatures in a handshake.
 const SCHEMES: [SignatureScheme; 7] = [

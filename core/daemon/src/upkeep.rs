@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use switchboard_store::{Error, clock};
 
-use crate::{core::Core, reload::blocking};
+use crate::{blocking, core::Core};
 
 const EVERY: Duration = Duration::from_secs(3600);
 const DEFAULT_LOG_DAYS: u16 = 90;

@@ -115,7 +115,7 @@ impl Runner {
             card: task.id.clone(),
             board: task.board.clone(),
             title: task.title.clone(),
-            claim_token: Some(random_hex::<12>()?),
+            claim_token: Some(random_hex::<12>()),
             log_file: file("log"),
             exit_file: file("exit"),
             ..Card::default()

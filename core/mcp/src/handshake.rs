@@ -17,19 +17,6 @@ use crate::{context::Context, error::RpcError, translate};
 const NAMING: &str = "Switchboard shares several MCP servers, called connectors. \
     Tools and prompts are named <connector>__<name>. You see only what your key is granted.";
 
-pub(super) fn server_info(catalog: Option<&Catalog>) -> Bytes {
-    let Some(catalog) = catalog else {
-        return Bytes::from_static(br#"{"name":"switchboard","version":"1"}"#);
-    };
-    let mut info = catalog.description.server_info.clone();
-    for (key, fallback) in [("name", catalog.connector.as_str()), ("version", "")] {
-        if info.string(key).is_none() {
-            info.set(key, fallback);
-        }
-    }
-    info.to_bytes()
-}
-
 pub(super) async fn initialize(context: &Context<'_>, session: &mut String) -> Result<Bytes, RpcError> {
     let asked = context.params.string("protocolVersion").and_then(|name| Revision::parse(&name));
     let revision = asked.filter(|revision| !revision.is_stateless()).unwrap_or(Revision::LATEST_STATEFUL);
@@ -38,7 +25,7 @@ pub(super) async fn initialize(context: &Context<'_>, session: &mut String) -> R
     *session = client.to_session(&switchboard_model::random::random_token::<12>());
     let result = Object::default()
         .with("protocolVersion", revision.name())
-        .with_raw("serverInfo", server_info(catalog.as_deref()));
+        .with_raw("serverInfo", translate::server_info(catalog.as_deref()));
     Ok(describe(context, catalog.as_deref(), result).to_bytes())
 }
 

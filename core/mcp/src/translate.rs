@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::json;
 use switchboard_gateway::Output;
 use switchboard_model::{
-    catalog::List,
+    catalog::{Catalog, List},
     mcp::{Revision, meta},
 };
 use switchboard_proto::{
@@ -13,7 +13,20 @@ use switchboard_proto::{
     tool_result::text_block,
 };
 
-use crate::{context::Context, error::RpcError, handshake};
+use crate::{context::Context, error::RpcError};
+
+pub(super) fn server_info(catalog: Option<&Catalog>) -> Bytes {
+    let Some(catalog) = catalog else {
+        return Bytes::from_static(br#"{"name":"switchboard","version":"1"}"#);
+    };
+    let mut info = catalog.description.server_info.clone();
+    for (key, fallback) in [("name", catalog.connector.as_str()), ("version", "")] {
+        if info.string(key).is_none() {
+            info.set(key, fallback);
+        }
+    }
+    info.to_bytes()
+}
 
 /// A result that we made ourselves.
 pub(super) fn own_result(context: &Context, mut result: Object) -> Bytes {
@@ -73,7 +86,7 @@ pub(super) fn sign(context: &Context, result: &mut Object) {
     let meta = result
         .object("_meta")
         .unwrap_or_default()
-        .with_raw(meta::SERVER_INFO, handshake::server_info(catalog.as_deref()));
+        .with_raw(meta::SERVER_INFO, server_info(catalog.as_deref()));
     result.set_raw("_meta", meta.to_bytes());
 }
 

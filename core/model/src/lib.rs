@@ -16,7 +16,7 @@ pub mod inbox;
 pub mod instance_key;
 pub mod mcp;
 pub mod policy;
-pub mod random;
+
 pub mod sessions;
 pub mod throttle;
 pub mod time;
@@ -26,6 +26,7 @@ pub mod workspace;
 use std::sync::Arc;
 
 pub use error::Error;
+pub use switchboard_process::random;
 pub use switchboard_proto::ErrorCode;
 use switchboard_secrets::Redactor;
 use switchboard_store::Store;

@@ -94,7 +94,7 @@ pub async fn run(args: Args) -> Result<()> {
         credential: read_key(args.key_file.as_ref())?,
         via: Via::Stdio.into(),
         connector: args.connector.unwrap_or_default(),
-        window: random_hex::<12>()?,
+        window: random_hex::<12>(),
         ..Caller::default()
     };
     let folder = match &args.workspace {

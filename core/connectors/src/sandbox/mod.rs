@@ -12,7 +12,7 @@ use std::{
 
 pub use paths::real_path;
 use rules::FileRules;
-use switchboard_config::connections::{Fence, Program, Runner, Sandbox};
+use switchboard_config::connections::{Program, Runner, Sandbox, SandboxPaths};
 
 pub use crate::os::check_confinement as check_kernel;
 use crate::os::{Access, Confinement};
@@ -39,11 +39,11 @@ pub(crate) fn names_a_shared_folder(variable: &str) -> bool {
 
 /// Warnings about this sandbox, or why it cannot be built. Blocks.
 pub fn review(program: &Program, sandbox: &Sandbox) -> Result<Vec<String>, String> {
-    Ok(FileRules::of_server(program, sandbox, fence_of(sandbox)?)?.warnings)
+    Ok(FileRules::of_server(program, sandbox, paths_of(sandbox)?)?.warnings)
 }
 
-fn fence_of(sandbox: &Sandbox) -> Result<&Fence, String> {
-    sandbox.fence.as_ref().ok_or_else(|| "its sandbox was not told where the home is".into())
+fn paths_of(sandbox: &Sandbox) -> Result<&SandboxPaths, String> {
+    sandbox.paths.as_ref().ok_or_else(|| "its sandbox was not told where the home is".into())
 }
 
 pub(crate) struct Confined {
@@ -55,7 +55,7 @@ pub(crate) struct Confined {
 pub(crate) struct Layout<'a> {
     program: &'a Program,
     sandbox: &'a Sandbox,
-    fence: &'a Fence,
+    paths: &'a SandboxPaths,
     // Each is granted by itself, so that the server cannot put a link in the place of one.
     home: PathBuf,
     packages: PathBuf,
@@ -71,11 +71,11 @@ impl<'a> Layout<'a> {
         instance: &str,
     ) -> Result<Self, String> {
         check_kernel()?;
-        let fence = fence_of(sandbox)?;
-        let own = real_path(&fence.own_folder);
+        let paths = paths_of(sandbox)?;
+        let own = real_path(&paths.own_folder);
         let (home, packages, tmp) = (own.join(home), own.join("packages"), own.join("tmp").join(instance));
         create(&home).and_then(|()| create(&packages)).map_err(folder_error)?;
-        Ok(Self { program, sandbox, fence, home, packages, tmp })
+        Ok(Self { program, sandbox, paths, home, packages, tmp })
     }
 
     pub(crate) fn server(&self) -> Result<Confined, String> {
@@ -89,13 +89,13 @@ impl<'a> Layout<'a> {
                 program.env.entry(name.into()).or_insert_with(|| "true".into());
             }
         }
-        let files = FileRules::of_server(self.program, self.sandbox, self.fence)?;
+        let files = FileRules::of_server(self.program, self.sandbox, self.paths)?;
         confine(program, files, &[&self.home, &self.packages, &self.tmp], self.sandbox.network)
     }
 
     /// Held while the package is fetched, since a connector's processes share it.
     pub(crate) fn fetch_lock(&self) -> PathBuf {
-        self.fence.own_folder.join("fetch.lock")
+        self.paths.own_folder.join("fetch.lock")
     }
 
     /// For a server without a network: the command that fetches its package, unless that is done.
@@ -112,7 +112,7 @@ impl<'a> Layout<'a> {
         program.env.retain(|name, _| {
             name == "PATH" || FETCH_SETTINGS.iter().any(|start| name.to_lowercase().starts_with(start))
         });
-        let files = FileRules::of_program(self.program, self.sandbox, self.fence)?;
+        let files = FileRules::of_program(self.program, self.sandbox, self.paths)?;
         confine(self.with_home(program, &self.tmp), files, &[&self.packages, &self.tmp], true).map(Some)
     }
 
@@ -121,7 +121,7 @@ impl<'a> Layout<'a> {
     }
 
     fn fetch_marker(&self) -> PathBuf {
-        self.fence.own_folder.join("fetched")
+        self.paths.own_folder.join("fetched")
     }
 
     fn fetch_args(&self) -> Option<Vec<String>> {

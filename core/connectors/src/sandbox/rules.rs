@@ -1,5 +1,5 @@
 //! Which files a confined process may use: the system's, its program's and those that it is granted, except
-//! the paths that the [`Fence`] protects.
+//! the protected ones among the [`SandboxPaths`].
 
 use std::{
     ffi::OsStr,
@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use switchboard_config::connections::{Fence, Program, Sandbox};
+use switchboard_config::connections::{Program, Sandbox, SandboxPaths};
 
 use super::paths::{MAX_PIECES, ResolvedPath, pieces, real_path};
 use crate::os::{Access, KERNEL_FOLDERS, SYSTEM_READ, SYSTEM_WRITE};
@@ -31,7 +31,11 @@ pub(super) struct FileRules {
 
 impl FileRules {
     /// The system and the program alone.
-    pub(super) fn of_program(program: &Program, sandbox: &Sandbox, fence: &Fence) -> Result<Self, String> {
+    pub(super) fn of_program(
+        program: &Program,
+        sandbox: &Sandbox,
+        paths: &SandboxPaths,
+    ) -> Result<Self, String> {
         let with_links = |paths: &[PathBuf]| {
             let routes = paths.iter().map(|path| ResolvedPath::of(path));
             routes.flat_map(|resolved| resolved.links.into_iter().chain([resolved.end])).collect()
@@ -39,14 +43,14 @@ impl FileRules {
         let mut files = Self {
             rules: Vec::new(),
             warnings: Vec::new(),
-            private: with_links(&fence.private),
-            shared_code: with_links(&fence.shared_code),
-            only_if_named: KERNEL_FOLDERS.iter().map(PathBuf::from).chain(dot_files(fence)).collect(),
-            writable: sandbox.write.iter().chain([&fence.own_folder]).map(|path| real_path(path)).collect(),
+            private: with_links(&paths.private),
+            shared_code: with_links(&paths.shared_code),
+            only_if_named: KERNEL_FOLDERS.iter().map(PathBuf::from).chain(dot_files(paths)).collect(),
+            writable: sandbox.write.iter().chain([&paths.own_folder]).map(|path| real_path(path)).collect(),
         };
         let system = SYSTEM_READ.iter().map(PathBuf::from);
         let mut installed = files.installations(program);
-        installed.retain(|folder| fence.user_home.as_ref().is_none_or(|home| !home.starts_with(folder)));
+        installed.retain(|folder| paths.user_home.as_ref().is_none_or(|home| !home.starts_with(folder)));
         let read = system.chain(installed).map(|path| (path, Access::Read));
         let usual: Vec<_> = read.chain(SYSTEM_WRITE.map(|path| (path.into(), Access::Write))).collect();
         for (path, access) in usual {
@@ -57,8 +61,12 @@ impl FileRules {
         Ok(files)
     }
 
-    pub(super) fn of_server(program: &Program, sandbox: &Sandbox, fence: &Fence) -> Result<Self, String> {
-        let mut files = Self::of_program(program, sandbox, fence)?;
+    pub(super) fn of_server(
+        program: &Program,
+        sandbox: &Sandbox,
+        paths: &SandboxPaths,
+    ) -> Result<Self, String> {
+        let mut files = Self::of_program(program, sandbox, paths)?;
         if sandbox.has_cwd {
             files.grant("its `cwd`", &program.cwd, Access::Read)?;
         }
@@ -154,8 +162,8 @@ fn installed_with(folder: PathBuf) -> Vec<PathBuf> {
 }
 
 /// They hold other programs' keys, and files that shells and clients run.
-fn dot_files(fence: &Fence) -> impl Iterator<Item = PathBuf> {
-    let entries = fence.user_home.iter().flat_map(|home| fs::read_dir(real_path(home))).flatten().flatten();
+fn dot_files(paths: &SandboxPaths) -> impl Iterator<Item = PathBuf> {
+    let entries = paths.user_home.iter().flat_map(|home| fs::read_dir(real_path(home))).flatten().flatten();
     entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".")).map(|entry| entry.path())
 }
 

@@ -21,9 +21,10 @@ use switchboard_proto::v1::{
 };
 
 use crate::{
+    blocking,
     core::Core,
     error::{not_found, refused},
-    reload::{blocking, require_env_files},
+    reload::require_env_files,
 };
 
 const MAX_CANDIDATES: usize = 500;

@@ -9,9 +9,9 @@ use switchboard_proto::v1::{CheckConnectorRequest, ConnectorCandidate, Connector
 
 use super::draft::Draft;
 use crate::{
+    blocking,
     core::Core,
     error::{not_found, refused},
-    reload::blocking,
 };
 
 /// A server on trial, which ends even if whoever asked for it hangs up.
@@ -40,7 +40,7 @@ impl Core {
                 .ok_or_else(|| Error::invalid_arguments(placement.problem()))
         });
         let (name, mut definition) = placed.await?;
-        self.layout.fence(&name, &mut definition, &self.loaded.lock().connections);
+        self.layout.add_sandbox_paths(&name, &mut definition, &self.loaded.lock().connections);
         self.run_trial(&name, definition).await
     }
 
@@ -55,7 +55,7 @@ impl Core {
             .await
             .map_err(refused)?
             .ok_or_else(|| not_found(format!("connections.yaml has no {name}. See `sb connect list`.")))?;
-        self.layout.fence(&name, &mut definition, &self.loaded.lock().connections);
+        self.layout.add_sandbox_paths(&name, &mut definition, &self.loaded.lock().connections);
 
         // A second process might not get the port or the file that the first holds.
         let running =

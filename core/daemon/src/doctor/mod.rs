@@ -15,7 +15,7 @@ use switchboard_proto::v1::{Check, Finding, StatusResponse, ToolChange, Verdict}
 use switchboard_store::FileError;
 use tokio::time::{Instant, sleep};
 
-use crate::{core::Core, reload::blocking};
+use crate::{blocking, core::Core};
 
 /// How long connectors that are starting are waited for.
 const START_WAIT: Duration = Duration::from_secs(10);

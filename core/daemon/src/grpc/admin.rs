@@ -16,8 +16,8 @@ use tonic::{Request, Response, Status};
 
 use super::{Reply, Service, Streamed, detached, edge, tools};
 use crate::{
+    blocking,
     error::{not_found, refused, unreadable_audit},
-    reload::blocking,
 };
 
 /// A follower of the audit log gets new lines in batches, this far apart at least.

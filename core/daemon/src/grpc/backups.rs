@@ -17,7 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::{Reply, Service, Streamed};
-use crate::{layout::Layout, reload::blocking};
+use crate::{blocking, layout::Layout};
 
 const PART_BYTES: usize = 256 << 10;
 

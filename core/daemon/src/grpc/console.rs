@@ -6,7 +6,7 @@ use switchboard_proto::{
 };
 
 use super::detached;
-use crate::{error::unreadable_audit, reload::blocking};
+use crate::{blocking, error::unreadable_audit};
 
 service!(Console(core) {
     fn read_access(_: Empty) -> AccessGrid {

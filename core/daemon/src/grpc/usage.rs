@@ -8,8 +8,8 @@ use tonic::{Request, Response};
 
 use super::{Reply, Service};
 use crate::{
+    blocking,
     error::{not_found, unreadable_audit},
-    reload::blocking,
 };
 
 #[tonic::async_trait]

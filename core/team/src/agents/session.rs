@@ -9,7 +9,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use switchboard_model::{
-    Error, ErrorCode, ErrorCode::InvalidArguments, policy::Policy, random::random_bytes, time::iso_time,
+    Error, ErrorCode, ErrorCode::InvalidArguments, policy::Policy, random::random_hex, time::iso_time,
 };
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Params, Result as Sql, Row};
 
@@ -91,7 +91,7 @@ impl<'a> Session<'a> {
 }
 
 pub(super) fn new_id(prefix: &str) -> String {
-    format!("{prefix}_{}", hex::encode(random_bytes::<10>()))
+    format!("{prefix}_{}", random_hex::<10>())
 }
 
 pub(super) fn require(code: ErrorCode, holds: bool, why: impl FnOnce() -> String) -> Result<()> {

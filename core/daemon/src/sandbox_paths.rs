@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use switchboard_config::{
-    connections::{Connections, Connector, Fence},
+    connections::{Connections, Connector, SandboxPaths},
     directory,
     env::Env,
 };
@@ -56,14 +56,16 @@ impl Layout {
         Some(self.config.join(env.get("SB_TLS_KEY")?))
     }
 
-    /// The fence is part of the definition, so a reload that moves a secret restarts the sandboxes.
-    pub fn fence_all(&self, mut connections: Connections) -> Connections {
+    /// The paths are part of the definition, so a reload that moves a secret restarts the sandboxes.
+    pub fn add_all_sandbox_paths(&self, mut connections: Connections) -> Connections {
         let mut connectors = std::mem::take(&mut connections.connectors);
-        connectors.iter_mut().for_each(|(name, connector)| self.fence(name, connector, &connections));
+        connectors
+            .iter_mut()
+            .for_each(|(name, connector)| self.add_sandbox_paths(name, connector, &connections));
         Connections { connectors, ..connections }
     }
 
-    pub fn fence(&self, name: &str, connector: &mut Connector, connections: &Connections) {
+    pub fn add_sandbox_paths(&self, name: &str, connector: &mut Connector, connections: &Connections) {
         let Some(sandbox) = &mut connector.sandbox else { return };
         let env = &connections.env;
         let caches = SHARED_CODE
@@ -71,7 +73,7 @@ impl Layout {
             .filter_map(|(base, usual, rest)| Some(user_folder(env, base, usual)?.join(rest)));
         let on_path = env.get("PATH").into_iter().flat_map(std::env::split_paths);
         let ours = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
-        sandbox.fence = Some(Fence {
+        sandbox.paths = Some(SandboxPaths {
             own_folder: self.sandboxes().join(name),
             private: self.private_paths(connections),
             shared_code: caches.chain(on_path).chain(ours).filter(|path| path.is_absolute()).collect(),
