@@ -9,6 +9,7 @@ use std::{
 use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use switchboard_proto::{
+    ErrorCode,
     budget::{Budget, Hold},
     limits::{EXCHANGE_BYTES, TOO_MUCH_OPEN},
 };
@@ -60,6 +61,6 @@ impl Account {
 }
 
 pub fn too_much_open() -> Response {
-    let response = respond::error(StatusCode::TOO_MANY_REQUESTS, TOO_MUCH_OPEN);
+    let response = respond::refusal(StatusCode::TOO_MANY_REQUESTS, ErrorCode::Busy, TOO_MUCH_OPEN);
     respond::with_header(response, header::RETRY_AFTER, "1")
 }

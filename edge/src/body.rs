@@ -8,6 +8,7 @@ use http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use switchboard_proto::{
+    ErrorCode,
     budget::{self, Hold},
     limits::{MAX_OPEN_REQUEST_BYTES, MAX_REQUEST_BYTES},
 };
@@ -70,10 +71,18 @@ impl Body {
                 Ok(Some(Ok(frame))) => body.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
                 Ok(None) => break,
                 Ok(Some(Err(_))) => {
-                    return Err(respond::error(StatusCode::BAD_REQUEST, "the body is incomplete"));
+                    return Err(respond::refusal(
+                        StatusCode::BAD_REQUEST,
+                        ErrorCode::InvalidRequest,
+                        "the body is incomplete",
+                    ));
                 }
                 Err(_) if checked.is_some() => {
-                    return Err(respond::error(StatusCode::REQUEST_TIMEOUT, "the body arrived too slowly"));
+                    return Err(respond::refusal(
+                        StatusCode::REQUEST_TIMEOUT,
+                        ErrorCode::InvalidRequest,
+                        "the body arrived too slowly",
+                    ));
                 }
                 Err(_) => is_slow = true,
             }
@@ -90,7 +99,11 @@ impl Body {
         match timeout(PUBLIC_WAIT, Limited::new(&mut self.incoming, UNCHECKED_BYTES).collect()).await {
             Ok(Ok(body)) => Ok(body.to_bytes()),
             Ok(Err(_)) => Err(too_large("64 KiB")),
-            Err(_) => Err(respond::error(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")),
+            Err(_) => Err(respond::refusal(
+                StatusCode::REQUEST_TIMEOUT,
+                ErrorCode::InvalidRequest,
+                "the body stopped arriving",
+            )),
         }
     }
 
@@ -105,5 +118,9 @@ impl Body {
 }
 
 fn too_large(limit: &str) -> Response {
-    respond::error(StatusCode::PAYLOAD_TOO_LARGE, &format!("the body is over the limit of {limit}"))
+    respond::refusal(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorCode::TooLarge,
+        &format!("the body is over the limit of {limit}"),
+    )
 }

@@ -101,7 +101,9 @@ impl<'a> RequestContext<'a> {
     pub async fn accepted(&self, first: Reply) -> Result<(), Response> {
         match first {
             Reply::Refused(refusal) => Err(self.refused(&refusal).await),
-            Reply::Broken(error) => Err(respond::error(StatusCode::SERVICE_UNAVAILABLE, &error.to_string())),
+            Reply::Broken(error) => {
+                Err(respond::refusal(StatusCode::SERVICE_UNAVAILABLE, error.code(), &error.to_string()))
+            }
             _ => Ok(()),
         }
     }

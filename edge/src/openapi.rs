@@ -68,6 +68,7 @@ fn tool_result_schema() -> Value {
             "ok": { "type": "boolean", "description": "False if the tool reported an error." },
             "text": { "type": "string", "description": "The text blocks, joined by line feeds." },
             "content": { "type": "array", "items": { "type": "object" } },
+            "code": { "type": "string", "description": "The code of an error of Switchboard's own." },
             "structured": { "description": "The tool's structured result, if it gave one." },
         },
     })

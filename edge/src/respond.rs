@@ -31,6 +31,11 @@ pub fn coded_error(status: StatusCode, code: &str, text: &str) -> Response {
     json(status, Object::default().with("error", text).with("code", code).to_bytes())
 }
 
+/// For a request that the edge itself refuses.
+pub fn refusal(status: StatusCode, code: switchboard_proto::ErrorCode, text: &str) -> Response {
+    coded_error(status, code.name(), text)
+}
+
 pub fn not_found() -> Response {
     error(StatusCode::NOT_FOUND, "not found")
 }

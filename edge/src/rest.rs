@@ -85,7 +85,9 @@ async fn call_tool(context: &RequestContext<'_>, tool: &str, body: Bytes) -> Res
     let params = match params.await {
         Ok(params) => params,
         Err(error) => {
-            return Err(context.reject(respond::error(StatusCode::BAD_REQUEST, &error.to_string())).await);
+            return Err(context
+                .reject(respond::refusal(StatusCode::BAD_REQUEST, ErrorCode::TooLarge, &error.to_string()))
+                .await);
         }
     };
     // Keeps the reply in the memory account until its copy is counted.

@@ -116,9 +116,26 @@ impl ErrorCode {
     }
 
     pub fn status(self, message: &str) -> Status {
-        let mut status =
-            Status::new(self.row().1, switchboard_process::text::clip(message, MAX_STATUS_CHARS));
+        // The end of a long message is its way out, so the middle goes.
+        let chars: Vec<char> = message.chars().collect();
+        let shortened = (chars.len() > MAX_STATUS_CHARS).then(|| {
+            let (head, tail) = (&chars[..MAX_STATUS_CHARS / 2], &chars[chars.len() - MAX_STATUS_CHARS / 2..]);
+            head.iter().chain(&[' ', '\u{2026}', ' ']).chain(tail).collect::<String>()
+        });
+        let mut status = Status::new(self.row().1, shortened.as_deref().unwrap_or(message));
         status.metadata_mut().insert(METADATA_KEY, tonic::metadata::MetadataValue::from_static(self.name()));
         status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_status_keeps_its_cause_and_its_way_out() {
+        let status = ErrorCode::Conflict.status(&format!("cause{}way out", "é".repeat(5000)));
+        assert!(status.message().starts_with("cause") && status.message().ends_with("way out"));
+        assert!(status.message().chars().count() < MAX_STATUS_CHARS + 10);
     }
 }

@@ -115,9 +115,11 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     chosen.sort_by_key(|item| !decision.approve && item.kind() != Kind::ToolChange);
     let mut decided = Vec::new();
     for InboxItem { kind, id, summary, .. } in chosen {
-        decided.push(
-            core.decide(InboxDecision { kind: *kind, ids: vec![id.clone()], ..decision.clone() }).await?,
-        );
+        match core.decide(InboxDecision { kind: *kind, ids: vec![id.clone()], ..decision.clone() }).await {
+            Ok(item) => decided.push(item),
+            // Those before it stay decided.
+            Err(error) => return report(output, &decided, || ()).and(Err(error.into())),
+        }
         if !output.json {
             say!(
                 "{} {id}: {}",

@@ -17,6 +17,7 @@ use switchboard_connectors::Server;
 use switchboard_model::{connector::Connector, identity::AgentRegistry};
 use switchboard_proto::v1::ReloadResponse;
 
+use crate::blocking;
 use crate::core::{Core, Loaded};
 
 impl Core {

@@ -132,7 +132,7 @@ impl Authority {
 
     fn announce(&self, request: &OauthRequest, link: String) {
         let OauthRequest { id, agent, client_id, redirect_host, address, .. } = request;
-        tracing::info!(event = "oauth_authorize_requested", id, agent, client_id, ip = address);
+        tracing::info!(event = "oauth_authorize_requested", id, agent, client_id, ip.json = %serde_json::json!(address));
         if self.limits.notices.take(Source::default()).is_ok() {
             // Without punctuation, a chat app cannot show the name as a link or as markup.
             let app =

@@ -141,7 +141,7 @@ impl Authority {
         let name = client.name.as_deref().map(printable);
         let client_id = client.id.clone();
         self.write(move |db, _| store(db, &client)).await?;
-        tracing::info!(event = "oauth_client_registered", client_id, client_name = name, ip = call.address);
+        tracing::info!(event = "oauth_client_registered", client_id, client_name.json = %json!(name), ip.json = %json!(call.address));
         Ok(Reply::Json(reply.to_string()))
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use switchboard_config::agents::Agents;
 use switchboard_model::ErrorCode;
 use switchboard_proto::v1::{
-    OauthOutcome, OauthRequest, OauthSignIn, oauth_outcome::State, oauth_reply::Reply,
+    OauthOutcome, OauthRequest, OauthSignIn, oauth_outcome::State, oauth_reply::Reply, oauth_request::Status,
 };
 use switchboard_store::Error;
 
@@ -122,18 +122,15 @@ impl Authority {
         let settled = self.settle(id.to_ascii_uppercase(), approve, "admin").await?;
         let (request, is_first) = settled
             .ok_or_else(|| not_found(format!("no sign-in has the id {id}. See `sb oauth pending`.")))?;
-        let outcome = match self.state(&request).await? {
+        let (outcome, is_in_force) = match self.state(&request).await? {
             Some(state) if is_first || agrees(state, approve) => return Ok(self.describe(&request)),
-            Some(State::SignedOut) => "signed out".to_owned(),
-            Some(State::Withdrawn) => "withdrawn".to_owned(),
-            Some(State::Abandoned) => "expired".to_owned(),
-            _ => request.outcome().to_string(),
+            Some(State::SignedOut) => ("signed out".to_owned(), false),
+            Some(State::Withdrawn) => ("withdrawn".to_owned(), false),
+            Some(State::Abandoned) => ("expired".to_owned(), false),
+            _ => (request.outcome().to_string(), request.outcome() == Status::Approved),
         };
-        let advice = if outcome == "approved" {
-            "To end it, use `sb oauth revoke`."
-        } else {
-            "Start another from the app."
-        };
+        let advice =
+            if is_in_force { "To end it, use `sb oauth revoke`." } else { "Start another from the app." };
         Err(switchboard_model::Error::new(
             ErrorCode::Conflict,
             format_args!("sign-in {} is already {outcome}. {advice}", request.id),

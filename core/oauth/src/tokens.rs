@@ -95,7 +95,7 @@ impl Authority {
             }
             Outcome::Burnt(why) => Err(OauthError::grant(why)),
             Outcome::Replayed { event, agent } => {
-                tracing::info!(event = event, agent, client_id, ip = call.address);
+                tracing::info!(event = event, agent, client_id, ip.json = %json!(call.address));
                 let text = format!(
                     "A sign-in of {client_id} as {agent} was ended: a code or refresh token was used twice, so it may \
                      have been stolen. The app must sign in again."

@@ -83,8 +83,8 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
 fn name_subject(message: &DynamicMessage, words: &mut Vec<String>) {
     for field in message.descriptor().fields() {
         let (name, value) = (field.name(), message.get_field(&field));
-        // A denial is an `approve` that was left false.
-        if !message.has_field(&field) && name != "approve" {
+        // A denial is an `approve` that was left false, and a held call is the first `kind`.
+        if !message.has_field(&field) && !["approve", "kind"].contains(&name) {
             continue;
         }
         for item in value.as_list().unwrap_or(std::slice::from_ref(&*value)) {
@@ -97,6 +97,10 @@ fn name_subject(message: &DynamicMessage, words: &mut Vec<String>) {
                 }
                 Value::String(text) if NAMING.contains(&name) => words.push(format!("{name}={text}")),
                 Value::String(_) | Value::Bytes(_) | Value::Map(_) => {}
+                Value::EnumNumber(number) => {
+                    let known = field.kind().as_enum().and_then(|values| values.get_value(*number));
+                    words.extend(known.map(|value| format!("{name}={}", value.name().to_lowercase())));
+                }
                 plain => words.push(format!("{name}={plain}")),
             }
         }
