@@ -72,6 +72,8 @@ async fn a_call_that_timed_out_may_have_run_and_a_servers_own_error_is_left_whol
     let details = json!({ "code": "rate_limited", "mayHaveRun": false });
     let error = json!({ "code": 7, "message": "no", "data": details });
     assert_eq!(agent.rest("slow/fail", json!({ "error": error })).await.json()["code"], "connector_rejected");
+    let reply = agent.try_call("slow__fail", json!({ "error": error })).await;
+    assert_eq!(self::details(&reply), &json!({ "code": "connector_rejected", "mayHaveRun": true }));
     let result =
         json!({ "content": [], "isError": true, "_meta": { "switchboard/error": details, "kept": 1 } });
     let reply = agent.try_call("slow__raw", json!({ "result": result.to_string() })).await;

@@ -27,8 +27,8 @@ const MAX_PAGES: usize = 1000;
 const MAX_LIST_BYTES: usize = 32 << 20;
 
 /// Finds out the server's revision and capabilities. The lists are left empty.
-/// `probes` says whether to try `server/discover` first.
-pub async fn perform(peer: &Peer, probes: bool) -> Result<Description, ConnectorError> {
+/// `tries_discover` says whether to try `server/discover` first.
+pub async fn perform(peer: &Peer, tries_discover: bool) -> Result<Description, ConnectorError> {
     let connector = &peer.router.connector;
     let probe_timeout =
         if connector.is_remote() { connector.definition.connect_timeout / 2 } else { STDIO_PROBE_TIMEOUT };
@@ -39,7 +39,7 @@ pub async fn perform(peer: &Peer, probes: bool) -> Result<Description, Connector
     }
     // The probe is sent when it is first awaited.
     let mut probe = pin!(discover(peer));
-    if probes && let Ok(outcome) = tokio::time::timeout(probe_timeout, &mut probe).await {
+    if tries_discover && let Ok(outcome) = tokio::time::timeout(probe_timeout, &mut probe).await {
         return match outcome {
             Err(ConnectorError::Rejected(_)) => initialize(peer).await,
             outcome => outcome,

@@ -15,7 +15,7 @@ use switchboard_proto::{json::Object, v1::Message};
 
 use crate::{
     outgoing::Outgoing,
-    router::{Origin, Router},
+    router::{CallOwner, Router},
 };
 
 /// A transport to one server. What the server sends goes to the [`Router`] that it was opened with.
@@ -67,11 +67,11 @@ impl Peer {
     /// Builds the request with a new id, sends it and waits for the answer. Dropping the future cancels it.
     pub(crate) async fn exchange(
         &self,
-        origin: Option<Origin>,
+        owner: Option<CallOwner>,
         events: Option<Events>,
         build: impl FnOnce(u64) -> Outgoing,
     ) -> Result<Bytes, ConnectorError> {
-        let (id, outcome) = self.router.register(origin, events)?;
+        let (id, outcome) = self.router.register(owner, events)?;
         let request = build(id);
         // Handshakes and pings are never cancelled: a stateful server would not recognize their ids.
         let notifies_server = !matches!(request.method.as_str(), "initialize" | "server/discover" | "ping");

@@ -42,7 +42,7 @@ const REMEDY: &str = "Set `serialize: true`, `isolate: agent` or `interactive: t
 type Outcome = Result<Bytes, ConnectorError>;
 
 /// The caller of a request, and when its `timeout` ends.
-pub(crate) struct Origin {
+pub(crate) struct CallOwner {
     pub caller: Arc<Caller>,
     pub deadline: Instant,
 }
@@ -59,7 +59,7 @@ struct Pending {
     reply: oneshot::Sender<Outcome>,
     events: Option<Events>,
     /// Absent for our own requests.
-    origin: Option<Origin>,
+    owner: Option<CallOwner>,
 }
 
 #[derive(Default)]
@@ -108,7 +108,7 @@ impl Router {
     /// Allocates an id for a request that is about to be sent.
     pub(crate) fn register(
         &self,
-        origin: Option<Origin>,
+        owner: Option<CallOwner>,
         events: Option<Events>,
     ) -> Result<(u64, oneshot::Receiver<Outcome>), ConnectorError> {
         let mut requests = self.requests.lock();
@@ -117,7 +117,7 @@ impl Router {
         }
         requests.last_id += 1;
         let (id, (reply, outcome)) = (requests.last_id, oneshot::channel());
-        requests.pending.insert(id, Pending { reply, events, origin });
+        requests.pending.insert(id, Pending { reply, events, owner });
         Ok((id, outcome))
     }
 
@@ -125,8 +125,8 @@ impl Router {
     pub(crate) fn abandon(&self, id: u64, may_be_running: bool) -> bool {
         let mut requests = self.requests.lock();
         let Some(pending) = requests.pending.remove(&id) else { return false };
-        requests.has_abandoned_call |= pending.origin.is_some();
-        if let Some(Origin { caller, deadline }) = pending.origin.filter(|_| may_be_running) {
+        requests.has_abandoned_call |= pending.owner.is_some();
+        if let Some(CallOwner { caller, deadline }) = pending.owner.filter(|_| may_be_running) {
             // A call that has just timed out is probably still running, so it counts for one more
             // `timeout`.
             let timeout = self.connector.definition.timeout;
@@ -171,7 +171,7 @@ impl Router {
 
     /// The id of the earliest call that a caller still waits for.
     pub(crate) fn oldest_call(&self) -> Option<u64> {
-        self.requests.lock().pending.iter().find(|(_, call)| call.origin.is_some()).map(|(id, _)| *id)
+        self.requests.lock().pending.iter().find(|(_, call)| call.owner.is_some()).map(|(id, _)| *id)
     }
 
     pub(crate) fn awaits_answer(&self) -> bool {
@@ -274,11 +274,11 @@ impl Router {
     fn attribute(&self, during: Option<u64>) -> Result<Events, AttributionError> {
         let requests = self.requests.lock();
         if let Some(during) = during {
-            let call = requests.pending.get(&during).filter(|call| call.origin.is_some());
+            let call = requests.pending.get(&during).filter(|call| call.owner.is_some());
             return call.and_then(|call| call.events.clone()).ok_or(AmbiguousCaller);
         }
         let mut calls =
-            requests.pending.values().filter_map(|call| Some((&call.origin.as_ref()?.caller, &call.events)));
+            requests.pending.values().filter_map(|call| Some((&call.owner.as_ref()?.caller, &call.events)));
         let (first, events) =
             calls.next().filter(|_| self.connector.trusts_sole_caller()).ok_or(AmbiguousCaller)?;
         if !calls.all(|(other, _)| other.agent.name == first.agent.name && other.window == first.window) {

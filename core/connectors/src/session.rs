@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    backoff::Backoff, catalogs, handshake, outgoing::Outgoing, peer::Peer, router::Origin,
+    backoff::Backoff, catalogs, handshake, outgoing::Outgoing, peer::Peer, router::CallOwner,
     subscriptions::Confirmations,
 };
 
@@ -43,9 +43,9 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn open(peer: Arc<Peer>, probes: bool) -> Result<Self, ConnectorError> {
+    pub(crate) async fn open(peer: Arc<Peer>, tries_discover: bool) -> Result<Self, ConnectorError> {
         let connector = &peer.router.connector;
-        let mut description = handshake::perform(&peer, probes).await?;
+        let mut description = handshake::perform(&peer, tries_discover).await?;
         let has_log_level = !description.revision.is_stateless() && description.has("logging", None);
         if has_log_level && connector.takes_questions() {
             // Each client's own level is applied on the way out.
@@ -105,8 +105,8 @@ impl Session {
             return Err(ConnectorError::ToolHeld);
         }
         let build = |id| Outgoing::permitted(permit, &catalog, id, has_roots);
-        let origin = Origin { caller: permit.call().caller.clone(), deadline };
-        let result = self.peer.exchange(Some(origin), Some(events), build).await?;
+        let owner = CallOwner { caller: permit.call().caller.clone(), deadline };
+        let result = self.peer.exchange(Some(owner), Some(events), build).await?;
         Ok(Answer::new(result, catalog.description.revision))
     }
 

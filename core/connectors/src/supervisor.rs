@@ -53,15 +53,16 @@ enum Exit {
 struct Supervisor {
     instance: Arc<Instance>,
     backoff: Backoff,
-    probes: bool,
+    tries_discover: bool,
 }
 
 /// Runs until the instance is told to stop. Nothing starts before `predecessor` has resolved.
 pub(crate) async fn supervise(instance: Arc<Instance>, predecessor: BoxFuture<'static, ()>) {
     predecessor.await;
     let known = instance.connector.known(&instance.scope.catalog_key);
-    let probes = known.is_none_or(|catalog| catalog.description.revision.is_stateless());
-    let mut supervisor = Supervisor { instance: instance.clone(), backoff: Backoff::default(), probes };
+    let tries_discover = known.is_none_or(|catalog| catalog.description.revision.is_stateless());
+    let mut supervisor =
+        Supervisor { instance: instance.clone(), backoff: Backoff::default(), tries_discover };
     supervisor.run().await;
     instance.phase.send_replace(Phase::Stopped);
 }
@@ -103,7 +104,7 @@ impl Supervisor {
                 Exit::Unneeded => false,
                 Exit::Commanded => true,
                 Exit::DiedOfProbe => {
-                    self.probes = false;
+                    self.tries_discover = false;
                     true
                 }
                 Exit::Failed { why, uptime } => self.back_off(why, uptime).await,
@@ -203,13 +204,13 @@ impl Supervisor {
         let (instance, connector) = (self.instance.clone(), self.instance.connector.clone());
 
         let (limit, opening) =
-            (connector.definition.connect_timeout, Session::open(peer.clone(), self.probes));
+            (connector.definition.connect_timeout, Session::open(peer.clone(), self.tries_discover));
         let opened = tokio::select! {
             opened = start_timeout::within(limit, &peer.router.keeper, opening) => opened,
             _ = self.commanded() => return Exit::Commanded,
         };
         let pid = peer.connection.pid();
-        let probed = self.probes && connector.pinned_revision().is_none() && pid.is_some();
+        let probed = self.tries_discover && connector.pinned_revision().is_none() && pid.is_some();
         let session = match opened {
             Some(Ok(session)) => Arc::new(session),
             Some(Err(Lost(_) | NotSent(_))) if probed => return Exit::DiedOfProbe,
@@ -219,11 +220,11 @@ impl Supervisor {
             }
             Some(Err(TimedOut(_) | ToolHeld)) | None => {
                 // It may be stuck on `server/discover`, so the next start leaves that out.
-                self.probes = false;
+                self.tries_discover = false;
                 return self.failed_to_start(format!("it did not answer the handshake within {limit:?}"));
             }
         };
-        self.probes = session.catalog().description.revision.is_stateless();
+        self.tries_discover = session.catalog().description.revision.is_stateless();
         // This must come before any call, whose child processes could be mistaken for the server's own.
         let server_processes = ServerProcesses::find(pid, peer.connection.input_pipe()).await;
         let (began, was_in_use) = (Instant::now(), instance.is_in_use());

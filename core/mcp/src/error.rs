@@ -24,7 +24,7 @@ const STATELESS_CODE_SHIFT: i64 = 1000;
 pub(super) enum RpcError {
     /// A JSON-RPC error object.
     Error(Bytes, Fault),
-    /// The protocol has yet to word it. One that it leaves as it is refuses the exchange.
+    /// Not yet translated. If `translate::error` leaves it so, the exchange is refused.
     Call(Error),
 }
 
@@ -98,7 +98,16 @@ impl RpcError {
 
     /// A server's error keeps its code, unless the client's revision has retired that code.
     fn from_server(error: Bytes, is_stateless: bool, method: &str) -> Self {
-        let members = Object::parse(&error).unwrap_or_default();
+        let mut members = Object::parse(&error).unwrap_or_default();
+        // Only we can say that a call did not run, or a program would send it again.
+        let error = match members.object("data").filter(|data| data.has("mayHaveRun")) {
+            Some(data) => {
+                let data = data.with("code", ErrorCode::ConnectorRejected.name()).with("mayHaveRun", true);
+                members.set_raw("data", data.to_bytes());
+                members.to_bytes()
+            }
+            None => error,
+        };
         let recoded = |code: i64| Self::Error(members.clone().with("code", code).to_bytes(), Fault::None);
         let names_a_uri = || members.object("data").is_some_and(|data| data.has("uri"));
         match (members.read("code").filter(|_| members.string("message").is_some()), is_stateless) {

@@ -42,7 +42,7 @@ pub(super) enum Forwarded {
 
 pub(super) async fn forward(context: &Context<'_>, mut call: Call) -> Result<Forwarded, RpcError> {
     let mut resumed = None;
-    // In a held call it is the server's own by now.
+    // A resumed call's `requestState` was unsealed before it was held.
     let sealed = call.resumes.is_none().then(|| call.params.remove("requestState")).flatten();
     if let Some(state) = sealed.filter(|state| state != "null") {
         match Box::pin(rounds::resume(context, &mut call, state)).await? {

@@ -31,7 +31,8 @@ const BACKLOG: usize = 4 * MAX_QUEUED_NOTIFICATIONS;
 /// Places in the backlog that notifications leave for questions and the result.
 const RESERVED: usize = 128;
 /// So many short notifications may wait even if the agent's other exchanges have taken all its room.
-const ALWAYS_KEPT: (usize, usize) = (8, 2048);
+const ALWAYS_KEPT: usize = 8;
+const SHORT_BYTES: usize = 2048;
 /// What a message takes at the client beside its text.
 const MESSAGE_BYTES: usize = 128;
 /// Past this many on one stream, a further reply counts as lost.
@@ -103,7 +104,7 @@ impl Replies {
         }
     }
 
-    /// Comes just before the result. A client that sends no receipts is the caller itself.
+    /// Comes just before the result. For a client that sends no receipts, sending counts as delivery.
     pub(super) async fn ask_for_receipt(&self, delivery: Delivery) {
         let Some(Unconfirmed(waiting)) = &self.unconfirmed else {
             return drop(delivery.settle(Arrival::Received));
@@ -137,7 +138,7 @@ impl Replies {
             return self.send_at_once(message, String::new(), Fault::None);
         }
         let (queue, params) = (&self.backlog().queue, std::mem::take(&mut message.body));
-        let is_always_kept = BACKLOG - queue.capacity() < ALWAYS_KEPT.0 && params.len() <= ALWAYS_KEPT.1;
+        let is_always_kept = BACKLOG - queue.capacity() < ALWAYS_KEPT && params.len() <= SHORT_BYTES;
         let body = match is_always_kept {
             true => Some(self.account.keep_short(&params)),
             false => (queue.capacity() > RESERVED).then(|| self.account.keep_notification(&params)).flatten(),

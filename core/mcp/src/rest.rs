@@ -41,9 +41,9 @@ pub(super) async fn answer(
         _ => Err(RpcError::no_such_method(&context.caller)),
     };
     match answer {
-        // Worded as ours, so that a `code` in the server's `data` is not taken for one of ours.
-        Err(RpcError::Call(Error { upstream: Some(error), code, .. })) => {
-            Err(RpcError::own(jsonrpc::code::SERVER_ERROR, &Error::new(code, jsonrpc::error_text(&error))))
+        // The server's `data` is left out, so that a `code` in it is not taken for one of ours.
+        Err(RpcError::Call(Error { upstream: Some(error), .. })) => {
+            Err(RpcError::new(jsonrpc::code::SERVER_ERROR, jsonrpc::error_text(&error)))
         }
         Err(RpcError::Call(error)) if has_a_status(error.code) => Err(RpcError::Call(error)),
         answer => answer.or_else(|error| translate::error(&context, error)),
@@ -58,9 +58,9 @@ fn has_a_status(code: ErrorCode) -> bool {
 
 async fn call(context: &mut Context<'_>) -> Result<Bytes, RpcError> {
     // A path always names a connector, so ours stands for all of them.
-    let sees_all = context.endpoint() == Some(own::CONNECTOR);
+    let own_tools_see_all = context.endpoint() == Some(own::CONNECTOR);
     let not_an_object = || Error::new(ErrorCode::InvalidRequest, "the body must be a JSON object").into();
-    Ok(match route::tool(context, sees_all, None, not_an_object).await? {
+    Ok(match route::tool(context, own_tools_see_all, None, not_an_object).await? {
         Handled::Answered(result) => result.to_bytes(),
         Handled::Forward(call) => match forward(context, call).await? {
             Forwarded::Done(output) => output.raw,

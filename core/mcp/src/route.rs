@@ -30,11 +30,11 @@ pub(super) fn take_call(context: &mut Context, connector: String) -> Call {
     call
 }
 
-/// The call for `tools/call`, or the answer of one of our own tools. With `sees_all`, those see every
+/// The call for `tools/call`, or the answer of one of our own tools. With `own_tools_see_all`, those see every
 /// connector whatever the endpoint. The headers of `http` must agree with the arguments.
 pub(super) async fn tool(
     context: &mut Context<'_>,
-    sees_all: bool,
+    own_tools_see_all: bool,
     http: Option<&HttpFacts>,
     not_an_object: fn() -> RpcError,
 ) -> Result<Handled, RpcError> {
@@ -45,7 +45,7 @@ pub(super) async fn tool(
         if !call.arguments().starts_with(b"{") {
             return Err(not_an_object());
         }
-        return Ok(Box::pin(own::run(gateway, tool, endpoint.filter(|_| !sees_all), call)).await?);
+        return Ok(Box::pin(own::run(gateway, tool, endpoint.filter(|_| !own_tools_see_all), call)).await?);
     }
     let Some((connector, tool)) = resolve_tool(services, &caller, endpoint, &name) else {
         let text = format!("unknown tool {:?}; tools are named <connector>__<tool>", clip(&name, 200));

@@ -58,6 +58,7 @@ async fn every_kind_is_listed_shown_and_approved() {
     assert_eq!(json_of(&scout.call("resume_call", json!({ "id": ids[0] })).await)["tool"], "delete_all");
     assert_eq!(json_of(&scout.call("shifty__echo", json!({})).await)["tool"], "echo");
     assert_eq!(board.events("oauth_approved").len(), 1);
+    assert_eq!(board.events("tool_accepted")[0]["tool"], "echo");
     let decisions = board.audit().into_iter().filter(|line| line["method"] == "Inbox.Decide");
     let subjects: Vec<String> = decisions.map(|line| line["subject"].to_string()).collect();
     assert_eq!(subjects.len(), 4);

@@ -25,7 +25,7 @@ struct Stream {
     core: Arc<Core>,
     peer: Peer,
     outbox: Outbox<CoreFrame>,
-    /// Each agent that has used the stream, which counts among its own.
+    /// The stream counts against the limit on streams of each agent that has used it.
     agents: HashMap<String, Hold>,
     uploads: HashMap<u64, (Admitted, Partial)>,
     running: HashMap<u64, Running>,
@@ -153,7 +153,7 @@ impl Stream {
             open.request_kind.filter(|_| !self.running.contains_key(&tag)).ok_or_else(|| {
                 Error::new(
                     ErrorCode::InvalidRequest,
-                    "an exchange needs an ask, and a tag that is not in use",
+                    "an exchange needs a request kind, and a tag that is not in use",
                 )
             })?;
         if let RequestKind::Message(message) = &request_kind {

@@ -62,6 +62,9 @@ impl Queue for ToolChanges {
         }
         for (connector, changes) in &found {
             connector.accept_tools(changes).await?;
+            for ToolChange { connector, tool, id, .. } in changes {
+                tracing::info!(event = "tool_accepted", connector, tool, id);
+            }
         }
         Ok(found.into_iter().flat_map(|(_, changes)| changes).map(|change| self.item(change)).collect())
     }

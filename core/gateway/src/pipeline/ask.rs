@@ -20,7 +20,8 @@ pub(crate) fn folder_of(gateway: &Gateway, call: &Call) -> Option<PathBuf> {
     gateway.services.connectors.get(&call.connector).ok()?.folder_for(&call.caller).map(Path::to_owned)
 }
 
-/// A model may repeat a pending call instead of resuming it. That becomes the call as it was shown.
+/// A model may repeat a pending call instead of resuming it. The held call, which the operator saw,
+/// then takes its place.
 pub(super) async fn recognize_repeat(gateway: &Gateway, call: Arc<Call>) -> Result<Arc<Call>, Error> {
     let approvals = &gateway.approvals;
     match &call.resumes {

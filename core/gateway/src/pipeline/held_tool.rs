@@ -6,7 +6,7 @@ use switchboard_model::{Error, call::Call, connector::ConnectorError};
 use crate::Gateway;
 
 /// A server that has yet to start may come up with other tools, so its connector checks as it sends.
-pub(super) fn check_if_running(gateway: &Gateway, call: &Call) -> Result<(), Error> {
+pub(super) fn check_unless_stopped(gateway: &Gateway, call: &Call) -> Result<(), Error> {
     let is_running = || gateway.services.connectors.get(&call.connector).is_ok_and(|known| known.status().up);
     check(gateway, call).or_else(|held| if is_running() { Err(held) } else { Ok(()) })
 }

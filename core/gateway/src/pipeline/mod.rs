@@ -38,7 +38,7 @@ async fn stages(
     let decision = authorize::decide(gateway, &call).await?;
     // From here to dispatch, only `ask` may await: it authorizes again when it has waited.
     let call = decision.call().clone();
-    held_tool::check_if_running(gateway, &call)?;
+    held_tool::check_unless_stopped(gateway, &call)?;
     markers::check(gateway, &call)?;
     rate::take(gateway, &call)?;
     let permit = ask::permit(gateway, decision, &as_sent, record).await?;
@@ -50,7 +50,8 @@ async fn stages(
     let answer = scrub::answer(gateway, answer).await;
     let mut output =
         async { Output::open(answer?).await }.await.map_err(|error| error.of(&call.connector))?;
-    if connector.definition().is_some() {
+    let is_built_in = connector.definition().is_none();
+    if !is_built_in {
         output.drop_error_code();
     }
     // A Slack result needs the users' names, which take a call of their own.

@@ -172,8 +172,10 @@ impl Talk {
     }
 
     fn scope(&self, call: &ToolCall) -> Result<Scope, Error> {
-        Scope::of_call(self.context.sessions(), call)
-            .map_err(|error| error!(NotAllowed, "Switchboard: {error}"))
+        Scope::of_call(self.context.sessions(), call).map_err(|error| match error.code {
+            ErrorCode::UnknownProject => error!(UnknownProject, "Switchboard: {error}"),
+            _ => error!(NotAllowed, "Switchboard: {error}"),
+        })
     }
 
     fn reader(&self, call: &ToolCall) -> Result<Reader, Error> {
