@@ -38,7 +38,7 @@ async fn a_stranger_gets_401_whatever_it_asks_and_before_its_body_is_read() {
             if path.starts_with("/api") {
                 assert_eq!(
                     (answer.json(), answer.header("www-authenticate")),
-                    (json!({"error": "invalid or missing API key"}), "")
+                    (json!({"error": "invalid or missing API key", "code": "unauthenticated"}), "")
                 );
             } else {
                 assert_eq!(

@@ -110,6 +110,8 @@ export interface ConnectorStatus {
   processes: ProcessStatus[];
   builtin: boolean;
   failures: string[];
+  sign_in: SignInAdvice | null;
+  withheld: string[];
 }
 
 export interface EdgeStatus {
@@ -250,6 +252,11 @@ export interface ProcessStatus {
   agent: string | null;
   session: string | null;
   workspace: string | null;
+}
+
+export interface SignInAdvice {
+  cause: string;
+  remedy: string;
 }
 
 export interface StatusResponse {
