@@ -175,7 +175,10 @@ async fn long_headers_and_deep_json_are_refused_before_any_connector_sees_them()
         let by_rest =
             Answer::of(agent.http(reqwest::Method::POST, "/api/call/mock/echo").body(nested(depth + 2)))
                 .await;
-        assert_eq!(by_rest.json(), json!({"error": "the JSON is nested more than 128 levels deep"}));
+        assert_eq!(
+            by_rest.json(),
+            json!({"error": "the JSON is nested more than 128 levels deep", "code": "too_large"})
+        );
     }
     assert_eq!(Agent::new(&board.url, "sb_wrong").post_text(call(200)).await.status, 401);
     assert!(board.seen_by("mock", "tools/call").is_empty());
