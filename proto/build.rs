@@ -12,7 +12,8 @@ use prost_types::{
 const PACKAGE: &str = ".switchboard.v1";
 const TIMESTAMP: &str = ".google.protobuf.Timestamp";
 /// These, and the messages inside them, are also read from JSON: a task engine's, or the audit log's.
-const READ_FROM_JSON: [&str; 4] = ["Task", "TaskBoard", "TaskReport", "AuditedCall"];
+const READ_FROM_JSON: [&str; 6] =
+    ["Task", "TaskBoard", "TaskReport", "TaskRun", "TaskWorktree", "AuditedCall"];
 
 /// What is added to the generated code. Attributes go by their item's protobuf path.
 #[derive(Default)]

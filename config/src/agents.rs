@@ -77,6 +77,8 @@ pub struct Agent {
     pub lanes: Option<Vec<String>>,
     /// Other names under which it gets mail.
     pub aliases: Vec<String>,
+    /// Whose mail, answers and finished tasks may start a turn of its idle sessions.
+    pub wake: Wake,
     /// May list and clean everyone's mail.
     pub talk_admin: bool,
     /// Written by `sb agent add`.
@@ -109,6 +111,7 @@ impl Default for Agent {
             memory_admin: false,
             lanes: None,
             aliases: Vec::new(),
+            wake: Wake::Local,
             talk_admin: false,
             created: None,
             revoked: None,
@@ -143,6 +146,15 @@ pub enum ToolListing {
     All,
     Search,
     Both,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Wake {
+    Anyone,
+    Local,
+    Operator,
+    Off,
 }
 
 fn digest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[u8; 32]>, D::Error> {

@@ -46,6 +46,9 @@ pub mod v1 {
                 Detail::SignIn(_) => Kind::SignIn,
                 Detail::Request(_) => Kind::Request,
                 Detail::ToolChange(_) => Kind::ToolChange,
+                Detail::Question(_) => Kind::Question,
+                Detail::Review(_) => Kind::Review,
+                Detail::Merge(_) => Kind::Merge,
             };
             Self { kind: kind.into(), id, summary, detail: Some(detail), grant_id: None }
         }
@@ -102,4 +105,4 @@ pub mod v1 {
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// What [`v1::ApiLevel`] is for this build.
-pub const API_LEVEL: u32 = 4;
+pub const API_LEVEL: u32 = 5;

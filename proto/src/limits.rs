@@ -42,6 +42,8 @@ pub const MAX_UNREAD_BYTES: usize = 48 << 20;
 pub const CHUNK_BYTES: usize = 128 << 10;
 /// The largest frame on the shared stream: a chunk, and the headers that came with it.
 pub const MAX_FRAME_BYTES: usize = 2 * CHUNK_BYTES;
+/// Of the diff that is stored with a task. `sb tasks diff` reads the whole from the repository.
+pub const MAX_DIFF_BYTES: usize = 256 << 10;
 /// Notifications waiting for one slow reader. Later ones are dropped; the result never is.
 pub const MAX_QUEUED_NOTIFICATIONS: usize = 1024;
 /// JSON longer than this is parsed off the serving thread.

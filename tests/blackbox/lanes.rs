@@ -15,6 +15,8 @@ use crate::{
 const GATED: &str = r#"sleep 600 & echo $! > "$1.new"; mv "$1.new" "$1.pid"
     while [ ! -e "$1.gate" ] && [ -e "$1.pid" ]; do sleep 0.05; done; echo 'RECEIPT: PASS - opened'"#;
 
+const PASSES: &str = "echo 'RECEIPT: PASS - ok'";
+
 struct Lanes {
     board: Board,
     /// Trusted by default.
@@ -124,6 +126,7 @@ async fn a_run_that_goes_wrong_leaves_its_task_blocked_with_the_reason() {
         r#"printf '%s\n' '{"type":"result","result":"No.\nRECEIPT: BLOCKED - need a login\nNEXT: x"}'"#;
     for (script, settings, reason) in [
         ("echo oops >&2; exit 3", json!({}), "the worker exited with code 3\n\noops"),
+        ("echo I could not do it", json!({}), "gave no receipt"),
         ("kill -9 $$", json!({}), "was killed by signal 9"),
         ("cat; echo 'RECEIPT: FAIL - tests are red'", json!({}), "reported RECEIPT: FAIL - tests are red"),
         (claude_json, json!({}), "reported RECEIPT: BLOCKED - need a login"),
@@ -151,7 +154,7 @@ async fn a_run_that_goes_wrong_leaves_its_task_blocked_with_the_reason() {
 
 #[tokio::test]
 async fn only_trusted_and_unmarked_tasks_run() {
-    let lanes = Lanes::running("true", json!({})).await;
+    let lanes = Lanes::running(PASSES, json!({})).await;
     let (claude, stranger) = (&lanes.claude, lanes.board.agent("stranger", "tasks").await);
     lanes.board.sb(&["tasks", "board-add", "money"]).await;
     let mut foreign = String::new();
@@ -172,7 +175,7 @@ async fn only_trusted_and_unmarked_tasks_run() {
         claude.file("marked", json!({ "assignee": "codex", "body": "x".repeat(300) + "[MANUAL]" })).await;
     let on_board = claude.file("pay", json!({ "assignee": "codex", "board": "money" })).await;
     let (listed, good) = (lanes.file("listed").await, lanes.file("good").await);
-    lanes.configure("true", json!({ "skip_boards": ["money"], "skip_cards": [listed] }));
+    lanes.configure(PASSES, json!({ "skip_boards": ["money"], "skip_cards": [listed] }));
 
     assert_eq!(lanes.outcome(&good).await["status"], "done");
 

@@ -55,6 +55,9 @@ pub struct Flags {
     /// Other names under which it gets mail
     #[arg(long, alias = "alias", value_name = "NAME,…", value_delimiter = ',')]
     aliases: Option<Vec<String>>,
+    /// Who may start a turn of its idle sessions; `local` is you and the agents on this machine
+    #[arg(long, value_parser = PossibleValuesParser::new(["anyone", "local", "operator", "off"]))]
+    wake: Option<String>,
     /// May list and clean everyone's mail
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     talk_admin: Option<bool>,
@@ -96,6 +99,7 @@ impl Flags {
             "projects": self.projects,
             "own_entries": self.own_entries,
             "aliases": self.aliases,
+            "wake": self.wake,
             "talk_admin": self.talk_admin,
         });
         let values = values.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());

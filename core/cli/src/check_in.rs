@@ -11,6 +11,7 @@ use serde_json::json;
 use switchboard_clients::client::HookInput;
 use switchboard_process::{
     home::Sockets,
+    lane_run,
     output::{self, Output},
     text::{clip, printable_lines},
 };
@@ -23,7 +24,7 @@ use switchboard_proto::{
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
-use crate::{launch, location, stdio::read_key};
+use crate::{launch, location, stdio::read_key, wake};
 
 /// A post-tool hook is given the tool's whole result.
 const MAX_HOOK_BYTES: u64 = 64 << 20;
@@ -48,6 +49,15 @@ pub struct Args {
     /// Print plain text instead of a hook's JSON, as on a terminal
     #[arg(long)]
     text: bool,
+    /// At the end of a turn: print nothing, and say that the session is idle
+    #[arg(long, conflicts_with = "new")]
+    idle: bool,
+    /// As --idle, and then wake the session when mail or news comes
+    #[arg(long, value_name = "CLIENT", conflicts_with_all = ["new", "idle"])]
+    wake: Option<wake::Client>,
+    /// The Codex process that a detached --wake waits for
+    #[arg(long, hide = true, requires = "wake")]
+    window: Option<u32>,
     /// How long to wait for the core
     #[arg(long, default_value = "3s", value_parser = crate::duration::parse)]
     timeout: Duration,
@@ -70,20 +80,51 @@ fn location_of(hook: &HookInput) -> LocalFacts {
     let conversation = clip(hook.session_id.as_deref().unwrap_or_default(), MAX_THREAD_CHARS);
     // The same event tells of a conversation that was compacted or cleared in an open window.
     let is_start = hook.starts_a_session() && !matches!(hook.source.as_deref(), Some("compact" | "clear"));
-    LocalFacts { is_subagent: hook.agent_id.is_some(), is_start, ..location::of_hook(folder, conversation) }
+    LocalFacts {
+        is_subagent: hook.agent_id.is_some(),
+        is_start,
+        event: hook.event().into(),
+        ..location::of_hook(folder, conversation)
+    }
 }
 
 /// A hook that fails gets in its user's way at every step, so this always succeeds.
-pub async fn run(args: Args, output: Output) -> Result<()> {
-    if let Err(error) = check_in(&args, output).await {
+pub async fn run(mut args: Args, output: Output) -> Result<()> {
+    let outcome = match lane_run::key_file() {
+        // Nothing wakes a lane's run, and only what is for its own key reaches it.
+        Some(key_file) if args.wake.is_some() || !key_file.exists() => Ok(()),
+        Some(key_file) => {
+            args.key_file = Some(key_file);
+            check_in(&args, false, output).await
+        }
+        None if args.wake.is_some() => between_turns(&args).await,
+        None => check_in(&args, true, output).await,
+    };
+    if let Err(error) = outcome {
         output::warn(&format!("no check-in: {error:#}"));
     }
     Ok(())
 }
 
-async fn check_in(args: &Args, output: Output) -> Result<()> {
+async fn between_turns(args: &Args) -> Result<()> {
+    let key = read_key(args.key_file.as_ref())?;
+    if let (Some(window), Some(thread)) = (args.window, &args.session) {
+        return wake::wait_for_codex(&key, window, thread).await;
+    }
+    let hook = read_hook(HOOK_INPUT_TIMEOUT).await;
+    if hook.is_run_by_another_client(args.key_file.as_ref()) {
+        return Ok(());
+    }
+    let idle = wake::Idle { key, local: location_of(&hook), is_start: hook.starts_a_session() };
+    idle.run(args.wake, args.key_file.as_deref(), args.timeout).await
+}
+
+async fn check_in(args: &Args, may_start: bool, output: Output) -> Result<()> {
+    if args.idle {
+        return between_turns(args).await;
+    }
     let Ok(mut core) = timeout(args.timeout, find_core()).await else { return Ok(()) };
-    let may_start = matches!(core, Ok(None)) && launch::is_set_up();
+    let may_start = may_start && matches!(core, Ok(None)) && launch::is_set_up();
     let is_wanted = may_start || matches!(core, Ok(Some(_)));
     let hook = read_hook(if is_wanted { HOOK_INPUT_TIMEOUT } else { UNUSED_INPUT_TIMEOUT }).await;
     if hook.is_run_by_another_client(args.key_file.as_ref()) {
@@ -124,11 +165,12 @@ async fn find_core() -> Result<Option<Channel>> {
 /// `None` if the session has been told everything.
 async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipts) -> Result<Option<String>> {
     let session = args.session.clone().unwrap_or_else(|| hook.session());
-    // Only mail and requests are worth another turn, and each of them only one.
+    // Only mail, requests and news of its tasks are worth another turn, and each of them only one.
     let arguments = json!({
         "session": clip(&session, MAX_SESSION_CHARS),
         "new": args.new || hook.ends_a_turn(),
         "inbox_only": hook.ends_a_turn(),
+    "is_subagent": hook.agent_id.is_some(),
     });
     let caller = Caller {
         credential: read_key(args.key_file.as_ref())?,

@@ -18,7 +18,7 @@ use switchboard_proto::{
 };
 
 use crate::{
-    approvals, changes, oauth,
+    approvals, changes, oauth, review,
     table::{self, Gap, Left},
 };
 
@@ -32,9 +32,11 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show one item whole: a call's arguments, a tool's diff
+    /// Show one item whole: a call's arguments, a tool's diff, a task's result
     Show { id: String },
-    /// Approve items
+    /// Answer a task's question
+    Answer { id: String, answer: String },
+    /// Approve items: a review is accepted, and a branch merged
     Approve {
         #[arg(required = true)]
         ids: Vec<String>,
@@ -42,11 +44,11 @@ enum Command {
         #[arg(long = "for", value_name = "TIME", value_parser = crate::duration::parse)]
         span: Option<Duration>,
     },
-    /// Deny items
+    /// Deny items: a review is sent back, and a branch left unmerged
     Deny {
         #[arg(required = true)]
         ids: Vec<String>,
-        /// For calls: what the agent is told
+        /// For calls and reviews: what the agent is told
         #[arg(long)]
         reason: Option<String>,
     },
@@ -69,6 +71,7 @@ fn shown(item: &InboxItem) -> Result<Shown<'_>> {
         Some(Detail::SignIn(request)) => to_raw_value(request),
         Some(Detail::Request(card)) => to_raw_value(card),
         Some(Detail::ToolChange(change)) => to_raw_value(change),
+        Some(Detail::Question(task) | Detail::Review(task) | Detail::Merge(task)) => to_raw_value(task),
         None => to_raw_value(&()),
     }?;
     Ok(Shown { id: &item.id, kind: item.kind(), summary: &item.summary, detail, grant_id: &item.grant_id })
@@ -98,6 +101,10 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
                 ..Default::default()
             },
         ),
+        Some(Command::Answer { id, answer }) => {
+            ensure!(find(&id)?.kind() == Kind::Question, "{id} is no question. See `sb inbox show {id}`.");
+            (vec![id], InboxDecision { approve: true, reason: answer, ..Default::default() })
+        }
         Some(Command::Deny { ids, reason }) => {
             (ids, InboxDecision { reason: reason.unwrap_or_default(), ..Default::default() })
         }
@@ -106,29 +113,60 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let mut chosen = ids.iter().map(find).collect::<Result<Vec<_>>>()?;
     let mut seen = std::collections::HashSet::new();
     chosen.retain(|item| seen.insert(&item.id));
-    let is_for_calls = decision.for_seconds > 0 || !decision.reason.is_empty();
+    let all_are = |kinds: &[Kind]| chosen.iter().all(|item| kinds.contains(&item.kind()));
     ensure!(
-        !is_for_calls || chosen.iter().all(|item| item.kind() == Kind::Call),
-        "--for and --reason are for held calls alone. Nothing was decided."
+        (decision.for_seconds == 0 || all_are(&[Kind::Call]))
+            && (decision.reason.is_empty() || all_are(&[Kind::Call, Kind::Review, Kind::Question])),
+        "--for is for held calls alone, and --reason for calls and reviews. Nothing was decided."
     );
+    for item in chosen.iter().filter(|_| decision.reason.is_empty()) {
+        let id = &item.id;
+        ensure!(
+            item.kind() != Kind::Question,
+            "{id} is a question: run `sb inbox answer {id} TEXT`, or `sb tasks cancel {id}`. Nothing was decided."
+        );
+        ensure!(
+            decision.approve || item.kind() != Kind::Review,
+            "say with --reason what must change in {id}. Nothing was decided."
+        );
+    }
     // A tool change cannot be denied, so it is tried first.
     chosen.sort_by_key(|item| !decision.approve && item.kind() != Kind::ToolChange);
     let mut decided = Vec::new();
-    for InboxItem { kind, id, summary, .. } in chosen {
-        match core.decide(InboxDecision { kind: *kind, ids: vec![id.clone()], ..decision.clone() }).await {
+    for item @ InboxItem { id, summary, .. } in chosen {
+        match decide(item, &decision, output).await {
             Ok(item) => decided.push(item),
             // Those before it stay decided.
-            Err(error) => return report(output, &decided, || ()).and(Err(error.into())),
+            Err(error) => return report(output, &decided, || ()).and(Err(error)),
         }
+        let verb = match (item.kind(), decision.approve) {
+            (Kind::Review | Kind::Merge, true) => continue,
+            (Kind::Question, _) => "Answered",
+            (Kind::Review, false) => "Sent back",
+            (Kind::Merge, false) => "Left unmerged",
+            (_, true) => "Approved",
+            (_, false) => "Denied",
+        };
         if !output.json {
-            say!(
-                "{} {id}: {}",
-                if decision.approve { "Approved" } else { "Denied" },
-                clip(summary, SUMMARY_CHARS)
-            );
+            say!("{verb} {id}: {}", clip(summary, SUMMARY_CHARS));
         }
     }
     report(output, &decided, || ())
+}
+
+/// Git runs here, as the operator, and not in the core.
+async fn decide(item: &InboxItem, decision: &InboxDecision, output: Output) -> Result<InboxItem> {
+    match item.kind() {
+        Kind::Review if decision.approve => {
+            review::accept(&item.id, None, Default::default(), output).await?
+        }
+        Kind::Merge if decision.approve => review::merge(&item.id, None, output).await?,
+        _ => {
+            let decision = InboxDecision { kind: item.kind, ids: vec![item.id.clone()], ..decision.clone() };
+            return Ok(AdminApi::any().await?.decide(decision).await?);
+        }
+    };
+    Ok(item.clone())
 }
 
 fn list(items: &[InboxItem]) {
@@ -145,6 +183,9 @@ fn list(items: &[InboxItem]) {
             say!("Read one with `sb inbox show ID`. Decide with `sb inbox approve ID` or `sb inbox deny ID`.")
         }
     }
+    if items.iter().any(|item| item.kind() == Kind::Question) {
+        say!("Answer a question with `sb inbox answer ID TEXT`.");
+    }
 }
 
 async fn show(core: &AdminApi, item: &InboxItem, output: Output) -> Result<()> {
@@ -158,6 +199,9 @@ async fn show(core: &AdminApi, item: &InboxItem, output: Output) -> Result<()> {
                 core.arp().list_requests(switchboard_proto::v1::Empty {}).await?.into_inner().requests;
             let request = requests.iter().find(|request| request.request_id == card.ref_id);
             request.iter().flat_map(|request| request.body.lines()).for_each(|line| say!("    {line}"));
+        }
+        Some(Detail::Question(_) | Detail::Review(_) | Detail::Merge(_)) => {
+            review::describe(&item.id).await?
         }
         None => output.report(&shown(item)?, |_| ())?,
     }

@@ -3,37 +3,65 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use switchboard_lanes::{Mode, worker};
+use switchboard_clients::{files::Folders, moving::added_agents};
+use switchboard_lanes::{AddedClient, Mode, Source, control, supervisor};
 use switchboard_process::output::Output;
 
+#[derive(clap::Args)]
+pub struct Args {
+    /// The runner's JSON file; by default the home's config/lane_runner.json, if there is one
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Command {
+enum Command {
+    /// Keep running, and start each task as soon as it is ready
+    Watch,
     /// Make one pass, for a timer: report on workers, and start at most one task in each lane
     Run {
-        #[command(flatten)]
-        source: Source,
         /// Say what would be started or skipped, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
-    /// Keep running, and start each task as soon as it is ready
-    Watch(Source),
+    /// Show what each lane is running, what it has spent today, and why it starts nothing
+    Status,
+    /// Show the log of a task's latest run
+    Log {
+        id: String,
+        /// Go on until the run ends
+        #[arg(long, short)]
+        follow: bool,
+        /// As the worker wrote it, with every tool's result
+        #[arg(long)]
+        raw: bool,
+    },
+    /// Stop a task's run; what it has done stays
+    Cancel { id: String },
+    /// Let a paused lane go on now
+    Resume { lane: String },
     #[command(hide = true)]
-    Worker(worker::Args),
+    Worker(supervisor::Args),
 }
 
-#[derive(clap::Args)]
-pub struct Source {
-    /// The runner's JSON file; by default the home's config/lane_runner.json, if there is one
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+fn clients() -> Result<Vec<AddedClient>> {
+    let added = added_agents(&Folders::locate()?)?.into_iter();
+    Ok(added.map(|(client, agent)| AddedClient { agent, lane: client.short_name().to_owned() }).collect())
 }
 
-pub async fn run(command: Command, output: Output) -> Result<()> {
-    let (source, mode) = match command {
-        Command::Worker(args) => return worker::supervise(args).await,
-        Command::Run { source, dry_run } => (source, if dry_run { Mode::DryRun } else { Mode::Once }),
-        Command::Watch(source) => (source, Mode::Watch),
-    };
-    switchboard_lanes::run(source.config, mode, output).await
+pub async fn run(Args { config, command }: Args, output: Output) -> Result<()> {
+    let source = Source { file: config, clients };
+    match command {
+        Command::Watch => switchboard_lanes::run(source, Mode::Watch, output).await,
+        Command::Run { dry_run } => {
+            switchboard_lanes::run(source, if dry_run { Mode::DryRun } else { Mode::Once }, output).await
+        }
+        Command::Status => control::status(&source, output),
+        Command::Log { id, follow, raw } => control::log(&source, &id, follow, raw).await,
+        Command::Cancel { id } => control::cancel(&source, &id, output).await,
+        Command::Resume { lane } => control::resume(&source, &lane, output),
+        Command::Worker(args) => supervisor::supervise(args).await,
+    }
 }

@@ -31,6 +31,7 @@ mod memory;
 mod oauth;
 mod plans;
 mod refresh;
+mod review;
 mod service;
 mod sessions;
 mod setup;
@@ -43,6 +44,7 @@ mod tasks;
 mod tools;
 mod up;
 mod usage;
+mod wake;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -104,7 +106,7 @@ enum Command {
     Call(tools::CallArgs),
     /// Say what would happen to an agent's call, and by which rule
     Explain(tools::ExplainArgs),
-    /// List and decide all that waits for you: calls, sign-ins, agents' requests and changed tools
+    /// List and decide all that waits for you: calls, sign-ins, requests, changed tools, questions and reviews
     Inbox(inbox::Args),
     /// List the calls that wait for your approval
     Approvals,
@@ -130,11 +132,10 @@ enum Command {
     Stdio(stdio::Args),
     /// Sign in to a remote connector that uses OAuth
     Login(login::Args),
-    /// See the task boards
+    /// See the task boards, answer questions and review results
     Tasks(tasks::Args),
     /// Run headless agents on ready tasks
-    #[command(subcommand)]
-    Lanes(lanes::Command),
+    Lanes(lanes::Args),
     /// Print an agent's check-in, for a client's hooks
     CheckIn(check_in::Args),
     /// Send and read mail as the operator
@@ -231,7 +232,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Stdio(args) => stdio::run(args).await,
         Command::Login(args) => login::run(args, output).await,
         Command::Tasks(args) => tasks::run(args, output).await,
-        Command::Lanes(command) => lanes::run(command, output).await,
+        Command::Lanes(args) => lanes::run(args, output).await,
         Command::CheckIn(args) => check_in::run(args, output).await,
         Command::Talk(command) => talk::run(command, output).await,
         Command::Memory(command) => memory::run(command, output).await,

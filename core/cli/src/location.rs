@@ -40,9 +40,18 @@ pub fn of_server(folder: String) -> LocalFacts {
 
 /// `conversation` is the hook's `session_id`.
 pub fn of_hook(folder: String, conversation: &str) -> LocalFacts {
+    of_hook_below(up_to_client(), folder, conversation)
+}
+
+/// This hook's ancestors, of which the last is its client.
+pub fn up_to_client() -> Vec<Stat> {
     let mut ancestors: Vec<_> = procfs::ancestors().take(MAX_ANCESTORS).collect();
     let client = ancestors.iter().position(|process| !WRAPPERS.contains(&process.name.as_str()));
     ancestors.truncate(client.map_or(MAX_ANCESTORS, |index| index + 1));
+    ancestors
+}
+
+pub fn of_hook_below(ancestors: Vec<Stat>, folder: String, conversation: &str) -> LocalFacts {
     // Codex runs every window in one process, and names the conversation in its calls too.
     let has_threads = ancestors.last().is_some_and(|client| client.name.starts_with("codex"));
     LocalFacts {

@@ -150,6 +150,10 @@ pub fn client_plan(report: &ClientReport, folders: &Folders) {
     if !report.hooks.is_empty() && report.agent.new {
         say!("+ check-in hooks at {}", report.hooks.join(", "));
     }
+    if report.wakes && !report.files.is_empty() {
+        let off = format!("sb agent set {} --wake off", report.agent.name);
+        say!("+ mail and news from you and from local agents wake an idle session; `{off}` stops that");
+    }
     for file in &report.files {
         // Only a conversion writes a tracked file, to take an earlier edit back.
         let what = if report.converts && is_tracked(file, folders) { "restored" } else { "edited" };

@@ -15,13 +15,16 @@ pub async fn sessions(output: Output) -> Result<()> {
         if sessions.is_empty() {
             return eprintln!("No session is open. Each window of a client that runs `sb stdio` is one.");
         }
-        let columns = [Left(24), Left(20), Left(10)];
-        table::row(&columns, &[&"SESSION", &"PROJECT", &"ACTIVE", &"WORKSPACE"]);
+        let columns = [Left(24), Left(16), Left(20), Left(8), Left(10)];
+        table::row(&columns, &[&"SESSION", &"PROJECT", &"BRANCH", &"STATE", &"ACTIVE", &"WORKSPACE"]);
         for session in sessions {
             let (project, active) =
                 (session.project.as_deref().unwrap_or("-"), ago(session.last_active.get()));
             let remark = if session.allowed { "" } else { " (outside its agent's `projects`)" };
-            table::row(&columns, &[&session.name, &project, &active, &(session.workspace.clone() + remark)]);
+            let (branch, workspace) =
+                (session.branch.as_deref().unwrap_or("-"), session.workspace.clone() + remark);
+            table::row(&columns, &[&session.name, &project, &branch, &session.state(), &active, &workspace]);
+            session.tasks.iter().for_each(|task| say!("  on {}  {}", task.id, task.title));
         }
     })
 }

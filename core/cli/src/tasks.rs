@@ -6,7 +6,7 @@ use switchboard_process::output::{self, Output};
 use switchboard_proto::{admin::AdminApi, operator_tasks::OperatorTasks, v1::AddBoardRequest};
 
 use crate::{
-    location,
+    location, review,
     table::{self, Gap, Left},
 };
 
@@ -50,6 +50,44 @@ enum Command {
         #[arg(long)]
         reason: Option<String>,
     },
+    /// Answer a blocked task's question, which makes it ready again
+    Answer { id: String, answer: String },
+    /// Show what a task's branch changes
+    Diff { id: String },
+    /// Accept a task that is in review, and offer to merge its branch
+    Accept {
+        id: String,
+        #[arg(long)]
+        comment: Option<String>,
+        #[command(flatten)]
+        merging: review::Merging,
+    },
+    /// Send a task that is in review back to its lane
+    SendBack {
+        id: String,
+        /// What must change
+        comment: String,
+    },
+    /// Merge a finished task's branch, and remove the worktree and branch that a lane made
+    Merge {
+        id: String,
+        /// Instead of the branch that it began from
+        #[arg(long, value_name = "BRANCH")]
+        into: Option<String>,
+    },
+    /// Close a task undone. A lane stops its run, and keeps what was made
+    Cancel {
+        id: String,
+        #[arg(long, default_value = "cancelled by the operator")]
+        reason: String,
+    },
+    /// Bring back a done or cancelled task
+    Reopen {
+        id: String,
+        /// What is still to do
+        #[arg(long, default_value = "reopened by the operator")]
+        reason: String,
+    },
     /// Mark a task as done, such as one of the human lane
     Complete {
         id: String,
@@ -88,6 +126,15 @@ pub struct AddArgs {
     /// A task that must be done first; may be repeated
     #[arg(long = "parent", value_name = "ID")]
     parents: Vec<String>,
+    /// Who must accept the result: operator, or a lane
+    #[arg(long)]
+    reviewer: Option<String>,
+    /// File a copy on this cron schedule, such as '0 9 * * MON' or @daily
+    #[arg(long, value_name = "SCHEDULE")]
+    repeat: Option<String>,
+    /// The branch from which a lane's work on it starts
+    #[arg(long)]
+    branch: Option<String>,
 }
 
 pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> {
@@ -117,6 +164,19 @@ pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> 
             tasks.call("release", json!({ "id": id, "reason": reason })).await?
         }
         Command::Unpark { id, reason } => tasks.call("unpark", json!({ "id": id, "reason": reason })).await?,
+        Command::Answer { id, answer } => tasks.call("answer", json!({ "id": id, "answer": answer })).await?,
+        Command::SendBack { id, comment } => {
+            tasks.call("review", json!({ "id": id, "verdict": "send_back", "comment": comment })).await?
+        }
+        Command::Cancel { id, reason } => tasks.call("cancel", json!({ "id": id, "reason": reason })).await?,
+        Command::Reopen { id, reason } => tasks.call("reopen", json!({ "id": id, "reason": reason })).await?,
+        Command::Diff { id } => return review::diff(&id, output).await,
+        Command::Accept { id, comment, merging } => {
+            return output.report(&review::accept(&id, comment, merging, output).await?, |_| {});
+        }
+        Command::Merge { id, into } => {
+            return output.report(&review::merge(&id, into, output).await?, |_| {});
+        }
         Command::Complete { id, result } => tasks.complete(&id, &result).await?,
     };
     changed["warning"].as_str().into_iter().for_each(output::warn);

@@ -7,6 +7,7 @@ export interface Views {
   inbox: Inbox;
   names: api.Names;
   status: api.StatusResponse;
+  sessions: api.SessionList;
   access: api.AccessGrid & { sign_ins: api.OauthSignIn[] };
   calls: api.CallTimeline;
   board: api.TaskBoard;
@@ -22,6 +23,8 @@ export interface Inbox {
   sign_ins: api.OauthRequest[];
   cards: api.ArpCard[];
   requests: api.ArpRequest[];
+  /** Those with a question, in review, or with a branch to merge. */
+  tasks: api.Task[];
   unread_mail: number;
 }
 

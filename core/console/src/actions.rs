@@ -26,6 +26,7 @@ pub enum Action {
     SetEnabled { name: String, enabled: bool },
     EndSignIns { client_id: String },
     Task { tool: TaskTool, arguments: Value },
+    KeepBranch { id: String },
     CompleteTask { id: String, result: String },
     Send { to: String, message: String, namespace: String },
     Reply { id: String, message: String },
@@ -48,6 +49,10 @@ pub enum TaskTool {
     Release,
     Park,
     Unpark,
+    Answer,
+    Review,
+    Cancel,
+    Reopen,
 }
 
 impl Action {
@@ -89,6 +94,7 @@ impl Action {
                     .call(json!(tool).as_str().unwrap_or_default(), arguments)
                     .await;
             }
+            Self::KeepBranch { id } => drop(core.decide(InboxDecision::of(Kind::Merge, id, false)).await?),
             Self::CompleteTask { id, result } => {
                 return OperatorTasks::anywhere(core).complete(&id, &result).await;
             }

@@ -32,6 +32,7 @@ const FILES: &[(&str, &str)] = embed![
     "views/mail.js",
     "views/memory.js",
     "views/overview.js",
+    "views/review.js",
     "views/tasks.js",
 ];
 

@@ -6,7 +6,11 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use switchboard_process::text::clip;
-use switchboard_proto::{admin::AdminApi, json, v1::*};
+use switchboard_proto::{
+    admin::AdminApi,
+    json,
+    v1::{inbox_item::Detail, *},
+};
 
 /// Of a held call's arguments, and of a changed tool's diff.
 const MAX_SHOWN_CHARS: usize = 50_000;
@@ -18,6 +22,7 @@ pub enum View {
     Inbox,
     Names,
     Status,
+    Sessions,
     Access,
     Calls { span_seconds: u32, agent: String, connector: String },
     Board { board: Option<String> },
@@ -34,6 +39,7 @@ impl View {
             Self::Inbox => inbox(core).await?,
             Self::Names => json!(console.read_names(Empty {}).await?.into_inner()),
             Self::Status => json!(core.status().await?),
+            Self::Sessions => json!(core.sessions().list_sessions(Empty {}).await?.into_inner()),
             Self::Access => {
                 let AccessGrid { agents, connectors } = console.read_access(Empty {}).await?.into_inner();
                 let sign_ins = core.oauth_admin().list_sign_ins(Empty {}).await?.into_inner().sign_ins;
@@ -82,8 +88,17 @@ async fn inbox(core: &AdminApi) -> Result<Value> {
     requests.retain(|request| approvals.iter().any(|card| card.ref_id == request.request_id));
     let unread = ListMailRequest { everyone: false, cursor: 0, limit: MAIL_PAGE };
     let unread = core.mail().list_mail(unread).await?.into_inner().messages.len();
+    let mut tasks = Vec::new();
+    for kind in [inbox_item::Kind::Question, inbox_item::Kind::Review, inbox_item::Kind::Merge] {
+        let filter = InboxFilter { kind: Some(kind.into()), connector: String::new() };
+        let items = core.inbox().list(filter).await?.into_inner().items.into_iter();
+        tasks.extend(items.filter_map(|item| match item.detail? {
+            Detail::Question(task) | Detail::Review(task) | Detail::Merge(task) => Some(task),
+            _ => None,
+        }));
+    }
     Ok(json!({
         "calls": Value::from_iter(calls), "changes": Value::from_iter(changes), "sign_ins": sign_ins,
-        "cards": approvals, "requests": requests, "unread_mail": unread,
+        "cards": approvals, "requests": requests, "unread_mail": unread, "tasks": tasks,
     }))
 }

@@ -91,6 +91,7 @@ impl Core {
             services: services.clone(),
             notices: notices.clone(),
             env: env.subscribe(),
+            bell: Default::default(),
             home: layout.home.clone(),
             config_dir: layout.config.clone(),
             data_dir: layout.data.clone(),

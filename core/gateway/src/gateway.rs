@@ -43,8 +43,12 @@ impl Gateway {
     /// Also forgets what is kept for agents that are gone: a later agent of the same name is another.
     pub fn set_agents(&self, registry: AgentRegistry) {
         self.services.access.set_agents(registry);
+        self.forget_absent_agents();
+    }
+
+    pub fn forget_absent_agents(&self) {
         let policy = self.policy();
-        let is_known = |agent: &str| policy.registry.get(agent).is_some();
+        let is_known = |agent: &str| policy.registry.caller_named(agent).is_some();
         self.services.connectors.all().values().for_each(|connector| connector.retain_agents(&is_known));
         self.services.sessions.retain_agents(&is_known);
         self.shaper.retain_agents(&is_known);

@@ -63,5 +63,5 @@ fn without_savings(agent: &Agent) -> Arc<Agent> {
         tools: ToolListing::All,
         ..agent.settings.clone()
     };
-    Arc::new(Agent { name: agent.name.clone(), settings, is_operator: false })
+    Arc::new(Agent::new(&agent.name, settings))
 }

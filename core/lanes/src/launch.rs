@@ -3,61 +3,102 @@
 use anyhow::Result;
 use serde_json::json;
 use switchboard_process::random::random_hex;
-use switchboard_proto::ErrorCode;
+use switchboard_proto::{
+    ErrorCode,
+    v1::{TaskLocation, TaskWorktree},
+};
 use tokio::io::AsyncWriteExt;
 
 use crate::{
     Runner,
-    api::{ApiError, Comment, Task, member},
+    api::{Api, ApiError, Comment, Task, member},
     config::Lane,
     eligibility::skip_reason,
+    limits, local, placement,
+    placement::Place,
     prompt,
     state::{Card, Skip, now},
-    worker,
+    worker::{self, Job},
+    worktree,
 };
 
 const PAGE: usize = 50;
 
+/// A task that is about to be claimed.
+struct Candidate {
+    task: Task,
+    comments: Vec<Comment>,
+    location: Option<TaskLocation>,
+    place: Place,
+    is_review: bool,
+}
+
 impl Runner {
-    /// Starts the lane's best task that may run, if the lane has room.
+    /// Starts the lane's best task that may run, if the lane has room. Reviews go first.
     pub(crate) async fn start_one(&mut self, lane: &Lane) -> Result<bool> {
-        let running = self.state.cards.values().filter(|card| card.lane == lane.name).count();
-        if running >= lane.concurrency || self.state.runs_today(&lane.name) >= lane.daily_cap {
+        if let Some(why) = limits::why_not(&self.config, &self.state, lane) {
             if self.is_dry {
-                let detail =
-                    format!("{running} running, {} started today", self.state.runs_today(&lane.name));
-                self.journal.record("full", "-", &lane.name, &detail);
+                self.journal.record("full", "-", &lane.name, &why);
             }
             return Ok(false);
         }
-        for offset in (0..).step_by(PAGE) {
-            let page = json!({ "assignee": lane.name, "status": "ready", "limit": PAGE, "offset": offset, "project": "*" });
-            let tasks: Vec<Task> = member(&self.api.call("list", page).await?, "tasks")?;
-            for task in &tasks {
-                if !self.state.cards.contains_key(&task.id) && self.consider(lane, task).await? {
-                    return Ok(true);
+        // With a key of its own the runner is one agent, which may not review what it handed in.
+        let reviews = matches!(self.api, Api::Socket(_)).then(|| (json!({ "status": "review" }), true));
+        for (mut page, is_review) in
+            reviews.into_iter().chain([(json!({ "assignee": lane.name, "status": "ready" }), false)])
+        {
+            for offset in (0..).step_by(PAGE) {
+                (page["limit"], page["offset"], page["project"]) = (PAGE.into(), offset.into(), "*".into());
+                let tasks: Vec<Task> = member(&self.api.call("list", page.clone()).await?, "tasks")?;
+                let is_ours = |task: &&Task| {
+                    !is_review || (task.reviewer.as_ref() == Some(&lane.name) && task.claimed_by.is_none())
+                };
+                for task in tasks.iter().filter(is_ours) {
+                    if !self.state.cards.contains_key(&task.id)
+                        && self.consider(lane, task, is_review).await?
+                    {
+                        return Ok(true);
+                    }
                 }
-            }
-            if tasks.len() < PAGE {
-                break;
+                if tasks.len() < PAGE {
+                    break;
+                }
             }
         }
         Ok(false)
     }
 
-    async fn consider(&mut self, lane: &Lane, listed: &Task) -> Result<bool> {
+    async fn consider(&mut self, lane: &Lane, listed: &Task, is_review: bool) -> Result<bool> {
         if let Some(reason) = skip_reason(&self.config, listed) {
             return self.skip(lane, listed, reason).await;
         }
         let shown = self.api.call("show", json!({ "id": listed.id, "board": listed.board })).await?;
         let task: Task = member(&shown, "task")?;
-        if let Some(reason) = skip_reason(&self.config, &task) {
-            self.skip(lane, &task, reason).await
-        } else if self.is_dry {
-            self.journal.record("would start", &task.id, &lane.name, &task.title);
-            Ok(true)
-        } else {
-            self.launch(lane, &task, &member::<Vec<Comment>>(&shown, "comments")?).await
+        // What a session has handed in has no worktree, and is for a session to review.
+        if is_review && (task.worktree.is_none() || !self.config.trusts(task.submitted_by.as_deref())) {
+            return Ok(false);
+        }
+        let location = local::locate(&self.api, &task.id).await?;
+        let place = skip_reason(&self.config, &task)
+            .map_or_else(|| Place::of(&self.config, lane, &task.id, location.as_ref()), Err);
+        match place {
+            Err(reason) => self.skip(lane, &task, reason).await,
+            Ok(_) if self.is_dry => {
+                self.journal.record(
+                    if is_review { "would review" } else { "would start" },
+                    &task.id,
+                    &lane.name,
+                    &task.title,
+                );
+                Ok(true)
+            }
+            Ok(place) => {
+                self.launch(
+                    lane,
+                    Candidate { comments: member(&shown, "comments")?, task, location, place, is_review },
+                )
+                .await
+            }
         }
     }
 
@@ -73,13 +114,16 @@ impl Runner {
         Ok(false)
     }
 
-    async fn launch(&mut self, lane: &Lane, task: &Task, comments: &[Comment]) -> Result<bool> {
+    async fn launch(&mut self, lane: &Lane, candidate: Candidate) -> Result<bool> {
+        let Candidate { task, comments, location, place, is_review } = candidate;
+        let parents = self.worktrees_of(&task.parents).await?;
         // Saved first, so that a claim whose answer is lost is released in the next pass.
-        let mut card = self.new_card(lane, task)?;
+        let mut card =
+            Card { is_review, run_id: location.map(|_| random_hex::<6>()), ..self.new_card(lane, &task) };
         self.save_card(&card)?;
         let claim = card.with_claim(json!({ "ttl_minutes": self.config.claim_ttl_minutes }));
-        let task: Task = match self.api.call("claim", claim).await {
-            Ok(claimed) => member(&claimed, "task")?,
+        let (task, status): (Task, _) = match self.api.call("claim", claim).await {
+            Ok(claimed) => (member(&claimed, "task")?, claimed["task"]["status"].clone()),
             Err(error @ ApiError::Outage(_)) => return Err(error.into()),
             Err(error) => {
                 self.state.cards.remove(&card.card);
@@ -89,13 +133,41 @@ impl Runner {
             }
         };
         // Only its holder can edit it now, so this is the text that runs.
-        if skip_reason(&self.config, &task).is_some() || task.assignee.as_ref() != Some(&lane.name) {
+        let lane_now = if is_review { &task.reviewer } else { &task.assignee };
+        if skip_reason(&self.config, &task).is_some()
+            || lane_now.as_ref() != Some(&lane.name)
+            || is_review != (status == "review")
+        {
             return self.reconcile(card).await.map(|()| false);
         }
-        let prompt = prompt::write(&self.config, &task, comments);
+
+        if let Place::Worktree { repository, path } = &place {
+            match worktree::prepare(repository, path, &task, &parents).await {
+                Ok(worktree) => card.worktree = Some(worktree),
+                Err(error) => {
+                    return self
+                        .give_up(&card, &format!("it got no worktree: {error:#}"))
+                        .await
+                        .map(|()| false);
+                }
+            }
+        }
+        card.started = now();
+        if let Some(record) = card.record() {
+            local::record(record).await?;
+        }
+        let folder = place.folder(lane, card.worktree.as_ref())?;
+        let command = match placement::command(lane, &card, &self.state, folder.as_deref()).await {
+            Ok(command) => command,
+            Err(error) => return self.pause_before_start(&card, &format!("{error:#}")).await.map(|()| false),
+        };
+        let prompt = match card.worktree.as_ref() {
+            Some(worktree) if is_review => prompt::for_review(&self.config, &task, &comments, worktree),
+            worktree => prompt::for_work(&self.config, &task, &comments, worktree),
+        };
         let mut supervisor =
-            worker::spawn(&mut card, lane, &prompt, self.config.max_runtime_minutes, &self.api.key)?;
-        (card.started, card.renewed) = (now(), now());
+            worker::spawn(&mut card, &self.config, lane, Job { command, folder, prompt }, self.api.key())?;
+        card.renewed = now();
         self.state.count_run(&lane.name);
         self.state.skipped.remove(&card.card);
         self.save_card(&card)?;
@@ -104,13 +176,27 @@ impl Runner {
             let _ = go.write_all(b"\n").await;
         }
         tokio::spawn(async move { supervisor.wait().await });
-        self.journal.record("started", &task.id, &lane.name, &task.title);
+        self.journal.record(
+            if is_review { "reviewing" } else { "started" },
+            &task.id,
+            &lane.name,
+            &task.title,
+        );
         Ok(true)
     }
 
-    fn new_card(&self, lane: &Lane, task: &Task) -> Result<Card> {
+    async fn worktrees_of(&self, tasks: &[String]) -> Result<Vec<TaskWorktree>, ApiError> {
+        let mut worktrees = Vec::new();
+        for id in tasks {
+            worktrees
+                .extend(member::<Task>(&self.api.call("show", json!({ "id": id })).await?, "task")?.worktree);
+        }
+        Ok(worktrees)
+    }
+
+    fn new_card(&self, lane: &Lane, task: &Task) -> Card {
         let file = |extension| self.config.runs_dir.join(format!("{}.{extension}", task.id));
-        Ok(Card {
+        Card {
             lane: lane.name.clone(),
             card: task.id.clone(),
             board: task.board.clone(),
@@ -118,8 +204,9 @@ impl Runner {
             claim_token: Some(random_hex::<12>()),
             log_file: file("log"),
             exit_file: file("exit"),
+            may_omit_receipt: !lane.needs_receipt,
             ..Card::default()
-        })
+        }
     }
 
     pub(crate) fn save_card(&mut self, card: &Card) -> Result<()> {

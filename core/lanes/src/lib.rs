@@ -1,24 +1,34 @@
-//! The lane runner: headless agents on ready tasks. It is an agent like any other, with a key of
-//! its own, so the workers run as its user and not as the core's.
+//! The lane runner: headless agents on ready tasks. It is a process of its own, so that the workers
+//! run as its user and the core starts no program for them.
 
 mod api;
+mod clients;
 mod config;
+pub mod control;
 mod eligibility;
+mod git;
 mod journal;
+mod key;
 mod launch;
+mod limits;
+mod local;
+pub mod merge;
+mod outcome;
+mod placement;
 mod prompt;
 mod receipt;
 mod reconcile;
 mod state;
-pub mod worker;
+pub mod supervisor;
+mod transcript;
+mod worker;
+mod worktree;
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use api::{Api, ApiError};
+pub use config::AddedClient;
 use config::Config;
 use journal::Journal;
 use serde_json::json;
@@ -36,6 +46,24 @@ pub enum Mode {
     Watch,
 }
 
+/// Where a runner's settings come from.
+pub struct Source {
+    /// Its config, if not the usual one.
+    pub file: Option<PathBuf>,
+    pub clients: fn() -> Result<Vec<AddedClient>>,
+}
+
+impl Source {
+    /// From now on, a file that goes missing is a mistake, and not a return to the defaults.
+    fn pin(&mut self) {
+        self.file = self.file.take().or_else(Config::usual_file);
+    }
+
+    fn load(&self) -> Result<Config> {
+        Config::load(self.file.clone().or_else(Config::usual_file).as_deref(), (self.clients)()?)
+    }
+}
+
 struct Runner {
     config: Config,
     api: Api,
@@ -44,11 +72,13 @@ struct Runner {
     is_dry: bool,
 }
 
-/// `file` is the runner's config, if not the usual one.
-pub async fn run(file: Option<PathBuf>, mode: Mode, output: Output) -> Result<()> {
+pub async fn run(mut source: Source, mode: Mode, output: Output) -> Result<()> {
     let (is_dry, is_watching) = (mode == Mode::DryRun, mode == Mode::Watch);
-    let file = file.or_else(Config::usual_file);
-    let config = Config::load(file.as_deref())?;
+    source.pin();
+    let config = source.load()?;
+    if config.enabled && config.enabled_lanes().is_empty() {
+        output::warn("no lane is enabled. `sb client add claude-code`, `codex` or `gemini` adds one.");
+    }
     config.warnings().iter().for_each(|warning| output::warn(warning));
     let _lock = match (!is_dry).then(|| state::lock(&config.state_path)).transpose()? {
         Some(None) if is_watching => bail!("another runner is using {}", config.state_path.display()),
@@ -59,7 +89,11 @@ pub async fn run(file: Option<PathBuf>, mode: Mode, output: Output) -> Result<()
     let mut runner =
         Runner { api: Api::new(&config)?, state: State::load(&config.state_path)?, journal, config, is_dry };
     if is_watching {
-        return runner.watch(file).await;
+        let lanes: Vec<String> = runner.config.enabled_lanes().into_iter().map(|lane| lane.name).collect();
+        if !lanes.is_empty() {
+            eprintln!("Watching for tasks in the lanes {}.", lanes.join(", "));
+        }
+        return runner.watch(source).await;
     }
     let outcome = runner.pass().await;
     let problems = runner.journal.finish()?;
@@ -75,6 +109,7 @@ impl Runner {
             let outcome = self.reconcile(card).await;
             self.log_if_transient(outcome)?;
         }
+        self.config.operator = self.api.operator().await;
         let mut has_started = false;
         for lane in self.config.enabled_lanes() {
             let outcome = self.start_one(&lane).await;
@@ -99,7 +134,7 @@ impl Runner {
         if self.is_dry { Ok(()) } else { self.state.save(&self.config.state_path) }
     }
 
-    async fn watch(mut self, mut file: Option<PathBuf>) -> Result<()> {
+    async fn watch(mut self, mut source: Source) -> Result<()> {
         // Taken before each pass, so that nothing that becomes ready during one is missed.
         let mut cursor = None;
         loop {
@@ -107,12 +142,11 @@ impl Runner {
                 json!({ "status": "running", "limit": 1, "wait_seconds": WAIT_SECONDS, "cursor": cursor });
             let woken = tokio::select! {
                 listed = self.api.call("list", wait) => listed.map(|listed| listed["cursor"].as_i64()),
-                () = self.any_worker_exit() => Ok(cursor),
+                () = self.any_local_change() => Ok(cursor),
             };
             cursor = self.log_if_transient(woken.map_err(Into::into))?.flatten();
-            // A file that goes missing is a mistake, and not a return to the defaults.
-            file = file.or_else(Config::usual_file);
-            self.reload(file.as_deref());
+            source.pin();
+            self.reload(&source);
             while self.pass().await? {}
             if self.journal.end_pass() || cursor.is_none() {
                 cursor = None;
@@ -121,15 +155,22 @@ impl Runner {
         }
     }
 
-    async fn any_worker_exit(&self) {
-        while self.state.cards.values().all(|card| worker::exit(card).is_none()) {
+    /// A worker has ended, or a lane has been resumed.
+    async fn any_local_change(&self) {
+        let lanes = self.config.enabled_lanes();
+        let held_back =
+            || lanes.iter().filter(|lane| limits::why_not(&self.config, &self.state, lane).is_some()).count();
+        let before = held_back();
+        while self.state.cards.values().all(|card| worker::exit(card).is_none())
+            && (before == 0 || held_back() == before)
+        {
             tokio::time::sleep(WORKER_POLL).await;
         }
     }
 
     /// So that `"enabled": false` and a changed rule act without a restart.
-    fn reload(&mut self, file: Option<&Path>) {
-        match Config::load(file) {
+    fn reload(&mut self, source: &Source) {
+        match source.load() {
             Ok(config) => self.config.update_rules(config),
             Err(error) => {
                 self.journal.record_problem(format!("{error:#}. The last good version stays in force."))

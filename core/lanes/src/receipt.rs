@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::{self, File},
-    io::{Read, Seek, SeekFrom},
+    io::{BufRead, BufReader, Read, Seek, SeekFrom},
     sync::LazyLock,
 };
 
@@ -12,7 +12,10 @@ use serde_json::Value;
 use switchboard_process::text::clip;
 use switchboard_secrets::{Redactor, Secret, Setting, text::without_private_keys};
 
-use crate::state::Card;
+use crate::{
+    state::Card,
+    transcript::{Interruption, Transcript},
+};
 
 const READ_BYTES: u64 = 4 << 20;
 const TAIL_CHARS: usize = 3000;
@@ -28,17 +31,20 @@ static RECEIPT: LazyLock<Regex> = LazyLock::new(|| {
 });
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*m"));
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Report {
     /// The last receipt line.
     pub receipt: Option<String>,
     /// Whether the worker itself says that the work is not done.
     pub is_failure: bool,
+    /// Its receipt says BLOCKED.
+    pub is_question: bool,
     pub tail: String,
+    pub transcript: Transcript,
 }
 
 impl Report {
-    pub fn of(card: &Card, key: &str) -> Self {
+    pub fn of(card: &Card, keys: [&str; 2]) -> Self {
         let read = || -> std::io::Result<Vec<u8>> {
             let (mut file, mut bytes) = (File::open(&card.log_file)?, Vec::new());
             file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(READ_BYTES)))?;
@@ -47,33 +53,51 @@ impl Report {
         let in_variable = |(name, value): (OsString, OsString)| {
             Setting::inherited(&name.to_string_lossy(), &value.to_string_lossy()).secrets()
         };
-        let secrets = std::env::vars_os().flat_map(in_variable).chain([Secret::new("agent_key", key)]);
+        let secrets = std::env::vars_os()
+            .flat_map(in_variable)
+            .chain(keys.into_iter().filter(|key| !key.is_empty()).map(|key| Secret::new("agent_key", key)));
         let prompt = fs::read_to_string(card.prompt_file()).unwrap_or_default();
-        Self::read(&String::from_utf8_lossy(&read().unwrap_or_default()), &prompt, secrets)
+        let mut transcript = Transcript::default();
+        let lines = File::open(&card.log_file).into_iter().flat_map(|log| BufReader::new(log).split(b'\n'));
+        lines.map_while(Result::ok).for_each(|line| drop(transcript.read(&String::from_utf8_lossy(&line))));
+        Self::read(&String::from_utf8_lossy(&read().unwrap_or_default()), transcript, &prompt, secrets)
     }
 
-    fn read(log: &str, prompt: &str, secrets: impl IntoIterator<Item = Secret>) -> Self {
+    /// `log` is the end of the log, and `transcript` is of all of it.
+    fn read(
+        log: &str,
+        mut transcript: Transcript,
+        prompt: &str,
+        secrets: impl IntoIterator<Item = Secret>,
+    ) -> Self {
         let log = COLOUR.replace_all(log, "");
-        // Claude Code prints its answer inside a JSON object, or the last of a list of them.
-        let values = log.lines().rev().chain([&*log]).filter_map(|line| line.parse::<Value>().ok());
-        let mut objects = values.flat_map(|value| value.as_array().cloned().unwrap_or_else(|| vec![value]));
-        let wrapped = objects.find(|object| object["type"] == "result").unwrap_or_default();
-        let mut answer = wrapped["result"].as_str().map_or_else(|| flatten_json(&log), str::to_owned);
+        // It may be one JSON value over many lines.
+        if let (None, Ok(whole)) = (&transcript.answer, log.parse::<Value>()) {
+            transcript.read(&whole.to_string());
+        }
+        let mut answer = transcript.answer.clone().unwrap_or_else(|| flatten_json(&log));
         // Codex prints its prompt, where a task or an earlier run's comment may hold a receipt.
         if !prompt.trim().is_empty() {
             answer = answer.replace(prompt.trim(), "(the prompt)");
         }
 
         // The core's scanner judges single lines, so a key that spans many is taken out here.
-        let answer = Redactor::new(&Vec::from_iter(secrets)).text(without_private_keys(&answer));
+        let redactor = Redactor::new(&Vec::from_iter(secrets));
+        let answer = redactor.text(without_private_keys(&answer));
+        transcript.refused.iter_mut().for_each(|action| *action = redactor.text(std::mem::take(action)));
+        if let Some(Interruption::Service(why)) = &mut transcript.interruption {
+            *why = redactor.text(std::mem::take(why));
+        }
         let receipt = RECEIPT.captures_iter(&answer).last();
         Self {
-            is_failure: wrapped["is_error"] == true
+            is_failure: transcript.is_error
                 || receipt
                     .as_ref()
                     .is_some_and(|found| !matches!(&*found[1].to_uppercase(), "PASS" | "PASSED")),
+            is_question: receipt.as_ref().is_some_and(|found| found[1].eq_ignore_ascii_case("BLOCKED")),
             receipt: receipt.map(|found| clip(found[0].trim(), SUMMARY_CHARS).to_owned()),
             tail: tail(answer.trim()).to_owned(),
+            transcript,
         }
     }
 }
@@ -107,6 +131,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn read(log: &str, prompt: &str, secrets: impl IntoIterator<Item = Secret>) -> Report {
+        let mut transcript = Transcript::default();
+        log.lines().for_each(|line| drop(transcript.read(line)));
+        Report::read(log, transcript, prompt, secrets)
+    }
 
     #[test]
     fn the_last_receipt_decides() {
@@ -143,7 +173,7 @@ mod tests {
             ),
             (format!("{:#}", claude("Credit balance is too low", true)), true, None),
         ] {
-            let report = Report::read(&log, prompt, []);
+            let report = read(&log, prompt, []);
             assert_eq!((report.is_failure, report.receipt.as_deref()), (is_failure, receipt), "{log}");
         }
     }
@@ -152,9 +182,8 @@ mod tests {
     fn secrets_are_taken_out_before_the_log_is_cut() {
         let key = "-----BEGIN RSA PRIVATE KEY-----\nAAAA\n-----END RSA PRIVATE KEY-----";
         let log = format!("{}\n{key} sb_{} hunter2hunter2 short", "é".repeat(4000), "xX1y".repeat(8));
-        let report =
-            Report::read(&log, "", ["hunter2hunter2", "short"].map(|value| Secret::new("KEY", value)));
+        let report = read(&log, "", ["hunter2hunter2", "short"].map(|value| Secret::new("KEY", value)));
         assert_eq!(report.tail, "[redacted:private_key] [redacted:agent_key] [redacted:KEY] short");
-        assert_eq!(Report::read(&"é".repeat(4000), "", []).tail, "é".repeat(3000));
+        assert_eq!(read(&"é".repeat(4000), "", []).tail, "é".repeat(3000));
     }
 }

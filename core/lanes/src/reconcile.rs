@@ -1,105 +1,218 @@
 //! The first half of a pass: telling the board how each worker is doing.
 
+use std::fs;
+
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::{Value, json};
+use switchboard_proto::{ErrorCode, v1::TaskRun};
 
 use crate::{
     Runner,
     api::ApiError,
+    limits::{PAUSE, Pause},
+    local,
+    outcome::Outcome,
     receipt::Report,
     state::{Card, now},
+    transcript::{Interruption, Transcript},
     worker::{self, Exit},
+    worktree,
 };
 
 /// `watch` may pass many times a second, and the shortest claim lasts five minutes.
 const RENEW_SECONDS: f64 = 60.0;
-/// The supervisor keeps the time limit; the runner steps in if it has not, this much later.
-const OVERTIME_GRACE_SECONDS: f64 = 5.0;
+const MARK: &str = "[lane-runner]";
+
+/// One call that ends a run's claim.
+struct Ending {
+    /// For the journal and the run's record.
+    event: &'static str,
+    detail: String,
+    tool: &'static str,
+    arguments: Value,
+}
+
+impl Ending {
+    fn release(why: &str) -> Self {
+        let arguments = json!({ "reason": format!("{MARK} {why}") });
+        Self { event: "released", detail: why.to_owned(), tool: "release", arguments }
+    }
+
+    /// A task in review cannot be blocked, so the operator gets to review it.
+    fn stop(card: &Card, event: &'static str, why: &str, evidence: &str) -> Self {
+        let reason = format!("{MARK} {why}\n\n{}", evidence.trim_start());
+        let kind = if event == "cancelled" { "transient" } else { "needs_input" };
+        let (event, tool) =
+            if card.is_review { ("handed to the operator", "release") } else { (event, "block") };
+        let arguments = if card.is_review {
+            json!({ "reason": reason })
+        } else {
+            json!({ "reason": reason, "kind": kind })
+        };
+        Self { event, detail: why.to_owned(), tool, arguments }
+    }
+}
 
 impl Runner {
-    pub(crate) async fn reconcile(&mut self, mut card: Card) -> Result<()> {
+    pub(crate) async fn reconcile(&mut self, card: Card) -> Result<()> {
         if card.pid.is_none() {
-            let release = card.with_claim(json!({ "reason": "[lane-runner] no worker was started" }));
+            let release = card.with_claim(Ending::release("no worker was started").arguments);
             return match self.api.call("release", release).await {
                 Err(error) if !error.means_claim_is_gone() => Err(error.into()),
-                _ => self.close(&card, "released", "no worker was started"),
+                _ => self.close(&card, "released", "no worker was started", &Transcript::default()),
             };
         }
-        let limit = self.config.max_runtime_minutes;
-        let exit = match (card.pending_reason.clone(), worker::exit(&card)) {
-            (Some(reason), _) => Exit::Failed(reason),
-            (None, Some(exit)) => exit,
-            (None, None) if now() - card.started <= 60.0 * limit + OVERTIME_GRACE_SECONDS => {
-                return self.renew(card).await;
+        match worker::exit(&card) {
+            Some(exit) => {
+                worker::kill(&card);
+                self.report(card, exit).await
             }
-            (None, None) => {
-                card.pending_reason = Some(worker::timed_out(limit));
-                self.save_card(&card)?;
-                Exit::Failed(worker::timed_out(limit))
-            }
-        };
-        worker::kill(&card);
-        self.report(&card, exit).await
+            None => self.renew(card).await,
+        }
     }
 
     async fn renew(&mut self, mut card: Card) -> Result<()> {
         if now() - card.renewed < RENEW_SECONDS {
             let shown = self.api.call("show", card.with_claim(json!({}))).await?;
-            if shown["task"]["status"] == "running" {
+            if !shown["task"]["claimed_by"].is_null() {
                 return Ok(());
             }
         }
-        if self.as_holder(&card, "heartbeat", json!({ "ttl_minutes": self.config.claim_ttl_minutes })).await?
+        match self
+            .as_holder(&card, "heartbeat", json!({ "ttl_minutes": self.config.claim_ttl_minutes }))
+            .await
         {
-            card.renewed = now();
-            self.state.cards.insert(card.card.clone(), card);
+            Ok(()) => {
+                card.renewed = now();
+                self.state.cards.insert(card.card.clone(), card);
+                Ok(())
+            }
+            Err(error) if error.means_claim_is_gone() => {
+                worker::kill(&card);
+                let transcript = self.read_report(&card).transcript;
+                self.record(&card, "lost", &transcript).await?;
+                self.close(&card, "lost", &error.to_string(), &transcript)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn read_report(&self, card: &Card) -> Report {
+        Report::of(card, [self.api.key(), &fs::read_to_string(card.key_file()).unwrap_or_default()])
+    }
+
+    async fn report(&mut self, card: Card, exit: Exit) -> Result<()> {
+        let report = self.read_report(&card);
+        let interruptions = self.state.interrupted.get(&card.card).copied().unwrap_or_default();
+        let mut outcome = Outcome::of(&card, exit, &report, interruptions);
+        if let (Outcome::Passed, Some(worktree), false) = (&outcome, &card.worktree, card.is_review)
+            && let Err(error) = worktree::commit_rest(worktree, &card.card).await
+        {
+            outcome = Outcome::Failed(format!("the worker reported PASS, but {error:#}"));
+        }
+        let ending = ending(&card, &outcome, &report);
+        if let Outcome::Interrupted(Interruption::Service(why)) = &outcome {
+            self.pause(&card.lane, &format!("the model's service failed: {why}")).await?;
+        } else if report.receipt.is_some() {
+            Pause::of(&self.config, &card.lane).end();
+        }
+        self.end(&card, ending, &report.transcript).await?;
+        match outcome {
+            Outcome::Interrupted(Interruption::Budget) => {}
+            Outcome::Interrupted(_) if report.transcript.has_acted => {
+                _ = self.state.interrupted.insert(card.card, interruptions + 1)
+            }
+            Outcome::Interrupted(_) => self.state.uncount_run(&card.lane),
+            _ => _ = self.state.interrupted.remove(&card.card),
         }
         Ok(())
     }
 
-    async fn report(&mut self, card: &Card, exit: Exit) -> Result<()> {
-        let Report { receipt, is_failure, tail } = Report::of(card, &self.api.key);
-        let evidence = format!("{tail}\n\nLog: {}", card.log_file.display());
-        let error = match exit {
-            Exit::Failed(how) => format!("the worker {how}"),
-            Exit::Succeeded if is_failure => {
-                format!("the worker reported {}", receipt.as_deref().unwrap_or("an error"))
+    /// For a task that has been claimed, and cannot be run.
+    pub(crate) async fn give_up(&mut self, card: &Card, why: &str) -> Result<()> {
+        self.end(
+            &Card { run_id: None, ..card.clone() },
+            Ending::stop(card, "blocked", why, ""),
+            &Transcript::default(),
+        )
+        .await
+    }
+
+    /// For a lane that cannot run any task.
+    pub(crate) async fn pause_before_start(&mut self, card: &Card, why: &str) -> Result<()> {
+        self.pause(&card.lane, why).await?;
+        self.end(card, Ending::release(&format!("the lane is paused: {why}")), &Transcript::default()).await
+    }
+
+    async fn pause(&mut self, lane: &str, why: &str) -> Result<()> {
+        let retry =
+            format!("It tries again in {} minutes, or after `sb lanes resume {lane}`", PAUSE.as_secs() / 60);
+        self.journal.record("paused", "-", lane, &format!("{why}. {retry}."));
+        if Pause::of(&self.config, lane).begin(why)? {
+            local::notify(format!("The lane {lane} is paused; `sb lanes status` says why. {retry}.")).await;
+        }
+        Ok(())
+    }
+
+    /// The record goes first, so that whoever hears of the result finds the diff.
+    async fn end(&mut self, card: &Card, mut ending: Ending, transcript: &Transcript) -> Result<()> {
+        self.record(card, ending.event, transcript).await?;
+        ending.arguments["withhold_secrets"] = true.into();
+        let calls = async {
+            if card.is_review && ending.tool == "release" && ending.event != "released" {
+                self.as_holder(card, "edit", json!({ "reviewer": "operator" })).await?;
             }
-            Exit::Succeeded => {
-                let complete = json!({ "result": evidence, "summary": receipt, "withhold_secrets": true });
-                if self.as_holder(card, "complete", complete).await? {
-                    let detail = receipt.as_deref().unwrap_or("exit code 0, and no receipt");
-                    self.close(card, "completed", detail)?;
-                }
-                return Ok(());
-            }
+            self.as_holder(card, ending.tool, ending.arguments).await
         };
-        let reason = format!("[lane-runner] {error}\n\n{}", evidence.trim_start());
-        let block = json!({ "reason": reason, "kind": "needs_input", "withhold_secrets": true });
-        if self.as_holder(card, "block", block).await? {
-            self.close(card, "blocked", &error)?;
+        match calls.await {
+            Ok(()) => self.close(card, ending.event, &ending.detail, transcript),
+            Err(error) if error.means_claim_is_gone() => {
+                self.record(card, "lost", transcript).await?;
+                self.close(card, "lost", &error.to_string(), transcript)
+            }
+            Err(error) => Err(error.into()),
         }
-        Ok(())
     }
 
-    /// Makes a call that needs the claim. If that is gone, it ends the worker and says false.
-    async fn as_holder(&mut self, card: &Card, tool: &str, arguments: Value) -> Result<bool> {
+    async fn record(&self, card: &Card, outcome: &str, transcript: &Transcript) -> Result<(), ApiError> {
+        let Some(mut record) = card.record() else { return Ok(()) };
+        record.run = record.run.map(|run| TaskRun {
+            ended: Some(Timestamp::now().into()),
+            outcome: Some(outcome.to_owned()),
+            cost_usd: transcript.usage.cost_usd,
+            input_tokens: transcript.usage.input_tokens,
+            output_tokens: transcript.usage.output_tokens,
+            refused: transcript.refused.clone(),
+            ..run
+        });
+        if let Some(worktree) = &mut record.worktree {
+            // The branch is gone if the operator has merged it meanwhile, and what is stored stands.
+            match worktree::changes(worktree).await {
+                Ok((summary, diff)) => (worktree.changes, record.diff) = (Some(summary), Some(diff)),
+                Err(_) => record.worktree = None,
+            }
+        }
+        local::record(record).await
+    }
+
+    /// Makes a call that needs the claim.
+    async fn as_holder(&self, card: &Card, tool: &str, arguments: Value) -> Result<(), ApiError> {
         let arguments = card.with_claim(arguments);
         let mut outcome = self.api.call(tool, arguments.clone()).await;
         if outcome.as_ref().is_err_and(ApiError::means_claim_is_gone) && self.claim_again(card).await? {
             outcome = self.api.call(tool, arguments).await;
         }
         match outcome {
-            Ok(_) => Ok(true),
-            Err(error) if error.means_claim_is_gone() => {
-                worker::kill(card);
-                self.close(card, "lost", &error.to_string()).map(|()| false)
+            // Somebody else has closed it or reviewed it.
+            Err(ApiError::Refused(Some(ErrorCode::Conflict | ErrorCode::NotAllowed), why)) => {
+                Err(ApiError::Refused(Some(ErrorCode::ClaimLost), why))
             }
-            Err(error) => Err(error.into()),
+            outcome => outcome.map(drop),
         }
     }
 
-    /// A claim that merely lapsed, as when the machine slept, is taken again if nothing has happened
+    /// A claim that merely lapsed, as when the runner was stopped, is taken again if nothing has happened
     /// to the task since. Otherwise the work would be run a second time.
     async fn claim_again(&self, card: &Card) -> Result<bool, ApiError> {
         let attempt = async {
@@ -118,10 +231,47 @@ impl Runner {
         }
     }
 
-    fn close(&mut self, card: &Card, outcome: &'static str, detail: &str) -> Result<()> {
-        self.state.close(card, outcome);
+    fn close(
+        &mut self,
+        card: &Card,
+        outcome: &'static str,
+        detail: &str,
+        transcript: &Transcript,
+    ) -> Result<()> {
+        self.state.close(card, outcome, transcript.usage);
         self.save()?;
+        let _ = fs::remove_file(card.key_file());
         self.journal.record(outcome, &card.card, &card.lane, detail);
         Ok(())
+    }
+}
+
+fn ending(card: &Card, outcome: &Outcome, report: &Report) -> Ending {
+    let evidence = format!("{}\n\nLog: {}", report.tail, card.log_file.display());
+    let detail = report.receipt.clone().unwrap_or_else(|| "exit code 0, and no receipt".to_owned());
+    let review = |event, verdict: &str| {
+        let arguments = json!({ "verdict": verdict, "comment": report.tail });
+        Ending { event, detail: detail.clone(), tool: "review", arguments }
+    };
+    match outcome {
+        Outcome::Passed if card.is_review => review("accepted", "accept"),
+        Outcome::Passed => {
+            let mut arguments = json!({ "result": evidence, "summary": report.receipt });
+            if card.worktree.is_some() {
+                arguments["reviewer"] = "operator".into();
+            }
+            let event = if card.worktree.is_some() { "in review" } else { "completed" };
+            Ending { event, detail, tool: "complete", arguments }
+        }
+        Outcome::Declined if card.is_review && !report.is_question => review("sent back", "send_back"),
+        Outcome::Declined => {
+            Ending::stop(card, "blocked", &format!("the worker reported {detail}"), &evidence)
+        }
+        Outcome::Failed(why) => Ending::stop(card, "blocked", why, &evidence),
+        Outcome::Cancelled => Ending::stop(card, "cancelled", "the operator cancelled the run", &evidence),
+        Outcome::Interrupted(Interruption::Budget) => Ending::release("the lane's budget for today is spent"),
+        Outcome::Interrupted(Interruption::Service(why)) => {
+            Ending::release(&format!("the model's service failed: {why}"))
+        }
     }
 }

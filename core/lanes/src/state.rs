@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
     io::ErrorKind,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -13,6 +13,9 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use switchboard_process::files::{cannot_write, create_private_dir, write_private};
+use switchboard_proto::v1::{RunRecord, TaskRun, TaskWorktree};
+
+use crate::transcript::Usage;
 
 const KEPT_DAYS: usize = 14;
 const KEPT_RUNS: usize = 200;
@@ -26,7 +29,18 @@ pub struct State {
     pub skipped: BTreeMap<String, Skip>,
     /// By local date and lane.
     runs: BTreeMap<String, BTreeMap<String, u32>>,
+    /// By local date and lane.
+    spent: BTreeMap<String, BTreeMap<String, Spent>>,
+    /// How often the model's service has failed in the middle of each task's runs.
+    pub interrupted: BTreeMap<String, u32>,
     history: Vec<Value>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Spent {
+    pub cost_usd: f64,
+    pub tokens: u64,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -47,9 +61,12 @@ pub struct Card {
     pub exit_file: PathBuf,
     /// Unix seconds.
     pub started: f64,
-    /// Why the runner has ended the worker, until the task has been blocked for it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pending_reason: Option<String>,
+    /// Set if the task is in the Switchboard of this machine, which then keeps a record of the run.
+    pub run_id: Option<String>,
+    pub worktree: Option<TaskWorktree>,
+    /// The worker judges another's result.
+    pub is_review: bool,
+    pub may_omit_receipt: bool,
     /// When this process last extended the claim.
     #[serde(skip)]
     pub renewed: f64,
@@ -81,6 +98,18 @@ impl Card {
     pub fn prompt_file(&self) -> PathBuf {
         self.log_file.with_extension("prompt.txt")
     }
+
+    pub fn key_file(&self) -> PathBuf {
+        self.log_file.with_extension("key")
+    }
+
+    /// The record of the run as it begins.
+    pub fn record(&self) -> Option<RunRecord> {
+        let started = Timestamp::from_second(self.started as i64).unwrap_or_default().into();
+        let (lane, log) = (self.lane.clone(), self.log_file.display().to_string());
+        let run = TaskRun { id: self.run_id.clone()?, lane, started, log, ..TaskRun::default() };
+        Some(RunRecord { id: self.card.clone(), run: Some(run), worktree: self.worktree.clone(), diff: None })
+    }
 }
 
 impl State {
@@ -101,6 +130,9 @@ impl State {
         while self.runs.len() > KEPT_DAYS {
             self.runs.pop_first();
         }
+        while self.spent.len() > KEPT_DAYS {
+            self.spent.pop_first();
+        }
         self.history.drain(..self.history.len().saturating_sub(KEPT_RUNS));
         write_atomically(path, &serde_json::to_vec_pretty(self)?)
     }
@@ -113,7 +145,20 @@ impl State {
         *self.runs.entry(today()).or_default().entry(lane.to_owned()).or_default() += 1;
     }
 
-    pub fn close(&mut self, card: &Card, outcome: &str) {
+    /// For a run in which the model never got to work.
+    pub fn uncount_run(&mut self, lane: &str) {
+        let count = self.runs.get_mut(&today()).and_then(|lanes| lanes.get_mut(lane));
+        count.into_iter().for_each(|count| *count = count.saturating_sub(1));
+    }
+
+    pub fn spent_today(&self, lane: &str) -> Spent {
+        self.spent.get(&today()).and_then(|lanes| lanes.get(lane)).copied().unwrap_or_default()
+    }
+
+    pub fn close(&mut self, card: &Card, outcome: &str, usage: Usage) {
+        let spent = self.spent.entry(today()).or_default().entry(card.lane.clone()).or_default();
+        spent.cost_usd += usage.cost_usd.unwrap_or_default();
+        spent.tokens = spent.tokens.saturating_add(usage.tokens());
         self.cards.remove(&card.card);
         let mut entry = json!(card);
         (entry["outcome"], entry["ended"]) = (outcome.into(), now().into());
@@ -129,6 +174,14 @@ pub fn lock(state_path: &Path) -> Result<Option<File>> {
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error).context("cannot lock lane_runner.lock"),
     }
+}
+
+/// By the kernel's list, since trying the lock could turn a runner away.
+pub fn is_locked(state_path: &Path) -> bool {
+    let Ok(file) = state_path.with_file_name("lane_runner.lock").metadata() else { return false };
+    let inode = format!(":{} ", file.ino());
+    fs::read_to_string("/proc/locks")
+        .is_ok_and(|locks| locks.lines().any(|lock| lock.contains("FLOCK") && lock.contains(&inode)))
 }
 
 fn create_parent(path: &Path) -> std::io::Result<()> {

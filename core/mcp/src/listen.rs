@@ -207,7 +207,7 @@ pub(super) async fn attach(gateway: &Gateway, caller: Caller, replies: &Replies)
         Ok(entered) => entered,
         Err(error) => return replies.refuse(error).await,
     };
-    let _attachment = caller.session.as_ref().map(|session| session.attach());
+    let _attachment = caller.session.as_ref().map(|session| session.attach(caller.conversation()));
     replies.accept().await;
     replies.refuse(ending(stopped.wait().await)).await;
 }

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 
 use crate::{
     changes::Changes,
-    identity::{AccessToken, AgentRegistry},
+    identity::{AccessToken, Agent, AgentRegistry},
     in_flight::InFlight,
     policy::{DelegatedGrant, Policy},
 };
@@ -45,6 +45,18 @@ impl Access {
 
     pub fn set_agents(&self, registry: AgentRegistry) {
         self.change_policy(|policy| policy.registry = Arc::new(registry.succeeding(&policy.registry)));
+    }
+
+    pub fn add_lane_key(&self, digest: [u8; 32], agent: Arc<Agent>) {
+        self.change_policy(|policy| _ = Arc::make_mut(&mut policy.registry).lane_keys.insert(digest, agent));
+    }
+
+    /// It stays if it has been added again since.
+    pub fn end_lane_key(&self, digest: [u8; 32], agent: &Arc<Agent>) {
+        self.change_policy(|policy| {
+            let keys = &mut Arc::make_mut(&mut policy.registry).lane_keys;
+            keys.retain(|known, holder| *known != digest || !Arc::ptr_eq(holder, agent));
+        });
     }
 
     /// Replaces them all.

@@ -57,14 +57,45 @@ impl Credential {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Agent {
     pub name: String,
     pub settings: agents::Agent,
     pub is_operator: bool,
+    /// Set for an agent that is not in `agents.yaml`, and lasts as long as its process.
+    pub lane_role: Option<LaneRole>,
+}
+
+#[derive(Clone, Debug)]
+pub enum LaneRole {
+    Runner,
+    /// An unattended worker. Only the words of `trusted` agents reach it unasked; `None` is all.
+    Run {
+        trusted: Option<Vec<String>>,
+    },
 }
 
 impl Agent {
+    pub fn new(name: impl Into<String>, settings: agents::Agent) -> Self {
+        Self { name: name.into(), settings, ..Self::default() }
+    }
+
+    pub fn is_lane_runner(&self) -> bool {
+        matches!(self.lane_role, Some(LaneRole::Runner))
+    }
+
+    pub fn is_lane_run(&self) -> bool {
+        matches!(self.lane_role, Some(LaneRole::Run { .. }))
+    }
+
+    /// Whether a check-in may bring it what `author` wrote.
+    pub fn listens_to(&self, author: &str) -> bool {
+        match &self.lane_role {
+            Some(LaneRole::Run { trusted: Some(trusted) }) => trusted.iter().any(|name| name == author),
+            _ => true,
+        }
+    }
+
     pub fn may_work_in(&self, workspace: &Workspace) -> bool {
         self.settings.projects.as_ref().is_none_or(|allowed| workspace.is_among(allowed))
     }
@@ -106,7 +137,7 @@ enum Proof {
 }
 
 /// The agents that are enabled and whose entries have no mistake.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct AgentRegistry {
     agents: IndexMap<String, Arc<Agent>>,
     /// Every name in the file, of agents that are refused too.
@@ -115,6 +146,8 @@ pub struct AgentRegistry {
     by_digest: HashMap<[u8; 32], Arc<Agent>>,
     /// By digest, as the database has them. Handed on from each registry to the next.
     pub(crate) access_tokens: Arc<RwLock<HashMap<[u8; 32], AccessToken>>>,
+    /// The lane runner's and its runs', by digest. Handed on as well.
+    pub(crate) lane_keys: HashMap<[u8; 32], Arc<Agent>>,
     operator: Arc<Agent>,
 }
 
@@ -129,8 +162,7 @@ impl AgentRegistry {
         let (mut agents, mut by_digest) = (IndexMap::new(), HashMap::new());
         for (name, entry) in &file.entries {
             let Some(settings) = entry.as_ref().ok().filter(|settings| settings.enabled) else { continue };
-            let agent =
-                Arc::new(Agent { name: name.clone(), settings: settings.clone(), is_operator: false });
+            let agent = Arc::new(Agent::new(name, settings.clone()));
             if let Some(digest) = settings.token_sha256.filter(|digest| *digest != Credential::digest("")) {
                 by_digest.entry(digest).or_insert_with(|| agent.clone());
             }
@@ -148,12 +180,13 @@ impl AgentRegistry {
             declared: file.entries.keys().cloned().collect(),
             by_digest,
             access_tokens: Arc::default(),
-            operator: Arc::new(Agent { name: operator.to_owned(), settings, is_operator: true }),
+            lane_keys: HashMap::new(),
+            operator: Arc::new(Agent { is_operator: true, ..Agent::new(operator, settings) }),
         }
     }
 
     pub(crate) fn succeeding(self, previous: &Self) -> Self {
-        Self { access_tokens: previous.access_tokens.clone(), ..self }
+        Self { access_tokens: previous.access_tokens.clone(), lane_keys: previous.lane_keys.clone(), ..self }
     }
 
     pub fn authenticate(&self, credential: &Credential, origin: &Origin) -> Option<&Arc<Agent>> {
@@ -169,7 +202,8 @@ impl AgentRegistry {
         admits: impl Fn(&AccessToken) -> bool,
     ) -> Option<&Arc<Agent>> {
         let Credential::Bearer(digest) = credential else { return Some(&self.operator) };
-        self.by_digest.get(digest).filter(|agent| !agent.settings.has_expired()).or_else(|| {
+        let keyed = self.by_digest.get(digest).or_else(|| self.lane_keys.get(digest));
+        keyed.filter(|agent| !agent.settings.has_expired()).or_else(|| {
             let tokens = self.access_tokens.read();
             self.open_to_sign_in(&tokens.get(digest).filter(|token| admits(token))?.agent)
         })
@@ -211,6 +245,11 @@ impl AgentRegistry {
     /// An agent, or the operator, by name.
     pub fn get(&self, name: &str) -> Option<&Arc<Agent>> {
         self.agents.get(name).or((name == self.operator.name).then_some(&self.operator))
+    }
+
+    /// As [`Self::get`], or one that holds a lane key.
+    pub fn caller_named(&self, name: &str) -> Option<&Arc<Agent>> {
+        self.get(name).or_else(|| self.lane_keys.values().find(|agent| agent.name == name))
     }
 
     /// Whether the name is the operator's or an agent's, even one that is refused for now.

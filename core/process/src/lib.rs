@@ -3,6 +3,7 @@
 pub mod environment;
 pub mod files;
 pub mod home;
+pub mod lane_run;
 pub mod lifeline;
 pub mod memory;
 pub mod output;

@@ -1,6 +1,6 @@
 //! What Linux's `/proc` says of a process. Other systems give no answer.
 
-use std::{fs, os::unix::fs::MetadataExt, time::Duration};
+use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, time::Duration};
 
 /// A part of `/proc/PID/stat`.
 #[derive(Default)]
@@ -36,6 +36,41 @@ pub fn age(pid: u32) -> Option<Duration> {
 /// This process's parent, then that one's, and so on.
 pub fn ancestors() -> impl Iterator<Item = Stat> {
     std::iter::successors(stat(std::os::unix::process::parent_id()), |child| stat(child.parent))
+}
+
+pub fn all_pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// Which process is whose child, at one moment.
+pub struct Tree(HashMap<u32, Vec<u32>>);
+
+impl Tree {
+    pub fn read() -> Self {
+        let mut children = HashMap::<u32, Vec<u32>>::new();
+        for process in all_pids().filter_map(stat) {
+            children.entry(process.parent).or_default().push(process.pid);
+        }
+        Self(children)
+    }
+
+    /// Every process below `root`.
+    pub fn descendants(&self, root: u32) -> Vec<u32> {
+        let mut found = self.0.get(&root).cloned().unwrap_or_default();
+        let mut next = 0;
+        while let Some(pid) = found.get(next) {
+            found.extend(self.0.get(pid).into_iter().flatten().filter(|child| **child != root));
+            next += 1;
+        }
+        found
+    }
+}
+
+/// The words that a process was started with.
+pub fn arguments(pid: u32) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
 }
 
 pub fn boot_id() -> Option<String> {

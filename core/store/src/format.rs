@@ -31,6 +31,7 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[
         include_str!("../schema/clock.sql"),
         include_str!("../schema/commits.sql"),
     ],
+    &[include_str!("../schema/team_loop.sql")],
 ];
 
 /// The format that this build writes, kept in SQLite's `user_version`.

@@ -16,8 +16,20 @@ const NAME_LISTS: [&str; 2] = ["topics", "applies_to"];
 /// What models write for an argument that they mean to leave out.
 const NOTHING: [&str; 3] = ["None", "undefined", "N/A"];
 /// Where those words may be meant.
-const FREE_TEXT: [&str; 10] =
-    [QUERY, "title", "body", "append_body", "note", "summary", "reason", "result", "value", "paths"];
+const FREE_TEXT: [&str; 12] = [
+    QUERY,
+    "title",
+    "body",
+    "append_body",
+    "note",
+    "summary",
+    "reason",
+    "result",
+    "value",
+    "paths",
+    "answer",
+    "comment",
+];
 /// Search terms, among which `null` is a word like any other.
 const QUERY: &str = "q";
 

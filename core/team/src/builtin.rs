@@ -17,7 +17,7 @@ use switchboard_model::{
     catalog::{Catalog, Description},
     connector::{Answer, Connector, ConnectorError, Events},
     delivery::Delivery,
-    identity::Caller,
+    identity::{Caller, Via},
     mcp::Revision,
     policy::Permit,
     time::iso_time,
@@ -30,9 +30,8 @@ use switchboard_proto::{
     tool_result::{empty_result, error_result, text_block, text_result},
     v1::ConnectorStatus,
 };
-use switchboard_secrets::Redactor;
 
-use crate::{arguments, secrets};
+use crate::{Context, arguments, hint, secrets};
 
 /// No tool stores more than a few pages, so longer arguments are refused unread.
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
@@ -76,6 +75,11 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    /// One that did not come in as a call. Its arguments have their types already.
+    pub(crate) fn new(caller: Arc<Caller>, tool: &str, arguments: Map<String, Value>) -> Self {
+        Self { caller, tool: tool.to_owned(), arguments, ignored: Vec::new(), required: Vec::new() }
+    }
+
     /// The arguments as a `T`. The error names the argument that is wrong.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let missing = self.required.iter().find(|(name, _)| !self.arguments.contains_key(name));
@@ -93,8 +97,8 @@ pub enum Reply {
     Text(String),
     /// The same, and marked for programs as saying nothing.
     Empty(&'static str),
-    /// The same, and a warning in a second block.
-    Warned(String, String),
+    /// The same, and remarks in blocks of their own.
+    Remarked(String, Vec<String>),
     /// An object, as indented JSON text alone.
     JsonText(Value),
     /// An object, as compact JSON text and as `structuredContent`.
@@ -104,23 +108,33 @@ pub enum Reply {
 }
 
 impl Reply {
-    fn with_warning(self, warning: String) -> Self {
-        let warned = |mut value: Value, warning: String| {
+    /// In an object it goes under `member`, and beside a text after `label`.
+    fn with_remark(self, member: &str, label: &str, remark: &str) -> Self {
+        let added = |mut value: Value| {
             if let Some(members) = value.as_object_mut() {
                 let earlier =
-                    members.get("warning").and_then(Value::as_str).map(|earlier| format!("{earlier} "));
-                members.insert("warning".into(), (earlier.unwrap_or_default() + &warning).into());
+                    members.get(member).and_then(Value::as_str).map(|earlier| format!("{earlier} "));
+                members.insert(member.into(), (earlier.unwrap_or_default() + remark).into());
             }
             value
         };
+        let block = vec![format!("{label}: {remark}")];
         match self {
-            Self::Text(text) | Self::Warned(text, _) => Self::Warned(text, warning),
-            Self::Empty(text) => Self::Warned(text.to_owned(), warning),
-            Self::Json(value) => Self::Json(warned(value, warning)),
-            Self::JsonText(value) => Self::JsonText(warned(value, warning)),
+            Self::Text(text) => Self::Remarked(text, block),
+            Self::Empty(text) => Self::Remarked(text.to_owned(), block),
+            Self::Remarked(text, earlier) => Self::Remarked(text, [earlier, block].concat()),
+            Self::Json(value) => Self::Json(added(value)),
+            Self::JsonText(value) => Self::JsonText(added(value)),
             Self::IfDelivered(reply, delivery) => {
-                Self::IfDelivered(Box::new(reply.with_warning(warning)), delivery)
+                Self::IfDelivered(Box::new(reply.with_remark(member, label, remark)), delivery)
             }
+        }
+    }
+
+    fn is_json(&self) -> bool {
+        match self {
+            Self::IfDelivered(reply, _) => reply.is_json(),
+            other => matches!(other, Self::Json(_) | Self::JsonText(_)),
         }
     }
 
@@ -182,10 +196,10 @@ struct Adapter<B> {
     catalog: Arc<Catalog>,
     since: Timestamp,
     calls: AtomicU32,
-    redactor: Redactor,
+    context: Context,
 }
 
-pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>, redactor: &Redactor) -> (String, Arc<dyn Connector>) {
+pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>, context: &Context) -> (String, Arc<dyn Connector>) {
     let tools = B::tools();
     let description = Description {
         revision: Revision::LATEST_STATEFUL,
@@ -202,7 +216,7 @@ pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>, redactor: &Redactor) -> (S
         catalog: Arc::new(catalog),
         since: Timestamp::now(),
         calls: AtomicU32::new(0),
-        redactor: redactor.clone(),
+        context: context.clone(),
     };
     (B::NAME.to_owned(), Arc::new(adapter))
 }
@@ -223,7 +237,8 @@ impl<B: BuiltIn> Adapter<B> {
         let ignored =
             arguments::ignored(schema, &arguments, B::UNLISTED).map_err(Error::invalid_arguments)?;
         if annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true)) {
-            secrets::refuse_known(&self.redactor, &mut arguments).map_err(Error::invalid_arguments)?;
+            secrets::refuse_known(&self.context.services.redactor, &mut arguments)
+                .map_err(Error::invalid_arguments)?;
         }
         let required = schema.get("required").and_then(Value::as_array).into_iter().flatten();
         let shown = |name: &str| if B::QUOTES_NAMES { format!("{name:?}") } else { name.to_owned() };
@@ -242,8 +257,17 @@ impl<B: BuiltIn> Adapter<B> {
         };
         let warning = (!call.ignored.is_empty())
             .then(|| format!("{tool} does not take, and ignored: {}", call.ignored.join(", ")));
+        let caller = call.caller.clone();
         match self.built_in.call(call).await {
-            Ok(reply) => answer(warning.into_iter().fold(reply, Reply::with_warning)),
+            Ok(reply) => {
+                let reply = warning
+                    .iter()
+                    .fold(reply, |reply, warning| reply.with_remark("warning", "Warning", warning));
+                // REST joins the blocks of a text, which a program may parse.
+                let takes_hint = tool != "check_in" && (caller.origin.via != Via::Rest || reply.is_json());
+                let hint = if takes_hint { hint::of(&self.context, &caller, B::NAME).await } else { None };
+                answer(hint.iter().fold(reply, |reply, hint| reply.with_remark("news", "News", hint)))
+            }
             Err(error) => failed(&error, B::error_text(&error)),
         }
     }
@@ -253,9 +277,9 @@ fn answer(reply: Reply) -> Answer {
     let result = match reply {
         Reply::Text(text) => text_result(&text),
         Reply::Empty(text) => empty_result(text),
-        Reply::Warned(text, warning) => Object::default().with_raw(
+        Reply::Remarked(text, remarks) => Object::default().with_raw(
             "content",
-            json::array([text_block(&text), text_block(&format!("Warning: {warning}"))]),
+            json::array([&text].into_iter().chain(&remarks).map(|text| text_block(text))),
         ),
         Reply::JsonText(value) => text_result(&json_text(&value)),
         Reply::Json(value) => text_result(&value.to_string()).with("structuredContent", value),

@@ -13,6 +13,8 @@ const TABLES: &[&str] = &[
     "task_comments",
     "task_events",
     "task_reservations",
+    "task_runs",
+    "task_worktrees",
     "talk_messages",
     "talk_deliveries",
     "memory_entries",

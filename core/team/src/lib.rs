@@ -16,6 +16,7 @@ pub mod export;
 pub mod files;
 #[cfg(test)]
 mod fixtures;
+mod hint;
 pub mod lookup;
 mod loose;
 mod marks;
@@ -27,9 +28,11 @@ mod scope;
 pub mod secrets;
 pub mod talk;
 pub mod tasks;
+pub mod wake;
 
 use std::{path::PathBuf, sync::Arc};
 
+use jiff::tz::TimeZone;
 use switchboard_audit::notices::Notices;
 use switchboard_config::env::Env;
 use switchboard_model::{Services, connectors::ByName, policy::Policy, sessions::Sessions};
@@ -43,6 +46,7 @@ pub struct Context {
     pub notices: Notices,
     /// The variables in force. It changes at each reload.
     pub env: watch::Receiver<Env>,
+    pub bell: wake::Bell,
     pub home: PathBuf,
     pub config_dir: PathBuf,
     pub data_dir: PathBuf,
@@ -63,6 +67,11 @@ impl Context {
         self.services.policy()
     }
 
+    pub(crate) fn zone(&self) -> TimeZone {
+        let named = self.setting("SB_TZ").and_then(|name| TimeZone::get(&name).ok());
+        named.unwrap_or_else(TimeZone::system)
+    }
+
     pub fn setting(&self, name: &str) -> Option<String> {
         self.env.borrow().get(name).map(str::to_owned)
     }
@@ -79,6 +88,7 @@ pub struct Team {
     pub notes: Arc<notes::Notes>,
     pub talk: Arc<talk::Talk>,
     pub connectors: ByName,
+    pub context: Context,
 }
 
 impl Team {
@@ -90,15 +100,15 @@ impl Team {
         let memory = memory::Memory::start(context.clone()).await?;
         let notes = notes::Notes::start(context.clone()).await?;
         let talk = talk::Talk::start(context.clone()).await?;
-        let redactor = &context.services.redactor;
+
         let connectors = ByName::from_iter([
-            builtin::connector(agents.clone(), redactor),
-            builtin::connector(tasks.clone(), redactor),
-            builtin::connector(lookup.clone(), redactor),
-            builtin::connector(memory.clone(), redactor),
-            builtin::connector(notes.clone(), redactor),
-            builtin::connector(talk.clone(), redactor),
+            builtin::connector(agents.clone(), context),
+            builtin::connector(tasks.clone(), context),
+            builtin::connector(lookup.clone(), context),
+            builtin::connector(memory.clone(), context),
+            builtin::connector(notes.clone(), context),
+            builtin::connector(talk.clone(), context),
         ]);
-        Ok(Self { agents, tasks, lookup, memory, notes, talk, connectors })
+        Ok(Self { agents, tasks, lookup, memory, notes, talk, connectors, context: context.clone() })
     }
 }

@@ -14,14 +14,17 @@ use switchboard_store::{
 use crate::memory;
 
 /// What is kept for the record goes under `:former`. `:name` is the agent's.
-const DISOWN: [&str; 16] = [
+const DISOWN: [&str; 19] = [
     "DELETE FROM talk_deliveries WHERE reader = :name",
     "UPDATE talk_messages SET sender = :former, from_session = '' WHERE sender = :name",
     "DELETE FROM check_in_sessions WHERE agent = :name",
     // The next call ends a claim that has lapsed. One in Hermes is left with a window that nobody has.
     "UPDATE tasks SET claim_expires = 0 WHERE claim_lock = 'switchboard/' || :name",
-    "UPDATE task_windows SET window = :former, token = hex(randomblob(16)) WHERE agent = :name",
+    "UPDATE task_windows SET window = :former, session = '', token = hex(randomblob(16)) WHERE agent = :name",
     "DELETE FROM task_reservations WHERE agent = :name",
+    "DELETE FROM task_watchers WHERE agent = :name",
+    "DELETE FROM task_news WHERE agent = :name",
+    "UPDATE task_news SET actor = :former WHERE actor = :name",
     "UPDATE arp_requests SET status = 'declined' WHERE :name IN (from_agent, to_agent)
      AND status IN ('pending', 'awaiting_operator', 'needs_info')",
     "UPDATE arp_requests SET from_agent = iif(from_agent = :name, :former, from_agent),

@@ -7,7 +7,7 @@ use prost_reflect::{DescriptorPool, FieldDescriptor, Kind};
 use crate::{released::reached_from, support::repository};
 
 /// The messages that `views.rs` sends to the page.
-const SENT: [&str; 15] = [
+const SENT: [&str; 16] = [
     "AccessGrid",
     "ArpCard",
     "ArpRequest",
@@ -19,6 +19,7 @@ const SENT: [&str; 15] = [
     "Names",
     "OauthRequest",
     "OauthSignIn",
+    "SessionList",
     "StatusResponse",
     "TaskBoard",
     "TaskReport",

@@ -12,11 +12,13 @@ from . import TIMEOUT, Json
 
 # Claude Code offers this if any of its servers was still starting when the turn began.
 WAIT_TOOL = "WaitForMcpServers"
+# What each answer says that it used.
+TOKENS_IN, TOKENS_OUT = 1000, 100
 
 
 @dataclass(frozen=True)
 class Call:
-    # Empty for one of Claude Code's own tools.
+    # Empty for one of the client's own tools.
     server: str
     tool: str
     arguments: Json
@@ -72,12 +74,18 @@ def text_of(content: object) -> str:
 
 class ModelRequest(http.server.BaseHTTPRequestHandler):
     server: Model
+    last_words = "done"
 
     def log_message(self, format: str, *args: object) -> None:
         pass
 
+    def next_call(self, tools: dict[str, Json], results: dict[str, str]) -> tuple[str, Call] | None:
+        return self.server.next_call(tools, results)
+
     def do_POST(self) -> None:
-        text = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        self.answer(self.rfile.read(int(self.headers["Content-Length"])).decode())
+
+    def answer(self, text: str) -> None:
         body = json.loads(text)
         if body.get("tools"):
             self.server.last_request = text
@@ -103,16 +111,17 @@ class ModelRequest(http.server.BaseHTTPRequestHandler):
         blocks = [block for content in contents if isinstance(content, list) for block in content]
         results = {it["tool_use_id"]: text_of(it["content"]) for it in blocks if it["type"] == "tool_result"}
         block: Json = {"type": "text", "text": ""}
-        delta = {"type": "text_delta", "text": "done"}
         if WAIT_TOOL in tools and not any(text.startswith("ready: true") for text in results.values()):
             block = {"type": "tool_use", "id": f"wait_{time.monotonic_ns()}", "name": WAIT_TOOL, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": "{}"}
-        elif step := self.server.next_call(tools, results):
+        elif step := self.next_call(tools, results):
             key, call = step
             name = f"mcp__{call.server}__{call.tool}" if call.server else call.tool
             block = {"type": "tool_use", "id": key, "name": name, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(call.arguments)}
-        usage = {"input_tokens": 1, "output_tokens": 1}
+        else:
+            delta = {"type": "text_delta", "text": self.last_words}
+        usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT}
         message = {"id": f"msg_{time.monotonic_ns()}", "type": "message", "role": "assistant", "content": []}
         reason = "tool_use" if block["type"] == "tool_use" else "end_turn"
         return [
@@ -129,16 +138,20 @@ class ModelRequest(http.server.BaseHTTPRequestHandler):
         tools = {f"{it['name']}__{tool['name']}": tool for it in groups for tool in it.get("tools", [])}
         outputs = [item for item in body["input"] if item.get("type") == "function_call_output"]
         results = {item["call_id"]: text_of(item["output"]) for item in outputs}
-        done = [{"type": "output_text", "text": "done"}]
-        item: Json = {"type": "message", "role": "assistant", "content": done}
-        if step := self.server.next_call(tools, results):
+        item: Json
+        if step := self.next_call(tools, results):
             key, call = step
             item = {"type": "function_call", "call_id": key, "arguments": json.dumps(call.arguments)}
-            item |= {"namespace": f"mcp__{call.server}", "name": call.tool}
+            item |= {"name": call.tool} | ({"namespace": f"mcp__{call.server}"} if call.server else {})
+        else:
+            done = [{"type": "output_text", "text": self.last_words}]
+            item = {"type": "message", "role": "assistant", "content": done}
+        usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT}
+        usage["total_tokens"] = TOKENS_IN + TOKENS_OUT
         return [
             {"type": "response.created", "response": {"id": "r"}},
             {"type": "response.output_item.done", "item": item},
-            {"type": "response.completed", "response": {"id": "r"}},
+            {"type": "response.completed", "response": {"id": "r", "usage": usage}},
         ]
 
     def gemini(self, body: Json) -> list[Json]:
@@ -147,9 +160,13 @@ class ModelRequest(http.server.BaseHTTPRequestHandler):
         parts = [part for content in body.get("contents", []) for part in content["parts"]]
         responses = [part["functionResponse"] for part in parts if "functionResponse" in part]
         results = {response["id"]: text_of(response["response"]) for response in responses}
-        part: Json = {"text": "done"}
-        if step := self.server.next_call(tools, results):
+        if step := self.next_call(tools, results):
             key, call = step
-            name = f"mcp_{call.server}_{call.tool}"
+            name = f"mcp_{call.server}_{call.tool}" if call.server else call.tool
             part = {"functionCall": {"id": key, "name": name, "args": call.arguments}}
-        return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
+        else:
+            part = {"text": self.last_words}
+        candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        usage = {"promptTokenCount": TOKENS_IN, "candidatesTokenCount": TOKENS_OUT}
+        usage["totalTokenCount"] = TOKENS_IN + TOKENS_OUT
+        return [{"candidates": [candidate], "usageMetadata": usage}]

@@ -20,17 +20,23 @@ use switchboard_proto::{
     admin::{AdminApi, stop_ephemeral},
     v1::Empty,
 };
-use units::{CORE, EDGE, HTTP_SOCKET, MARK, TLS_SOCKET};
+use units::{CORE, EDGE, HTTP_SOCKET, LANES, MARK, TLS_SOCKET};
 
 use crate::launch_env::LaunchEnv;
 
 /// The sockets first: while one listens, any connection would start the edge again.
-const NAMES: [&str; 4] = [HTTP_SOCKET, TLS_SOCKET, EDGE, CORE];
+const NAMES: [&str; 5] = [HTTP_SOCKET, TLS_SOCKET, LANES, EDGE, CORE];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write systemd user units for this home, and start them now and at each login
-    Install(Options),
+    Install {
+        #[command(flatten)]
+        options: Options,
+        /// Also run `sb lanes watch`. Without this, it stays as it is
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        lanes: Option<bool>,
+    },
     /// Stop the units and remove them; the home is left as it is
     Uninstall(Options),
 }
@@ -44,8 +50,8 @@ pub struct Options {
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
     match command {
-        Command::Install(options) => {
-            let paths = install(&options).await?;
+        Command::Install { options, lanes } => {
+            let paths = install(&options, lanes).await?;
             output.report(&json!({ "units": listing(&paths), "started": !options.files_only }), |_| {
                 paths.iter().for_each(|path| say!("Wrote {}", path.display()));
                 let names = to_enable(paths.iter().filter_map(|path| path.file_name()?.to_str())).join(" ");
@@ -102,12 +108,14 @@ pub async fn start(launch: &LaunchEnv) -> Result<()> {
 }
 
 pub async fn stop(launch: &LaunchEnv) -> Result<()> {
-    let args = [&["stop"], &ours(&unit_dir()?)[..]].concat();
+    // The runner waits for the next core, which would not start it again.
+    let args: Vec<&str> =
+        ["stop"].into_iter().chain(ours(&unit_dir()?)).filter(|name| *name != LANES).collect();
     systemctl::run(&args, launch.variables().get("PATH")).await.map(drop)
 }
 
 pub async fn install_or_leave_nothing() -> Result<()> {
-    let installed = install(&Options::default()).await;
+    let installed = install(&Options::default(), None).await;
     if installed.is_err() {
         remove_even_without_systemd().await?;
     }
@@ -122,7 +130,7 @@ pub async fn remove_even_without_systemd() -> Result<()> {
 }
 
 /// Returns the units' paths.
-async fn install(options: &Options) -> Result<Vec<PathBuf>> {
+async fn install(options: &Options, lanes: Option<bool>) -> Result<Vec<PathBuf>> {
     let (dir, core) = (unit_dir()?, AdminApi::any().await?);
     let run_dir = Sockets::locate()?.dir;
     let in_background = RunLock::Background.holder(&run_dir).is_some();
@@ -130,7 +138,10 @@ async fn install(options: &Options) -> Result<Vec<PathBuf>> {
         options.files_only || !core.is_running || in_background || is_ours(&dir.join(CORE)),
         "Switchboard is already running outside systemd. Stop `sb up`, then run this again."
     );
-    let units = units::all(&core.admin().settings(Empty {}).await?.into_inner().variables)?;
+    let mut units = units::all(&core.admin().settings(Empty {}).await?.into_inner().variables)?;
+    if lanes.unwrap_or_else(|| is_ours(&dir.join(LANES))) {
+        units.push((LANES, units::lanes()?));
+    }
     stop_ephemeral().await;
     LaunchEnv::capture()?.save()?;
 

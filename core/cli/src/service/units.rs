@@ -12,6 +12,7 @@ use crate::launch_env;
 
 pub const CORE: &str = "switchboard.service";
 pub const EDGE: &str = "switchboard-edge.service";
+pub const LANES: &str = "switchboard-lanes.service";
 pub const HTTP_SOCKET: &str = "switchboard-edge.socket";
 pub const TLS_SOCKET: &str = "switchboard-tls.socket";
 /// The first line of each, by which ours are told from anyone else's.
@@ -38,7 +39,8 @@ pub fn home_line() -> Result<String> {
     Ok(environment("SB_HOME", &home::home()?.to_string_lossy()))
 }
 
-fn core() -> Result<String> {
+/// The lines that give a service its variables.
+fn variables() -> Result<String> {
     let mut variables = home_line()?;
     for name in launch_env::FOLDERS {
         variables.extend(home::path_variable(name).map(|path| environment(name, &path.to_string_lossy())));
@@ -54,7 +56,34 @@ fn core() -> Result<String> {
     };
     let launch_env: String = launch_env::path()?.to_string_lossy().chars().map(escape).collect();
     ensure!(!launch_env.contains('\n'), "a service's home cannot have a line break in its path");
-    let (core, sb) = (program("sb-core")?, program("sb")?);
+    Ok(format!("{variables}EnvironmentFile=-{launch_env}"))
+}
+
+/// Workers outlive the runner, whose next start finds them.
+pub fn lanes() -> Result<String> {
+    let (sb, variables) = (program("sb")?, variables()?);
+    Ok(format!(
+        "{MARK}
+[Unit]
+Description=Switchboard lanes
+After={CORE}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={sb} lanes watch
+{variables}
+Restart=always
+RestartSec=10
+KillMode=process
+
+[Install]
+WantedBy=default.target
+"
+    ))
+}
+
+fn core() -> Result<String> {
+    let (core, sb, variables) = (program("sb-core")?, program("sb")?, variables()?);
     Ok(format!(
         "{MARK}
 [Unit]
@@ -66,7 +95,7 @@ StartLimitIntervalSec=0
 Type=notify
 ExecStart={core}
 ExecReload={sb} reload
-{variables}EnvironmentFile=-{launch_env}
+{variables}
 Restart=always
 RestartSec=2
 WatchdogSec=30

@@ -13,7 +13,7 @@ use input::Input;
 use parking_lot::Mutex;
 use switchboard_process::{
     home::{self, Sockets},
-    output,
+    lane_run, output,
     random::random_hex,
 };
 use switchboard_proto::{
@@ -89,7 +89,12 @@ struct Bridge {
     threads: Arc<Mutex<session::Threads>>,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
+    if let Some(key_file) = lane_run::key_file() {
+        // A Switchboard that a run starts would end with it.
+        args.no_start = true;
+        args.key_file = Some(key_file).filter(|_| lane_run::is_for_servers()).or(args.key_file);
+    }
     let caller = Caller {
         credential: read_key(args.key_file.as_ref())?,
         via: Via::Stdio.into(),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Client, Entry, LoadedEnv, Profile, answers_for, hook::HookFormat, is_bridge, lists};
 use crate::files::{Folders, Project, git, settings};
@@ -15,7 +15,7 @@ pub(super) const PROFILE: Profile = Profile {
     user_file: |folders| folders.variable_or("CLAUDE_CONFIG_DIR", "").join(".claude.json"),
     project_file: Some(".mcp.json"),
     instruction_files: &["CLAUDE.md"],
-    hooks: Some(HookFormat::USUAL),
+    hooks: Some(HookFormat { idle_event: Some("Stop"), waking_item: Some(waking_item), ..HookFormat::USUAL }),
     has_entry_type: true,
     gives_roots: true,
     project_lists: |user, _| vec![user["projects"].clone()],
@@ -31,6 +31,19 @@ const MANAGED_SETTINGS: [&str; 2] = [
     "/etc/claude-code/managed-settings.json",
     "/Library/Application Support/ClaudeCode/managed-settings.json",
 ];
+
+/// It runs in the background, and its exit code 2 starts a turn. It has to wait longer than the usual ten minutes.
+fn waking_item(command: &str) -> Value {
+    let hook = json!({
+        "type": "command",
+        "command": command,
+        "asyncRewake": true,
+        "timeout": 86_400,
+        "rewakeMessage": "Switchboard:",
+        "rewakeSummary": "News from Switchboard",
+    });
+    json!({ "hooks": [hook] })
+}
 
 fn load_env(project: Option<&Path>, folders: &Folders) -> LoadedEnv {
     let in_project = |folder: &Path| {

@@ -21,6 +21,8 @@ pub(super) const PROFILE: Profile = Profile {
     instruction_files: &["AGENTS.override.md", "AGENTS.md"],
     hooks: Some(HookFormat {
         file: |folders| Client::Codex.file("hooks.json", folders),
+        idle_event: Some("Stop"),
+        waking_item: Some(HookFormat::USUAL.item),
         ..HookFormat::USUAL
     }),
     note: Some("Codex skips a hook until you trust it: do so at its next start, under `Hooks need review`."),

@@ -12,6 +12,8 @@ pub(super) const PROFILE: Profile = Profile {
     user_file: |folders| Client::Cursor.file("mcp.json", folders),
     project_file: Some(".cursor/mcp.json"),
     hooks: Some(HookFormat {
+        idle_event: None,
+        waking_item: None,
         file: |folders| Client::Cursor.file("hooks.json", folders),
         item: hook::bare,
         start_event: Some("sessionStart"),

@@ -20,6 +20,7 @@ pub(super) const PROFILE: Profile = Profile {
         file: |folders| Client::Gemini.user_file(folders),
 
         update_events: &["BeforeAgent", "AfterTool"],
+        idle_event: Some("AfterAgent"),
         ..HookFormat::USUAL
     }),
     note: Some("Gemini CLI starts its servers only in folders that you have trusted."),

@@ -15,6 +15,8 @@ pub(super) const PROFILE: Profile = Profile {
     servers_key: "mcp_servers",
     // Its only hook that adds context runs at every turn; a session's first is told everything.
     hooks: Some(HookFormat {
+        idle_event: None,
+        waking_item: None,
         file: |folders| Client::Hermes.user_file(folders),
         item: hook::bare,
         start_event: None,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
+use switchboard_proto::v1::HookEvent;
 
 use super::Client;
 use crate::files::Folders;
@@ -17,6 +18,10 @@ pub struct HookFormat {
     pub start_event: Option<&'static str>,
     /// The events that get only what is new.
     pub update_events: &'static [&'static str],
+    /// The event at the end of a turn, which says that the session is idle.
+    pub idle_event: Option<&'static str>,
+    /// Makes the item that waits for news and then wakes the session, if the client can be woken.
+    pub waking_item: Option<fn(&str) -> Value>,
     /// The `version` that its file must have.
     pub version: Option<u32>,
 }
@@ -28,6 +33,8 @@ impl HookFormat {
         item: |command| json!({ "hooks": [typed(command)] }),
         start_event: Some("SessionStart"),
         update_events: &["UserPromptSubmit", "PostToolUse"],
+        idle_event: None,
+        waking_item: None,
         version: None,
     };
 }
@@ -78,6 +85,18 @@ impl HookInput {
 
     pub fn ends_a_turn(&self) -> bool {
         matches!(self.hook_event_name.as_deref(), Some("Stop" | "AfterAgent"))
+    }
+
+    pub fn event(&self) -> HookEvent {
+        match self.hook_event_name.as_deref() {
+            Some("UserPromptSubmit" | "BeforeAgent") => HookEvent::Prompt,
+            // A subagent may work on while its session is idle.
+            Some("PostToolUse" | "AfterTool") if self.agent_id.is_none() => HookEvent::Tool,
+            // A conversation is compacted in the middle of a turn.
+            Some("SessionStart") if self.source.as_deref() != Some("compact") => HookEvent::Idle,
+            _ if self.ends_a_turn() => HookEvent::Idle,
+            _ => HookEvent::Other,
+        }
     }
 
     pub fn answer(&self, text: &str) -> Value {

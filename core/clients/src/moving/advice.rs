@@ -45,5 +45,12 @@ pub fn afterwards(changes: &Changes, report: &ClientReport, folders: &Folders) -
         format!("If no other agent needs {connector}, run `sb connect remove {connector}`.")
     });
     let note = changes.client.profile().note;
-    shared.chain(withdrawn).chain(note.filter(|_| report.agent.new).map(str::to_owned)).collect()
+    let has_new_hooks = changes
+        .hooks
+        .as_ref()
+        .is_some_and(|hooks| hooks.file != changes.user_file && report.files.contains(&hooks.file));
+    shared
+        .chain(withdrawn)
+        .chain(note.filter(|_| report.agent.new || has_new_hooks).map(str::to_owned))
+        .collect()
 }

@@ -57,6 +57,12 @@ fn ask_for_desktop(client: Client, entry: &mut Map<String, Value>) {
     }
 }
 
+fn words_of(item: &Value) -> Vec<String> {
+    let hook =
+        if item["hooks"].as_array().is_some_and(|hooks| hooks.len() == 1) { &item["hooks"][0] } else { item };
+    hook["command"].as_str().and_then(shlex::split).unwrap_or_default()
+}
+
 impl Bridge {
     pub fn new(key_file: &Path) -> Result<Self> {
         let text = |path: &Path| {
@@ -119,23 +125,37 @@ impl Bridge {
         Ok(shlex::try_join(words)?)
     }
 
-    /// The whole check-in when a session starts; after that, only what is new.
+    /// The whole check-in when a session starts; after that, only what is new. Between turns, a wait for news.
     pub fn hooks(&self, client: Client, folders: &Folders) -> Result<Option<Hooks>> {
         let Some(format) = &client.profile().hooks else { return Ok(None) };
         let (whole, new) = (self.check_in(&[])?, self.check_in(&["--new"])?);
         let start = format.start_event.map(|event| (event, (format.item)(&whole)));
         let updates = format.update_events.iter().map(|event| (*event, (format.item)(&new)));
-        Ok(Some(Hooks { file: (format.file)(folders), items: start.into_iter().chain(updates).collect() }))
+        let mut items: Vec<_> = start.into_iter().chain(updates).collect();
+        match format.waking_item {
+            Some(item) => {
+                let waking = item(&self.check_in(&["--wake", client.name()])?);
+                // Codex reports a session's start only with its first prompt.
+                let start = format.start_event.filter(|_| client != Client::Codex);
+                items.extend(start.into_iter().chain(format.idle_event).map(|event| (event, waking.clone())));
+            }
+            None => {
+                let idle = (format.item)(&self.check_in(&["--idle"])?);
+                items.extend(format.idle_event.map(|event| (event, idle)));
+            }
+        }
+        Ok(Some(Hooks { file: (format.file)(folders), items }))
+    }
+
+    /// Whether `new` takes the place of `old`. A check-in that the user has put at the end of a turn stays.
+    pub fn supersedes(&self, new: &Value, old: &Value) -> bool {
+        let is_between_turns = |item| words_of(item).iter().any(|word| word == "--wake" || word == "--idle");
+        self.is_our_hook(old) && is_between_turns(new) == is_between_turns(old)
     }
 
     /// Whether this item of an event's list runs a check-in with our key, wherever `sb` was then.
     pub fn is_our_hook(&self, item: &Value) -> bool {
-        let hook = if item["hooks"].as_array().is_some_and(|hooks| hooks.len() == 1) {
-            &item["hooks"][0]
-        } else {
-            item
-        };
-        let words = hook["command"].as_str().and_then(shlex::split).unwrap_or_default();
+        let words = words_of(item);
         words.iter().any(|word| word == "check-in") && words.contains(&self.key_file)
     }
 }

@@ -109,7 +109,7 @@ impl Changes {
             let items = map_at(root, &["hooks"])?.entry(*event).or_insert(json!([]));
             let items = items.as_array_mut().with_context(|| format!("`hooks.{event}` should be a list"))?;
             if !items.contains(item) {
-                items.retain(|other| !self.bridge.is_our_hook(other));
+                items.retain(|other| !self.bridge.supersedes(item, other));
                 items.push(item.clone());
             }
         }

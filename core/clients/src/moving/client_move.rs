@@ -185,7 +185,10 @@ impl ClientMove {
         }
         let rewritten = changes.rewritten(&self.files(folders)?)?;
         report.files = rewritten.into_iter().map(|(document, _)| document.path).collect();
-        report.hooks = changes.hooks.iter().flat_map(|hooks| &hooks.items).map(|(event, _)| *event).collect();
+        let events = changes.hooks.iter().flat_map(|hooks| &hooks.items).map(|(event, _)| *event);
+        report.hooks = events.collect::<indexmap::IndexSet<_>>().into_iter().collect();
+        report.wakes = changes.hooks.is_some()
+            && self.client.profile().hooks.as_ref().is_some_and(|it| it.waking_item.is_some());
         report.warnings.extend(advice::on_tracked_files(&changes, folders)?);
         report.notes = advice::afterwards(&changes, &report, folders);
         Ok((report, changes))

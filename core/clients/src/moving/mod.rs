@@ -21,7 +21,7 @@ pub use access::Access;
 use anyhow::Result;
 use client_move::ClientMove;
 pub use instructions::{Instructions, LINES};
-pub use record::added_clients;
+pub use record::{added_agents, added_clients};
 pub use remove::Removal;
 pub use renamed::Renamed;
 pub use report::ClientReport;

@@ -88,6 +88,16 @@ pub fn added_clients(folders: &Folders) -> Result<Vec<Client>> {
     Client::all().filter_map(added).collect()
 }
 
+/// Those of them that use this Switchboard, each with its agent.
+pub fn added_agents(folders: &Folders) -> Result<Vec<(Client, String)>> {
+    let (here, mut added) = (switchboard_process::home::Sockets::locate()?.admin, Vec::new());
+    for client in Client::all() {
+        let agent = Record::read(client, folders)?.agent.filter(|(_, socket)| *socket == here);
+        added.extend(agent.map(|(agent, _)| (client, agent)));
+    }
+    Ok(added)
+}
+
 impl Record {
     pub fn read(client: Client, folders: &Folders) -> Result<Self> {
         let folder = folders.variable_or("XDG_STATE_HOME", ".local/state").join("switchboard/clients");

@@ -29,6 +29,8 @@ pub struct ClientReport {
     /// The files whose project has moved, and which the record follows.
     pub renamed: Vec<Renamed>,
     pub hooks: Vec<&'static str>,
+    /// Its hooks wake an idle session.
+    pub wakes: bool,
     pub key_file: PathBuf,
     pub copies: Vec<PathBuf>,
     /// Shown with the plan.

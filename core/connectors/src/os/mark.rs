@@ -7,8 +7,9 @@ use std::{fs, os::unix::process::CommandExt, path::Path, process::Command, time:
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
+use switchboard_process::procfs::all_pids;
 
-use super::processes::{all_pids, signal, stat_field};
+use super::processes::{signal, stat_field};
 
 const RETRY: Duration = Duration::from_millis(20);
 /// A process that is stuck in the kernel, or is another user's, is given up on.

@@ -3,10 +3,11 @@
 use std::{collections::HashMap, fs, path::Path, str::FromStr};
 
 use rustix::process::{Pid, Signal};
+use switchboard_process::procfs::Tree;
 
 /// Every process below `root`.
 pub(crate) fn descendants(root: u32) -> Vec<u32> {
-    below(&children_by_parent(), root)
+    Tree::read().descendants(root)
 }
 
 pub(crate) fn signal(pid: u32, signal: Signal) {
@@ -29,9 +30,9 @@ pub fn tree_memory(roots: &[u32]) -> HashMap<u32, u64> {
         let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:"))?;
         line.split_whitespace().next()?.parse::<u64>().ok()
     };
-    let children = children_by_parent();
+    let tree = Tree::read();
     let total =
-        |root: u32| below(&children, root).into_iter().chain([root]).filter_map(pss).sum::<u64>() << 10;
+        |root: u32| tree.descendants(root).into_iter().chain([root]).filter_map(pss).sum::<u64>() << 10;
     roots.iter().map(|&root| (root, total(root))).collect()
 }
 
@@ -40,32 +41,9 @@ pub(super) fn stat_field<T: FromStr>(pid: u32, index: usize) -> Option<T> {
     stat_fields(Path::new(&format!("/proc/{pid}"))).get(index)?.parse().ok()
 }
 
-fn below(children: &HashMap<u32, Vec<u32>>, root: u32) -> Vec<u32> {
-    let mut found = children.get(&root).cloned().unwrap_or_default();
-    let mut next = 0;
-    while let Some(pid) = found.get(next) {
-        found.extend(children.get(pid).into_iter().flatten().filter(|child| **child != root));
-        next += 1;
-    }
-    found
-}
-
-fn children_by_parent() -> HashMap<u32, Vec<u32>> {
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    for (parent, pid) in all_pids().filter_map(|pid| Some((stat_field(pid, 1)?, pid))) {
-        children.entry(parent).or_default().push(pid);
-    }
-    children
-}
-
 /// From the state on. The name before it may hold anything.
 pub(super) fn stat_fields(dir: &Path) -> Vec<String> {
     let stat = fs::read(dir.join("stat")).unwrap_or_default();
     let stat = String::from_utf8_lossy(&stat);
     stat.rsplit_once(')').unwrap_or_default().1.split_whitespace().map(str::to_owned).collect()
-}
-
-pub(super) fn all_pids() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }

@@ -2,11 +2,12 @@
 /** @import { Action } from "../api.js" */
 /** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { ArpCard, Excerpt, Inbox, OauthRequest, ShownCall, ShownChange } from "../shapes" */
+/** @import { ArpCard, Excerpt, Inbox, OauthRequest, ShownCall, ShownChange, Task } from "../shapes" */
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { act, isUnderWay, redraw } from "../live.js";
-import { button, details, empty, heading, notice, tag, when } from "../parts.js";
+import { address, button, details, empty, heading, notice, tag, when } from "../parts.js";
+import { answerButton, markedDiff, mergeAdvice, reviewButtons } from "./review.js";
 
 /** @typedef {{ key: string, kind: Child, title: Child, time?: string, body: Child, buttons: Child }} Item */
 
@@ -32,8 +33,8 @@ function settle() {
 }
 
 /** @param {Inbox} inbox */
-export function waitingCount({ calls, sign_ins, cards, changes }) {
-  return calls.length + sign_ins.length + cards.length + changes.length;
+export function waitingCount({ calls, sign_ins, cards, changes, tasks }) {
+  return calls.length + sign_ins.length + cards.length + changes.length + tasks.length;
 }
 
 /**
@@ -155,15 +156,13 @@ function agentRequest({ id, kind, ref_id, summary, created_at }, requests) {
  */
 function toolChange({ id, connector, tool, kind, held, diff, agents }) {
   const name = `${connector}/${tool}`;
-  const lines = diff.text.trimEnd().split("\n");
-  const marked = lines.map((line) => h({ "+": "ins", "-": "del" }[line[0]] ?? "span", {}, line));
   const reach = agents.length ? `Granted to ${agents.join(", ")}.` : "No agent is granted it.";
   return {
     key: `change ${connector} ${id}`,
     kind: tag(kind === "new" ? "New tool" : "Changed tool", "bad"),
     title: [h("code", {}, name), kind === "new" ? " has appeared" : " has a new definition"],
     body: [
-      h("pre.diff", {}, marked),
+      markedDiff(diff.text),
       cutNotice(diff, "sb changes"),
       h("p.soft", {}, reach, held ? " It is hidden until you accept it." : " It can be called already."),
     ],
@@ -174,10 +173,31 @@ function toolChange({ id, connector, tool, kind, held, diff, agents }) {
   };
 }
 
+/**
+ * @param {Task} task
+ * @returns {Item}
+ */
+function taskItem(task) {
+  const { id, status, question, summary, worktree } = task;
+  const item = { key: `task ${id} ${status}`, title: h("a", { href: address("tasks", id) }, task.title) };
+  if (status === "blocked") {
+    const body = h("blockquote.text", {}, question?.text);
+    return { ...item, kind: tag("Question", "warn"), body, buttons: answerButton(task) };
+  }
+  if (status === "review") {
+    const body = [summary && h("p.text", {}, summary), worktree?.changes && h("p.soft", {}, worktree.changes)];
+    const buttons = [reviewButtons(task), h("a", { href: address("tasks", id) }, "See the result")];
+    return { ...item, kind: tag("Review", "accent"), body, buttons };
+  }
+  const buttons = choice("Leave unmerged", { action: "keep_branch", id }, "The branch stays as it is.");
+  return { ...item, kind: tag("Merge", "good"), body: mergeAdvice(task), buttons };
+}
+
 /** @param {Inbox} inbox */
-export function waitingItems({ calls, sign_ins, cards, requests, changes }) {
+export function waitingItems({ calls, sign_ins, cards, requests, changes, tasks }) {
   const asked = cards.map((card) => agentRequest(card, requests));
   const all = [...calls.map(heldCall), ...sign_ins.map(signIn), ...asked, ...changes.map(toolChange)];
+  all.push(...tasks.map(taskItem));
   const items = new Map(all.map((item) => [item.key, item]));
   if (order.some((key) => !items.has(key))) settle();
   order = [...new Set([...order, ...items.keys()])].filter((key) => items.has(key));
@@ -197,7 +217,7 @@ export function waitingItems({ calls, sign_ins, cards, requests, changes }) {
 
 export function nothingWaits() {
   const nextStep =
-    "Held calls, sign-ins, requests between agents and changed tools arrive here. " +
+    "Held calls, sign-ins, requests between agents, changed tools, questions and reviews arrive here. " +
     "To be asked before a tool runs: `sb agent set AGENT --ask CONNECTOR:TOOL`";
   return empty("inbox", "Nothing waits for you", nextStep);
 }

@@ -1,6 +1,6 @@
 // The first page: a little of each of the others.
 /** @import { Page } from "../live.js" */
-/** @import { ConnectorStatus, Task } from "../shapes" */
+/** @import { ConnectorStatus, SessionInfo, Task } from "../shapes" */
 import { view } from "../api.js";
 import { charts } from "../charts.js";
 import { h } from "../dom.js";
@@ -27,12 +27,21 @@ function taskRow(task) {
   return h("li", { key: task.id }, h("a.grow.clipped", { href: address("tasks", task.id) }, task.title), who);
 }
 
+/** @param {SessionInfo} session */
+function sessionRow({ name, project, branch, state, tasks }) {
+  const held = tasks.map(({ id, title }) => h("a.clipped", { href: address("tasks", id) }, title));
+  const place = h("small", {}, [project, branch].filter(Boolean).join(" · "));
+  const head = h("div", {}, h("strong", {}, name), " ", place, " ", tag(state, state === "working" ? "accent" : "plain"));
+  return h("li.stacked", { key: name }, head, held);
+}
+
 /** @type {Page} */
 export const overview = {
   title: "Overview",
   async load() {
     const calls = view("calls", { span_seconds: SPAN_SECONDS, agent: "", connector: "" });
-    const [status, timeline, { statuses }] = await Promise.all([view("status"), calls, view("board")]);
+    const views = Promise.all([view("status"), calls, view("board"), view("sessions")]);
+    const [status, timeline, { statuses }, { sessions }] = await views;
     const servers = status.connectors.filter(({ builtin }) => !builtin);
     const work = [...statuses.running.tasks, ...statuses.blocked.tasks].slice(0, SHOWN_TASKS);
     const up = `${servers.filter(({ state }) => state === "up").length} of ${counted(servers.length, "server")} up`;
@@ -56,6 +65,7 @@ export const overview = {
               h("a", { href: "#connectors" }, "Details"),
               servers.length ? h("ul.rows", {}, servers.map(serverRow)) : noServers(),
             ),
+            sessions.length > 0 && panel("Sessions", null, h("ul.rows", {}, sessions.map(sessionRow))),
             panel(
               "In progress",
               h("a", { href: "#tasks" }, "Board"),

@@ -22,6 +22,7 @@ import {
   tag,
   when,
 } from "../parts.js";
+import { answerButton, markedDiff, mergeAdvice, reviewButtons, runsPanel, taskAction } from "./review.js";
 
 /** @type {{ title: string, statuses: string[], mood: Mood, hint: string }[]} */
 const COLUMNS = [
@@ -44,14 +45,6 @@ let chosenBoard = "";
 /** @param {Task} task */
 export function holderOf({ claimed_by }) {
   return claimed_by?.replace(/^switchboard\//, "");
-}
-
-/**
- * @param {string} tool
- * @param {object} given
- */
-function taskAction(tool, given) {
-  return { action: "task", tool, arguments: given };
 }
 
 /**
@@ -199,17 +192,30 @@ function taskButtons(task) {
       action: ({ reason }) => taskAction("park", { id, reason }),
       done: "Parked the task.",
     });
+  const isClosed = ["done", "cancelled", "archived"].includes(status);
+  const [tool, verb, label] = isClosed ? ["reopen", "Reopen", "What is still to do"] : ["cancel", "Cancel task", "Reason"];
+  const closeOrReopen = () =>
+    openForm({
+      title: isClosed ? "Reopen the task" : "Cancel the task",
+      fields: [{ name: "reason", label, required: true }],
+      verb,
+      action: ({ reason }) => taskAction(tool, { id, reason }),
+      done: isClosed ? "Reopened the task." : "Cancelled the task.",
+    });
   return [
-    !["done", "archived"].includes(status) && button("Edit", () => editTask(task)),
+    !isClosed && button("Edit", () => editTask(task)),
     ["triage", "todo", "ready", "blocked"].includes(status) && button("Park", park),
     resumeButton(task),
     releaseButton(task),
-    ["ready", "running", "review"].includes(status) && button("Complete", complete, { class: "primary" }),
+    button(verb, closeOrReopen),
+    answerButton(task),
+    reviewButtons(task),
+    ["ready", "running"].includes(status) && button("Complete", complete, { class: "primary" }),
   ];
 }
 
 /** @param {TaskReport} report */
-function taskPage({ task, comments, recent_events }) {
+function taskPage({ task, comments, recent_events, runs, diff }) {
   const comment = () =>
     openForm({
       title: "Add a comment",
@@ -226,7 +232,9 @@ function taskPage({ task, comments, recent_events }) {
     Priority: task.priority,
     Board: task.board,
     "Held by": task.claimed_by && [holderOf(task), ", ends ", when(task.claim_expires)],
-    Branch: task.branch,
+    Branch: task.worktree ? `${task.worktree.branch} (${task.worktree.state})` : task.branch,
+    Reviewer: task.reviewer,
+    Repeats: task.repeat,
     "Waits for": parents.length > 0 && parents,
     Added: [when(task.created_at), task.created_by && ` by ${task.created_by}`],
   });
@@ -234,6 +242,8 @@ function taskPage({ task, comments, recent_events }) {
     Details: task.body,
     "Why it is blocked": task.block_reason,
     "Why it is parked": task.parked_reason,
+    Answer: task.question?.answer,
+    "Why it was sent back": task.sent_back?.comment,
     Result: task.result,
   };
   const said = comments.map(({ author, body, at }) =>
@@ -253,6 +263,7 @@ function taskPage({ task, comments, recent_events }) {
     backTo("Tasks"),
     heading(task.title, h("code", {}, task.id), taskButtons(task)),
     h("div.panel", {}, about),
+    mergeAdvice(task),
     h(
       "div.split",
       {},
@@ -260,6 +271,8 @@ function taskPage({ task, comments, recent_events }) {
         "div.stack",
         {},
         Object.entries(texts).map(([title, text]) => text && panel(title, null, h("p.text.inset", {}, text))),
+        diff && panel("Changes", h("small", {}, task.worktree?.changes), markedDiff(diff)),
+        runsPanel(runs),
         panel(
           "Comments",
           button("Comment", comment),

@@ -10,13 +10,16 @@ use switchboard_model::{
     sessions::{Location, Peer},
 };
 use switchboard_proto::{
+    ErrorCode,
     frames::Outbox,
     limits::MAX_FRAME_BYTES,
     v1::{
-        CallToolRequest, CallToolResponse, ClientFrame, CoreFrame, ListToolsRequest, ListToolsResponse,
+        AwaitWakeRequest, CallToolRequest, CallToolResponse, ClientFrame, CoreFrame, ListToolsRequest,
+        ListToolsResponse, Nudge,
         gateway_server::{Gateway, GatewayServer},
     },
 };
+use switchboard_team::wake;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use super::{MAX_UNARY_BYTES, Reply, Streamed, counted, exchange, is_operator, tools, uid_of};
@@ -68,6 +71,19 @@ impl Gateway for Service {
 
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
         tools::call(&self.core, caller(&request)?, self.peer(&request), request.into_inner()).await
+    }
+
+    async fn await_wake(&self, request: Request<AwaitWakeRequest>) -> Reply<Nudge> {
+        let AwaitWakeRequest { local, can_wake, from_now } = request.get_ref().clone();
+        let location = Location { peer: self.peer(&request), local, project: String::new() };
+        let caller = tools::locate(&self.core, caller(&request)?, location).await?;
+        if !can_wake {
+            return Ok(Response::new(Nudge::default()));
+        }
+        let waiting =
+            self.core.stopping.run_until_cancelled(wake::wait(&self.core.team.context, &caller, from_now));
+        let text = waiting.await.ok_or_else(|| ErrorCode::Restarting.status("the core is stopping"))??;
+        Ok(Response::new(Nudge { text }))
     }
 
     type ExchangeStream = Streamed<CoreFrame>;

@@ -30,6 +30,7 @@ mod oversight;
 mod reflection;
 mod sessions;
 mod setup;
+mod tasks;
 mod team;
 mod tools;
 mod usage;

@@ -18,7 +18,7 @@ use crate::{core::Core, error::not_found};
 
 fn inbox(core: &Core) -> inbox::Inbox {
     let queues: [Arc<dyn Queue>; 2] = [core.authority.clone(), core.team.agents.clone()];
-    inbox::Inbox::new(&core.gateway, queues)
+    inbox::Inbox::new(&core.gateway, queues.into_iter().chain(core.team.tasks.queues(core.operator())))
 }
 
 service!(Inbox(core) {

@@ -1,11 +1,9 @@
-//! The operator's side of the built-ins: the `Knowledge`, `Arp`, `Mail` and `Tasks` services.
+//! The operator's side of the built-ins: the `Knowledge`, `Arp` and `Mail` services.
 
 use std::sync::Arc;
 
 use switchboard_model::Error;
-use switchboard_proto::v1::{
-    arp_server::Arp, knowledge_server::Knowledge, mail_server::Mail, tasks_server::Tasks, *,
-};
+use switchboard_proto::v1::{arp_server::Arp, knowledge_server::Knowledge, mail_server::Mail, *};
 use switchboard_team::{
     lookup::Lookup,
     memory::Operator,
@@ -83,12 +81,5 @@ service!(Mail(core) {
     }
     fn import_mail(batch: ImportMailRequest) -> ImportMailResponse {
         core.team.talk.import(batch.messages).await?
-    }
-});
-
-service!(Tasks(core) {
-    fn add_board(request: AddBoardRequest) -> AddBoardResponse {
-        core.team.tasks.add_board(request.slug.clone(), request.name).await?;
-        AddBoardResponse { slug: request.slug }
     }
 });

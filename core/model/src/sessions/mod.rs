@@ -65,10 +65,18 @@ impl Sessions {
         all
     }
 
+    /// Also those that have closed lately.
+    pub fn of_agent(&self, agent: &str) -> Vec<Arc<Session>> {
+        self.by_agent.lock().get(agent).cloned().unwrap_or_default()
+    }
+
     /// Fills in the caller's session and workspace.
     pub async fn locate(&self, caller: &mut Caller, location: Location) -> Result<(), LocateError> {
         let Location { peer, local, project } = location;
-        let local = local.filter(|local| peer != Peer::Edge && !local.folder.is_empty());
+        // The scratch folder of a run outside any project must not become a project.
+        let is_placeless = caller.agent.is_lane_run()
+            && caller.agent.settings.projects.as_ref().is_some_and(|it| it.written().is_empty());
+        let local = local.filter(|local| peer != Peer::Edge && !local.folder.is_empty() && !is_placeless);
         let workspace = match local {
             _ if !project.is_empty() => Some(self.named(&caller.agent, &project)?),
             Some(local) if caller.agent.is_operator => Box::pin(self.around(local.folder.as_ref())).await?,
@@ -80,7 +88,11 @@ impl Sessions {
                     Some(session) => Some(session),
                     None => Box::pin(self.find_or_add(&caller.agent.name, &local, peer)).await?,
                 };
-                caller.session.as_ref().inspect(|session| session.touch()).map(|session| session.workspace())
+                caller
+                    .session
+                    .as_ref()
+                    .inspect(|session| session.touch(local.event()))
+                    .map(|session| session.workspace())
             }
             None => None,
         };

@@ -7,6 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use switchboard_process::text::clip;
+
+const MAX_BRANCH_CHARS: usize = 255;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq)]
@@ -44,6 +47,16 @@ fn common_dir(git_dir: &Path, dot_git: &Path) -> Option<PathBuf> {
     let follow = |file: &str| git_dir.join(read(&git_dir.join(file))?.trim()).canonicalize().ok();
     let common = follow("commondir").filter(|common| git_dir.starts_with(common))?;
     (follow("gitdir")? == dot_git).then_some(common)
+}
+
+/// The branch that the working tree at `top` has checked out.
+pub(crate) fn branch_of(top: &Path) -> Option<String> {
+    let dot_git = top.join(".git");
+    let linked = read(&dot_git).and_then(|link| Some(top.join(link.strip_prefix("gitdir:")?.trim())));
+    let head = read(&linked.unwrap_or(dot_git).join("HEAD"))?;
+    // A repository that keeps its refs in tables has this placeholder.
+    let branch = head.trim().strip_prefix("ref: refs/heads/").filter(|branch| *branch != ".invalid")?;
+    Some(clip(branch, MAX_BRANCH_CHARS).to_owned())
 }
 
 pub(crate) fn origin_of(checkout: &Checkout) -> Option<String> {

@@ -73,6 +73,11 @@ impl Workspace {
         self.project.as_ref().map(|project| project.name.as_str())
     }
 
+    /// Reads the disk.
+    pub fn branch(&self) -> Option<String> {
+        git::branch_of(&self.top)
+    }
+
     pub(crate) fn below_top(&self) -> &Path {
         self.folder.strip_prefix(&self.top).unwrap_or(Path::new(""))
     }

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,8 +10,9 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use switchboard_proto::v1::HookEvent;
 
-use super::Workspace;
+use super::{Activity, Workspace};
 
 /// A session that no `sb stdio` has attached to counts as open for this long after it was last heard.
 const UNATTACHED_LIFETIME: Duration = Duration::from_secs(600);
@@ -33,7 +35,9 @@ pub struct Session {
 struct State {
     workspace: Arc<Workspace>,
     last_active: Timestamp,
-    attached: usize,
+    activity: Activity,
+    /// The window of each `sb stdio` that is attached.
+    attached: Vec<String>,
     was_attached: bool,
     open_until: Instant,
     /// A client names its thread only in calls, so until then its servers are attached to this one.
@@ -41,12 +45,17 @@ struct State {
 }
 
 /// Keeps a session open.
-pub struct Attachment(Arc<Session>);
+pub struct Attachment {
+    session: Arc<Session>,
+    window: String,
+}
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.attached -= 1;
+        let mut state = self.session.state.lock();
+        if let Some(index) = state.attached.iter().position(|window| *window == self.window) {
+            state.attached.swap_remove(index);
+        }
         state.open_until = Instant::now();
     }
 }
@@ -66,7 +75,8 @@ impl Session {
         let state = State {
             workspace: start.clone(),
             last_active: since,
-            attached: 0,
+            activity: Activity::default(),
+            attached: Vec::new(),
             was_attached: false,
             open_until: Instant::now(),
             stand_in: None,
@@ -95,7 +105,7 @@ impl Session {
     pub fn closed_for(&self) -> Option<Duration> {
         let state = self.state.lock();
         let stand_in = state.stand_in.as_ref().filter(|_| !state.was_attached);
-        if state.attached > 0 || stand_in.is_some_and(|stand_in| stand_in.is_open()) {
+        if !state.attached.is_empty() || stand_in.is_some_and(|stand_in| stand_in.is_open()) {
             return None;
         }
         Instant::now().checked_duration_since(state.open_until)
@@ -105,26 +115,45 @@ impl Session {
         self.closed_for().is_none()
     }
 
-    pub(crate) fn touch(&self) {
+    /// The folder in which it started.
+    pub fn start_folder(&self) -> &Path {
+        &self.start.folder
+    }
+
+    pub fn has_window(&self, window: &str) -> bool {
+        self.state.lock().attached.iter().any(|attached| attached == window)
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.state.lock().activity
+    }
+
+    /// The operator's wakes are not counted.
+    pub fn note_wake(&self, is_counted: bool) {
+        self.state.lock().activity.wake(is_counted);
+    }
+
+    pub(crate) fn touch(&self, event: HookEvent) {
         let mut state = self.state.lock();
+        state.activity.hear(event, Instant::now());
         state.last_active = Timestamp::now();
         if !state.was_attached {
             state.open_until = Instant::now() + UNATTACHED_LIFETIME;
         }
     }
 
-    pub fn attach(self: &Arc<Self>) -> Attachment {
+    pub fn attach(self: &Arc<Self>, window: String) -> Attachment {
         let mut state = self.state.lock();
-        state.attached += 1;
+        state.attached.push(window.clone());
         state.was_attached = true;
-        Attachment(self.clone())
+        Attachment { session: self.clone(), window }
     }
 
     pub(crate) fn move_to(&self, workspace: Arc<Workspace>) {
         self.state.lock().workspace = workspace;
     }
 
-    pub(crate) fn stands_in_for(&self, other: &Self) -> bool {
+    pub fn stands_in_for(&self, other: &Self) -> bool {
         self.thread.is_empty()
             && !other.thread.is_empty()
             && (&self.agent, &self.process, &self.start.folder)

@@ -3,7 +3,7 @@
 mod news;
 mod told;
 
-use news::{Extent, News};
+use news::{Extent, News, Telling};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_model::{Error, identity::Agent, policy::Policy};
@@ -18,7 +18,7 @@ use crate::{
     memory,
     scope::Scope,
     talk,
-    tasks::Tasks,
+    tasks::{self, Tasks},
 };
 
 const MAX_SESSION_CHARS: usize = 200;
@@ -36,24 +36,28 @@ struct Arguments {
     // For the hook at the end of a turn.
     #[schemars(skip)]
     inbox_only: Option<bool>,
+    // For a subagent's hook, which must not take what its parent waits for.
+    #[schemars(skip)]
+    is_subagent: Option<bool>,
 }
 
 /// The `check_in` tool of `tasks`.
 pub(crate) fn tool() -> rmcp::model::Tool {
-    let description = "Call this first, and between jobs: house rules, your claims, what the others are working \
-        on, your unread mail and the requests that wait for you.";
+    let description = "Call this first, and between jobs: house rules, news of your tasks, your claims, what the others are working \
+                       on, your unread mail and the requests that wait for you.";
     builtin::tool::<Arguments>("check_in", description, Effect::Reads)
 }
 
 pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Result<Reply, Error> {
-    let Arguments { new, session, inbox_only } = call.parse()?;
+    let Arguments { new, session, inbox_only, is_subagent } = call.parse()?;
     let session = session.filter(|session| !session.is_empty()).unwrap_or_else(|| call.caller.conversation());
     if session.chars().count() > MAX_SESSION_CHARS {
         return Err(error!(InvalidArguments, "session is over the limit of {MAX_SESSION_CHARS} characters"));
     }
     let extent = Extent { only_new: new == Some(true), inbox_only: inbox_only == Some(true) };
     let agent = call.caller.agent.clone();
-    let visibility = Visibility::of(context, &agent, extent);
+    let is_parent = is_subagent != Some(true);
+    let visibility = Visibility { task_news: is_parent, ..Visibility::of(context, &agent, extent) };
     let scope = Scope::of(context.sessions(), &call.caller);
     let mailbox = talk::Reader::new(context.sessions(), &call.caller, scope.clone());
     let place = call.caller.session_name().and_then(|session| {
@@ -78,13 +82,18 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
         Ok::<_, Error>((news, revision, before))
     });
     let (news, revision, before) = reading.await?;
-    let (mut text, after) = news.tell(&agent.name, extent, &before);
+    let Telling { mut text, told: after, task_news, mail } = news.tell(&agent.name, extent, &before);
     let mut delivery = None;
-    if after != before {
+    if after != before || !task_news.is_empty() {
         let (marks, has_news) = (Marks::new(context.store()), text.is_some());
         let saving = context.store().write(move |db| {
             let is_first = told::save(db, &agent.name, &session, revision, &after)?;
-            let undo = Undo::Told(Box::new(Change { agent: agent.name.clone(), session, before, after }));
+            if is_first && is_parent {
+                tasks::news::mark_told(db, &task_news)?;
+                talk::mark_told(db, &mail)?;
+            }
+            let undo =
+                Undo::Told(Box::new(Change { agent: agent.name.clone(), session, before, after, task_news }));
             Ok::<_, Error>((
                 is_first,
                 (is_first && has_news).then(|| marks.record(db, undo, || ())).transpose()?,
@@ -104,6 +113,7 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
 #[derive(Clone, Copy)]
 struct Visibility {
     rules: bool,
+    task_news: bool,
     own_claims: bool,
     others_claims: bool,
     mail: bool,
@@ -120,13 +130,16 @@ impl Visibility {
             catalog.is_some_and(|catalog| catalog.is_built_in)
                 && tools.iter().any(|tool| Policy::holds(agent, connector, tool))
         };
-        let others_claims = !extent.inbox_only && holds_any("tasks", &["active", "list"]);
+        // A lane's run has one task, and nobody to ask about others' words.
+        let others_claims =
+            !extent.inbox_only && !agent.is_lane_run() && holds_any("tasks", &["active", "list"]);
         Self {
             rules: !extent.inbox_only && holds_any("memory", &["recall", "get_note"]),
+            task_news: true,
             own_claims: others_claims
                 || (!extent.inbox_only && holds_any("tasks", &["claim", "next", "start"])),
             others_claims,
-            mail: holds_any("talk", &talk::READING_TOOLS),
+            mail: !agent.is_lane_run() && holds_any("talk", &talk::READING_TOOLS),
             requests: holds_any("agents", &["agents.inbox"]),
         }
     }
@@ -141,7 +154,13 @@ impl Visibility {
     ) -> Result<News, Error> {
         let mut news = News::default();
         if self.rules {
-            news.rules = Some(memory::house_rules(db, agent, scope, known.rules.keys())?);
+            let mut rules = memory::house_rules(db, agent, scope, known.rules.keys())?;
+            rules.retain(|rule| rule.is_verified || agent.listens_to(&rule.author));
+            news.rules = Some(rules);
+        }
+        if self.task_news {
+            news.task_news = tasks::news::untold(db, mailbox)?;
+            news.task_news.retain(|item| agent.listens_to(&item.actor));
         }
         if self.mail {
             news.mail = Some(talk::untold(db, mailbox, &known.mailboxes, MESSAGES)?);

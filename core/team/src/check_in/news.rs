@@ -9,12 +9,16 @@ use super::told::{Told, Versions};
 use crate::{
     memory::Rule,
     talk::Unread,
-    tasks::{Claim, MAX_CLAIMS, Overview},
+    tasks::{
+        Claim, MAX_CLAIMS, Overview,
+        news::{self, Kind},
+    },
 };
 
 /// Clients cut a hook's text at about 10 KB. House rules get what the other parts leave of this.
 const ROOM: usize = 8000;
 const MAIL_ROOM: usize = 2400;
+const TASK_NEWS_ROOM: usize = 1600;
 const LIST_ROOM: usize = 1000;
 const MESSAGE_CHARS: usize = 300;
 const TITLE_CHARS: usize = 100;
@@ -27,7 +31,7 @@ const WHOSE_WORDS: &str =
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub only_new: bool,
-    /// Mail and requests, and nothing else.
+    /// Mail, requests and news of its tasks, and nothing else.
     pub inbox_only: bool,
 }
 
@@ -43,11 +47,23 @@ impl Extent {
 pub(super) struct News {
     pub rules: Option<Vec<Rule>>,
     pub tasks: Option<Result<Overview, String>>,
+    pub task_news: Vec<news::Item>,
     pub mail: Option<Unread>,
     /// Which session and project the reader is.
     pub place: Option<String>,
     /// Each with the time of its last change.
     pub requests: Option<Vec<(ArpRequest, String)>>,
+}
+
+/// What a check-in comes to.
+pub(super) struct Telling {
+    /// `None` if there is nothing to say.
+    pub text: Option<String>,
+    /// What the session knows once it has read the text.
+    pub told: Told,
+    pub task_news: Vec<news::Item>,
+    /// The numbers of the messages in it.
+    pub mail: Vec<u64>,
 }
 
 struct Item {
@@ -94,13 +110,14 @@ fn section(head: &str, items: Vec<Item>, room: usize, told: &mut Versions) -> Op
 }
 
 impl News {
-    /// The text, if there is anything to say, and what the session knows once it has read it.
-    pub fn tell(self, agent: &str, extent: Extent, before: &Told) -> (Option<String>, Told) {
+    pub fn tell(self, agent: &str, extent: Extent, before: &Told) -> Telling {
         let mut told = extent.known(before);
         let mut parts = self.tasks.map(|tasks| tasks_parts(tasks, &mut told)).unwrap_or_default();
+        let (mut task_news, mut mail) = (self.task_news, Vec::new());
+        parts.splice(..0, task_news_part(&mut task_news));
         if let Some(Unread { total, places, untold, elsewhere }) = self.mail {
             told.mailboxes.retain(|place, _| places.contains(place));
-            parts.extend(mail_part(total, &untold, &mut told.mailboxes));
+            parts.extend(mail_part(total, &untold, &mut told.mailboxes, &mut mail));
             // Another session's mail is not worth a turn of this one.
             if !extent.inbox_only {
                 let has_grown =
@@ -132,7 +149,7 @@ impl News {
             true => Some(format!("{head} {agent}: nothing waits for you.{place}")),
             false => Some(format!("{head} {agent}.{place} {WHOSE_WORDS}\n\n{}", parts.join("\n\n"))),
         };
-        (text, told)
+        Telling { text, told, task_news, mail }
     }
 }
 
@@ -157,9 +174,41 @@ fn rules_parts(rules: &[Rule], room: usize, told: &mut Versions) -> Vec<String> 
     parts
 }
 
+/// Leaves in `items` those that it shows.
+fn task_news_part(items: &mut Vec<news::Item>) -> Option<String> {
+    let line = |item: &news::Item| {
+        let by = name(&item.actor);
+        let what = match item.kind {
+            Kind::Commented => format!("{by} commented"),
+            Kind::Edited => format!("{by} edited it"),
+            Kind::Answered => format!("it is unblocked, and can be claimed; {by} answered"),
+            Kind::Released => format!("{by} released it"),
+            Kind::Lost if by.is_empty() => "your claim has ended".to_owned(),
+            Kind::Lost => format!("{by} ended your claim, so stop work on it"),
+            Kind::Blocked => format!("{by} blocked it"),
+            Kind::Submitted => format!("{by} finished it, and it waits for review"),
+            Kind::Completed => format!("it is done, by word of {by}"),
+            Kind::SentBack => format!("{by} sent it back, and it can be claimed"),
+            Kind::Cancelled => format!("{by} cancelled it, so stop work on it"),
+            Kind::Reopened => format!("{by} reopened it"),
+        };
+        let words = if item.words.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", quoted(&item.words, MESSAGE_CHARS))
+        };
+        format!("{} {}: {what}{words}", name(&item.task), quoted(&item.title, TITLE_CHARS))
+    };
+    let mut lines: Vec<String> = items.iter().map(line).collect();
+    let left = lines.split_off(fitting(lines.iter(), TASK_NEWS_ROOM)).len();
+    items.truncate(lines.len());
+    lines.extend((left > 0).then(|| format!("… and {left} more, at your next check_in with new=true")));
+    (!items.is_empty()).then(|| list("News of your tasks (show has each in full):", lines.iter()))
+}
+
 fn tasks_parts(tasks: Result<Overview, String>, told: &mut Told) -> Vec<String> {
     let remark = |id: &str, line| vec![Item { id: id.to_owned(), version: String::new(), line }];
-    let Overview { mine, others, ready } = match tasks {
+    let Overview { mine, others, ready, reviews } = match tasks {
         Ok(overview) => overview,
         Err(why) => {
             let failure =
@@ -182,6 +231,12 @@ fn tasks_parts(tasks: Result<Overview, String>, told: &mut Told) -> Vec<String> 
         100.. => remark("ready", "100 or more are ready in your lanes; `next` claims one.".into()),
         count => remark("ready", format!("{count} ready in your lanes; `next` claims one.")),
     };
+    if reviews > 0 {
+        let line = format!(
+            "{reviews} for your lanes to review: `list` with status review, `show` with diff, then `review`."
+        );
+        remarks.push(Item { id: "reviews".into(), version: reviews.to_string(), line });
+    }
     if mine.len().max(others.len()) >= MAX_CLAIMS {
         remarks.extend(remark(
             "claims",
@@ -205,6 +260,7 @@ fn mail_part(
     unread: u64,
     untold: &[(String, u64, MailMessage)],
     told: &mut BTreeMap<String, u64>,
+    numbers: &mut Vec<u64>,
 ) -> Option<String> {
     let line = |(.., mail): &(String, u64, MailMessage)| {
         let to_all = if mail.to == "all" { " to all" } else { "" };
@@ -218,6 +274,7 @@ fn mail_part(
     let lines: Vec<String> = new.iter().copied().map(line).collect();
     let shown = &lines[..fitting(lines.iter(), MAIL_ROOM)];
     told.extend(new[..shown.len()].iter().map(|(place, number, _)| (place.clone(), *number)));
+    numbers.extend(new[..shown.len()].iter().map(|(_, number, _)| number));
     let head =
         format!("Unread mail, {} of {unread} (talk's check reads it whole; then reply or ack):", shown.len());
     (!shown.is_empty()).then(|| list(&head, shown.iter()))

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Result, params};
 
+use crate::tasks::news;
+
 /// Past this, an agent's longest unused session is forgotten, and told everything if it returns.
 const MAX_SESSIONS: u32 = 256;
 
@@ -33,12 +35,15 @@ pub(crate) struct Change {
     pub(super) session: String,
     pub(super) before: Told,
     pub(super) after: Told,
+    #[serde(default)]
+    pub(super) task_news: Vec<news::Item>,
 }
 
 impl Change {
     /// Takes back this change alone: later check-ins may have arrived, or been taken back already.
     pub fn undo(self, db: &Connection) -> Result<()> {
-        let Self { agent, session, mut before, mut after } = self;
+        let Self { agent, session, mut before, mut after, task_news } = self;
+        task_news.iter().try_for_each(|item| news::post(db, item))?;
         let (revision, mut now) = load(db, &agent, &session)?;
         for ((now, before), after) in now.lists().into_iter().zip(before.lists()).zip(after.lists()) {
             now.retain(|id, _| before.get(id) == after.get(id));

@@ -24,6 +24,7 @@ pub struct Rule {
     pub text: String,
     /// Who last wrote its words.
     pub author: String,
+    pub is_verified: bool,
 }
 
 /// The rules in force for `agent`: all of those in `told`, and then the others, verified and newest
@@ -63,5 +64,11 @@ fn rule(entry: Entry) -> Rule {
         }
         whole => format!("{flagged}{title}: {whole}"),
     };
-    Rule { id: entry.reference, version: entry.version, text: one_line(&text), author: entry.updated_by }
+    Rule {
+        id: entry.reference,
+        version: entry.version,
+        text: one_line(&text),
+        author: entry.updated_by,
+        is_verified: entry.is_verified,
+    }
 }

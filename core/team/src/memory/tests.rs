@@ -8,11 +8,7 @@ use super::{access::Reader, recall::Recall, *};
 use crate::fixtures::databases;
 
 fn agent(name: &str, memory_clearance: Clearance) -> Agent {
-    Agent {
-        name: name.to_owned(),
-        settings: agents::Agent { memory_clearance, ..Default::default() },
-        is_operator: false,
-    }
+    Agent::new(name, agents::Agent { memory_clearance, ..Default::default() })
 }
 
 fn moved_in() -> (Connection, Connection, TempDir) {

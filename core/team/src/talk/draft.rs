@@ -6,7 +6,8 @@ use switchboard_process::text::clip;
 use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::Connection;
 
-use super::{address, mailbox};
+use super::{address, mailbox, waking};
+use crate::wake::Source;
 
 const MAX_UNREAD: u64 = 250_000;
 /// The namespaces, projects and sessions, taken together, in which one reader may have unread mail.
@@ -34,6 +35,7 @@ pub(super) struct Draft {
     pub address: Address,
     pub namespace: String,
     pub body: String,
+    pub source: Source,
 }
 
 impl Draft {
@@ -43,14 +45,19 @@ impl Draft {
         policy: &Policy,
         sessions: &Sessions,
     ) -> Result<MailMessage, Error> {
-        let mail = self.address(db, policy, sessions)?;
+        let (source, mail) = (self.source, self.address(db, policy, sessions)?);
         let project = mail.project.clone();
-        store(db, policy, mail, |agent| sessions.named(agent, &project).is_ok())
+        let sent = store(db, policy, mail, |agent| sessions.named(agent, &project).is_ok())?;
+        // An agent's broadcast would start a turn of every other.
+        if sent.to != address::EVERYONE || source == Source::Operator {
+            waking::let_wake(db, sent.seq, source)?;
+        }
+        Ok(sent)
     }
 
     /// Works out its id, thread and destination. A reply acknowledges what it answers.
     fn address(self, db: &Connection, policy: &Policy, sessions: &Sessions) -> Result<MailMessage, Error> {
-        let Self { from, from_project, from_session, project, address, namespace, body } = self;
+        let Self { from, from_project, from_session, project, address, namespace, body, .. } = self;
         let now = Timestamp::now();
         let id =
             unused_id::<4, _>(&now.strftime("%Y%m%d_%H%M%S_").to_string(), |id| mailbox::has_id(db, id))?;

@@ -10,6 +10,7 @@ mod reader;
 mod reading;
 mod tools;
 mod upkeep;
+mod waking;
 
 use std::{
     collections::HashMap,
@@ -27,6 +28,7 @@ use switchboard_model::{Error, ErrorCode, policy::Policy};
 use switchboard_proto::v1::MailMessage;
 use switchboard_store::rusqlite::Connection;
 use tokio::sync::watch;
+pub(crate) use waking::{Waking, mark_told, stop_waking, waking};
 
 use crate::{Context, StartError, secrets};
 
@@ -129,9 +131,10 @@ impl Talk {
             (self.context.store().clone(), self.wakers.clone(), self.context.policy());
         let (operator, services) = (policy.registry.operator().name.clone(), self.context.services.clone());
         // Apart from the call, so that readers are woken even if the sender hangs up during the commit.
+        let bell = self.context.bell.clone();
         let posting = tokio::spawn(async move {
             let sent = store.write(move |db| draft.deliver(db, &policy, &services.sessions)).await;
-            sent.inspect(|sent| wakers.wake(&sent.unread_by))
+            sent.inspect(|sent| wakers.wake(&sent.unread_by)).inspect(|_| bell.ring())
         });
         let sent = posting.await.map_err(|_| switchboard_store::Error::Interrupted)??;
         if sent.unread_by.contains(&operator) {

@@ -6,6 +6,7 @@ use switchboard_proto::v1::{
 };
 
 use super::{Address, Draft, Talk, address, mailbox, upkeep};
+use crate::wake::Source;
 
 const DEFAULT_PAGE: u32 = 50;
 const MAX_PAGE: u32 = 1000;
@@ -34,6 +35,7 @@ impl Talk {
             from: self.operator(),
             from_session: String::new(),
             from_project: String::new(),
+            source: Source::Operator,
             project,
             address,
             namespace,

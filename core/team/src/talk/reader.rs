@@ -84,8 +84,8 @@ impl Reader {
     }
 
     /// Mail for a session that has ended falls to the others in its project.
-    fn takes(&self, Mailbox { project, session, .. }: &Mailbox) -> bool {
-        if self.takes_all || !session.is_empty() && *session == self.session {
+    pub fn takes(&self, project: &str, session: &str) -> bool {
+        if self.takes_all || !session.is_empty() && session == self.session {
             return true;
         }
         let is_for_another = self.others.iter().any(|(other, _)| other == session);
@@ -106,7 +106,7 @@ impl Reader {
             let mailbox = Mailbox { namespace: in_namespace, project, session, unread, direct };
             if namespace.is_some_and(|namespace| namespace != mailbox.namespace) {
                 continue;
-            } else if self.takes(&mailbox) {
+            } else if self.takes(&mailbox.project, &mailbox.session) {
                 own.push(mailbox);
             } else {
                 let place = if open.contains(&mailbox.session) { mailbox.session } else { mailbox.project };

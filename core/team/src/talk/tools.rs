@@ -23,6 +23,7 @@ use super::{
     reader::Reader,
     reading::Reading,
 };
+use crate::wake::Source;
 use crate::{
     builtin,
     builtin::{BuiltIn, Effect, Reply, ToolCall},
@@ -203,6 +204,7 @@ impl Talk {
             address,
             namespace: space.name.clone(),
             body: letter.message,
+            source: Source::of(&call.caller),
         };
         let sent = match (self.post(draft).await, answered) {
             (Err(error), Some(id)) if error.code == ErrorCode::NotFound => return Ok(not_found(&id)),

@@ -44,6 +44,10 @@ pub enum Action {
     Edit(Edit),
     Park(Park),
     Unpark(Unpark),
+    Answer(Answer),
+    Review(Review),
+    Cancel(Cancel),
+    Reopen(Reopen),
 }
 
 impl Action {
@@ -58,6 +62,10 @@ impl Action {
             Self::Edit(_) => "edit",
             Self::Park(_) => "park",
             Self::Unpark(_) => "unpark",
+            Self::Answer(_) => "answer",
+            Self::Review(_) => "review",
+            Self::Cancel(_) => "cancel",
+            Self::Reopen(_) => "reopen",
         }
     }
 }
@@ -74,12 +82,15 @@ pub struct Show {
     pub board: Option<String>,
     /// From 1 to `pages`: every comment and event, oldest first. Default: the latest.
     pub page: Option<u32>,
+    /// Also give the diff of a lane's work on it.
+    #[serde(default, skip_serializing)]
+    pub diff: bool,
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
 pub struct List {
     pub board: Option<String>,
-    /// triage, todo, ready, running, review, blocked, scheduled, done or archived. Default: all open.
+    /// triage, todo, ready, running, review, blocked, scheduled, done, cancelled or archived. Default: all open.
     pub status: Option<String>,
     /// A lane.
     pub assignee: Option<String>,
@@ -136,6 +147,12 @@ pub struct Create {
     #[serde(default)]
     pub parents: Vec<String>,
     pub branch: Option<String>,
+    /// Who must accept the result: operator, or a lane.
+    #[serde(skip_serializing)]
+    pub reviewer: Option<String>,
+    /// A cron schedule, such as "0 9 * * MON". A copy of the task is filed each time.
+    #[serde(skip_serializing)]
+    pub repeat: Option<String>,
     /// A repeat with the same key returns the first task.
     pub idempotency_key: Option<String>,
 }
@@ -199,6 +216,9 @@ pub struct Complete {
     /// The same in one line.
     pub summary: Option<String>,
     pub metadata: Option<Map<String, Value>>,
+    /// Send it to review instead of done: operator, or a lane.
+    #[serde(skip_serializing)]
+    pub reviewer: Option<String>,
 }
 
 impl Complete {
@@ -219,7 +239,7 @@ pub struct Release {
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub struct Block {
-    /// What is needed, and from whom.
+    /// What is needed, and from whom. A question goes to the operator.
     pub reason: String,
     #[serde(default)]
     pub kind: BlockKind,
@@ -235,6 +255,43 @@ pub enum BlockKind {
     Transient,
 }
 
+impl BlockKind {
+    /// Whether only a person's answer helps.
+    pub fn is_question(self) -> bool {
+        matches!(self, Self::NeedsInput | Self::Capability)
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct Answer {
+    pub answer: String,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct Review {
+    pub verdict: Verdict,
+    /// Required to send it back: what must change.
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Accept,
+    SendBack,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct Cancel {
+    pub reason: String,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct Reopen {
+    /// What is still to do.
+    pub reason: String,
+}
+
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
 pub struct Edit {
     pub title: Option<String>,
@@ -246,13 +303,17 @@ pub struct Edit {
     pub assignee: Option<String>,
     /// Replaces the tasks that must be done first.
     pub parents: Option<Vec<String>>,
+    #[serde(skip_serializing)]
+    pub reviewer: Option<String>,
+    #[serde(skip_serializing)]
+    pub repeat: Option<String>,
 }
 
 impl Edit {
     pub fn checked(self) -> Result<Self, Error> {
         if self.fields().is_empty() {
             Err(Error::invalid_arguments(
-                "nothing to change: give title, body, append_body, priority, assignee, parents or clear",
+                "nothing to change: give title, body, append_body, priority, assignee, parents, reviewer, repeat or clear",
             ))
         } else {
             Ok(self)
@@ -266,6 +327,8 @@ impl Edit {
             ("priority", self.priority.is_some()),
             ("assignee", self.assignee.is_some()),
             ("parents", self.parents.is_some()),
+            ("reviewer", self.reviewer.is_some()),
+            ("repeat", self.repeat.is_some()),
         ];
         given.into_iter().filter_map(|(field, is_given)| is_given.then_some(field)).collect()
     }

@@ -42,7 +42,7 @@ impl Tasks {
         let mut done = list(Some("done")).await?;
         if let Engine::Sqlite(sqlite) = &self.engine {
             done["tasks"] =
-                sqlite.store.read(move |db| Ok::<_, Error>(latest_done(db, board)?)).await?.into();
+                sqlite.context.store().read(move |db| Ok::<_, Error>(latest_done(db, board)?)).await?.into();
         }
         statuses.insert("done".into(), done);
         let boards = self.engine.query(actor.clone(), Query::Boards).await?;
@@ -50,13 +50,13 @@ impl Tasks {
     }
 
     pub async fn task(&self, operator: &Caller, id: String) -> Result<TaskReport, Error> {
-        let show = Query::Show(Show { id, board: None, page: None });
+        let show = Query::Show(Show { id, board: None, page: None, diff: true });
         message(self.engine.query(self.actor(operator), show).await?)
     }
 }
 
 /// Both engines answer in the JSON of the tools.
-fn message<T: DeserializeOwned>(answer: Value) -> Result<T, Error> {
+pub(super) fn message<T: DeserializeOwned>(answer: Value) -> Result<T, Error> {
     serde_json::from_value(answer).map_err(|error| error!(Internal, "cannot read a task: {error}"))
 }
 

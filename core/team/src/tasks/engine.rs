@@ -24,9 +24,20 @@ pub enum Engine {
 impl Engine {
     pub fn choose(context: &Context, readied: watch::Sender<i64>) -> Result<Self, StartError> {
         match context.setting("SB_TASKS_BACKEND").map(|name| name.trim().to_lowercase()).as_deref() {
-            None | Some("sqlite") => Ok(Self::Sqlite(Sqlite { store: context.store().clone(), readied })),
+            None | Some("sqlite") => Ok(Self::Sqlite(Sqlite::new(context.clone(), readied))),
             Some("hermes") => Ok(Self::Hermes(Arc::new(Hermes::new(context.clone(), readied)?))),
             Some(other) => Err(format!("SB_TASKS_BACKEND is {other:?}. Set it to sqlite or hermes.").into()),
+        }
+    }
+
+    /// For what Hermes has no place for.
+    pub fn own(&self, what: &str) -> Result<&Sqlite, Error> {
+        match self {
+            Self::Sqlite(sqlite) => Ok(sqlite),
+            Self::Hermes(_) => Err(error!(
+                NotAllowed,
+                "the tasks are kept in Hermes, which has no {what}. Nothing was changed."
+            )),
         }
     }
 

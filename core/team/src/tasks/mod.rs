@@ -8,7 +8,12 @@ mod globs;
 mod hermes;
 
 mod holders;
+mod inbox;
+mod keeper;
+mod lane_runs;
+pub(crate) mod news;
 mod overview;
+mod presence;
 mod repos;
 mod reservations;
 mod rules;
@@ -22,7 +27,8 @@ use std::sync::Arc;
 
 use arguments::{Action, Change, List, Query};
 use engine::Engine;
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
+use keeper::Keeper;
 pub(crate) use overview::MAX_CLAIMS;
 pub use overview::{Claim, Overview};
 use rules::Actor;
@@ -44,6 +50,7 @@ const DEFAULT_LANES: &str = "claude,codex,human";
 pub struct Tasks {
     context: Context,
     engine: Engine,
+    keeper: Option<Keeper>,
     /// Grows whenever a task may have become ready.
     readied: watch::Sender<i64>,
 }
@@ -52,7 +59,10 @@ impl Tasks {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
         // From the clock, so that no cursor of an earlier core is taken for a current one.
         let readied = watch::Sender::new(Timestamp::now().as_microsecond());
-        Ok(Arc::new(Self { engine: Engine::choose(&context, readied.clone())?, context, readied }))
+        let engine = Engine::choose(&context, readied.clone())?;
+        let keeper = engine.own("sessions").ok().filter(|_| !context.is_ephemeral).cloned().map(Keeper::new);
+        keeper.iter().for_each(|keeper| drop(tokio::spawn(keeper.clone().run())));
+        Ok(Arc::new(Self { engine, keeper, context, readied }))
     }
 
     /// Adds a board, or renames one and brings it back from the archive. Only the operator does.
@@ -95,6 +105,10 @@ impl Tasks {
 
     async fn answer(&self, call: ToolCall) -> Result<(Value, Option<Delivery>), Error> {
         let actor = self.actor_of_call(&call)?;
+        if let (Some(keeper), Some(_)) = (&self.keeper, &call.caller.session) {
+            // A restarted client may be quicker than the keeper's next tick.
+            let _ = keeper.tend(Some(actor.name().to_owned())).await;
+        }
         if call.tool == "boards" || call.arguments.contains_key("board") {
             // Tasks stay readable on a full disk, and a call that needs the board says that it is missing.
             let _ = self.open_board(&actor.scope).await;
@@ -129,6 +143,13 @@ impl Tasks {
     }
 
     fn change(&self, call: &ToolCall) -> Result<Change, Error> {
+        let own_tools =
+            ["answer", "review", "cancel", "reopen"].into_iter().filter(|tool| call.tool == *tool);
+        let own_arguments =
+            ["reviewer", "repeat"].into_iter().filter(|name| call.arguments.contains_key(*name));
+        own_tools
+            .chain(own_arguments)
+            .try_for_each(|name| self.engine.own(&format!("`{name}`")).map(drop))?;
         let action = match call.tool.as_str() {
             "create" => return Ok(Change::Create(call.parse()?)),
             "start" => return Ok(Change::Start(call.parse()?)),
@@ -139,10 +160,15 @@ impl Tasks {
             "release" => call.parse().map(Action::Release),
             "block" => call.parse().map(Action::Block),
             "edit" => call.parse().and_then(arguments::Edit::checked).map(Action::Edit),
-            "park" => {
-                call.parse::<arguments::Park>().and_then(|park| park.checked(self.zone())).map(Action::Park)
-            }
+            "park" => call
+                .parse::<arguments::Park>()
+                .and_then(|park| park.checked(self.context.zone()))
+                .map(Action::Park),
             "unpark" => call.parse().map(Action::Unpark),
+            "answer" => call.parse().map(Action::Answer),
+            "review" => call.parse().map(Action::Review),
+            "cancel" => call.parse().map(Action::Cancel),
+            "reopen" => call.parse().map(Action::Reopen),
             other => Err(error!(UnknownTool, "unknown tool {other:?}")),
         };
         Ok(Change::Of(call.parse()?, action?))
@@ -150,11 +176,14 @@ impl Tasks {
 
     async fn active(&self, actor: Actor) -> Result<Value, Error> {
         let hidden = repos::hidden(self.context.sessions(), &actor.scope);
+        let (sessions, open) = self.sessions_in(&actor.scope).await;
         let mut active = self.engine.query(actor, Query::Active).await?;
         let (reserved, total) = self.context.store().read(move |db| reservations::list(db, hidden)).await?;
         if let Some(active) = active.as_object_mut() {
             active.extend((total > reserved.len()).then(|| ("reservations_total".to_owned(), json!(total))));
             active.extend((!reserved.is_empty()).then(|| ("reservations".to_owned(), json!(reserved))));
+            active.extend((open > sessions.len()).then(|| ("sessions_total".to_owned(), json!(open))));
+            active.extend((!sessions.is_empty()).then(|| ("sessions".to_owned(), json!(sessions))));
             let hint = "Do not redo what is in working_now. Before new work, call find; then claim or start.";
             active.insert("hint".into(), hint.into());
         }
@@ -177,11 +206,6 @@ impl Tasks {
             listed.insert("cursor".into(), cursor.into());
         }
         Ok(listed)
-    }
-
-    fn zone(&self) -> TimeZone {
-        let named = self.context.setting("SB_TZ").and_then(|name| TimeZone::get(&name).ok());
-        named.unwrap_or_else(TimeZone::system)
     }
 }
 
@@ -208,6 +232,7 @@ impl BuiltIn for Tasks {
         "wait_seconds",
         "cursor",
         "inbox_only",
+        "is_subagent",
     ];
     const INSTRUCTIONS: &'static str = "The task list that all agents share. Before you work, call find to see \
         whether someone has done it or is doing it. Then claim it, or start a new one, and end with complete.";

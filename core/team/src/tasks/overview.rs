@@ -27,6 +27,8 @@ pub struct Overview {
     pub others: Vec<Claim>,
     /// Ready tasks in the agent's lanes, counted up to 100.
     pub ready: u32,
+    /// Those that wait for a review by its lanes.
+    pub reviews: u32,
 }
 
 impl From<Task> for Claim {
@@ -55,7 +57,7 @@ impl Tasks {
             overview.others.clear();
         }
         if !may_use("next") && !may_use("list") {
-            overview.ready = 0;
+            (overview.ready, overview.reviews) = (0, 0);
         }
         Ok(overview)
     }

@@ -11,7 +11,7 @@ use super::{
     arguments::{DEFAULT_TTL_MINUTES, Reserve, Unreserve},
     globs,
     globs::Glob,
-    holders::Holder,
+    holders::{self, Holder},
     rules::Actor,
 };
 
@@ -39,14 +39,21 @@ pub struct Reservation {
 
 fn select(db: &Connection, condition: &str, params: impl Params) -> rusqlite::Result<Vec<Reservation>> {
     let sql = format!(
-        "SELECT repo, path, agent, window, token, task_id, expires, reason FROM task_reservations {condition}"
+        "SELECT agent, window, token, session, folder, repo, path, task_id, expires, reason
+         FROM task_reservations {condition}"
     );
     let mut query = db.prepare_cached(&sql)?;
     let rows = query.query_map(params, |row| {
-        let (repo, path, holder, id, token, task, expires, reason) = row.try_into()?;
-        let window = Holder { agent: String::clone(&holder), id, token };
-        let expires = Option::and_then(expires, |seconds| Timestamp::from_second(seconds).ok());
-        Ok(Reservation { repo, path, holder, window, task, expires, reason })
+        let window = holders::read(row)?;
+        Ok(Reservation {
+            repo: row.get(5)?,
+            path: row.get(6)?,
+            task: row.get(7)?,
+            expires: row.get::<_, Option<i64>>(8)?.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+            reason: row.get(9)?,
+            holder: window.agent.clone(),
+            window,
+        })
     })?;
     rows.collect()
 }
@@ -95,11 +102,22 @@ pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result
 
     let minutes = request.ttl_minutes.or(request.task.is_none().then_some(DEFAULT_TTL_MINUTES));
     let expires = minutes.map(|minutes| now + 60 * minutes);
-    let Holder { agent, id, token } = &actor.window;
+    let Holder { agent, id, token, session, folder } = &actor.window;
     let mut insert =
-        db.prepare_cached("INSERT OR REPLACE INTO task_reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
+        db.prepare_cached("INSERT OR REPLACE INTO task_reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     for path in &paths {
-        insert.execute(params![repo, path, agent, id, token, request.task, expires, request.reason])?;
+        insert.execute(params![
+            repo,
+            path,
+            agent,
+            id,
+            token,
+            request.task,
+            expires,
+            request.reason,
+            session,
+            folder
+        ])?;
     }
     let counts = "SELECT sum(repo = ?), sum(agent = ?) FROM task_reservations";
     let (here, own): (usize, usize) =

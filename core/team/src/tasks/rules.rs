@@ -9,11 +9,11 @@ use switchboard_model::{
 };
 
 use super::{
-    arguments::Action,
+    arguments::{Action, Edit, Verdict},
     holders::Holder,
-    task::{LOCK_PREFIX, MAX_BODY_CHARS, Status, Task},
+    task::{LOCK_PREFIX, MAX_BODY_CHARS, OPERATOR, Status, Task},
 };
-use crate::scope::Scope;
+use crate::{scope::Scope, wake::Source};
 
 const HUMAN: &str = "human";
 
@@ -25,17 +25,28 @@ pub struct Actor {
     /// Every lane that there is.
     pub lanes: Vec<String>,
     pub scope: Scope,
+    /// The project in which it works, which a call's `project` does not change.
+    pub project: Option<String>,
+    pub source: Source,
 }
 
 impl Actor {
     pub fn new(caller: &Caller, claim_token: &str, lanes: Vec<String>, scope: Scope) -> Self {
-        let (agent, id) = (caller.agent.name.clone(), caller.conversation());
-        Self {
-            agent: caller.agent.clone(),
-            window: Holder { agent, id, token: claim_token.to_owned() },
-            lanes,
-            scope,
-        }
+        let session = caller.session.as_deref();
+        let window = Holder {
+            agent: caller.agent.name.clone(),
+            id: caller.conversation(),
+            token: claim_token.to_owned(),
+            session: session.map(|session| session.name.clone()).unwrap_or_default(),
+            folder: session.map(|session| session.start_folder().display().to_string()).unwrap_or_default(),
+        };
+        let (project, source) = (caller.project().map(str::to_owned), Source::of(caller));
+        Self { agent: caller.agent.clone(), window, lanes, scope, project, source }
+    }
+
+    /// The operator has the inbox, and the runner reads the board.
+    pub fn reads_news(&self) -> bool {
+        !self.is_operator() && !self.agent.is_lane_runner()
     }
 
     pub fn name(&self) -> &str {
@@ -93,6 +104,20 @@ impl Actor {
         })
     }
 
+    /// The reviewer that `name` means.
+    pub fn reviewer(&self, name: &str) -> Result<String, Error> {
+        if is_the_operator(name) {
+            return Ok(OPERATOR.to_owned());
+        }
+        self.lane(name).map_err(|_| {
+            error!(
+                InvalidArguments,
+                "unknown reviewer '{name}'. Give {OPERATOR}, or one of: {}",
+                self.lanes.join(", ")
+            )
+        })
+    }
+
     pub fn require_lane(&self, lane: &str) -> Result<(), Error> {
         let why = match self.works(lane) {
             true => return Ok(()),
@@ -114,7 +139,7 @@ pub enum Claiming {
 impl Claiming {
     pub fn of(task: &Task, held_in: Option<&Holder>, actor: &Actor) -> Self {
         match task.status {
-            Status::Ready => Self::Fresh,
+            Status::Ready | Status::Review if task.claimed_by.is_none() => Self::Fresh,
             _ if is_own_window(held_in, actor) => Self::Repeat,
             _ => Self::TakeOver,
         }
@@ -123,7 +148,7 @@ impl Claiming {
     pub fn note(self) -> &'static str {
         match self {
             Self::Fresh => {
-                "It is yours. Call heartbeat before claim_expires; end with complete, block or release."
+                "It is yours. Without a session, call heartbeat before claim_expires. End with complete, block or release."
             }
             Self::Repeat => {
                 "You hold it already, and its expiry is unchanged. If another session of yours may \
@@ -155,16 +180,33 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Holder>, actor: &Act
     let is_claimed = task.claimed_by.is_some();
     let is_for_a_person = lane.is_some_and(|lane| lane.eq_ignore_ascii_case(HUMAN));
     let holder = || require_holder(task, held_in, actor);
+    let awaits_reviewer = task.status == Status::Review && task.reviewer.is_some();
+    let is_creator = actor.is_operator() || task.created_by.as_deref() == Some(actor.name());
     let verdict = match action {
         Action::Comment(_) => Ok(()),
         Action::Claim(_) if task.status == Status::Ready => {
             lane.map_or(Ok(()), |lane| actor.require_lane(lane))
         }
+        Action::Claim(_) if awaits_reviewer && !is_claimed => require_reviewer(task, actor),
         Action::Claim(claim) if task.holder() == Some(actor.name()) => {
             require(claim.take_over || is_own_window(held_in, actor), || format!("{state}. {OTHER_WINDOW}"))
         }
         Action::Claim(_) if is_claimed => Err(conflict(state)),
         Action::Claim(_) => Err(conflict(format!("{state}; it must be 'ready'"))),
+        Action::Complete(_) | Action::Block(_) if awaits_reviewer && !actor.is_operator() => {
+            Err(conflict(format!("{state}. Its reviewer ends that with review.")))
+        }
+        Action::Review(_) if task.status != Status::Review => {
+            Err(conflict(format!("{state}; it must be 'review'")))
+        }
+        Action::Review(review) if review.verdict == Verdict::SendBack && review.comment.is_none() => {
+            Err(Error::invalid_arguments("comment is required, to say what must change"))
+        }
+        Action::Review(_) => require_reviewer(task, actor).and(if is_claimed { holder() } else { Ok(()) }),
+        Action::Answer(_) => {
+            require(task.status == Status::Blocked, || format!("{state}; it must be 'blocked'"))
+        }
+        Action::Reopen(_) => require(!task.is_open(), || format!("it is open ({state})")),
         Action::Complete(_) if task.status == Status::Review && !is_claimed => {
             if is_for_a_person {
                 actor.require_lane(HUMAN)
@@ -173,8 +215,19 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Holder>, actor: &Act
             }
         }
         Action::Heartbeat(_) | Action::Complete(_) | Action::Release(_) | Action::Block(_) => holder(),
-        Action::Edit(_) | Action::Park(_) if !task.is_open() => {
+        Action::Edit(_) | Action::Park(_) | Action::Cancel(_) if !task.is_open() => {
             Err(conflict(format!("it is closed ({state})")))
+        }
+        Action::Cancel(_) if is_creator || (holds(task, held_in, actor) && !awaits_reviewer) => Ok(()),
+        Action::Cancel(_) => {
+            Err(error!(NotAllowed, "only its creator, its holder or the operator can. Comment why."))
+        }
+        Action::Edit(edit) if !is_creator && evades_review(edit, task) => Err(error!(
+            NotAllowed,
+            "only its creator or the operator can change its reviewer, other than to {OPERATOR}"
+        )),
+        Action::Edit(edit) if edit.repeat.is_some() && (is_claimed || task.status == Status::Review) => {
+            Err(conflict(format!("{state}. Only a task that is not being worked on can get a schedule.")))
         }
         Action::Edit(edit) => {
             let leaves_lane = edit.assignee.as_ref().is_some_and(|new| !new.eq_ignore_ascii_case(HUMAN));
@@ -190,6 +243,26 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Holder>, actor: &Act
         }),
     };
     verdict.map_err(|why| Error::new(why.code, format_args!("cannot {} {}: {why}", action.verb(), task.id)))
+}
+
+fn is_the_operator(reviewer: &str) -> bool {
+    [OPERATOR, HUMAN].iter().any(|name| name.eq_ignore_ascii_case(reviewer))
+}
+
+fn evades_review(edit: &Edit, task: &Task) -> bool {
+    let change = edit.reviewer.as_deref().zip(task.reviewer.as_deref());
+    change.is_some_and(|(new, old)| !is_the_operator(new) && !new.eq_ignore_ascii_case(old))
+}
+
+/// The runner's reviews are made by a worker of their own, so it may judge what it has handed in.
+fn require_reviewer(task: &Task, actor: &Actor) -> Result<(), Error> {
+    let is_own_work = task.submitted_by.as_deref() == Some(actor.name()) && !actor.agent.is_lane_runner();
+    match task.reviewer.as_deref() {
+        _ if actor.is_operator() => Ok(()),
+        None | Some(OPERATOR) => Err(error!(NotAllowed, "its reviewer is the operator")),
+        Some(_) if is_own_work => Err(error!(NotAllowed, "you handed it in, so another must review it")),
+        Some(lane) => actor.require_lane(lane),
+    }
 }
 
 const OTHER_WINDOW: &str = "Another window of your key holds it. If you gave a claim_token, repeat it. \
@@ -228,8 +301,10 @@ impl Actor {
         let lanes = lanes.map(|lanes| lanes.iter().map(|lane| lane.to_string()).collect());
         let settings = switchboard_config::agents::Agent { lanes, ..Default::default() };
         Self {
-            agent: Arc::new(Agent { name: name.into(), settings, is_operator: false }),
-            window: Holder { agent: name.into(), id: window.into(), token: String::new() },
+            agent: Arc::new(Agent::new(name, settings)),
+            project: None,
+            source: Source::Local,
+            window: Holder { agent: name.into(), id: window.into(), ..Holder::default() },
             lanes: ["claude", "codex", "human"].map(String::from).into(),
             scope: Scope::default(),
         }

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use switchboard_process::text::clip;
-pub use switchboard_proto::v1::task::Status;
+use switchboard_proto::v1::TaskWorktree;
+pub use switchboard_proto::v1::task::{Question, SentBack, Status};
 
 /// The statuses of tasks that are not finished.
 pub const OPEN: [&str; 7] = ["triage", "todo", "ready", "running", "review", "blocked", "scheduled"];
@@ -12,6 +13,9 @@ pub const MAX_BODY_CHARS: usize = 20_000;
 const PREVIEW_CHARS: usize = 200;
 /// Before an agent's name in a claim, to tell it from the claims of Hermes' own workers.
 pub const LOCK_PREFIX: &str = "switchboard/";
+
+/// As a task's reviewer, whatever the operator's name is.
+pub const OPERATOR: &str = "operator";
 
 /// Serializes as the full view.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -47,6 +51,23 @@ pub struct Task {
     pub metadata: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parents: Vec<String>,
+    /// [`OPERATOR`], or a lane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reviewer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submitted_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<String>,
+    /// The recurring task that filed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
+    /// The latest one. Like `sent_back`, it stays until the task is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_back: Option<SentBack>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<TaskWorktree>,
     /// Everyone who has changed what it says, or whether and where it runs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub editors: Vec<String>,
@@ -66,8 +87,11 @@ impl Task {
             "claimed_by": self.claimed_by,
             "claim_expires": self.claim_expires,
         });
-        if let Some(branch) = &self.branch {
-            view["branch"] = branch.as_str().into();
+        for (name, text) in [("branch", &self.branch), ("reviewer", &self.reviewer), ("repeat", &self.repeat)]
+        {
+            if let Some(text) = text {
+                view[name] = text.as_str().into();
+            }
         }
         if let Some(body) = &self.body {
             view["body_preview"] = clip(body, PREVIEW_CHARS).into();
@@ -76,7 +100,7 @@ impl Task {
     }
 
     pub fn is_open(&self) -> bool {
-        !matches!(self.status, Status::Done | Status::Archived)
+        !matches!(self.status, Status::Done | Status::Archived | Status::Cancelled)
     }
 
     /// The agent that has the claim.

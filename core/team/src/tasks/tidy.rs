@@ -12,10 +12,13 @@ const MAX_NAME_CHARS: usize = 500;
 const MAX_PARENTS: usize = 100;
 /// Claude Code gives up on a call that has sent no headers after 60 s.
 const MAX_WAIT_SECONDS: f64 = 50.0;
-const PROSE: [&str; 7] = ["title", "body", "append_body", "result", "summary", "note", "reason"];
+const PROSE: [&str; 9] =
+    ["title", "body", "append_body", "result", "summary", "note", "reason", "answer", "comment"];
 /// What other agents get to read, besides the prose.
 const SHARED: [&str; 4] = ["branch", "repo", "paths", "metadata"];
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 14] = [
+    "reviewer",
+    "repeat",
     "id",
     "board",
     "assignee",
@@ -43,7 +46,8 @@ pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Error>
                 return Err(error!(InvalidArguments, "parents: a task can have {MAX_PARENTS} at most"));
             }
             // `clear` has named it.
-            ("body" | "assignee", Value::String(text)) if tool == "edit" && text.is_empty() => {}
+            ("body" | "assignee" | "reviewer" | "repeat", Value::String(text))
+                if tool == "edit" && text.is_empty() => {}
             (_, Value::String(text)) if text.trim().is_empty() => *value = Value::Null,
             (_, Value::String(text)) => {
                 // Leading blanks may be the indentation of code.
@@ -104,7 +108,7 @@ fn check_length(tool: &str, name: &str, text: &str) -> Result<(), Error> {
     }
 }
 
-fn without_secrets(text: &str) -> String {
+pub fn without_secrets(text: &str) -> String {
     let line =
         |line: &str| secrets::find(line).map_or(line.to_owned(), |class| format!("[withheld: {class}]"));
     text.lines().map(line).collect::<Vec<_>>().join("\n")

@@ -48,7 +48,7 @@ pub fn all() -> Vec<Tool> {
         tool::<InProject<Nothing>>("boards", "List the task boards.", Reads),
         tool::<InProject<Nothing>>(
             "active",
-            "See who is working on what, which paths are reserved, and what is blocked or in review.",
+            "See which sessions are open, who is working on what, which paths are reserved, and what is blocked or in review.",
             Reads,
         ),
         tool::<InProject<List>>("list", "List tasks: highest priority first, then oldest.", Reads),
@@ -75,10 +75,14 @@ pub fn all() -> Vec<Tool> {
         ),
         tool::<Claiming<OfTask<Claim>>>(
             "claim",
-            "Claim a ready task before you work on it. The claim lapses unless you heartbeat.",
+            "Claim a ready task before you work on it. It lasts while your session is active.",
             Writes,
         ),
-        tool::<Holding<OfTask<Heartbeat>>>("heartbeat", "Extend your claim during long work.", Writes),
+        tool::<Holding<OfTask<Heartbeat>>>(
+            "heartbeat",
+            "Note progress, and extend your claim if you have no session.",
+            Writes,
+        ),
         tool::<OfTask<Comment>>("comment", "Add a comment to any task.", Writes),
         tool::<Holding<OfTask<Complete>>>(
             "complete",
@@ -93,10 +97,22 @@ pub fn all() -> Vec<Tool> {
                 "Change an open task. A running one only if you hold it.",
                 Writes,
             ),
-            &["body", "assignee", "parents"],
+            &["body", "assignee", "parents", "reviewer", "repeat"],
         ),
         tool::<OfTask<Park>>("park", "Set aside an open task that is not running.", Writes),
         tool::<OfTask<Unpark>>("unpark", "Bring back a parked or blocked task.", Writes),
+        tool::<OfTask<Answer>>(
+            "answer",
+            "Answer a blocked task's question, which makes it ready again.",
+            Writes,
+        ),
+        tool::<Holding<OfTask<Review>>>(
+            "review",
+            "Accept a task that waits for your lane's review, or send it back.",
+            Writes,
+        ),
+        tool::<Holding<OfTask<Cancel>>>("cancel", "Close a task that you created or hold, undone.", Writes),
+        tool::<OfTask<Reopen>>("reopen", "Bring back a done or cancelled task.", Writes),
         tool::<Holding<Reserve>>(
             "reserve",
             "Reserve paths in a repository before you edit them. Refused, with the holder's name, on overlap.",

@@ -56,7 +56,7 @@ impl Users {
 async fn ask(Call { caller, connector, .. }: &Call, lookup: impl Lookup) -> Option<Names> {
     // The list is wanted unshaped. Authorization goes by the registry, and not by this copy.
     let settings = agents::Agent { compact: false, max_result_kb: 0.0, ..caller.agent.settings.clone() };
-    let agent = Arc::new(Agent { name: caller.agent.name.clone(), settings, is_operator: false });
+    let agent = Arc::new(Agent::new(&caller.agent.name, settings));
     let caller = Arc::new(caller.with_agent(agent));
     let raw = lookup(Call::of_tool(&caller, connector, TOOL, ARGUMENTS.into())).await.ok()?.raw;
     json::off_thread_if_heavy(10 * raw.len(), move || {

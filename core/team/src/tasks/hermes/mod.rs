@@ -154,6 +154,7 @@ impl Hermes {
             mine: claims(mine),
             others: claims(others),
             ready: MAX_READY.min(member(&ready, "total")?),
+            reviews: 0,
         })
     }
 

@@ -117,7 +117,7 @@ impl Transaction<'_> {
                 "there are {MAX_BOARDS} boards already, which is the limit"
             ));
         }
-        self.has_readied.set(true);
+        self.effects.borrow_mut().has_readied = true;
         self.execute(
             "INSERT INTO task_boards (slug, name, created_at) VALUES (?1, ?2, ?3)
              ON CONFLICT DO UPDATE SET name = coalesce(?2, name), archived = 0",

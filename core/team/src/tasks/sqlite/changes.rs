@@ -7,10 +7,12 @@ use switchboard_store::rusqlite::params;
 
 use super::{Result, Transaction, queries::without_nulls, rows::time};
 use crate::tasks::{
-    arguments::{Action, Block, Change, Complete, Create, Edit, Park, Start},
-    holders, rules,
+    arguments::{Action, Block, Change, Create, Edit, Park, Start},
+    holders,
+    news::{Kind, Role},
+    rules,
     rules::{Actor, Claiming},
-    task::{Status, Task},
+    task::{Question, Status, Task},
 };
 
 impl Transaction<'_> {
@@ -23,7 +25,7 @@ impl Transaction<'_> {
         let mut task = self.target(&actor.scope, &target)?;
         let held_in = holders::of(self.db, &task.id)?;
         rules::check(&action, &task, held_in.as_ref(), actor)?;
-        let agent = actor.name();
+        let (agent, was_done) = (actor.name(), task.status == Status::Done);
         match action {
             Action::Claim(claim) => {
                 let claiming = Claiming::of(&task, held_in.as_ref(), actor);
@@ -32,37 +34,45 @@ impl Transaction<'_> {
             }
             Action::Comment(comment) => {
                 self.comment(&task, agent, &comment.body)?;
+                self.announce(&task, Kind::Commented, Some(actor), &comment.body)?;
                 self.log(&task, "commented", Some(agent), Value::Null)?;
                 return Ok(json!({ "ok": true, "id": task.id }));
             }
             Action::Heartbeat(heartbeat) => {
-                task.claim_expires = time(self.now + 60 * heartbeat.ttl_minutes);
+                self.extend(&mut task, heartbeat.ttl_minutes)?;
                 if let Some(note) = heartbeat.note {
                     self.comment(&task, agent, &format!("[progress] {note}"))?;
                 }
                 self.log(&task, "heartbeat", Some(agent), Value::Null)?;
             }
             Action::Release(release) => {
+                if task.status == Status::Running {
+                    self.announce_lost(&task, Some(actor), &release.reason)?;
+                }
+                self.announce(&task, Kind::Released, Some(actor), &release.reason)?;
                 self.give_back(&mut task)?;
                 self.comment(&task, agent, &format!("[released] {}", release.reason))?;
                 self.log(&task, "released", Some(agent), json!({ "reason": release.reason }))?;
             }
-            Action::Unpark(unpark) => {
-                task.edited_by(agent);
-                self.unpark(&mut task, Some(agent))?;
-                let reason = unpark.reason.unwrap_or_default();
-                self.comment(&task, agent, format!("[unparked] {reason}").trim_end())?;
-            }
-            Action::Complete(complete) => self.complete(&mut task, agent, complete)?,
-            Action::Block(block) => self.block(&mut task, agent, block)?,
+            Action::Unpark(unpark) => self.resume(&mut task, actor, "unparked", unpark.reason)?,
+            Action::Answer(answer) => self.resume(&mut task, actor, "answered", Some(answer.answer))?,
+            Action::Review(review) => self.review(&mut task, actor, review)?,
+            Action::Cancel(cancel) => self.cancel(&mut task, actor, &cancel.reason)?,
+            Action::Reopen(reopen) => self.reopen(&mut task, actor, reopen.reason)?,
+            Action::Complete(complete) => self.complete(&mut task, actor, complete)?,
+            Action::Block(block) => self.block(&mut task, actor, block)?,
             Action::Edit(edit) => self.edit(&mut task, actor, edit)?,
             Action::Park(park) => self.park(&mut task, agent, park)?,
         }
         self.save(&task)?;
-        if task.status == Status::Done {
-            self.free_children(&task)?;
+        if was_done != (task.status == Status::Done) {
+            self.gate_children(&task)?;
         }
-        Ok(json!({ "task": task.short() }))
+        let stranded = if task.status == Status::Cancelled { self.waiting_for(&task)? } else { Vec::new() };
+        let warning = (!stranded.is_empty()).then(|| {
+            format!("These still wait for it: {}. Edit their parents, or cancel them.", stranded.join(", "))
+        });
+        Ok(without_nulls(json!({ "task": task.short(), "warning": warning })))
     }
 
     fn create(&self, actor: &Actor, mut create: Create) -> Result<Value> {
@@ -70,9 +80,7 @@ impl Transaction<'_> {
             return Ok(json!({ "task": first }));
         }
         create.assignee = create.assignee.map(|name| actor.lane(&name)).transpose()?;
-        let task = self.insert(actor, create)?;
-        self.save(&task)?;
-        Ok(json!({ "task": task }))
+        Ok(json!({ "task": self.file(actor, create)? }))
     }
 
     fn start(&self, actor: &Actor, start: Start) -> Result<Value> {
@@ -83,7 +91,7 @@ impl Transaction<'_> {
         if let Some(first) = self.first_with_key(actor, &mut create)? {
             return Ok(rules::started_before(&first, holders::of(self.db, &first.id)?.as_ref(), actor));
         }
-        let mut task = self.insert(actor, create)?;
+        let mut task = self.file(actor, create)?;
         self.claim(&mut task, actor, ttl_minutes, Claiming::Fresh)?;
         Ok(json!({ "task": task }))
     }
@@ -100,12 +108,22 @@ impl Transaction<'_> {
             .pop())
     }
 
-    /// The task is yet to be saved.
-    fn insert(&self, actor: &Actor, create: Create) -> Result<Task> {
-        let Create { board, title, body, assignee, priority, parents, branch, idempotency_key } = create;
-        let (id, created_by, created_at) = (self.unused_id()?, Some(actor.name().to_owned()), time(self.now));
-        let mut task = Task {
-            id,
+    fn file(&self, actor: &Actor, create: Create) -> Result<Task> {
+        let Create {
+            board,
+            title,
+            body,
+            assignee,
+            priority,
+            parents,
+            branch,
+            reviewer,
+            repeat,
+            idempotency_key,
+        } = create;
+        let reviewer = reviewer.map(|name| actor.reviewer(&name)).transpose()?;
+        let created_by = Some(actor.name().to_owned());
+        let task = Task {
             board,
             title,
             body,
@@ -113,21 +131,36 @@ impl Transaction<'_> {
             priority,
             branch,
             created_by,
-            created_at,
+            reviewer,
+            repeat,
             ..Task::default()
         };
+        let task = self.insert(task, parents, idempotency_key)?;
+        self.watch(&task, Role::Creator, actor)?;
+        Ok(task)
+    }
+
+    /// Gives it an id and a status.
+    pub(super) fn insert(
+        &self,
+        task: Task,
+        parents: Vec<String>,
+        idempotency_key: Option<String>,
+    ) -> Result<Task> {
+        let mut task = Task { id: self.unused_id()?, created_at: time(self.now), ..task };
         self.execute(
-            "INSERT INTO tasks (id, board, status, title, created_by, created_at, branch_name, idempotency_key)
-             VALUES (?, ?, 'triage', '', ?, ?, ?, ?)",
-            params![task.id, task.board, task.created_by, self.now, task.branch, idempotency_key],
+            "INSERT INTO tasks (id, board, status, title, created_by, created_at, branch_name, idempotency_key, copy_of)
+             VALUES (?, ?, 'triage', '', ?, ?, ?, ?, ?)",
+            params![task.id, task.board, task.created_by, self.now, task.branch, idempotency_key, task.copy_of],
         )?;
         self.set_parents(&mut task, parents)?;
         self.gate(&mut task)?;
+        self.save(&task)?;
         let mut payload = json!({ "status": task.status, "assignee": task.assignee });
         if !task.parents.is_empty() {
             payload["parents"] = json!(task.parents);
         }
-        self.log(&task, "created", Some(actor.name()), payload)?;
+        self.log(&task, "created", task.created_by.as_deref(), payload)?;
         Ok(task)
     }
 
@@ -165,11 +198,13 @@ impl Transaction<'_> {
         }
     }
 
-    /// Gives the task the status that its lane and parents call for.
+    /// Gives the task the status that its schedule, lane and parents call for.
     pub(super) fn gate(&self, task: &mut Task) -> Result<()> {
         let waits =
             "SELECT 1 FROM task_parents JOIN tasks ON id = parent_id WHERE task_id = ? AND status != 'done'";
+        task.parked_until = task.repeat.as_deref().map(|schedule| self.next_time(schedule)).transpose()?;
         task.status = match task.assignee {
+            _ if task.repeat.is_some() => Status::Scheduled,
             None => Status::Triage,
             Some(_) if !task.parents.is_empty() && self.exists(waits, [&task.id])? => Status::Todo,
             Some(_) => Status::Ready,
@@ -177,28 +212,38 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn complete(&self, task: &mut Task, agent: &str, complete: Complete) -> Result<()> {
-        self.end_claim(task)?;
-        (task.status, task.completed_at) = (Status::Done, time(self.now));
-        (task.result, task.summary) = (Some(complete.result), complete.summary);
-        task.metadata = complete.metadata.map(Value::Object);
-        self.log(task, "completed", Some(agent), Value::Null)
-    }
-
-    fn free_children(&self, parent: &Task) -> Result<()> {
-        let sql = "SELECT id FROM task_parents CROSS JOIN tasks ON id = task_id WHERE parent_id = ? AND status = 'todo'";
-        for mut child in self.select(sql, [&parent.id])? {
-            self.gate(&mut child)?;
-            if child.status != Status::Todo {
-                self.save(&child)?;
-                self.log(&child, "unblocked", None, json!({ "parent": parent.id }))?;
+    /// What is said on bringing back a blocked task answers its question.
+    fn resume(&self, task: &mut Task, actor: &Actor, label: &str, words: Option<String>) -> Result<()> {
+        let (agent, text) = (actor.name(), words.as_deref().unwrap_or_default());
+        self.comment(task, agent, format!("[{label}] {text}").trim_end())?;
+        if task.status == Status::Blocked {
+            self.announce(task, Kind::Answered, Some(actor), text)?;
+            if words.is_some() {
+                let open = task.question.take().filter(|question| question.answer.is_none());
+                let reason = || Question {
+                    text: task.block_reason.clone().unwrap_or_default(),
+                    ..Question::default()
+                };
+                let asked = open.unwrap_or_else(reason);
+                task.question =
+                    Some(Question { answer: words, answered_by: Some(agent.to_owned()), ..asked });
             }
         }
-        Ok(())
+        task.edited_by(agent);
+        self.unpark(task, Some(agent))
     }
 
-    fn block(&self, task: &mut Task, agent: &str, block: Block) -> Result<()> {
-        let kind = json!(block.kind);
+    fn block(&self, task: &mut Task, actor: &Actor, block: Block) -> Result<()> {
+        let (kind, agent) = (json!(block.kind), actor.name());
+        self.announce(task, Kind::Blocked, Some(actor), &block.reason)?;
+        if block.kind.is_question() {
+            task.question = Some(Question {
+                text: block.reason.clone(),
+                asked_by: agent.to_owned(),
+                ..Question::default()
+            });
+            self.notify_operator(task, actor, "has a question for you");
+        }
         self.end_claim(task)?;
         self.comment(task, agent, &format!("[blocked] {}", block.reason))?;
         task.status = Status::Blocked;
@@ -213,6 +258,16 @@ impl Transaction<'_> {
             "body": edit.body.as_ref().and(task.body.as_ref()),
         }));
         let reroutes = edit.assignee.is_some() || edit.parents.is_some();
+        let was_recurring = task.repeat.is_some() && task.parked_reason.is_none();
+        let reschedules = edit.repeat.is_some();
+        if let Some(schedule) = edit.repeat.clone() {
+            task.repeat =
+                (!schedule.is_empty()).then(|| self.next_time(&schedule).map(|_| schedule)).transpose()?;
+        }
+        if let Some(name) = &edit.reviewer {
+            task.reviewer = (!name.is_empty()).then(|| actor.reviewer(name)).transpose()?;
+            self.ask_for_review(task, actor);
+        }
         task.body = Some(edit.applied_to(task.body.as_deref())).filter(|body| !body.is_empty());
         task.priority = edit.priority.unwrap_or(task.priority);
         if let Some(title) = edit.title {
@@ -225,7 +280,8 @@ impl Transaction<'_> {
             self.set_parents(task, parents)?;
             self.refuse_cycle(task)?;
         }
-        if reroutes && matches!(task.status, Status::Triage | Status::Todo | Status::Ready) {
+        let is_waiting = matches!(task.status, Status::Triage | Status::Todo | Status::Ready);
+        if (reroutes && is_waiting) || (reschedules && (is_waiting || was_recurring)) {
             self.gate(task)?;
         }
         if fields != ["priority"] {
@@ -239,6 +295,7 @@ impl Transaction<'_> {
             payload["status"] = json!(task.status);
         }
         self.comment(task, actor.name(), &format!("[edited] {}", fields.join(", ")))?;
+        self.announce(task, Kind::Edited, Some(actor), &fields.join(", "))?;
         self.log(task, "edited", Some(actor.name()), payload)
     }
 

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::{Result, Transaction, rows::time};
 use crate::tasks::{
     arguments::{Next, Reserve, Target},
-    holders, reservations, rules,
+    holders,
+    news::Role,
+    reservations, rules,
     rules::{Actor, Claiming},
     task::{Status, Task},
 };
@@ -50,16 +52,42 @@ impl Transaction<'_> {
                 return Ok(holders::hold(self.db, &task.id, &actor.window)?);
             }
             Claiming::Repeat => return Ok(()),
-            Claiming::TakeOver => json!({ "ttl_minutes": minutes, "take_over": true }),
+            Claiming::TakeOver => {
+                self.announce_lost(task, Some(actor), "another window has taken it over")?;
+                json!({ "ttl_minutes": minutes, "take_over": true })
+            }
+            // Its reviewer's, so that no second one begins.
+            Claiming::Fresh if task.status == Status::Review => json!({ "ttl_minutes": minutes }),
             Claiming::Fresh => {
                 (task.status, task.started_at) = (Status::Running, time(self.now));
                 json!({ "ttl_minutes": minutes })
             }
         };
-        (task.claimed_by, task.claim_expires) = (Some(actor.lock()), time(self.now + 60 * minutes));
+        task.claimed_by = Some(actor.lock());
         holders::hold(self.db, &task.id, &actor.window)?;
+        self.extend(task, minutes)?;
+        if task.status == Status::Running {
+            self.watch(task, Role::Holder, actor)?;
+        }
         self.save(task)?;
         self.log(task, "claimed", Some(actor.name()), payload)
+    }
+
+    /// From now, and from each later call or hook of the holder's session.
+    pub(super) fn extend(&self, task: &mut Task, minutes: i64) -> Result<()> {
+        task.claim_expires = time(self.now + 60 * minutes);
+        self.effects.borrow_mut().has_claimed = true;
+        self.execute("UPDATE task_windows SET ttl = ? WHERE task_id = ?", (60 * minutes, &task.id))
+    }
+
+    /// Ends a claim that its holder has let go of without a word.
+    pub(super) fn lapse(&self, task: &mut Task, why: &str) -> Result<()> {
+        self.log(task, "claim_expired", task.claimed_by.as_deref(), Value::Null)?;
+        if task.status == Status::Running {
+            self.announce_lost(task, None, why)?;
+        }
+        self.give_back(task)?;
+        self.save(task)
     }
 
     pub(super) fn end_claim(&self, task: &mut Task) -> Result<()> {
@@ -82,12 +110,13 @@ impl Transaction<'_> {
 
     pub(super) fn sweep(&self) -> Result<()> {
         for mut task in self.select(LAPSED, [self.now])? {
-            self.log(&task, "claim_expired", task.claimed_by.as_deref(), Value::Null)?;
-            self.give_back(&mut task)?;
-            self.save(&task)?;
+            self.lapse(&mut task, "it lapsed")?;
         }
         for mut task in self.select(WOKEN, [self.now])? {
-            self.unpark(&mut task, None)?;
+            match task.repeat.is_some() && task.parked_reason.is_none() {
+                true => self.recur(&mut task)?,
+                false => self.unpark(&mut task, None)?,
+            }
             self.save(&task)?;
         }
         Ok(())
@@ -98,6 +127,7 @@ impl Transaction<'_> {
             let task = self.target(&actor.scope, &Target { id: id.clone(), board: None })?;
             rules::check_reserve(&task, holders::of(self.db, id)?.as_ref(), actor)?;
         }
+        self.effects.borrow_mut().has_claimed = true;
         reservations::add(self.db, actor, request, self.now)
     }
 }

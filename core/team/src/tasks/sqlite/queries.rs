@@ -103,7 +103,9 @@ impl Transaction<'_> {
     /// Reads every task's text, since any substring may be asked for. The newest wins a tie.
     fn find(&self, find: &Find, boards: &Value) -> Result<Value> {
         let search = Search::new(&find.query);
-        let statuses = OPEN.into_iter().chain(["done", "archived"].into_iter().filter(|_| find.include_done));
+        let statuses = OPEN
+            .into_iter()
+            .chain(["done", "archived", "cancelled"].into_iter().filter(|_| find.include_done));
         let sql = concat!("SELECT number, id, concat_ws(char(10), title, body, result)", listed!());
         let mut query = self.db.prepare_cached(sql)?;
         let mut rows = query.query((Value::from_iter(statuses), None::<&str>, boards))?;
@@ -139,6 +141,11 @@ impl Transaction<'_> {
                 self.rows(COUNT_READY, (lane, board, MAX_READY - overview.ready), |row| row.get(0))?;
             overview.ready += counts.iter().sum::<u32>();
         }
+        let reviews = "SELECT count(*) FROM tasks INDEXED BY tasks_in_review
+                       WHERE status = 'review' AND reviewer IN (SELECT value FROM json_each(?))
+                           AND board IN (SELECT value FROM json_each(?)) AND submitted_by IS NOT ? AND claim_lock IS NULL";
+        let counts: Vec<u32> = self.rows(reviews, (json!(lanes), &listed, actor.name()), |row| row.get(0))?;
+        overview.reviews = counts.iter().sum();
         Ok(overview)
     }
 }

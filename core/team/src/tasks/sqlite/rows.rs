@@ -1,6 +1,7 @@
 //! Tasks to and from their rows.
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use switchboard_store::rusqlite::{self, OptionalExtension, Params, Row, params};
 
@@ -17,11 +18,17 @@ pub(super) const LOAD: &str = "
     SELECT id, board, title, status, assignee, priority, created_by, created_at, claim_lock, claim_expires,
            branch_name, body, result, started_at, completed_at, workspace_path, block_kind, block_reason,
            scheduled_reason, parked_until, summary, metadata, editors,
-           (SELECT json_group_array(parent_id) FROM task_parents WHERE task_id = id)
+           (SELECT json_group_array(parent_id) FROM task_parents WHERE task_id = id),
+           reviewer, submitted_by, repeat, copy_of, question, sent_back,
+           (SELECT worktree FROM task_worktrees WHERE task_id = id)
     FROM tasks WHERE id = ?";
 
 pub(super) fn time(seconds: i64) -> Option<Timestamp> {
     Timestamp::from_second(seconds).ok()
+}
+
+fn from_json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<Option<T>> {
+    Ok(row.get::<_, Option<Value>>(column)?.and_then(|json| serde_json::from_value(json).ok()))
 }
 
 fn read_task(row: &Row) -> rusqlite::Result<Task> {
@@ -53,6 +60,13 @@ fn read_task(row: &Row) -> rusqlite::Result<Task> {
         metadata: metadata.map(|text| serde_json::from_str(&text).unwrap_or(Value::String(text))),
         editors: names(22)?,
         parents: names(23)?,
+        reviewer: row.get(24)?,
+        submitted_by: row.get(25)?,
+        repeat: row.get(26)?,
+        copy_of: row.get(27)?,
+        question: from_json(row, 28)?,
+        sent_back: from_json(row, 29)?,
+        worktree: from_json(row, 30)?,
     })
 }
 
@@ -80,7 +94,7 @@ impl Transaction<'_> {
     }
 
     /// The tasks whose ids `sql` selects, in its order.
-    pub(super) fn select(&self, sql: &str, params: impl Params) -> Result<Vec<Task>> {
+    pub fn select(&self, sql: &str, params: impl Params) -> Result<Vec<Task>> {
         let ids: Vec<String> = self.rows(sql, params, |row| row.get(0))?;
         ids.iter().filter_map(|id| self.load(id).transpose()).collect()
     }
@@ -100,11 +114,14 @@ impl Transaction<'_> {
     /// Writes back all that can change, but the parents.
     pub(super) fn save(&self, task: &Task) -> Result<()> {
         let seconds = |time: Option<Timestamp>| time.map(Timestamp::as_second);
-        self.has_readied.set(self.has_readied.get() || task.status == Status::Ready);
+        // A runner has to act on each of these.
+        self.effects.borrow_mut().has_readied |=
+            matches!(task.status, Status::Ready | Status::Review | Status::Cancelled);
         self.execute(
             "UPDATE tasks SET title = ?, status = ?, assignee = ?, priority = ?, claim_lock = ?,
                  claim_expires = ?, body = ?, result = ?, started_at = ?, completed_at = ?, block_kind = ?,
-                 block_reason = ?, scheduled_reason = ?, parked_until = ?, summary = ?, metadata = ?, editors = ?
+                 block_reason = ?, scheduled_reason = ?, parked_until = ?, summary = ?, metadata = ?, editors = ?,
+                 reviewer = ?, submitted_by = ?, repeat = ?, question = ?, sent_back = ?
              WHERE id = ?",
             params![
                 task.title,
@@ -124,6 +141,11 @@ impl Transaction<'_> {
                 task.summary,
                 task.metadata.as_ref().map(Value::to_string),
                 json!(task.editors).to_string(),
+task.reviewer,
+task.submitted_by,
+task.repeat,
+task.question.as_ref().map(|question| json!(question)),
+task.sent_back.as_ref().map(|sent_back| json!(sent_back)),
                 task.id,
             ],
         )

@@ -58,6 +58,13 @@ impl Transaction<'_> {
             self.rows(COUNTS, [&task.id], |row| row.try_into())?.pop().unwrap_or_default();
         let is_whole = totals == (comments.len(), events.len());
         let mut shown = json!({ "task": task, "comments": comments, "recent_events": events });
+        let runs = self.runs(&task)?;
+        if !runs.is_empty() {
+            shown["runs"] = runs.into();
+        }
+        if show.diff && task.worktree.is_some() {
+            shown["diff"] = self.diff(&task)?.into();
+        }
         if !is_whole {
             shown["comments_total"] = totals.0.into();
             shown["pages"] = totals.0.max(totals.1).div_ceil(PAGE).into();

@@ -1,4 +1,4 @@
-use std::{cell::Cell, collections::HashSet};
+use std::collections::HashSet;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, from_value, json};
@@ -21,7 +21,7 @@ pub fn empty_database() -> Connection {
 /// One call at `now`, undone if it is refused.
 fn at<T>(db: &Connection, now: i64, job: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
     let outer = db.unchecked_transaction().unwrap();
-    let transaction = Transaction { db, now, has_readied: Cell::new(false) };
+    let transaction = Transaction::open(db, now, jiff::tz::TimeZone::UTC);
     transaction.sweep().unwrap();
     job(&transaction).inspect(|_| outer.commit().unwrap())
 }

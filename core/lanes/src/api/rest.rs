@@ -1,71 +1,25 @@
-//! The tools of `tasks`, over REST.
+//! The way of a runner that has a key of its own: REST, through the edge.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reqwest::{Client, StatusCode, redirect::Policy};
-use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use switchboard_process::text::clip;
 use switchboard_proto::ErrorCode;
 use url::{Host, Url};
 
-use crate::config::Config;
+use super::{ApiError, said};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Api {
+pub struct Rest {
     client: Client,
     url: String,
     pub key: String,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("Switchboard refused the runner's key. Check SWITCHBOARD_TOKEN.")]
-    BadKey,
-    #[error("{0}. Grant the runner's agent all of tasks.")]
-    NotGranted(String),
-    /// The tool returned an error.
-    #[error("{1}")]
-    Refused(Option<ErrorCode>, String),
-    /// The call may have run.
-    #[error("{0}")]
-    Outage(String),
-}
-
-impl ApiError {
-    /// False for an error that leaves the claim as it was, such as a full disk.
-    pub fn means_claim_is_gone(&self) -> bool {
-        match self {
-            Self::Refused(code, _) => matches!(code, Some(ErrorCode::ClaimLost | ErrorCode::NotFound)),
-            other => matches!(other, Self::NotGranted(_)),
-        }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Task {
-    pub id: String,
-    pub board: String,
-    pub title: String,
-    pub assignee: Option<String>,
-    pub created_by: Option<String>,
-    pub body: Option<String>,
-    pub branch: Option<String>,
-    pub editors: Vec<String>,
-}
-
-#[derive(Deserialize)]
-pub struct Comment {
-    pub author: String,
-    pub body: String,
-}
-
-impl Api {
-    pub fn new(config: &Config) -> Result<Self> {
-        let url = config.url();
+impl Rest {
+    pub fn new(url: String, key: String) -> Result<Self> {
         let parsed = Url::parse(&url).ok().filter(Url::has_host);
         let is_local = match parsed.with_context(|| format!("switchboard_url: {url:?} is not a URL"))?.host()
         {
@@ -74,11 +28,7 @@ impl Api {
             host => host == Some(Host::Domain("localhost")),
         };
         let builder = Client::builder().timeout(TIMEOUT).redirect(Policy::none());
-        Ok(Self {
-            client: if is_local { builder.no_proxy() } else { builder }.build()?,
-            url,
-            key: config.key()?,
-        })
+        Ok(Self { client: if is_local { builder.no_proxy() } else { builder }.build()?, url, key })
     }
 
     pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, ApiError> {
@@ -90,8 +40,7 @@ impl Api {
         let status = response.status();
         let mut body: Value =
             serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).unwrap_or_default();
-        let said = body["text"].as_str().or(body["error"].as_str()).unwrap_or_default();
-        let why = clip(said.trim_start_matches("Switchboard: "), 500).to_owned();
+        let why = said(body["text"].as_str().or(body["error"].as_str()).unwrap_or_default());
         match status {
             StatusCode::UNAUTHORIZED => Err(ApiError::BadKey),
             StatusCode::FORBIDDEN if body.is_object() => Err(ApiError::NotGranted(why)),
@@ -106,8 +55,4 @@ impl Api {
             _ => Err(outage(format!("{status} {why}"))),
         }
     }
-}
-
-pub fn member<T: DeserializeOwned>(result: &Value, name: &str) -> Result<T, ApiError> {
-    T::deserialize(&result[name]).map_err(|error| ApiError::Outage(format!("Switchboard's {name}: {error}")))
 }

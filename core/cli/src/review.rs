@@ -1,0 +1,212 @@
+//! The operator's review of a task: its result and diff, accepting it, and merging its branch.
+
+use std::io::IsTerminal;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use switchboard_lanes::merge;
+use switchboard_process::{
+    output::{self, Output},
+    text::printable_lines,
+};
+use switchboard_proto::{
+    admin::{AdminApi, stop_ephemeral},
+    operator_tasks::OperatorTasks,
+    v1::{
+        BranchSettlement, Task, TaskId, TaskReport, TaskRun, TaskWorktree, task::Status, task_worktree::State,
+    },
+};
+
+#[derive(clap::Args, Default)]
+pub struct Merging {
+    /// Merge its branch without asking
+    #[arg(long)]
+    merge: bool,
+    /// Keep its branch unmerged, and do not ask again
+    #[arg(long, conflicts_with_all = ["merge", "into"])]
+    no_merge: bool,
+    /// Merge into this branch, instead of the one that it began from
+    #[arg(long, value_name = "BRANCH")]
+    into: Option<String>,
+}
+
+/// A task, and the branch with its work.
+struct Subject {
+    task: Task,
+    runs: Vec<TaskRun>,
+    stored_diff: Option<String>,
+    branch: Option<TaskWorktree>,
+}
+
+/// Each call finds the core anew, since an ephemeral one is stopped while a question waits.
+async fn call(tool: &str, arguments: Value) -> Result<Value> {
+    OperatorTasks::anywhere(&AdminApi::any().await?).call(tool, arguments).await
+}
+
+impl Subject {
+    async fn load(id: &str) -> Result<Self> {
+        let core = AdminApi::any().await?;
+        let shown = OperatorTasks::anywhere(&core).call("show", json!({ "id": id, "diff": true })).await?;
+        let TaskReport { task, runs, diff, .. } = serde_json::from_value(shown)?;
+        let (task, root) = (
+            task.unwrap_or_default(),
+            core.tasks().locate_task(TaskId { id: id.into() }).await?.into_inner().root,
+        );
+        let branch = match (task.worktree.clone(), root, &task.branch) {
+            // The project may have moved since the run.
+            (Some(own), root, _) => {
+                Some(TaskWorktree { repository: root.unwrap_or(own.repository.clone()), ..own })
+            }
+            (None, Some(root), Some(branch)) => merge::of_branch(&root, branch).await,
+            _ => None,
+        };
+        Ok(Self {
+            task,
+            runs,
+            stored_diff: diff,
+            branch: branch.filter(|branch| branch.state() != State::Merged),
+        })
+    }
+
+    async fn settle(&self, state: State) -> Result<()> {
+        if self.task.worktree.is_some() {
+            let settlement = BranchSettlement { id: self.task.id.clone(), state: state.into() };
+            AdminApi::any().await?.tasks().settle_branch(settlement).await?;
+        }
+        Ok(())
+    }
+
+    /// For a branch that has been merged. Only what a lane made is removed. Returns what to tell.
+    async fn tidy(&self, branch: &TaskWorktree) -> Result<Option<String>> {
+        self.settle(State::Merged).await?;
+        Ok(match self.task.worktree {
+            Some(_) => Some(merge::tidy(branch).await.map_or_else(
+                |error| format!("Its worktree and branch are kept: {error:#}."),
+                |()| "Its worktree and branch are removed.".to_owned(),
+            )),
+            None => None,
+        })
+    }
+}
+
+pub async fn diff(id: &str, output: Output) -> Result<()> {
+    let subject = Subject::load(id).await?;
+    let diff = match &subject.branch {
+        Some(branch) => merge::diff(branch).await?,
+        None => {
+            subject.stored_diff.with_context(|| format!("{id} has no branch in its project's repository"))?
+        }
+    };
+    output.report(&json!({ "diff": diff }), |_| match diff.is_empty() {
+        true => say!("(no changes)"),
+        false => output::write(&(printable_lines(&diff) + "\n")),
+    })
+}
+
+/// All that a decision on the task needs, for people.
+pub async fn describe(id: &str) -> Result<()> {
+    let Subject { task, runs, branch, .. } = Subject::load(id).await?;
+    let section = |head: &str, text: &str| {
+        say!("{head}");
+        text.lines().for_each(|line| say!("    {line}"));
+    };
+    section(&format!("{id}  [{}] {}  ({})", task.board, task.title, task.status()), task.body());
+    match task.question.as_ref().filter(|_| task.status() == Status::Blocked) {
+        Some(question) => section(&format!("{} asks:", question.asked_by), &question.text),
+        None => section(&format!("Result, from {}:", task.submitted_by()), task.result()),
+    }
+    for run in &runs {
+        let cost = run.cost_usd.map(|cost| format!(", ${cost:.2}")).unwrap_or_default();
+        let tokens =
+            run.input_tokens.map(|input| format!(", {input} tokens in and {} out", run.output_tokens()));
+        let outcome = run.outcome.as_deref().unwrap_or("running");
+        say!(
+            "Run by {} at {:.0}: {outcome}{cost}{}",
+            run.lane,
+            run.started.get(),
+            tokens.unwrap_or_default()
+        );
+        run.refused.iter().for_each(|action| say!("    refused {action}"));
+    }
+    if let Some(branch) = branch {
+        let changes = branch.changes.as_ref().map(|changes| format!(": {changes}")).unwrap_or_default();
+        say!("Branch {}{changes}. `sb tasks diff {id}` shows it.", branch.branch);
+    }
+    Ok(())
+}
+
+async fn agrees_to_merge(branch: &TaskWorktree, output: Output) -> Result<bool> {
+    if output.json || !std::io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    stop_ephemeral().await;
+    eprint!(
+        "{}",
+        switchboard_process::text::printable(&format!(
+            "Merge {} into {}? [y/N] ",
+            branch.branch,
+            branch.base()
+        ))
+    );
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// The merge goes first: if it fails the task stays in review, and its children start from merged work.
+pub async fn accept(id: &str, comment: Option<String>, merging: Merging, output: Output) -> Result<Value> {
+    let mut subject = Subject::load(id).await?;
+    ensure!(subject.task.status() == Status::Review, "{id} is not in review, but {}", subject.task.status());
+    let branch = subject
+        .branch
+        .take()
+        .map(|branch| TaskWorktree { base: merging.into.clone().or(branch.base.clone()), ..branch });
+    let (mut said, mut is_merged) = (vec![format!("Accepted {id}.")], false);
+    if let Some(branch) = branch.as_ref().filter(|_| !merging.no_merge) {
+        is_merged = merge::is_merged(branch).await;
+        if !is_merged && (merging.merge || merging.into.is_some() || agrees_to_merge(branch, output).await?) {
+            merge::merge(branch).await.with_context(|| format!("{id} is not merged, and stays in review"))?;
+            said.push(format!("Merged {} into {}.", branch.branch, branch.base()));
+            is_merged = true;
+        }
+    }
+    let mut accepted =
+        call("review", json!({ "id": id, "verdict": "accept", "comment": comment })).await?["task"].take();
+    match &branch {
+        Some(branch) if is_merged => said.extend(subject.tidy(branch).await?),
+        Some(branch) => {
+            if merging.no_merge {
+                subject.settle(State::Kept).await?;
+            }
+            said.push(format!(
+                "Its branch {} is not merged. `sb tasks merge {id}` does that.",
+                branch.branch
+            ));
+        }
+        None => {}
+    }
+    if !output.json {
+        say!("{}", said.join(" "));
+    }
+    accepted["merged"] = is_merged.into();
+    Ok(accepted)
+}
+
+pub async fn merge(id: &str, into: Option<String>, output: Output) -> Result<Value> {
+    let mut subject = Subject::load(id).await?;
+    ensure!(
+        subject.task.status() != Status::Review,
+        "{id} is in review. Run `sb tasks accept {id} --merge`."
+    );
+    let is_closed = matches!(subject.task.status(), Status::Done | Status::Cancelled);
+    ensure!(is_closed, "{id} is {}, and its work is not finished", subject.task.status());
+    let mut branch =
+        subject.branch.take().with_context(|| format!("{id} has no branch that is still to merge"))?;
+    branch.base = into.or(branch.base);
+    merge::merge(&branch).await?;
+    let tidied = subject.tidy(&branch).await?.unwrap_or_default();
+    if !output.json {
+        say!("Merged {} into {}. {tidied}", branch.branch, branch.base());
+    }
+    Ok(json!({ "id": id, "merged": true }))
+}
