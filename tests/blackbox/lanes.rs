@@ -1,5 +1,7 @@
 //! `sb lanes`, with shell scripts as the workers.
 
+mod repositories;
+
 use std::{fs, process::Stdio};
 
 use rustix::process::Signal;

@@ -18,7 +18,7 @@ use crate::{
 
 type Received = Arc<Mutex<Vec<(String, HeaderMap, String)>>>;
 
-async fn receiver() -> (String, Received) {
+pub async fn receiver() -> (String, Received) {
     let (listener, received) =
         (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Received::default());
     let (url, kept) = (format!("http://{}", listener.local_addr().unwrap()), received.clone());

@@ -1,9 +1,11 @@
 //! Sessions and projects: real repositories, with a bridge in each as a client would start it.
 
+mod claims;
 mod first_start;
 mod servers;
 mod sessions;
 mod team;
+mod waking;
 
 use std::{fs, path::PathBuf, process::Stdio};
 

@@ -2,7 +2,9 @@
 
 mod engines;
 pub mod hermes;
+mod news;
 mod race;
+mod review;
 mod waiting;
 
 use serde_json::{Value, json};
@@ -57,7 +59,7 @@ pub fn id_of(result: &Value) -> String {
     result["task"]["id"].as_str().unwrap_or_else(|| panic!("no task in {result}")).to_owned()
 }
 
-fn database(board: &Board) -> rusqlite::Connection {
+pub fn database(board: &Board) -> rusqlite::Connection {
     rusqlite::Connection::open(board.path("data/switchboard.db")).unwrap()
 }
 
@@ -81,7 +83,8 @@ async fn the_tools_carry_truthful_hints_and_plain_schemas() {
     assert_eq!(named(true), "boards active list find show");
     assert_eq!(
         named(false),
-        "create start next claim heartbeat comment complete release block edit park unpark reserve unreserve"
+        "create start next claim heartbeat comment complete release block edit park unpark answer review cancel \
+         reopen reserve unreserve"
     );
     for tool in tools {
         let hints = &tool["annotations"];

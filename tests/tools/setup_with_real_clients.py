@@ -15,38 +15,21 @@ HOME, dummy credentials and a scripted stand-in for their model, in namespaces t
 loopback and their own processes. Needs Linux, cargo, npm, git, `unshare` and `ip`.
 """
 
-import argparse
 import difflib
 import json
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from collections import Counter
-from pathlib import Path
 
 from real_clients import codex, processes
+from real_clients.harness import check, main
 from real_clients.model import Call, Model
 from real_clients.processes import Census, kill_everything, wait_until
-from real_clients.user import CLIENTS, User
+from real_clients.user import CLIENTS
 from real_clients.windows import Step, Window, opened, script, wrong_answers
 from real_clients.world import World
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 MAIL = "the build is red"
-BEGAN = time.monotonic()
 
 Windows = dict[str, Window]
-failures: list[str] = []
-
-
-def check(holds: bool, what: str, details: object = "") -> None:
-    print(f"{time.monotonic() - BEGAN:4.0f}s", "PASS" if holds else "FAIL", what, flush=True)
-    if not holds:
-        print(details, flush=True)
-        failures.append(what)
 
 
 def check_same(before: object, now: object, what: str) -> None:
@@ -169,46 +152,5 @@ def show(world: World) -> None:
     check_round(world, "undone", undone, before)
 
 
-def run_inside(tools: Path, sb: Path, keep: bool) -> None:
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    links = json.loads(subprocess.check_output(["ip", "-json", "link", "show", "up"]))
-    if [link["ifname"] for link in links if link] != ["lo"]:
-        sys.exit("the network namespace has more than loopback")
-    home = Path(tempfile.mkdtemp(prefix="sb-setup-")).resolve()
-    try:
-        show(World(User(home, tools, sb)))
-    finally:
-        kill_everything()
-        if keep:
-            print(f"The scratch HOME is {home}")
-        else:
-            shutil.rmtree(home, ignore_errors=True)
-    sys.exit(f"{len(failures)} check(s) failed" if failures else 0)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sb", type=Path, help="an sb to use, instead of building one")
-    parser.add_argument("--keep", action="store_true", help="leave the scratch HOME, to look into")
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    tools = Path(os.environ.get("SB_TEST_TOOLS", REPOSITORY / "target/tools")).resolve()
-    target = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target"))
-    sb = (options.sb or target / "debug/sb").resolve()
-    if options.inside:
-        return run_inside(tools, sb, options.keep)
-
-    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    unshare = ["unshare", *as_root, "--net", "--pid", "--mount-proc", "--kill-child"]
-    if (probe := subprocess.run([*unshare, "true"], capture_output=True, text=True)).returncode:
-        return print(f"SKIPPED the real clients: they need namespaces. {probe.stderr}", file=sys.stderr)
-    subprocess.run([REPOSITORY / "tests/tools/install", tools, "clients"], check=True)
-    if not options.sb:
-        subprocess.run(["cargo", "build", "--locked", "--bins"], cwd=REPOSITORY, check=True)
-    # The shell stays as the namespace's first process, and collects orphans.
-    inside = ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, __file__, "--inside", "--sb", str(sb)]
-    os.execvp("unshare", [*unshare, *inside, *["--keep"] * options.keep])
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, lambda user: show(World(user)))

@@ -12,7 +12,11 @@ export type HeldCallState = "pending" | "approved" | "released" | "denied" | "wi
 
 export type OauthRequestStatus = "pending" | "approved" | "denied" | "expired";
 
-export type TaskStatus = "triage" | "todo" | "ready" | "running" | "review" | "blocked" | "scheduled" | "done" | "archived";
+export type SessionInfoState = "open" | "working" | "idle";
+
+export type TaskStatus = "triage" | "todo" | "ready" | "running" | "review" | "blocked" | "scheduled" | "done" | "archived" | "cancelled";
+
+export type TaskWorktreeState = "open" | "merged" | "kept";
 
 export type ToolChangeKind = "new" | "changed";
 
@@ -254,6 +258,29 @@ export interface ProcessStatus {
   workspace: string | null;
 }
 
+export interface SessionInfo {
+  name: string;
+  agent: string;
+  project: string | null;
+  workspace: string;
+  since: string;
+  last_active: string;
+  allowed: boolean;
+  state: SessionInfoState;
+  branch: string | null;
+  tasks: SessionInfoHeldTask[];
+  can_be_woken: boolean;
+}
+
+export interface SessionInfoHeldTask {
+  id: string;
+  title: string;
+}
+
+export interface SessionList {
+  sessions: SessionInfo[];
+}
+
 export interface SignInAdvice {
   cause: string;
   remedy: string;
@@ -288,6 +315,25 @@ export interface Task {
   block_reason: string | null;
   parked_reason: string | null;
   parents: string[];
+  summary: string | null;
+  reviewer: string | null;
+  submitted_by: string | null;
+  repeat: string | null;
+  question: TaskQuestion;
+  sent_back: TaskSentBack;
+  worktree: TaskWorktree;
+}
+
+export interface TaskQuestion {
+  text: string;
+  asked_by: string;
+  answer: string | null;
+  answered_by: string | null;
+}
+
+export interface TaskSentBack {
+  comment: string;
+  by: string;
 }
 
 export interface TaskBoard {
@@ -309,6 +355,8 @@ export interface TaskReport {
   task: Task;
   comments: TaskReportComment[];
   recent_events: TaskReportEvent[];
+  runs: TaskRun[];
+  diff: string | null;
 }
 
 export interface TaskReportComment {
@@ -321,6 +369,29 @@ export interface TaskReportEvent {
   kind: string;
   at: string | null;
   agent: string | null;
+}
+
+export interface TaskRun {
+  id: string;
+  lane: string;
+  started: string;
+  ended: string | null;
+  outcome: string | null;
+  log: string;
+  cost_usd: number | null;
+  input_tokens: number | null;
+  output_tokens: number | null;
+  refused: string[];
+}
+
+export interface TaskWorktree {
+  repository: string;
+  path: string;
+  branch: string;
+  base: string | null;
+  start: string;
+  state: TaskWorktreeState;
+  changes: string | null;
 }
 
 export interface ToolChange {

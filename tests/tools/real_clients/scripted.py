@@ -92,7 +92,9 @@ class ScriptedRequest(ModelRequest):
         # A request without tools is the client's own, such as for a title.
         if not json.loads(self.text).get("tools"):
             return None
-        client = "claude-code" if "/messages" in self.path else "codex" if "/responses" in self.path else "gemini"
+        client = (
+            "claude-code" if "/messages" in self.path else "codex" if "/responses" in self.path else "gemini"
+        )
         answers = [text for key, text in results.items() if "step_" in key]
         key = f"step_{len(answers):02}"
         match self.server.decide(Request(client, self.text, answers, self.arrived)):

@@ -114,10 +114,12 @@ impl News {
         let mut told = extent.known(before);
         let mut parts = self.tasks.map(|tasks| tasks_parts(tasks, &mut told)).unwrap_or_default();
         let (mut task_news, mut mail) = (self.task_news, Vec::new());
-        parts.splice(..0, task_news_part(&mut task_news));
+        let of_tasks = task_news_part(&mut task_news);
+        let mail_room = MAIL_ROOM.saturating_sub(of_tasks.as_ref().map_or(0, |part| part.len() / 2));
+        parts.splice(..0, of_tasks);
         if let Some(Unread { total, places, untold, elsewhere }) = self.mail {
             told.mailboxes.retain(|place, _| places.contains(place));
-            parts.extend(mail_part(total, &untold, &mut told.mailboxes, &mut mail));
+            parts.extend(mail_part(total, &untold, mail_room, &mut told.mailboxes, &mut mail));
             // Another session's mail is not worth a turn of this one.
             if !extent.inbox_only {
                 let has_grown =
@@ -259,6 +261,7 @@ fn tasks_parts(tasks: Result<Overview, String>, told: &mut Told) -> Vec<String> 
 fn mail_part(
     unread: u64,
     untold: &[(String, u64, MailMessage)],
+    room: usize,
     told: &mut BTreeMap<String, u64>,
     numbers: &mut Vec<u64>,
 ) -> Option<String> {
@@ -272,7 +275,7 @@ fn mail_part(
     // Oldest first, so that what does not fit is still new the next time.
     let new: Vec<_> = untold.iter().filter(|(place, number, _)| Some(number) > told.get(place)).collect();
     let lines: Vec<String> = new.iter().copied().map(line).collect();
-    let shown = &lines[..fitting(lines.iter(), MAIL_ROOM)];
+    let shown = &lines[..fitting(lines.iter(), room)];
     told.extend(new[..shown.len()].iter().map(|(place, number, _)| (place.clone(), *number)));
     numbers.extend(new[..shown.len()].iter().map(|(_, number, _)| number));
     let head =
@@ -307,6 +310,7 @@ mod tests {
             version: 1,
             text: clip(&long, 700).into(),
             author: "b".into(),
+            is_verified: false,
         };
         let claim = |n| Claim {
             id: format!("t_{n}"),
@@ -322,6 +326,16 @@ mod tests {
                 MailMessage { message: long.clone(), from: "b".into(), ..MailMessage::default() },
             )
         };
+        let item = |n| news::Item {
+            id: 0,
+            to: news::Watcher { agent: "a".into(), project: "".into(), session: "".into() },
+            task: format!("t_{n}"),
+            title: long.clone(),
+            kind: Kind::Commented,
+            actor: "b".into(),
+            words: long.clone(),
+            wakes: None,
+        };
         let request = |n| ArpRequest {
             request_id: format!("r{n}"),
             to: "a".into(),
@@ -334,6 +348,7 @@ mod tests {
                 mine: each(20).map(claim).collect(),
                 others: each(20).map(claim).collect(),
                 ready: 9,
+                reviews: 9,
             })),
             mail: Some(Unread {
                 total: 99,
@@ -341,6 +356,7 @@ mod tests {
                 untold: (1..=10).map(mail).collect(),
                 elsewhere: Default::default(),
             }),
+            task_news: each(20).map(item).collect(),
             place: None,
             requests: Some(each(20).map(|n| (request(n), String::new())).collect()),
         }
@@ -352,10 +368,14 @@ mod tests {
         #[test]
         fn a_crowded_check_in_fits_a_hook_and_tells_each_rule_once(words in "[x日🚀\n\"\\\\]{1,4}") {
             let (mut told, mut all) = (Told::default(), String::new());
-            while let (Some(text), after) = crowded(&words).tell("a", NEW, &told) {
+            let mut task_news = crowded(&words).task_news;
+            while let Telling { text: Some(text), told: after, task_news: shown, .. } =
+                (News { task_news: task_news.clone(), ..crowded(&words) }).tell("a", NEW, &told)
+            {
+                task_news.drain(..shown.len());
                 prop_assert!(text.len() < 10_000, "{} bytes", text.len());
                 prop_assert!(text.lines().skip(1).all(|line| line.is_empty() || line.starts_with("- ") || line.ends_with(':')));
-                prop_assert_ne!(&after, &told);
+                prop_assert!(after != told || !shown.is_empty());
                 (told, all) = (after, all + &text);
             }
             prop_assert!((1..=50).all(|n| all.matches(&format!("n_{n:06}")).count() == 1), "a rule is missing or repeated");

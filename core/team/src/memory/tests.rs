@@ -81,8 +81,13 @@ fn house_rules_are_those_that_the_agent_may_read_and_change_version_when_correct
     let correction =
         EditNoteRequest { id: "plain".into(), body: Some("Do not.".into()), ..Default::default() };
     Ledger::with(&db, |ledger| operator.edit_note(ledger, correction)).unwrap();
-    let expected =
-        Rule { id: "plain".into(), version: 2, text: "plain: Do not.".into(), author: "op".into() };
+    let expected = Rule {
+        id: "plain".into(),
+        version: 2,
+        text: "plain: Do not.".into(),
+        author: "op".into(),
+        is_verified: true,
+    };
     assert_eq!(house_rules(&db, &codex, Scope::default(), []).unwrap()[1], expected);
 }
 

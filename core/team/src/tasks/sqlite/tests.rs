@@ -43,6 +43,10 @@ fn act(db: &Connection, now: i64, actor: &Actor, id: &str, verb: &str, arguments
         "block" => from_value(arguments).map(Action::Block),
         "park" => from_value(arguments).map(Action::Park),
         "unpark" => from_value(arguments).map(Action::Unpark),
+        "answer" => from_value(arguments).map(Action::Answer),
+        "accept" | "send_back" => from_value(arguments).map(Action::Review),
+        "cancel" => from_value(arguments).map(Action::Cancel),
+        "reopen" => from_value(arguments).map(Action::Reopen),
         _ => from_value(arguments).map(Action::Edit),
     };
     at(db, now, |transaction| {
@@ -169,6 +173,37 @@ proptest! {
                 prop_assert!(task.status != Status::Todo || waits);
                 prop_assert!(!waits_for(&tasks, task, &task.id, &mut HashSet::new()));
             }
+        }
+    }
+
+    #[test]
+    fn no_sequence_of_calls_gets_a_task_past_its_reviewer(
+        calls in prop::collection::vec((0..14usize, 0..2usize, 0..200i64), 0..80),
+    ) {
+        let db = empty_database();
+        let actors = ["codex", "claude"].map(|lane| Actor::for_test(lane, "", Some(&[lane])));
+        let creator = Actor::for_test("creator", "", None);
+        let id = create(&db, &creator);
+        act(&db, 0, &creator, &id, "edit", json!({ "reviewer": "claude" })).unwrap();
+        let (mut now, mut before) = (0, Status::Ready);
+        for (verb, who, pause) in calls {
+            now += pause;
+            let verb = [
+                "claim", "claim", "complete", "complete", "accept", "send_back", "release", "block", "answer",
+                "park", "unpark", "cancel", "reopen", "edit",
+            ][verb];
+            let arguments = json!({
+                "ttl_minutes": 5, "result": "r", "reason": "r", "answer": "a", "comment": "c", "verdict": verb,
+                "reviewer": "codex",
+            });
+            let _ = act(&db, now, &actors[who], &id, verb, arguments);
+
+            let task = at(&db, now, |transaction| transaction.existing(&id)).unwrap();
+            if task.status == Status::Done && before != Status::Done {
+                prop_assert_eq!((verb, who, before), ("accept", 1, Status::Review));
+            }
+            prop_assert!(task.claimed_by.is_none() || matches!(task.status, Status::Running | Status::Review));
+            before = task.status;
         }
     }
 }
