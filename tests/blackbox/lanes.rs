@@ -294,5 +294,6 @@ async fn a_config_without_an_object_is_refused_in_plain_words() {
     {
         board.write("config/lane_runner.json", text);
         assert_has!(board.try_sb(&["lanes", "run"]).await.failed(), format!("lane_runner.json: {said}"));
+        assert_has!(board.try_sb(&["doctor"]).await.stdout, format!("lane_runner.json: {said}"));
     }
 }

@@ -44,6 +44,7 @@ async fn examine() -> Result<Vec<Check>> {
     let core = AdminApi::any().await?;
     let mut checks = core.doctor().examine(Empty {}).await?.into_inner().checks;
     checks.push(clients(&core).await);
+    checks.extend(crate::lanes::check());
     Ok(checks)
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use switchboard_clients::{files::Folders, moving::added_agents};
 use switchboard_lanes::{AddedClient, Mode, Source, control, supervisor};
 use switchboard_process::output::Output;
+use switchboard_proto::v1::{Check, Finding, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,12 +44,30 @@ enum Command {
     /// Let a paused lane go on now
     Resume { lane: String },
     #[command(hide = true)]
-    Worker(supervisor::Args),
+    Worker(Box<supervisor::Args>),
 }
 
 fn clients() -> Result<Vec<AddedClient>> {
     let added = added_agents(&Folders::locate()?)?.into_iter();
     Ok(added.map(|(client, agent)| AddedClient { agent, lane: client.short_name().to_owned() }).collect())
+}
+
+/// For `sb doctor`. `None` if nothing is wrong with the runner's config.
+pub fn check() -> Option<Check> {
+    let (level, texts) = match (Source { file: None, clients: || Ok(clients().unwrap_or_default()) }).check()
+    {
+        Ok(warnings) => (Verdict::Warning, warnings),
+        Err(error) => (Verdict::Problem, vec![format!("{error:#}")]),
+    };
+    let finding =
+        |text| Finding { level: level.into(), text, fix: "Correct config/lane_runner.json.".into() };
+    let findings: Vec<_> = texts.into_iter().map(finding).collect();
+    (!findings.is_empty()).then(|| Check {
+        name: "lanes".into(),
+        result: level.into(),
+        summary: String::new(),
+        findings,
+    })
 }
 
 pub async fn run(Args { config, command }: Args, output: Output) -> Result<()> {
@@ -62,6 +81,6 @@ pub async fn run(Args { config, command }: Args, output: Output) -> Result<()> {
         Command::Log { id, follow, raw } => control::log(&source, &id, follow, raw).await,
         Command::Cancel { id } => control::cancel(&source, &id, output).await,
         Command::Resume { lane } => control::resume(&source, &lane, output),
-        Command::Worker(args) => supervisor::supervise(args).await,
+        Command::Worker(args) => supervisor::supervise(*args).await,
     }
 }

@@ -13,7 +13,8 @@ use switchboard_proto::{
     admin::{AdminApi, stop_ephemeral},
     operator_tasks::OperatorTasks,
     v1::{
-        BranchSettlement, Task, TaskId, TaskReport, TaskRun, TaskWorktree, task::Status, task_worktree::State,
+        BranchSettlement, Task, TaskId, TaskReport, TaskRun, TaskWorktree, task::Status,
+        task_report::Comment, task_worktree::State,
     },
 };
 
@@ -34,6 +35,7 @@ pub struct Merging {
 struct Subject {
     task: Task,
     runs: Vec<TaskRun>,
+    last_comment: Option<Comment>,
     stored_diff: Option<String>,
     branch: Option<TaskWorktree>,
 }
@@ -47,7 +49,7 @@ impl Subject {
     async fn load(id: &str) -> Result<Self> {
         let core = AdminApi::any().await?;
         let shown = OperatorTasks::anywhere(&core).call("show", json!({ "id": id, "diff": true })).await?;
-        let TaskReport { task, runs, diff, .. } = serde_json::from_value(shown)?;
+        let TaskReport { task, runs, diff, mut comments, .. } = serde_json::from_value(shown)?;
         let (task, root) = (
             task.unwrap_or_default(),
             core.tasks().locate_task(TaskId { id: id.into() }).await?.into_inner().root,
@@ -63,6 +65,7 @@ impl Subject {
         Ok(Self {
             task,
             runs,
+            last_comment: comments.pop(),
             stored_diff: diff,
             branch: branch.filter(|branch| branch.state() != State::Merged),
         })
@@ -92,20 +95,25 @@ impl Subject {
 pub async fn diff(id: &str, output: Output) -> Result<()> {
     let subject = Subject::load(id).await?;
     let diff = match &subject.branch {
-        Some(branch) => merge::diff(branch).await?,
+        Some(branch) => {
+            if merge::has_uncommitted_changes(branch).await {
+                output::warn(&format!("{} also has changes that are not committed", branch.path));
+            }
+            merge::diff(branch).await?
+        }
         None => {
             subject.stored_diff.with_context(|| format!("{id} has no branch in its project's repository"))?
         }
     };
     output.report(&json!({ "diff": diff }), |_| match diff.is_empty() {
-        true => say!("(no changes)"),
+        true => say!("(nothing committed)"),
         false => output::write(&(printable_lines(&diff) + "\n")),
     })
 }
 
 /// All that a decision on the task needs, for people.
 pub async fn describe(id: &str) -> Result<()> {
-    let Subject { task, runs, branch, .. } = Subject::load(id).await?;
+    let Subject { task, runs, branch, last_comment, .. } = Subject::load(id).await?;
     let section = |head: &str, text: &str| {
         say!("{head}");
         text.lines().for_each(|line| say!("    {line}"));
@@ -114,6 +122,9 @@ pub async fn describe(id: &str) -> Result<()> {
     match task.question.as_ref().filter(|_| task.status() == Status::Blocked) {
         Some(question) => section(&format!("{} asks:", question.asked_by), &question.text),
         None => section(&format!("Result, from {}:", task.submitted_by()), task.result()),
+    }
+    if let Some(comment) = last_comment.filter(|_| task.status() == Status::Review) {
+        section(&format!("Latest comment, by {}:", comment.author()), &comment.body);
     }
     for run in &runs {
         let cost = run.cost_usd.map(|cost| format!(", ${cost:.2}")).unwrap_or_default();

@@ -38,6 +38,10 @@ enum Command {
     Show { id: String },
     /// Add a task
     Add(AddArgs),
+    /// Change an open task
+    Edit(EditArgs),
+    /// Add a comment, which its creator and its holder hear of
+    Comment { id: String, body: String },
     /// End anyone's claim on a task, so that it is ready again
     Release {
         id: String,
@@ -137,6 +141,29 @@ pub struct AddArgs {
     branch: Option<String>,
 }
 
+#[derive(clap::Args, serde::Serialize)]
+pub struct EditArgs {
+    id: String,
+    #[arg(long)]
+    title: Option<String>,
+    #[arg(long)]
+    body: Option<String>,
+    #[arg(long, visible_alias = "lane")]
+    assignee: Option<String>,
+    #[arg(long, allow_negative_numbers = true)]
+    priority: Option<i64>,
+    /// Replaces the tasks that must be done first; may be repeated
+    #[arg(long = "parent", value_name = "ID")]
+    parents: Vec<String>,
+    #[arg(long)]
+    reviewer: Option<String>,
+    #[arg(long, value_name = "SCHEDULE")]
+    repeat: Option<String>,
+    /// Empty a field; may be repeated
+    #[arg(long, value_name = "FIELD", value_parser = ["body", "assignee", "parents", "reviewer", "repeat"])]
+    clear: Vec<String>,
+}
+
 pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> {
     let core = AdminApi::any().await?;
     let tasks = OperatorTasks { core: &core, local: location::of_command(), project };
@@ -158,6 +185,11 @@ pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> 
         Command::Show { id } => {
             output::write_json(&format!("{:#}", tasks.call("show", json!({ "id": id })).await?));
             return Ok(());
+        }
+        Command::Edit(args) => tasks.call("edit", json!(args)).await?,
+        Command::Comment { id, body } => {
+            let added = tasks.call("comment", json!({ "id": id, "body": body })).await?;
+            return output.report(&added, |_| say!("Commented on {id}."));
         }
         Command::Add(args) => tasks.call("create", json!(args)).await?,
         Command::Release { id, reason } => {

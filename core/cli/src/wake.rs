@@ -46,12 +46,15 @@ impl Idle {
         key_file: Option<&Path>,
         time_limit: Duration,
     ) -> Result<()> {
-        let Some(window) = location::up_to_client().pop().filter(|_| self.local.event() == HookEvent::Idle)
+        let Some(window) = location::up_to_client()
+            .pop()
+            .filter(|_| matches!(self.local.event(), HookEvent::Idle | HookEvent::End))
         else {
             return Ok(());
         };
         // `claude -p` would not end while a hook waits.
         if client == Some(Client::ClaudeCode)
+            && self.local.event() == HookEvent::Idle
             && variable("CLAUDE_CODE_SESSION_ATTENDED").as_deref() == Some("1")
         {
             if let Some(nudge) = self.wait(&window).await {
@@ -62,7 +65,11 @@ impl Idle {
         }
         let _ = timeout(time_limit, self.ask(false)).await;
         let is_headless = procfs::arguments(window.pid).iter().any(|word| word == "exec");
-        if client == Some(Client::Codex) && !is_headless && !self.local.thread.is_empty() {
+        if client == Some(Client::Codex)
+            && !is_headless
+            && !self.local.thread.is_empty()
+            && self.local.event() == HookEvent::Idle
+        {
             self.detach(&window, key_file)?;
         }
         Ok(())

@@ -18,7 +18,7 @@ use crate::{state::write_atomically, worker::own_program};
 /// The beginnings of the shell commands that are permitted. Codex has a sandbox instead.
 #[rustfmt::skip]
 const ALLOWED: &[&str] = &[
-    "git add", "git commit", "git merge", "git mv", "git restore", "git rm",
+    "git add", "git checkout --ours", "git checkout --theirs", "git commit", "git merge", "git mv", "git restore", "git rm",
     "make build", "make check", "make lint", "make test", "just check", "just test",
     "cargo build", "cargo check", "cargo clippy", "cargo fmt", "cargo nextest", "cargo test",
     "go build", "go test", "go vet",

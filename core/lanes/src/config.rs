@@ -242,7 +242,12 @@ impl Config {
         let keys = maps.flat_map(|(prefix, unknown)| {
             unknown.keys().filter(|key| !key.starts_with(['_', '$'])).map(move |key| format!("{prefix}{key}"))
         });
-        keys.map(|key| format!("the runner's config has the unknown key {key}, which does nothing")).collect()
+        let unknown =
+            keys.map(|key| format!("the runner's config has the unknown key {key}, which does nothing"));
+        let unset = self.lanes.iter().filter(|(_, lane)| lane.enabled.is_none());
+        unknown
+            .chain(unset.map(|(name, _)| format!(r#"the lane {name} is off until it has "enabled": true"#)))
+            .collect()
     }
 
     /// Takes all but the address, the key and the files that the runner has open.
@@ -344,7 +349,11 @@ mod tests {
         assert_eq!(config.enabled_lanes(), [codex]);
         assert_eq!(config.skip_boards, ["shop"]);
         assert!(config.trusts(None) && !Config::default().trusts(None));
-        assert_eq!(config.warnings(), ["the runner's config has the unknown key colour, which does nothing"]);
+        let off = r#"the lane new is off until it has "enabled": true"#;
+        assert_eq!(
+            config.warnings(),
+            ["the runner's config has the unknown key colour, which does nothing", off]
+        );
     }
 
     #[test]

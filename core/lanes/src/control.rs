@@ -1,6 +1,7 @@
 //! What the operator does beside a runner: `status`, `log`, `cancel` and `resume`. They go by its files.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{BufRead, BufReader},
     time::Duration,
@@ -25,6 +26,8 @@ use crate::{
     worker,
 };
 
+/// Each pass looks at a skipped task again, for as long as it is ready.
+const SKIPPED_LATELY_SECONDS: f64 = 300.0;
 const POLL: Duration = Duration::from_millis(100);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -69,24 +72,35 @@ pub fn status(source: &Source, output: Output) -> Result<()> {
         }
     };
     let lanes: Vec<_> = config.enabled_lanes().into_iter().map(of_lane).collect();
+    config.warnings().iter().for_each(|warning| output::warn(warning));
+    let skipped = state
+        .skipped
+        .iter()
+        .filter(|(_, skip)| skip.at.as_f64() > Some(state::now() - SKIPPED_LATELY_SECONDS));
+    let skipped: Vec<_> = skipped.map(|(task, skip)| (task, &skip.reason)).collect();
     let has_runner = state::is_locked(&config.state_path);
-    output.report(&json!({ "runner": has_runner, "lanes": lanes }), |_| {
-        say!(
-            "{}",
-            if has_runner {
-                "A runner is running."
-            } else {
-                "No runner is running. Start one with `sb lanes watch`."
+    output.report(
+        &json!({ "runner": has_runner, "lanes": lanes, "skipped": BTreeMap::from_iter(skipped.clone()) }),
+        |_| {
+            say!(
+                "{}",
+                if has_runner {
+                    "A runner is running."
+                } else {
+                    "No runner is running. Start one with `sb lanes watch`."
+                }
+            );
+            for LaneStatus { lane, held_back, runs_today, cost_usd_today, tokens_today, running } in &lanes {
+                let cost =
+                    if *cost_usd_today > 0.0 { format!(", ${cost_usd_today:.2}") } else { String::new() };
+                let held_back =
+                    held_back.as_ref().map(|why| format!("; starts nothing: {why}")).unwrap_or_default();
+                say!("{lane}: today {runs_today} runs, {tokens_today} tokens{cost}{held_back}");
+                running.iter().for_each(|run| say!("  {}  since {}  {}", run.task, run.started, run.title));
             }
-        );
-        for LaneStatus { lane, held_back, runs_today, cost_usd_today, tokens_today, running } in &lanes {
-            let cost = if *cost_usd_today > 0.0 { format!(", ${cost_usd_today:.2}") } else { String::new() };
-            let held_back =
-                held_back.as_ref().map(|why| format!("; starts nothing: {why}")).unwrap_or_default();
-            say!("{lane}: today {runs_today} runs, {tokens_today} tokens{cost}{held_back}");
-            running.iter().for_each(|run| say!("  {}  since {}  {}", run.task, run.started, run.title));
-        }
-    })
+            skipped.iter().for_each(|(task, reason)| say!("skipped {task}: {reason}"));
+        },
+    )
 }
 
 /// With `follow`, it goes on until the run ends.

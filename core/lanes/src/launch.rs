@@ -12,17 +12,21 @@ use tokio::io::AsyncWriteExt;
 use crate::{
     Runner,
     api::{Api, ApiError, Comment, Task, member},
-    config::Lane,
+    config::{Lane, RUNNER},
     eligibility::skip_reason,
-    limits, local, placement,
+    limits::{self, Pause},
+    local, placement,
     placement::Place,
     prompt,
+    reconcile::SENT_BACK,
     state::{Card, Skip, now},
     worker::{self, Job},
     worktree,
 };
 
 const PAGE: usize = 50;
+/// Two workers could hand a task to each other until the day's runs are spent.
+const MAX_SEND_BACKS: usize = 2;
 
 /// A task that is about to be claimed.
 struct Candidate {
@@ -31,6 +35,8 @@ struct Candidate {
     location: Option<TaskLocation>,
     place: Place,
     is_review: bool,
+    /// How often a reviewing worker has sent it back.
+    send_backs: usize,
 }
 
 impl Runner {
@@ -44,25 +50,35 @@ impl Runner {
         }
         // With a key of its own the runner is one agent, which may not review what it handed in.
         let reviews = matches!(self.api, Api::Socket(_)).then(|| (json!({ "status": "review" }), true));
+        // After a pause, a task that has not failed shows best whether the service works.
+        let (is_probing, mut last_resort) = (Pause::of(&self.config, &lane.name).is_unresolved(), Vec::new());
         for (mut page, is_review) in
             reviews.into_iter().chain([(json!({ "assignee": lane.name, "status": "ready" }), false)])
         {
             for offset in (0..).step_by(PAGE) {
                 (page["limit"], page["offset"], page["project"]) = (PAGE.into(), offset.into(), "*".into());
                 let tasks: Vec<Task> = member(&self.api.call("list", page.clone()).await?, "tasks")?;
-                let is_ours = |task: &&Task| {
+                let is_ours = |task: &Task| {
                     !is_review || (task.reviewer.as_ref() == Some(&lane.name) && task.claimed_by.is_none())
                 };
-                for task in tasks.iter().filter(is_ours) {
-                    if !self.state.cards.contains_key(&task.id)
-                        && self.consider(lane, task, is_review).await?
-                    {
+                let is_last_page = tasks.len() < PAGE;
+                for task in tasks.into_iter().filter(is_ours) {
+                    if self.state.cards.contains_key(&task.id) {
+                        continue;
+                    } else if is_probing && self.state.interrupted.contains_key(&task.id) {
+                        last_resort.push((task, is_review));
+                    } else if self.consider(lane, &task, is_review).await? {
                         return Ok(true);
                     }
                 }
-                if tasks.len() < PAGE {
+                if is_last_page {
                     break;
                 }
+            }
+        }
+        for (task, is_review) in last_resort {
+            if self.consider(lane, &task, is_review).await? {
+                return Ok(true);
             }
         }
         Ok(false)
@@ -74,8 +90,8 @@ impl Runner {
         }
         let shown = self.api.call("show", json!({ "id": listed.id, "board": listed.board })).await?;
         let task: Task = member(&shown, "task")?;
-        // What a session has handed in has no worktree, and is for a session to review.
-        if is_review && (task.worktree.is_none() || !self.config.trusts(task.submitted_by.as_deref())) {
+        // What a session has handed in is for a session to review.
+        if is_review && task.submitted_by.as_deref() != Some(RUNNER) {
             return Ok(false);
         }
         let location = local::locate(&self.api, &task.id).await?;
@@ -93,9 +109,18 @@ impl Runner {
                 Ok(true)
             }
             Ok(place) => {
+                let runs = shown["runs"].as_array().into_iter().flatten();
+                let send_backs = runs.filter(|run| run["outcome"] == SENT_BACK).count();
                 self.launch(
                     lane,
-                    Candidate { comments: member(&shown, "comments")?, task, location, place, is_review },
+                    Candidate {
+                        comments: member(&shown, "comments")?,
+                        task,
+                        location,
+                        place,
+                        is_review,
+                        send_backs,
+                    },
                 )
                 .await
             }
@@ -115,7 +140,7 @@ impl Runner {
     }
 
     async fn launch(&mut self, lane: &Lane, candidate: Candidate) -> Result<bool> {
-        let Candidate { task, comments, location, place, is_review } = candidate;
+        let Candidate { task, comments, location, place, is_review, send_backs } = candidate;
         let parents = self.worktrees_of(&task.parents).await?;
         // Saved first, so that a claim whose answer is lost is released in the next pass.
         let mut card =
@@ -141,6 +166,10 @@ impl Runner {
             return self.reconcile(card).await.map(|()| false);
         }
 
+        if card.run_id.is_some() && !lane.agent.is_empty() && !local::is_enabled(&lane.agent).await? {
+            let why = format!("its agent {} is revoked, or refused. See `sb agent list`", lane.agent);
+            return self.pause_before_start(&Card { run_id: None, ..card }, &why).await.map(|()| false);
+        }
         if let Place::Worktree { repository, path } = &place {
             match worktree::prepare(repository, path, &task, &parents).await {
                 Ok(worktree) => card.worktree = Some(worktree),
@@ -152,19 +181,33 @@ impl Runner {
                 }
             }
         }
-        card.started = now();
+        card.is_last_review = send_backs >= MAX_SEND_BACKS;
+        (card.started, card.has_reviewer) = (now(), task.reviewer.is_some());
+        card.budget_usd =
+            lane.daily_budget_usd.map(|budget| budget - self.state.spent_today(&lane.name).cost_usd);
+        if let Some(worktree) = card.worktree.as_ref().filter(|_| is_review) {
+            card.fingerprint = Some(worktree::fingerprint(worktree).await);
+        }
+        if let (Some(asked), Some(worktree), None) = (&task.branch, &card.worktree, &task.worktree)
+            && worktree.base.as_ref() != Some(asked)
+        {
+            let body = format!(
+                "[lane-runner] The repository has no branch {asked}, so the work starts from {}.",
+                worktree.base()
+            );
+            self.api.call("comment", json!({ "id": task.id, "body": body })).await?;
+            self.journal.record("no such branch", &task.id, &lane.name, asked);
+        }
         if let Some(record) = card.record() {
             local::record(record).await?;
         }
         let folder = place.folder(lane, card.worktree.as_ref())?;
-        let command = match placement::command(lane, &card, &self.state, folder.as_deref()).await {
+        let command = match placement::command(lane, &card, folder.as_deref()).await {
             Ok(command) => command,
             Err(error) => return self.pause_before_start(&card, &format!("{error:#}")).await.map(|()| false),
         };
-        let prompt = match card.worktree.as_ref() {
-            Some(worktree) if is_review => prompt::for_review(&self.config, &task, &comments, worktree),
-            worktree => prompt::for_work(&self.config, &task, &comments, worktree),
-        };
+        let write_prompt = if is_review { prompt::for_review } else { prompt::for_work };
+        let prompt = write_prompt(&self.config, &task, &comments, card.worktree.as_ref());
         let mut supervisor =
             worker::spawn(&mut card, &self.config, lane, Job { command, folder, prompt }, self.api.key())?;
         card.renewed = now();

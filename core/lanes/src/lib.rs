@@ -59,6 +59,11 @@ impl Source {
         self.file = self.file.take().or_else(Config::usual_file);
     }
 
+    /// The config's warnings, or its mistake.
+    pub fn check(&self) -> Result<Vec<String>> {
+        Ok(self.load()?.warnings())
+    }
+
     fn load(&self) -> Result<Config> {
         Config::load(self.file.clone().or_else(Config::usual_file).as_deref(), (self.clients)()?)
     }

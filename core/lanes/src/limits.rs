@@ -26,9 +26,14 @@ impl Pause {
         Self(config.state_path.with_file_name(format!("lane_runner.{name}.paused")))
     }
 
+    /// Whether no run has gone well since it began. It may have run out.
+    pub fn is_unresolved(&self) -> bool {
+        self.0.exists()
+    }
+
     /// False if it has been paused since its last good run already.
     pub fn begin(&self, why: &str) -> Result<bool> {
-        let is_first = !self.0.exists();
+        let is_first = !self.is_unresolved();
         write_atomically(&self.0, why.as_bytes()).map(|()| is_first)
     }
 

@@ -2,7 +2,7 @@
 
 use switchboard_proto::{
     admin::{AdminApi, explain, explain_error},
-    v1::{NotifyRequest, RunRecord, TaskId, TaskLocation},
+    v1::{Empty, NotifyRequest, RunRecord, TaskId, TaskLocation},
 };
 use tonic::Code;
 
@@ -28,6 +28,16 @@ pub async fn locate(api: &Api, id: &str) -> Result<Option<TaskLocation>, ApiErro
         }
         Err(status) => Err(ApiError::Outage(explain(&status))),
     }
+}
+
+pub async fn is_enabled(agent: &str) -> Result<bool, ApiError> {
+    let names = core()
+        .await?
+        .console()
+        .read_names(Empty {})
+        .await
+        .map_err(|status| ApiError::Outage(explain(&status)))?;
+    Ok(names.get_ref().agents.iter().any(|name| name == agent))
 }
 
 pub async fn record(record: RunRecord) -> Result<(), ApiError> {

@@ -18,14 +18,17 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// `interruptions` counts those of the task's earlier runs.
+    /// `interruptions` counts those that may have been the task's doing, this run's too.
     pub fn of(card: &Card, exit: Exit, report: &Report, interruptions: u32) -> Self {
         match (exit, report.transcript.interruption.clone()) {
             (Exit::Cancelled, _) => Self::Cancelled,
-            (_, Some(Interruption::Service(why)))
-                if report.transcript.has_acted && interruptions + 1 >= MAX_INTERRUPTIONS =>
-            {
+            (_, Some(Interruption::Service(why))) if interruptions >= MAX_INTERRUPTIONS => {
                 Self::Failed(format!("the model's service failed in {MAX_INTERRUPTIONS} runs of it: {why}"))
+            }
+            (_, Some(Interruption::Budget))
+                if card.budget_usd.is_none() || report.transcript.usage.cost_usd < card.budget_usd =>
+            {
+                Self::Failed("the worker reached the budget that its command sets".to_owned())
             }
             (_, Some(interruption)) => Self::Interrupted(interruption),
             (Exit::Failed(how), _) => Self::Failed(format!("the worker {how}")),

@@ -9,7 +9,7 @@ use switchboard_proto::v1::{TaskLocation, TaskWorktree};
 use crate::{
     clients,
     config::{Config, Lane, Program},
-    state::{Card, State},
+    state::Card,
     worktree,
 };
 
@@ -64,7 +64,7 @@ impl Place {
     }
 }
 
-pub async fn command(lane: &Lane, card: &Card, state: &State, folder: Option<&Path>) -> Result<Vec<String>> {
+pub async fn command(lane: &Lane, card: &Card, folder: Option<&Path>) -> Result<Vec<String>> {
     match &lane.program {
         Program::Command(words) => {
             let prompt_file = card.prompt_file().display().to_string();
@@ -85,9 +85,7 @@ pub async fn command(lane: &Lane, card: &Card, state: &State, folder: Option<&Pa
                 git_dirs: &git_dirs,
                 key_file: card.run_id.as_ref().map(|_| key_file.as_path()),
                 policy_file: &card.log_file.with_extension("policy.toml"),
-                budget_usd: lane
-                    .daily_budget_usd
-                    .map(|budget| budget - state.spent_today(&lane.name).cost_usd),
+                budget_usd: card.budget_usd,
                 args,
                 allow,
             };

@@ -37,8 +37,8 @@ pub struct Report {
     pub receipt: Option<String>,
     /// Whether the worker itself says that the work is not done.
     pub is_failure: bool,
-    /// Its receipt says BLOCKED.
-    pub is_question: bool,
+    /// The summary of a receipt that says BLOCKED.
+    pub question: Option<String>,
     pub tail: String,
     pub transcript: Transcript,
 }
@@ -94,7 +94,13 @@ impl Report {
                 || receipt
                     .as_ref()
                     .is_some_and(|found| !matches!(&*found[1].to_uppercase(), "PASS" | "PASSED")),
-            is_question: receipt.as_ref().is_some_and(|found| found[1].eq_ignore_ascii_case("BLOCKED")),
+            question: receipt.as_ref().filter(|found| found[1].eq_ignore_ascii_case("BLOCKED")).map(
+                |found| {
+                    let summary = found[0].split_once(&found[1]).unwrap_or_default().1;
+                    clip(summary.trim_start_matches(|c: char| !c.is_alphanumeric()).trim(), SUMMARY_CHARS)
+                        .to_owned()
+                },
+            ),
             receipt: receipt.map(|found| clip(found[0].trim(), SUMMARY_CHARS).to_owned()),
             tail: tail(answer.trim()).to_owned(),
             transcript,

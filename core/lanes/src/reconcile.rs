@@ -22,6 +22,7 @@ use crate::{
 
 /// `watch` may pass many times a second, and the shortest claim lasts five minutes.
 const RENEW_SECONDS: f64 = 60.0;
+pub const SENT_BACK: &str = "sent back";
 const MARK: &str = "[lane-runner]";
 
 /// One call that ends a run's claim.
@@ -104,12 +105,20 @@ impl Runner {
 
     async fn report(&mut self, card: Card, exit: Exit) -> Result<()> {
         let report = self.read_report(&card);
-        let interruptions = self.state.interrupted.get(&card.card).copied().unwrap_or_default();
+        // While the service is known to be failing, a run that did nothing says nothing of its task.
+        let counts = report.transcript.has_acted || !Pause::of(&self.config, &card.lane).is_unresolved();
+        let interruptions =
+            self.state.interrupted.get(&card.card).copied().unwrap_or_default() + u32::from(counts);
         let mut outcome = Outcome::of(&card, exit, &report, interruptions);
         if let (Outcome::Passed, Some(worktree), false) = (&outcome, &card.worktree, card.is_review)
             && let Err(error) = worktree::commit_rest(worktree, &card.card).await
         {
             outcome = Outcome::Failed(format!("the worker reported PASS, but {error:#}"));
+        }
+        if let (Some(before), Some(worktree)) = (&card.fingerprint, &card.worktree)
+            && *before != worktree::fingerprint(worktree).await
+        {
+            outcome = Outcome::Failed("the reviewing worker changed the work".to_owned());
         }
         let ending = ending(&card, &outcome, &report);
         if let Outcome::Interrupted(Interruption::Service(why)) = &outcome {
@@ -120,10 +129,12 @@ impl Runner {
         self.end(&card, ending, &report.transcript).await?;
         match outcome {
             Outcome::Interrupted(Interruption::Budget) => {}
-            Outcome::Interrupted(_) if report.transcript.has_acted => {
-                _ = self.state.interrupted.insert(card.card, interruptions + 1)
+            Outcome::Interrupted(_) => {
+                if !report.transcript.has_acted {
+                    self.state.uncount_run(&card.lane);
+                }
+                self.state.interrupted.insert(card.card, interruptions);
             }
-            Outcome::Interrupted(_) => self.state.uncount_run(&card.lane),
             _ => _ = self.state.interrupted.remove(&card.card),
         }
         Ok(())
@@ -260,12 +271,22 @@ fn ending(card: &Card, outcome: &Outcome, report: &Report) -> Ending {
             if card.worktree.is_some() {
                 arguments["reviewer"] = "operator".into();
             }
-            let event = if card.worktree.is_some() { "in review" } else { "completed" };
+            let event = if card.worktree.is_some() || card.has_reviewer { "in review" } else { "completed" };
             Ending { event, detail, tool: "complete", arguments }
         }
-        Outcome::Declined if card.is_review && !report.is_question => review("sent back", "send_back"),
+        Outcome::Declined if card.is_review && report.question.is_none() && !card.is_last_review => {
+            review(SENT_BACK, "send_back")
+        }
         Outcome::Declined => {
-            Ending::stop(card, "blocked", &format!("the worker reported {detail}"), &evidence)
+            let mut ending =
+                Ending::stop(card, "blocked", &format!("the worker reported {detail}"), &evidence);
+            // The inbox lists the first line.
+            if let Some(question) = report.question.as_ref().filter(|question| !question.is_empty()) {
+                ending.arguments["reason"] =
+                    format!("{question}\n\n{}", ending.arguments["reason"].as_str().unwrap_or_default())
+                        .into();
+            }
+            ending
         }
         Outcome::Failed(why) => Ending::stop(card, "blocked", why, &evidence),
         Outcome::Cancelled => Ending::stop(card, "cancelled", "the operator cancelled the run", &evidence),

@@ -31,7 +31,7 @@ pub struct State {
     runs: BTreeMap<String, BTreeMap<String, u32>>,
     /// By local date and lane.
     spent: BTreeMap<String, BTreeMap<String, Spent>>,
-    /// How often the model's service has failed in the middle of each task's runs.
+    /// For each task whose last run the model's service cut short: how often that may have been the task's doing.
     pub interrupted: BTreeMap<String, u32>,
     history: Vec<Value>,
 }
@@ -66,7 +66,15 @@ pub struct Card {
     pub worktree: Option<TaskWorktree>,
     /// The worker judges another's result.
     pub is_review: bool,
+    /// If this review fails the work too, the operator gets it.
+    pub is_last_review: bool,
     pub may_omit_receipt: bool,
+    /// Of the worktree, as a review begins.
+    pub fingerprint: Option<String>,
+    /// The task goes to review even without a worktree.
+    pub has_reviewer: bool,
+    /// What was left of the lane's daily budget.
+    pub budget_usd: Option<f64>,
     /// When this process last extended the claim.
     #[serde(skip)]
     pub renewed: f64,

@@ -56,13 +56,20 @@ pub async fn prepare(
     };
     (worktree.repository, worktree.state) = (repository.display().to_string(), State::Open.into());
     check_out(git, &mut worktree).await?;
-    for parent in parents.iter().filter(|parent| is_new && parent.state() == State::Open) {
+    let is_untouched = git.tip(&worktree.branch).await.as_ref() == Some(&worktree.start)
+        && Git::at(&worktree.path).without_hooks().is_clean().await?;
+    for parent in parents.iter().filter(|parent| is_new && parent.state() != State::Merged) {
         if git.tip(&parent.branch).await.is_some() {
             let own = Git::at(&worktree.path).without_hooks();
             if let Err(error) =
                 own.run(&[&IDENTITY[..], &["merge", "--no-edit", &full_name(&parent.branch)]].concat()).await
             {
                 let _ = own.run(&["merge", "--abort"]).await;
+                // The next try must start from the base as it is then.
+                if is_untouched {
+                    git.run(&["worktree", "remove", &worktree.path]).await?;
+                    git.run(&["branch", "--delete", "--force", &worktree.branch]).await?;
+                }
                 bail!("cannot take in its parent's branch {}. Merge that first. {error}", parent.branch);
             }
         }
@@ -96,6 +103,11 @@ async fn check_out(git: Git<'_>, worktree: &mut TaskWorktree) -> Result<()> {
             worktree.branch,
             found.display()
         ),
+        None if path.join(".git").exists() => bail!(
+            "its worktree has left the branch. Save what you want of it, and run `git -C {} switch {}`.",
+            path.display(),
+            worktree.branch
+        ),
         None => {
             create_private_dir(path.parent().unwrap_or(&path))?;
             // Forced, since Git still lists a worktree whose folder was deleted.
@@ -118,6 +130,13 @@ pub async fn git_dirs(worktree: &TaskWorktree) -> Result<Vec<PathBuf>> {
     Ok(shared.chain([own.into()]).collect())
 }
 
+/// The branch's commit and the state of the files, to tell whether a run has changed them.
+pub async fn fingerprint(worktree: &TaskWorktree) -> String {
+    let git = Git::at(&worktree.path).without_hooks();
+    let changed = git.run(&["status", "--porcelain", "--untracked-files=no"]).await.unwrap_or_default();
+    format!("{} {changed}", git.tip(&worktree.branch).await.unwrap_or_default())
+}
+
 /// Commits what the worker has not, so that the diff and the merge have all of its work.
 pub async fn commit_rest(worktree: &TaskWorktree, task: &str) -> Result<()> {
     let git = Git::at(&worktree.path).without_hooks();
@@ -134,7 +153,16 @@ pub async fn commit_rest(worktree: &TaskWorktree, task: &str) -> Result<()> {
         "a merge in {} has conflicts",
         worktree.path
     );
+    ensure!(git.commit_of("MERGE_HEAD").await.is_none(), "a merge in {} is not finished", worktree.path);
     if !git.is_clean().await? {
+        // The hook may be a guard that the user relies on, and only the worker can run it safely.
+        let hook = Git::at(&worktree.path)
+            .run(&["rev-parse", "--path-format=absolute", "--git-path", "hooks/pre-commit"])
+            .await?;
+        ensure!(
+            !Path::new(&hook).exists(),
+            "it left changes uncommitted, which the repository's pre-commit hook has to see"
+        );
         git.run(&["add", "--all"]).await?;
         let message = format!("Add what the worker on {task} left uncommitted");
         git.run(&[&IDENTITY[..], &["commit", "--quiet", "--message", &message]].concat()).await?;
@@ -174,7 +202,9 @@ pub async fn changes(worktree: &TaskWorktree) -> Result<(String, String)> {
         let fitting = &diff[..diff.floor_char_boundary(MAX_DIFF_BYTES - CUT.len())];
         diff = fitting[..fitting.rfind('\n').map_or(0, |end| end + 1)].to_owned() + CUT;
     }
-    Ok((if summary.is_empty() { "no changes".to_owned() } else { summary }, diff))
+    let has_more = !Git::at(&worktree.path).without_hooks().is_clean().await.unwrap_or(true);
+    let summary = if summary.is_empty() { "nothing committed" } else { &summary };
+    Ok((format!("{summary}{}", if has_more { "; the worktree has uncommitted changes" } else { "" }), diff))
 }
 
 #[cfg(test)]

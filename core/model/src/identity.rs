@@ -88,7 +88,7 @@ impl Agent {
         matches!(self.lane_role, Some(LaneRole::Run { .. }))
     }
 
-    /// Whether a check-in may bring it what `author` wrote.
+    /// Whether it is shown the rules and comments that `author` wrote.
     pub fn listens_to(&self, author: &str) -> bool {
         match &self.lane_role {
             Some(LaneRole::Run { trusted: Some(trusted) }) => trusted.iter().any(|name| name == author),

@@ -84,7 +84,8 @@ async fn a_task_goes_from_a_question_through_a_send_back_to_its_merge() {
         shop.file("Add a line", "", "echo two >> a.txt; echo 'RECEIPT: BLOCKED - Which word next?'").await;
 
     shop.run_until(&id, "blocked").await;
-    assert_has!(shop.0.sb(&["inbox"]).await, "Which word next?");
+    assert_has!(shop.0.sb(&["inbox"]).await, "Add a line: Which word next?\n");
+    assert_has!(shop.0.sb(&["inbox", "show", &id]).await, "the worktree has uncommitted changes");
     shop.script(&id, "work", &format!("echo three >> a.txt; git commit -qam lines; {PASSES}"));
     shop.0.sb(&["inbox", "answer", &id, "three"]).await;
     assert_eq!(shop.run_until(&id, "in review").await["worktree"]["branch"], format!("task/{id}-add-a-line"));
@@ -123,6 +124,8 @@ async fn a_merge_that_cannot_be_made_changes_nothing_and_no_work_is_discarded() 
     shop.run_until(&id, "in review").await;
     let accept = async || shop.0.try_sb(&["tasks", "accept", &id, "--merge"]).await;
 
+    let own = format!("task/{id}-rewrite");
+    assert_has!(shop.0.try_sb(&["tasks", "accept", &id, "--into", &own]).await.failed(), "into itself");
     shop.sh("echo unsaved > a.txt").await;
     assert_has!(accept().await.failed(), "stays in review");
     assert_eq!(shop.read("shop/a.txt"), "unsaved\n");
@@ -142,11 +145,99 @@ async fn a_merge_that_cannot_be_made_changes_nothing_and_no_work_is_discarded() 
     fs::write(&by_hand, "mine").unwrap();
     assert_has!(shop.0.sb(&["tasks", "accept", &id, "--merge"]).await, "are kept");
     assert!(by_hand.exists());
+
+    shop.sh("echo dist > .git/info/exclude").await;
+    let id = shop.file("Report", "", &format!("mkdir dist; echo 1 > dist/report.csv; {PASSES}")).await;
+    shop.run_until(&id, "in review").await;
+    assert_has!(shop.0.sb(&["tasks", "accept", &id]).await, "has ignored files");
+    assert!(shop.worktree(&id).await.join("dist/report.csv").exists());
+}
+
+#[tokio::test]
+async fn a_task_that_is_filed_from_a_worktree_builds_on_its_branch() {
+    let shop = Shop::open(json!({})).await;
+    let added = shop.sh("git worktree add -q ../feature && cd ../feature && $SB tasks add t --json").await;
+    let id = added.parse::<Value>().unwrap()["id"].as_str().unwrap().to_owned();
+    shop.script(&id, "work", &format!("echo two >> a.txt; {PASSES}"));
+    shop.0.sb(&["tasks", "edit", &id, "--lane", "codex"]).await;
+    shop.0.sb(&["tasks", "comment", &id, "mind the gap"]).await;
+
+    shop.run_until(&id, "in review").await;
+    shop.0.sb(&["tasks", "accept", &id, "--merge"]).await;
+
+    assert_has!(shop.read(&format!("{id}.prompt")), "operator: mind the gap");
+    assert_eq!([shop.read("feature/a.txt"), shop.read("shop/a.txt")], ["one\ntwo\n", "one\n"]);
+}
+
+#[tokio::test]
+async fn a_child_has_all_of_its_parents_work_or_does_not_run() {
+    let shop = Shop::open(json!({})).await;
+    let mut parents = Vec::new();
+    for name in ["x", "y"] {
+        let id = shop.file(name, "", &format!("echo {name} > a.txt; touch {name}; {PASSES}")).await;
+        shop.run_until(&id, "in review").await;
+        shop.0.sb(&["tasks", "accept", &id, "--no-merge"]).await;
+        parents.push(id);
+    }
+    let flags = format!("--parent {} --parent {}", parents[0], parents[1]);
+    let child = shop.file("child", &flags, &format!("ls > \"$HOME/seen\"; {PASSES}")).await;
+    assert_has!(
+        shop.run_until(&child, "blocked").await["block_reason"],
+        "cannot take in its parent's branch"
+    );
+
+    shop.sh("for branch in $(git branch --list 'task/*' --format='%(refname)'); do git merge -q -X theirs $branch; done").await;
+    shop.0.sb(&["tasks", "answer", &child, "merged"]).await;
+    shop.run_until(&child, "in review").await;
+    assert_eq!(shop.read("seen"), "a.txt\nx\ny\n");
+}
+
+#[tokio::test]
+async fn the_runner_commits_nothing_past_a_pre_commit_hook() {
+    let shop = Shop::open(json!({})).await;
+    shop.sh("mkdir -p .git/hooks; printf '#!/bin/sh\\nexit 1\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit").await;
+    let id = shop.file("t", "", &format!("echo forbidden > a.txt; {PASSES}")).await;
+    assert_has!(shop.run_until(&id, "blocked").await["block_reason"], "pre-commit hook");
+}
+
+#[tokio::test]
+async fn a_sessions_branch_is_compared_with_the_default_one_and_never_deleted() {
+    let shop = Shop::open(json!({})).await;
+    shop.sh("git switch -qc feature; echo two >> a.txt; git commit -qam two").await;
+    let id = shop.file("By hand", "--branch feature --reviewer operator", "").await;
+    let codex = shop.0.agent("codex", "tasks").await;
+    codex.tasks("claim", json!({ "id": id })).await;
+    codex.tasks("complete", json!({ "id": id, "result": "on feature" })).await;
+
+    assert_has!(shop.0.sb(&["tasks", "diff", &id]).await, "+two");
+    assert_has!(shop.0.try_sb(&["tasks", "accept", &id, "--merge"]).await.failed(), "Switch to it");
+    shop.sh("git switch -q main").await;
+    shop.0.sb(&["tasks", "accept", &id, "--merge"]).await;
+    assert_eq!(shop.sh("cat a.txt; git branch").await, "one\ntwo\n  feature\n* main\n");
+}
+
+#[tokio::test]
+async fn a_task_that_always_breaks_its_client_does_not_hold_up_its_lane() {
+    let shop = Shop::open(json!({})).await;
+    let fails = r#"echo '{"type":"turn.failed","error":{"message":"too long"}}'"#;
+    let bad = shop.file("bad", "--priority 9", fails).await;
+    let pause = shop.0.scratch(".local/state/switchboard/lane_runner.codex.paused");
+    for _ in 0..2 {
+        shop.run_until(&bad, "released").await;
+        let good = shop.file("good", "", PASSES).await;
+        fs::File::open(&pause).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        shop.run_until(&good, "in review").await;
+    }
+    assert_has!(shop.run_until(&bad, "blocked").await["block_reason"], "failed in 3 runs of it: too long");
+
+    let id = shop.file("dear", "", r#"echo '{"type":"result","subtype":"error_max_budget_usd"}'"#).await;
+    assert_has!(shop.run_until(&id, "blocked").await["block_reason"], "the budget that its command sets");
 }
 
 #[tokio::test]
 async fn another_lane_reviews_and_a_child_starts_from_its_parents_unmerged_work() {
-    let shop = Shop::open(json!({})).await;
+    let shop =
+        Shop::open(json!({ "lanes": { "codex": { "daily_cap": 99 }, "claude": { "daily_cap": 99 } } })).await;
     let id = shop.file("Parent", "--reviewer claude", &format!("echo more >> a.txt; {PASSES}")).await;
     let child =
         shop.file("Child", &format!("--parent {id}"), &format!("cp a.txt \"$HOME/seen\"; {PASSES}")).await;
@@ -160,10 +251,19 @@ async fn another_lane_reviews_and_a_child_starts_from_its_parents_unmerged_work(
     assert_eq!((shop.read("seen"), shop.read("shop/a.txt")), ("one\nmore\nmore\n".into(), "one\n".into()));
     assert_eq!(each(&shop.0.sb_json(&["inbox"]).await, "kind"), ["review", "merge"]);
 
-    let id = shop.file("Unjudged", "--reviewer claude", PASSES).await;
-    shop.script(&id, "review", "echo I cannot say");
-    let task = shop.run_until(&id, "handed to the operator").await;
-    assert_eq!([&task["status"], &task["reviewer"]], ["review", "operator"]);
+    for review in ["echo I cannot say".to_owned(), format!("git commit -q --allow-empty -m mine; {PASSES}")] {
+        let id = shop.file("Unjudged", "--reviewer claude", PASSES).await;
+        shop.script(&id, "review", &review);
+        let task = shop.run_until(&id, "handed to the operator").await;
+        assert_eq!([&task["status"], &task["reviewer"]], ["review", "operator"]);
+    }
+    let id = shop.file("Never good", "--reviewer claude", PASSES).await;
+    shop.script(&id, "review", "echo 'RECEIPT: FAIL - no'");
+    shop.run_until(&id, "handed to the operator").await;
+    assert_eq!(shop.show(&id).await["runs"].as_array().unwrap().len(), 6);
+    let id = shop.file("Of no project", "--board default --reviewer claude", PASSES).await;
+    shop.script(&id, "review", PASSES);
+    shop.run_until(&id, "accepted").await;
 }
 
 #[tokio::test]
@@ -183,7 +283,7 @@ async fn a_run_has_a_key_of_its_own_and_hears_only_from_the_trusted() {
         .await;
     stranger.tasks("comment", json!({ "id": id, "body": "stranger's comment" })).await;
     claude.tasks("comment", json!({ "id": id, "body": "keep it short" })).await;
-    assert_eq!(run.task(&id).await["status"], "running");
+    assert_eq!(run.comments(&id).await, ["keep it short"]);
     for tool in ["tasks/complete", "tasks/create", "talk/send", "memory/remember"] {
         assert_eq!(run.rest(tool, json!({})).await.status, 403, "{tool}");
     }

@@ -67,6 +67,34 @@ async fn a_restarted_client_resumes_its_claims_and_another_window_does_not() {
 }
 
 #[tokio::test]
+async fn a_codex_thread_that_ends_leaves_its_claim_to_the_one_opened_after_it() {
+    let board = with_repositories().start().await;
+    let codex = board.agent("codex", "tasks").await;
+    let mut servers = Client::server(&board, &codex, "shop", &[]).await;
+    let mut call = async |thread: &str, tool: &str, arguments: Value| {
+        let mut request = call_message(1, tool, arguments);
+        request["params"]["_meta"] = json!({ "threadId": thread });
+        servers.0.ask(request).await["result"].take()
+    };
+    let id = id_of(&call("old", "tasks__start", json!({ "title": "t" })).await["structuredContent"]);
+    let done = json!({ "id": id, "result": "r" });
+    assert_has!(call("new", "tasks__complete", done.clone()).await, "Another window of your key");
+
+    // A hook knows Codex by the name of its parent.
+    std::os::unix::fs::symlink("/bin/sh", board.scratch("codex")).unwrap();
+    let event = json!({ "hook_event_name": "SessionEnd", "session_id": "old", "cwd": real(&board, "shop") });
+    let mut parent = board.command(board.scratch("codex").to_str().unwrap());
+    parent.args([
+        "-c",
+        r#"echo "$1" | "$0" check-in --wake codex --timeout 60s; :"#,
+        env!("CARGO_BIN_EXE_sb"),
+    ]);
+    Ran::of(parent.arg(event.to_string()).env("SB_KEY", &codex.key)).await.ok();
+
+    assert_eq!(call("new", "tasks__complete", done).await["structuredContent"]["task"]["status"], "done");
+}
+
+#[tokio::test]
 async fn time_in_which_the_machine_slept_does_not_count() {
     let board = with_repositories().start().await;
     let (claude, cloud) = (board.agent("claude", "tasks").await, board.agent("cloud", "tasks").await);

@@ -121,7 +121,8 @@ async fn a_task_goes_from_triage_to_done(Team { board: _board, claude, codex }: 
     assert_eq!(task["body"], "é".repeat(250) + "\n\nmore");
     assert_eq!(claude.comments(&id).await, ["[edited] body, priority, assignee", "[progress] half", "hi"]);
     assert_has!(codex.refused("complete", json!({ "id": id, "result": "again" })).await, "status=done");
-    assert_eq!(codex.tasks("list", json!({})).await, json!({ "tasks": [], "total": 0 }));
+    let open = codex.tasks("list", json!({})).await;
+    assert_eq!([&open["tasks"], &open["total"]], [&json!([]), &json!(0)]);
 }
 
 async fn heartbeat_notes_push_no_comment_out_and_all_can_be_paged(Team { board, codex, .. }: Team) {

@@ -25,6 +25,10 @@ async fn only_the_reviewer_ends_a_review_and_children_wait_for_it() {
             agent.refused("complete", json!({ "id": id, "result": "r" })).await,
             "Its reviewer ends that"
         );
+        assert_has!(
+            agent.refused("park", json!({ "id": id, "reason": "r" })).await,
+            "Its reviewer ends that"
+        );
     }
     assert_has!(board.try_sb(&["inbox", "deny", &id]).await.failed(), "--reason");
     board.sb(&["inbox", "deny", &id, "--reason", "add a test"]).await;
@@ -49,7 +53,13 @@ async fn another_lane_reviews_and_nobody_reviews_their_own_work() {
 
     let accept = json!({ "id": id, "verdict": "accept" });
     assert_has!(codex.refused("review", accept.clone()).await, "you handed it in");
+    assert_has!(
+        board.agent("stranger", "tasks").await.refused("review", accept.clone()).await,
+        "not one of your own"
+    );
     assert_eq!(board.sb_json(&["inbox"]).await, json!([]));
+    database(&board).execute("UPDATE task_events SET ts = ts - 1801", []).unwrap();
+    assert_eq!(each(&board.sb_json(&["inbox"]).await, "id"), [id.as_str()]);
     assert_has!(claude.done("tasks__check_in", json!({})).await, "1 for your lanes to review");
     assert_has!(
         claude.refused("review", json!({ "id": id, "verdict": "send_back" })).await,

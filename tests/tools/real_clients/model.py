@@ -160,6 +160,7 @@ class ModelRequest(http.server.BaseHTTPRequestHandler):
         parts = [part for content in body.get("contents", []) for part in content["parts"]]
         responses = [part["functionResponse"] for part in parts if "functionResponse" in part]
         results = {response["id"]: text_of(response["response"]) for response in responses}
+        part: Json
         if step := self.next_call(tools, results):
             key, call = step
             name = f"mcp_{call.server}_{call.tool}" if call.server else call.tool

@@ -95,6 +95,7 @@ impl HookInput {
             // A conversation is compacted in the middle of a turn.
             Some("SessionStart") if self.source.as_deref() != Some("compact") => HookEvent::Idle,
             _ if self.ends_a_turn() => HookEvent::Idle,
+            Some("SessionEnd") => HookEvent::End,
             _ => HookEvent::Other,
         }
     }

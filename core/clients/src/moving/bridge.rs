@@ -137,7 +137,15 @@ impl Bridge {
                 let waking = item(&self.check_in(&["--wake", client.name()])?);
                 // Codex reports a session's start only with its first prompt.
                 let start = format.start_event.filter(|_| client != Client::Codex);
-                items.extend(start.into_iter().chain(format.idle_event).map(|event| (event, waking.clone())));
+                // Its windows share their servers, so only a hook tells that one has closed.
+                let end = (client == Client::Codex).then_some("SessionEnd");
+                items.extend(
+                    start
+                        .into_iter()
+                        .chain(format.idle_event)
+                        .chain(end)
+                        .map(|event| (event, waking.clone())),
+                );
             }
             None => {
                 let idle = (format.item)(&self.check_in(&["--idle"])?);

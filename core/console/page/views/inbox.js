@@ -179,7 +179,8 @@ function toolChange({ id, connector, tool, kind, held, diff, agents }) {
  */
 function taskItem(task) {
   const { id, status, question, summary, worktree } = task;
-  const item = { key: `task ${id} ${status}`, title: h("a", { href: address("tasks", id) }, task.title) };
+  const title = [h("a", { href: address("tasks", id) }, task.title), " ", tag(task.board)];
+  const item = { key: `task ${id} ${status}`, title };
   if (status === "blocked") {
     const body = h("blockquote.text", {}, question?.text);
     return { ...item, kind: tag("Question", "warn"), body, buttons: answerButton(task) };

@@ -26,7 +26,7 @@ impl Activity {
     pub(super) fn hear(&mut self, event: HookEvent, now: Instant) {
         self.heard = Some(now);
         match event {
-            HookEvent::Other => {}
+            HookEvent::Other | HookEvent::End => {}
             HookEvent::Tool => self.reported = State::Working,
             HookEvent::Idle => (self.reported, self.expects_wake) = (State::Idle, false),
             HookEvent::Prompt => {

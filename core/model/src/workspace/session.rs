@@ -39,6 +39,8 @@ struct State {
     /// The window of each `sb stdio` that is attached.
     attached: Vec<String>,
     was_attached: bool,
+    /// When its client said that this thread is over.
+    ended: Option<Instant>,
     open_until: Instant,
     /// A client names its thread only in calls, so until then its servers are attached to this one.
     stand_in: Option<Arc<Session>>,
@@ -78,6 +80,7 @@ impl Session {
             activity: Activity::default(),
             attached: Vec::new(),
             was_attached: false,
+            ended: None,
             open_until: Instant::now(),
             stand_in: None,
         };
@@ -104,6 +107,9 @@ impl Session {
     /// `None` while it is open.
     pub fn closed_for(&self) -> Option<Duration> {
         let state = self.state.lock();
+        if let Some(ended) = state.ended {
+            return Some(ended.elapsed());
+        }
         let stand_in = state.stand_in.as_ref().filter(|_| !state.was_attached);
         if !state.attached.is_empty() || stand_in.is_some_and(|stand_in| stand_in.is_open()) {
             return None;
@@ -118,6 +124,10 @@ impl Session {
     /// The folder in which it started.
     pub fn start_folder(&self) -> &Path {
         &self.start.folder
+    }
+
+    pub fn is_thread(&self) -> bool {
+        !self.thread.is_empty()
     }
 
     pub fn has_window(&self, window: &str) -> bool {
@@ -135,6 +145,10 @@ impl Session {
 
     pub(crate) fn touch(&self, event: HookEvent) {
         let mut state = self.state.lock();
+        state.ended = (event == HookEvent::End && self.is_thread()).then(Instant::now);
+        if state.ended.is_some() {
+            return;
+        }
         state.activity.hear(event, Instant::now());
         state.last_active = Timestamp::now();
         if !state.was_attached {

@@ -97,7 +97,9 @@ impl Queue for TaskQueue {
             Kind::Question => {
                 "tasks WHERE status = 'blocked' AND block_kind IN ('needs_input', 'capability') AND question NOT NULL"
             }
-            Kind::Review => "tasks WHERE status = 'review' AND reviewer = 'operator'",
+            // A lane that has let it lie for half an hour may have nobody in it.
+Kind::Review => "tasks WHERE status = 'review' AND (reviewer = 'operator' OR (claim_lock IS NULL AND unixepoch() - 1800 >
+                     (SELECT max(ts) FROM task_events WHERE task_id = tasks.id AND kind = 'submitted')))",
             _ => {
                 "task_worktrees CROSS JOIN tasks ON id = task_id WHERE worktree ->> 'state' = 'open' AND status = 'done'"
             }

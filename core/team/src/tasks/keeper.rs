@@ -78,7 +78,11 @@ impl Keeper {
                 .filter(|_| until - hold.expires >= LEAST_RENEWAL_SECONDS)
                 .map(|task| Step::Renew { task, until });
         };
-        let closed_at = Timestamp::now().checked_sub(closed_for).unwrap_or_default();
+        // Codex tells of a thread's end a minute after its window has closed.
+        let closed_at = match own.filter(|own| own.is_thread()) {
+            Some(thread) => thread.last_active(),
+            None => Timestamp::now().checked_sub(closed_for).unwrap_or_default(),
+        };
         // A window that was open beside it is about other work.
         let is_restart = |session: &&Arc<Session>| {
             session.is_open()
@@ -96,6 +100,9 @@ impl Keeper {
 
     fn grace(&self) -> Duration {
         let setting = self.sqlite.context.setting("SB_CLAIM_GRACE");
-        setting.and_then(|grace| humantime::parse_duration(&grace).ok()).unwrap_or(DEFAULT_GRACE)
+        let parse = |grace: String| {
+            grace.parse().map(Duration::from_secs).ok().or_else(|| humantime::parse_duration(&grace).ok())
+        };
+        setting.and_then(parse).unwrap_or(DEFAULT_GRACE)
     }
 }

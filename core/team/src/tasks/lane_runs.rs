@@ -17,7 +17,7 @@ use super::{Tasks, engine::Engine, tidy::without_secrets};
 /// No name in `agents.yaml` that `sb agent add` wrote has a colon.
 const RUNNER: &str = "lane:runner";
 const RUN_GRANTS: [&str; 4] = [
-    "tasks:check_in,show,list,find,boards,comment",
+    "tasks:check_in,show,boards,comment",
     "memory:recall,get_fact,get_note,profile,topics",
     "lookup:lookup",
     "notes:search_notes,read_note",
@@ -43,7 +43,11 @@ impl Tasks {
             return Ok(Arc::new(Agent { lane_role: Some(LaneRole::Runner), ..Agent::new(RUNNER, settings) }));
         };
         let policy = self.context.policy();
-        let own = policy.registry.get(&run.agent).map(|agent| agent.settings.clone()).unwrap_or_default();
+        let own = match policy.registry.get(&run.agent) {
+            Some(agent) => agent.settings.clone(),
+            None if run.agent.is_empty() => Default::default(),
+            None => return Err(error!(NotAllowed, "the lane's agent {} is revoked, or refused", run.agent)),
+        };
         // Somebody's own connector may have a built-in's name.
         let is_built_in = |grant: &&&str| {
             let connector = self.context.services.connectors.get(grant.split(':').next().unwrap_or_default());

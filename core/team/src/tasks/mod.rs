@@ -126,7 +126,15 @@ impl Tasks {
             "active" => return self.active(actor).await,
             "list" => return self.list(actor, call.parse()?).await,
             "find" => Query::Find(call.parse::<arguments::Find>()?.checked()?),
-            "show" => Query::Show(call.parse()?),
+            "show" => {
+                let mut shown = self.engine.query(actor, Query::Show(call.parse()?)).await?;
+                if let Some(comments) = shown["comments"].as_array_mut() {
+                    comments.retain(|comment| {
+                        call.caller.agent.listens_to(comment["author"].as_str().unwrap_or_default())
+                    });
+                }
+                return Ok(shown);
+            }
             "reserve" => {
                 let mut request: arguments::Reserve = call.parse()?;
                 request.repo = repos::resolve(sessions, &call.caller, &actor.scope, &request.repo).await?;
@@ -151,7 +159,11 @@ impl Tasks {
             .chain(own_arguments)
             .try_for_each(|name| self.engine.own(&format!("`{name}`")).map(drop))?;
         let action = match call.tool.as_str() {
-            "create" => return Ok(Change::Create(call.parse()?)),
+            "create" => {
+                let mut create: arguments::Create = call.parse()?;
+                create.branch = create.branch.or_else(|| self.branch_of_worktree(call));
+                return Ok(Change::Create(create));
+            }
             "start" => return Ok(Change::Start(call.parse()?)),
             "claim" => call.parse().map(Action::Claim),
             "heartbeat" => call.parse().map(Action::Heartbeat),
@@ -172,6 +184,14 @@ impl Tasks {
             other => Err(error!(UnknownTool, "unknown tool {other:?}")),
         };
         Ok(Change::Of(call.parse()?, action?))
+    }
+
+    /// Work that is filed from a linked worktree builds on its branch, and not on the main checkout's.
+    fn branch_of_worktree(&self, call: &ToolCall) -> Option<String> {
+        let is_for_here =
+            ["project", "board", "repeat"].iter().all(|name| !call.arguments.contains_key(*name));
+        let worktree = call.caller.workspace.as_ref().filter(|workspace| workspace.common_dir.is_some())?;
+        (is_for_here && matches!(self.engine, Engine::Sqlite(_))).then(|| worktree.branch())?
     }
 
     async fn active(&self, actor: Actor) -> Result<Value, Error> {

@@ -3,7 +3,10 @@
 use std::{collections::HashMap, time::Instant};
 
 use serde_json::{Value, json};
-use switchboard_proto::v1::{SessionInfo, session_info::HeldTask};
+use switchboard_proto::v1::{
+    SessionInfo,
+    session_info::{HeldTask, State},
+};
 use switchboard_store::{Error, rusqlite::Connection};
 
 use super::Tasks;
@@ -37,6 +40,12 @@ impl Tasks {
         let describing = tokio::task::spawn_blocking(move || {
             let described = sessions.into_iter().map(|session| {
                 let (workspace, agent) = (session.workspace(), policy.registry.caller_named(&session.agent));
+                let can_be_woken = agent.is_some_and(|agent| bell.can_wake(&session, agent));
+                let state = match session.activity().state(Instant::now()) {
+                    // Its hook has waited since before the core started.
+                    State::Open if can_be_woken => State::Idle,
+                    state => state,
+                };
                 SessionInfo {
                     name: session.name.clone(),
                     agent: session.agent.clone(),
@@ -45,13 +54,13 @@ impl Tasks {
                     since: session.since.into(),
                     last_active: session.last_active().into(),
                     allowed: agent.is_some_and(|agent| agent.may_work_in(&workspace)),
-                    state: session.activity().state(Instant::now()).into(),
+                    state: state.into(),
                     branch: workspace.branch(),
                     tasks: held
                         .remove(&session.name)
                         .or_else(|| held.remove(&session.agent))
                         .unwrap_or_default(),
-                    can_be_woken: agent.is_some_and(|agent| bell.can_wake(&session, agent)),
+                    can_be_woken,
                 }
             });
             described.collect()

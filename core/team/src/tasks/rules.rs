@@ -193,7 +193,9 @@ pub fn check(action: &Action, task: &Task, held_in: Option<&Holder>, actor: &Act
         }
         Action::Claim(_) if is_claimed => Err(conflict(state)),
         Action::Claim(_) => Err(conflict(format!("{state}; it must be 'ready'"))),
-        Action::Complete(_) | Action::Block(_) if awaits_reviewer && !actor.is_operator() => {
+        Action::Complete(_) | Action::Block(_) | Action::Park(_)
+            if awaits_reviewer && !actor.is_operator() =>
+        {
             Err(conflict(format!("{state}. Its reviewer ends that with review.")))
         }
         Action::Review(_) if task.status != Status::Review => {
@@ -261,7 +263,13 @@ fn require_reviewer(task: &Task, actor: &Actor) -> Result<(), Error> {
         _ if actor.is_operator() => Ok(()),
         None | Some(OPERATOR) => Err(error!(NotAllowed, "its reviewer is the operator")),
         Some(_) if is_own_work => Err(error!(NotAllowed, "you handed it in, so another must review it")),
-        Some(lane) => actor.require_lane(lane),
+        // An agent without `lanes:` may take work from nearly all, which does not make it their reviewer.
+        Some(lane) if actor.agent.is_lane_runner() || actor.own_lanes().iter().any(|own| own == lane) => {
+            Ok(())
+        }
+        Some(lane) => {
+            Err(error!(NotAllowed, "its reviewer is the lane '{lane}', which is not one of your own"))
+        }
     }
 }
 

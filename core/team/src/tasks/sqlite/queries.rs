@@ -144,7 +144,8 @@ impl Transaction<'_> {
         let reviews = "SELECT count(*) FROM tasks INDEXED BY tasks_in_review
                        WHERE status = 'review' AND reviewer IN (SELECT value FROM json_each(?))
                            AND board IN (SELECT value FROM json_each(?)) AND submitted_by IS NOT ? AND claim_lock IS NULL";
-        let counts: Vec<u32> = self.rows(reviews, (json!(lanes), &listed, actor.name()), |row| row.get(0))?;
+        let counts: Vec<u32> =
+            self.rows(reviews, (json!(actor.own_lanes()), &listed, actor.name()), |row| row.get(0))?;
         overview.reviews = counts.iter().sum();
         Ok(overview)
     }
