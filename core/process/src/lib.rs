@@ -1,5 +1,6 @@
 //! What all three programs need of their process: its home, its locks, its signals and its terminal.
 
+pub mod embedding;
 pub mod environment;
 pub mod files;
 pub mod home;

@@ -1,42 +1,19 @@
-//! The calls that are particular to Linux, including the sandbox. Elsewhere the edge runs without one.
+//! The calls that are particular to Linux.
 
 #[cfg(target_os = "linux")]
 mod check;
-#[cfg(target_os = "linux")]
-mod sandbox;
-#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
-mod syscalls;
 
 pub use platform::*;
+pub use switchboard_cage::{SandboxOptions, enter_sandbox};
 
 /// The `argv[0]` under which `sb-edge` is the process that `--check-sandbox` aims at.
 pub const TARGET_NAME: &str = "sb-target";
-
-/// Ways to weaken the sandbox: to see what an older kernel would give, or to run under a profiler.
-#[derive(Clone, Copy, clap::Args)]
-pub struct SandboxOptions {
-    /// Use no Landlock feature newer than this ABI; 0 turns Landlock off
-    #[arg(long, value_name = "ABI")]
-    landlock_abi: Option<u8>,
-    /// Leave system calls unfiltered, which turns the cage off
-    #[arg(long)]
-    no_seccomp: bool,
-}
-
-pub struct SandboxStatus {
-    pub is_on: bool,
-    /// What confines this process, and why anything is missing.
-    pub description: String,
-}
 
 #[cfg(target_os = "linux")]
 mod platform {
     use std::{ffi::CString, fs, io, os::fd::RawFd, path::PathBuf, time::Duration};
 
-    pub use super::{
-        check::{check_sandbox, run_target},
-        sandbox::enter_sandbox,
-    };
+    pub use super::check::{check_sandbox, run_target};
 
     /// This program, even after an upgrade has replaced its file.
     pub fn own_program() -> io::Result<PathBuf> {
@@ -69,11 +46,9 @@ mod platform {
 mod platform {
     pub use std::env::current_exe as own_program;
 
-    use super::{SandboxOptions, SandboxStatus};
+    use super::SandboxOptions;
 
-    pub fn enter_sandbox(_: SandboxOptions) -> SandboxStatus {
-        SandboxStatus { is_on: false, description: "it needs Linux".into() }
-    }
+    
 
     pub fn check_sandbox(_: SandboxOptions, _as_json: bool) -> anyhow::Result<()> {
         anyhow::bail!("the cage needs Linux")

@@ -1,4 +1,4 @@
-//! The system calls that a sandboxed edge may make: enough to use the sockets that it has, memory,
+//! The system calls that a sandboxed process may make: enough to use the sockets that it has, memory,
 //! clocks and threads of its own.
 
 use std::collections::BTreeMap;

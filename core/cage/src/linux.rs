@@ -26,7 +26,7 @@ pub fn enter_sandbox(options: SandboxOptions) -> SandboxStatus {
     SandboxStatus { is_on, description: layers.join(", ") }
 }
 
-/// Bearer tokens pass through this memory, so it is closed to other processes too.
+/// Bearer tokens and agents' texts pass through this memory, so it is closed to other processes too.
 fn drop_privileges() -> Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let none = CapabilitySet::empty();
