@@ -11,9 +11,9 @@ use prost_types::{
 
 const PACKAGE: &str = ".switchboard.v1";
 const TIMESTAMP: &str = ".google.protobuf.Timestamp";
-/// These, and the messages inside them, are also read from JSON: a task engine's, or the audit log's.
-const READ_FROM_JSON: [&str; 6] =
-    ["Task", "TaskBoard", "TaskReport", "TaskRun", "TaskWorktree", "AuditedCall"];
+/// These, and the messages inside them, are also read from JSON: a task engine's, the database's or the audit log's.
+const READ_FROM_JSON: [&str; 7] =
+    ["Task", "TaskBoard", "TaskReport", "TaskRun", "TaskWorktree", "AuditedCall", "FactProposal"];
 
 /// What is added to the generated code. Attributes go by their item's protobuf path.
 #[derive(Default)]
@@ -79,6 +79,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".switchboard.v1.TaskBoard")
+        .btree_map(".switchboard.v1.ModelStatus")
         .extern_path(TIMESTAMP, "crate::Timestamp")
         .type_attribute(".", "#[derive(serde::Serialize)]");
     for name in READ_FROM_JSON {

@@ -58,6 +58,7 @@ impl AdminApi {
         mail: mail_client::MailClient,
         oauth_admin: oauth_admin_client::OauthAdminClient,
         oversight: oversight_client::OversightClient,
+        search: search_client::SearchClient,
         sessions: sessions_client::SessionsClient,
         setup: setup_client::SetupClient,
         tasks: tasks_client::TasksClient,

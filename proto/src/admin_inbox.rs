@@ -5,7 +5,7 @@ use tonic::Status;
 use crate::{
     admin::AdminApi,
     v1::{
-        ArpCard, HeldCall, InboxDecision, InboxFilter, InboxItem, OauthRequest, ToolChange,
+        ArpCard, FactProposal, HeldCall, InboxDecision, InboxFilter, InboxItem, OauthRequest, ToolChange,
         inbox_item::{Detail, Kind},
     },
 };
@@ -29,7 +29,7 @@ macro_rules! details {
     )*};
 }
 
-details!(Call: HeldCall, SignIn: OauthRequest, Request: ArpCard, ToolChange: ToolChange);
+details!(Call: HeldCall, SignIn: OauthRequest, Request: ArpCard, ToolChange: ToolChange, Fact: FactProposal);
 
 impl InboxDecision {
     pub fn of(kind: Kind, id: impl ToString, approve: bool) -> Self {

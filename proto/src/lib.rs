@@ -49,6 +49,7 @@ pub mod v1 {
                 Detail::Question(_) => Kind::Question,
                 Detail::Review(_) => Kind::Review,
                 Detail::Merge(_) => Kind::Merge,
+                Detail::Fact(_) => Kind::Fact,
             };
             Self { kind: kind.into(), id, summary, detail: Some(detail), grant_id: None }
         }

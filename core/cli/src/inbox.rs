@@ -72,6 +72,7 @@ fn shown(item: &InboxItem) -> Result<Shown<'_>> {
         Some(Detail::Request(card)) => to_raw_value(card),
         Some(Detail::ToolChange(change)) => to_raw_value(change),
         Some(Detail::Question(task) | Detail::Review(task) | Detail::Merge(task)) => to_raw_value(task),
+        Some(Detail::Fact(proposal)) => to_raw_value(proposal),
         None => to_raw_value(&()),
     }?;
     Ok(Shown { id: &item.id, kind: item.kind(), summary: &item.summary, detail, grant_id: &item.grant_id })
@@ -202,6 +203,20 @@ async fn show(core: &AdminApi, item: &InboxItem, output: Output) -> Result<()> {
         }
         Some(Detail::Question(_) | Detail::Review(_) | Detail::Merge(_)) => {
             review::describe(&item.id).await?
+        }
+        Some(Detail::Fact(fact)) => {
+            say!("{}  {} proposes {} ({})", fact.id, fact.agent, fact.key, fact.sensitivity);
+            let parts = [
+                ("value", Some(&fact.value)),
+                ("instead of", fact.current_value.as_ref()),
+                ("label", fact.label.as_ref()),
+                ("note", fact.note.as_ref()),
+                ("source", Some(&fact.source)),
+                ("why", Some(&fact.why)),
+            ];
+            parts
+                .into_iter()
+                .for_each(|(name, text)| text.into_iter().for_each(|text| say!("    {name}: {text}")));
         }
         None => output.report(&shown(item)?, |_| ())?,
     }

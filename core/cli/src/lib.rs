@@ -28,6 +28,7 @@ mod log;
 mod login;
 mod memory;
 
+mod model;
 mod oauth;
 mod plans;
 mod refresh;
@@ -144,6 +145,9 @@ enum Command {
     /// Read and correct the shared memory
     #[command(subcommand)]
     Memory(memory::Command),
+    /// Install the local model with which search finds by meaning
+    #[command(subcommand)]
+    Model(model::Command),
     /// Manage the directory behind `lookup`
     #[command(subcommand)]
     Directory(refresh::DirectoryCommand),
@@ -236,6 +240,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::CheckIn(args) => check_in::run(args, output).await,
         Command::Talk(command) => talk::run(command, output).await,
         Command::Memory(command) => memory::run(command, output).await,
+        Command::Model(command) => model::run(command, output).await,
         Command::Directory(command) => refresh::directory(command).await,
         Command::Notes(command) => refresh::notes(command).await,
         Command::Arp(command) => arp::run(command, output).await,

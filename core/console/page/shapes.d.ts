@@ -25,6 +25,8 @@ export interface Inbox {
   requests: api.ArpRequest[];
   /** Those with a question, in review, or with a branch to merge. */
   tasks: api.Task[];
+  /** A restricted one has no value. */
+  facts: api.FactProposal[];
   unread_mail: number;
 }
 

@@ -20,6 +20,7 @@ pub enum Action {
     DenyCall { id: String, reason: String },
     DecideSignIn { id: String, approve: bool },
     DecideCard { card: u64, approve: bool },
+    DecideFact { id: String, approve: bool },
     AcceptChange { connector: String, id: String },
     Restart { name: String },
     SetAccess { agent: String, connector: String, tool: Option<String>, allow: bool },
@@ -74,6 +75,9 @@ impl Action {
             }
             Self::DecideCard { card, approve } => {
                 drop(core.decide(InboxDecision::of(Kind::Request, card, approve)).await?)
+            }
+            Self::DecideFact { id, approve } => {
+                drop(core.decide(InboxDecision::of(Kind::Fact, id, approve)).await?)
             }
             Self::AcceptChange { connector, id } => drop(
                 core.decide(InboxDecision::of(Kind::ToolChange, format!("{connector}/{id}"), true)).await?,

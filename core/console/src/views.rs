@@ -88,6 +88,12 @@ async fn inbox(core: &AdminApi) -> Result<Value> {
     requests.retain(|request| approvals.iter().any(|card| card.ref_id == request.request_id));
     let unread = ListMailRequest { everyone: false, cursor: 0, limit: MAIL_PAGE };
     let unread = core.mail().list_mail(unread).await?.into_inner().messages.len();
+    let mut facts: Vec<FactProposal> = core.waiting().await?;
+    // As on the memory page, which shows these only for a line in the audit log.
+    for fact in facts.iter_mut().filter(|fact| !matches!(&*fact.sensitivity, "public" | "internal")) {
+        (fact.value, fact.note) = (String::new(), None);
+        fact.current_value.iter_mut().for_each(String::clear);
+    }
     let mut tasks = Vec::new();
     for kind in [inbox_item::Kind::Question, inbox_item::Kind::Review, inbox_item::Kind::Merge] {
         let filter = InboxFilter { kind: Some(kind.into()), connector: String::new() };
@@ -99,6 +105,6 @@ async fn inbox(core: &AdminApi) -> Result<Value> {
     }
     Ok(json!({
         "calls": Value::from_iter(calls), "changes": Value::from_iter(changes), "sign_ins": sign_ins,
-        "cards": approvals, "requests": requests, "unread_mail": unread, "tasks": tasks,
+        "cards": approvals, "requests": requests, "unread_mail": unread, "tasks": tasks, "facts": facts,
     }))
 }

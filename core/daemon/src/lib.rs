@@ -18,6 +18,7 @@ mod os;
 mod reload;
 mod run;
 mod sandbox_paths;
+mod search;
 mod status;
 mod tls;
 mod upkeep;

@@ -76,6 +76,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
     }
     switchboard_migrate::report(&core.layout.for_migration(), &core.services().store, &core.notices).await?;
     tokio::spawn(upkeep::run(core.clone()));
+    tokio::spawn(crate::search::follow_tools(core.clone()));
     tokio::spawn(database::watch(core.clone()));
     tokio::spawn(switchboard_process::memory::give_back());
     drop(starting);

@@ -23,12 +23,17 @@ pub struct Config {
 impl Config {
     pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
         let given: Value = serde_json::from_slice(json)?;
-        for (key, supported) in [("model_type", "bert"), ("hidden_act", "gelu"), ("position_embedding_type", "absolute")] {
+        for (key, supported) in
+            [("model_type", "bert"), ("hidden_act", "gelu"), ("position_embedding_type", "absolute")]
+        {
             let value = given[key].as_str().unwrap_or(supported);
             anyhow::ensure!(value == supported, "{key} is {value:?}, and only {supported:?} is supported");
         }
         let config: Self = serde_json::from_value(given)?;
-        anyhow::ensure!(config.num_attention_heads > 0 && config.max_position_embeddings > 8, "its sizes make no sense");
+        anyhow::ensure!(
+            config.num_attention_heads > 0 && config.max_position_embeddings > 8,
+            "its sizes make no sense"
+        );
         Ok(config)
     }
 }
@@ -61,7 +66,11 @@ fn linear(inputs: usize, outputs: usize, weights: VarBuilder) -> Result<Linear> 
 
 impl Bert {
     pub fn load(config: &Config, weights: VarBuilder) -> Result<Self> {
-        let weights = if weights.contains_tensor("embeddings.word_embeddings.weight") { weights } else { weights.pp("bert") };
+        let weights = if weights.contains_tensor("embeddings.word_embeddings.weight") {
+            weights
+        } else {
+            weights.pp("bert")
+        };
         let (size, wide) = (config.hidden_size, config.intermediate_size);
         let table = |rows, name| embedding(rows, size, weights.pp("embeddings").pp(name));
         let layer = |number| {
@@ -73,7 +82,11 @@ impl Bert {
                 key: square("attention.self.key")?,
                 value: square("attention.self.value")?,
                 attended: square("attention.output.dense")?,
-                attended_norm: layer_norm(size, config.layer_norm_eps, weights.pp("attention.output.LayerNorm"))?,
+                attended_norm: layer_norm(
+                    size,
+                    config.layer_norm_eps,
+                    weights.pp("attention.output.LayerNorm"),
+                )?,
                 widen: linear(size, wide, weights.pp("intermediate.dense"))?,
                 narrow: linear(wide, size, weights.pp("output.dense"))?,
                 norm: layer_norm(size, config.layer_norm_eps, weights.pp("output.LayerNorm"))?,
@@ -111,7 +124,10 @@ impl Layer {
         // A token attends to those of its own text.
         let attend = |span: &Range<usize>| {
             let by_head = |all: &Tensor| {
-                all.narrow(0, span.start, span.len())?.reshape((span.len(), self.heads, head_size))?.transpose(0, 1)?.contiguous()
+                all.narrow(0, span.start, span.len())?
+                    .reshape((span.len(), self.heads, head_size))?
+                    .transpose(0, 1)?
+                    .contiguous()
             };
             let attention = softmax_last_dim(&by_head(&queries)?.matmul(&by_head(&keys)?.t()?)?)?;
             attention.matmul(&by_head(&values)?)?.transpose(0, 1)?.flatten_from(1)

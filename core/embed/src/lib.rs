@@ -41,18 +41,26 @@ pub fn main() -> ExitCode {
 }
 
 fn serve() -> Result<()> {
-    let folder = std::env::args_os().nth(1).map(PathBuf::from).context("sb-embed is started by the core. See `sb model`.")?;
+    let folder = std::env::args_os()
+        .nth(1)
+        .map(PathBuf::from)
+        .context("sb-embed is started by the core. See `sb model`.")?;
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
     let files = Files::open(&folder)?;
     let sandbox = enter_sandbox(SandboxOptions::default());
     let model = Model::load(files)?;
 
     let samples = embed(&model, &UNRELATED.map(String::from), threads)?;
-    let pairs = samples.iter().enumerate().flat_map(|(index, a)| samples[..index].iter().map(move |b| cosine(a, b)));
+    let pairs =
+        samples.iter().enumerate().flat_map(|(index, a)| samples[..index].iter().map(move |b| cosine(a, b)));
     let pairs: Vec<f32> = pairs.collect();
     let baseline = pairs.iter().sum::<f32>() / pairs.len() as f32;
     anyhow::ensure!(baseline < 0.99, "the model gives every text the same vector");
-    let ready = Ready { dimensions: samples[0].len(), baseline, unconfined: (!sandbox.is_on).then_some(sandbox.description) };
+    let ready = Ready {
+        dimensions: samples[0].len(),
+        baseline,
+        unconfined: (!sandbox.is_on).then_some(sandbox.description),
+    };
 
     let mut output = io::stdout().lock();
     writeln!(output, "{}", json!(ready))?;
@@ -68,7 +76,8 @@ fn embed(model: &Model, texts: &[String], threads: usize) -> Result<Vec<Vec<f32>
     thread::scope(|scope| {
         let shares = texts.chunks(texts.len().div_ceil(threads).max(1));
         let running: Vec<_> = shares.map(|share| scope.spawn(|| model.embed(share))).collect();
-        let done = running.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("the model failed"))?);
+        let done =
+            running.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("the model failed"))?);
         Ok(done.collect::<Result<Vec<_>>>()?.concat())
     })
 }

@@ -36,9 +36,16 @@ impl Files {
     pub fn open(folder: &Path) -> Result<Self> {
         let open = |name: &str| {
             let opened = File::open(folder.join(name)).and_then(|file| Ok((file.metadata()?.len(), file)));
-            opened.map(|(size, file)| Opened(file, size as usize)).with_context(|| format!("cannot open {name}"))
+            opened
+                .map(|(size, file)| Opened(file, size as usize))
+                .with_context(|| format!("cannot open {name}"))
         };
-        Ok(Self { config: open(CONFIG)?, tokenizer: open(TOKENIZER)?, weights: open(WEIGHTS)?, pooling: open(POOLING).ok() })
+        Ok(Self {
+            config: open(CONFIG)?,
+            tokenizer: open(TOKENIZER)?,
+            weights: open(WEIGHTS)?,
+            pooling: open(POOLING).ok(),
+        })
     }
 }
 
@@ -52,11 +59,18 @@ pub struct Model {
 impl Model {
     pub fn load(Files { config, tokenizer, weights, pooling }: Files) -> Result<Self> {
         let config = Config::parse(&config.read()?).context(CONFIG)?;
-        let mut tokenizer = Tokenizer::from_bytes(tokenizer.read()?).map_err(Error::from_boxed).context(TOKENIZER)?;
-        let truncation = TruncationParams { max_length: MAX_TOKENS.min(config.max_position_embeddings), ..Default::default() };
+        let mut tokenizer =
+            Tokenizer::from_bytes(tokenizer.read()?).map_err(Error::from_boxed).context(TOKENIZER)?;
+        let truncation = TruncationParams {
+            max_length: MAX_TOKENS.min(config.max_position_embeddings),
+            ..Default::default()
+        };
         tokenizer.with_padding(None).with_truncation(Some(truncation)).map_err(Error::from_boxed)?;
-        let weights = VarBuilder::from_buffered_safetensors(weights.read()?, DType::F32, &Device::Cpu).context(WEIGHTS)?;
-        let pooling: Value = pooling.map_or(Ok(Value::Null), |file| anyhow::Ok(serde_json::from_slice(&file.read()?)?)).context(POOLING)?;
+        let weights = VarBuilder::from_buffered_safetensors(weights.read()?, DType::F32, &Device::Cpu)
+            .context(WEIGHTS)?;
+        let pooling: Value = pooling
+            .map_or(Ok(Value::Null), |file| anyhow::Ok(serde_json::from_slice(&file.read()?)?))
+            .context(POOLING)?;
         Ok(Self {
             tokenizer,
             bert: Bert::load(&config, weights).context(WEIGHTS)?,
@@ -65,9 +79,13 @@ impl Model {
     }
 
     pub fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>> {
-        let encode = |text: &String| Ok(self.tokenizer.encode_fast(text.as_str(), true).map_err(Error::from_boxed)?.get_ids().to_vec());
+        let encode = |text: &String| {
+            Ok(self.tokenizer.encode_fast(text.as_str(), true).map_err(Error::from_boxed)?.get_ids().to_vec())
+        };
         let tokens = texts.iter().map(encode).collect::<Result<Vec<_>>>()?;
-        let pool = |states: candle_core::Tensor| if self.pools_by_first { states.get(0)? } else { states.mean(0)? }.to_vec1();
+        let pool = |states: candle_core::Tensor| {
+            if self.pools_by_first { states.get(0)? } else { states.mean(0)? }.to_vec1()
+        };
         Ok(self.bert.encode(&tokens)?.into_iter().map(pool).collect::<candle_core::Result<_>>()?)
     }
 }

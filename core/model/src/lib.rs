@@ -28,6 +28,7 @@ use std::sync::Arc;
 pub use error::Error;
 pub use switchboard_process::random;
 pub use switchboard_proto::ErrorCode;
+use switchboard_search::meaning::Meaning;
 use switchboard_secrets::Redactor;
 use switchboard_store::Store;
 
@@ -41,6 +42,7 @@ pub struct Services {
     pub access: Arc<access::Access>,
     pub connectors: Arc<connectors::Connectors>,
     pub sessions: Arc<sessions::Sessions>,
+    pub meaning: Meaning,
 }
 
 impl Services {
@@ -52,6 +54,7 @@ impl Services {
             access: Arc::new(access::Access::new(changes.clone())),
             connectors: Arc::new(connectors::Connectors::new(changes.clone())),
             sessions: Arc::new(sessions::Sessions::load(&store, changes.clone()).await?),
+            meaning: Meaning::new(store.clone()),
             changes,
             store,
         })

@@ -1,4 +1,4 @@
-//! What all three programs need of their process: its home, its locks, its signals and its terminal.
+//! What all the programs need of their process: its home, its locks, its signals and its terminal.
 
 pub mod embedding;
 pub mod environment;

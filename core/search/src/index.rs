@@ -1,7 +1,7 @@
-//! The text search of memory, lookup and notes.
+//! Finding the candidates among a table's rows.
 //!
 //! FTS5 only finds candidates, a bounded number for each term, in the order of their rank. They are
-//! checked and scored here: its own `bm25()` reads every match, which is slow for a common word,
+//! checked and scored by us: its own `bm25()` reads every match, which is slow for a common word,
 //! and counts rows that the caller may not see.
 
 use std::{
@@ -9,32 +9,37 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use switchboard_store::rusqlite::{Connection, Result, params};
+use switchboard_store::{
+    Error, Store,
+    rusqlite::{Connection, OptionalExtension, Result, params},
+};
 
 use crate::{
-    LENGTH_EFFECT, SATURATION,
+    Filter,
+    meaning::Probe,
     query::{Query, Term},
-    text::{self, HEAD_WORD, WORD, fold, tag_token},
+    relevance::{Candidates, Found},
+    text::{self, HEAD_WORD, WORD, searched, tag_token, word_token},
 };
 
 /// The terms of a query share this many candidates.
 pub(crate) const CANDIDATES: usize = 300;
 /// The fewest and the most that one term gets.
 const CANDIDATES_PER_TERM: (usize, usize) = (30, 200);
+/// In one transaction.
+const RENEWED_ROWS: usize = 100;
 /// A row id in the index is the row's rank, and then this many bits of its id.
 const ID_BITS: u32 = 40;
 
-/// Rarity is reckoned as if there were this many rows, so that it owes nothing to hidden ones.
-const NOMINAL_ROWS: f64 = 1000.0;
-/// What a match inside a word is worth, beside a whole word.
-const PART_OF_WORD: f64 = 0.6;
-
 pub struct Index {
-    pub table: &'static str,
+    /// Its name among the vectors, as the schema's triggers have it. Its FTS5 table is `<name>_fts`.
+    pub name: &'static str,
+    /// A query for the ids of the rows that are searched, as `id`.
+    pub rows: &'static str,
     /// What a match counts for in each of a row's fields.
     pub weights: [f64; 3],
-    /// Whether English words match by their stem, instead of as substrings.
-    pub stems: bool,
+    /// Its rows are of people and things, so `Will` and `McKay` are names, and no filler or identifier.
+    pub has_names: bool,
 }
 
 /// A row of a table that has an index.
@@ -44,6 +49,9 @@ pub trait Searchable: Sized {
     fn load(db: &Connection, id: i64) -> Result<Self>;
     /// Its title, its keys and the rest.
     fn fields(&self) -> [Cow<'_, str>; 3];
+    /// What its vector is made from.
+    fn sentence(&self) -> String;
+
     /// What a [`Filter`] can ask about.
     fn tags(&self) -> Vec<String>;
     /// When a term has too many matches, those of the highest rank are kept, and then the newest.
@@ -52,11 +60,12 @@ pub trait Searchable: Sized {
     fn tokens(&self) -> String {
         let mut tokens = String::new();
         for (position, field) in self.fields().iter().enumerate() {
-            let folded = fold(field);
+            let folded = searched(field);
             text::push_grams(&folded, &mut tokens);
             let marks: &[char] = if position < 2 { &[WORD, HEAD_WORD] } else { &[WORD] };
             for word in text::words(&folded) {
-                tokens.extend(marks.iter().map(|mark| Self::INDEX.word(*mark, word) + " "));
+                let stem = text::stem(word);
+                tokens.extend(marks.iter().map(|mark| word_token(*mark, &stem) + " "));
             }
         }
         tokens.extend(self.tags().iter().map(|tag| tag_token(tag) + " "));
@@ -65,10 +74,6 @@ pub trait Searchable: Sized {
 }
 
 impl Index {
-    pub(crate) fn word(&self, mark: char, word: &str) -> String {
-        text::word_token(mark, &if self.stems { text::stem(word) } else { word.into() })
-    }
-
     /// The ids of the best-ranked rows that have all of `tokens`.
     fn candidates(
         &self,
@@ -77,9 +82,9 @@ impl Index {
         filter: &Filter,
         most: usize,
     ) -> Result<Vec<i64>> {
-        let all: Vec<&str> = tokens.iter().chain(&filter.required).map(String::as_str).collect();
-        let expression = format!("({}){}", all.join(" AND "), filter.exclusions);
-        let sql = format!("SELECT rowid FROM {0} WHERE {0} MATCH ? ORDER BY rowid DESC LIMIT ?", self.table);
+        let expression = filter.expression(tokens);
+        let sql =
+            format!("SELECT rowid FROM {0}_fts WHERE {0}_fts MATCH ? ORDER BY rowid DESC LIMIT ?", self.name);
         let id = |row_id: i64| row_id & ((1 << ID_BITS) - 1);
         db.prepare_cached(&sql)?.query_map(params![expression, most], |row| row.get(0).map(id))?.collect()
     }
@@ -102,10 +107,11 @@ impl Changes {
         self.added.insert(row_id(id, rank), tokens);
     }
 
-    pub fn apply(self, db: &Connection, Index { table, .. }: &Index) -> Result<()> {
-        let mut delete = db.prepare_cached(&format!("DELETE FROM {table} WHERE rowid = ?"))?;
+    pub fn apply(self, db: &Connection, Index { name, .. }: &Index) -> Result<()> {
+        let mut delete = db.prepare_cached(&format!("DELETE FROM {name}_fts WHERE rowid = ?"))?;
         self.removed.iter().try_for_each(|row_id| delete.execute([row_id]).map(drop))?;
-        let mut insert = db.prepare_cached(&format!("INSERT INTO {table} (rowid, tokens) VALUES (?, ?)"))?;
+        let mut insert =
+            db.prepare_cached(&format!("INSERT INTO {name}_fts (rowid, tokens) VALUES (?, ?)"))?;
         self.added.into_iter().try_for_each(|row| insert.execute(row).map(drop))
     }
 }
@@ -114,51 +120,18 @@ fn row_id(id: i64, rank: u16) -> i64 {
     i64::from(rank) << ID_BITS | id
 }
 
-/// Which rows take part. It applies inside the index, so a row left out displaces no other.
-#[derive(Clone, Default)]
-pub struct Filter {
-    required: Vec<String>,
-    exclusions: String,
-}
-
-impl Filter {
-    pub fn require(&mut self, tag: &str) {
-        self.required.push(tag_token(tag));
-    }
-
-    pub fn exclude(&mut self, tag: &str) {
-        self.exclusions += &format!(" NOT {}", tag_token(tag));
-    }
-
-    pub fn exclude_unless(&mut self, tag: &str, exceptions: impl IntoIterator<Item = String>) {
-        let exceptions: String =
-            exceptions.into_iter().map(|tag| format!(" NOT {}", tag_token(&tag))).collect();
-        self.exclusions += &format!(" NOT ({}{exceptions})", tag_token(tag));
-    }
-}
-
-pub struct Hit<T> {
-    pub id: i64,
-    pub row: T,
-    /// BM25; higher is better.
-    pub score: f64,
-    pub has_every_term: bool,
-}
-
-pub struct Found<T> {
-    /// By id.
-    pub hits: Vec<Hit<T>>,
-    /// False if a term had more matches than were looked at.
-    pub is_complete: bool,
-}
-
 /// The best-ranked rows with `tag`.
 pub fn tagged<T: Searchable>(db: &Connection, tag: &str, filter: &Filter, most: usize) -> Result<Vec<T>> {
     T::INDEX.candidates(db, &[tag_token(tag)], filter, most)?.into_iter().map(|id| T::load(db, id)).collect()
 }
 
-/// The rows that have any term of `query`.
-pub fn search<T: Searchable>(db: &Connection, query: &Query, filter: &Filter) -> Result<Found<T>> {
+/// The rows that have any term of `query` and, with a probe, those nearest to it in meaning.
+pub fn search<T: Searchable>(
+    db: &Connection,
+    query: &Query,
+    filter: &Filter,
+    probe: Option<&Probe>,
+) -> Result<Found<T>> {
     let index = &T::INDEX;
     let most = (CANDIDATES / query.terms.len().max(1)).clamp(CANDIDATES_PER_TERM.0, CANDIDATES_PER_TERM.1);
     let mut ids = BTreeSet::new();
@@ -172,8 +145,7 @@ pub fn search<T: Searchable>(db: &Connection, query: &Query, filter: &Filter) ->
     // Every row with a rare term is in hand. Of the rest, the best have the common terms together.
     let common: Vec<&Term> =
         query.terms.iter().zip(&counts).filter(|(_, count)| **count == most).map(|(term, _)| term).collect();
-    let as_words =
-        |terms: &[&Term], mark| terms.iter().flat_map(|term| term.word_tokens(index, mark)).collect();
+    let as_words = |terms: &[&Term], mark| terms.iter().flat_map(|term| term.word_tokens(mark)).collect();
     if !common.is_empty() {
         let together = gather(as_words(&common, WORD))?;
         if together == most {
@@ -187,36 +159,73 @@ pub fn search<T: Searchable>(db: &Connection, query: &Query, filter: &Filter) ->
     }
     let rows = ids.into_iter().map(|id| Ok((id, T::load(db, id)?))).collect::<Result<_>>()?;
     let counts: Vec<_> = counts.iter().map(|&count| if count == most { CANDIDATES } else { count }).collect();
-    Ok(Found { hits: score(query, &counts, rows), is_complete: common.is_empty() })
+    Candidates { rows, counts, is_complete: common.is_empty() }.rank(db, query, filter, probe, |_| true)
 }
 
-/// Drops the rows that have a term's tokens but not the term.
-fn score<T: Searchable>(query: &Query, counts: &[usize], rows: Vec<(i64, T)>) -> Vec<Hit<T>> {
-    let folded: Vec<_> = rows.iter().map(|(_, row)| row.fields().map(|field| fold(&field))).collect();
-    let length = |fields: &[String; 3]| fields.iter().map(String::len).sum::<usize>() as f64;
-    let usual_length = (folded.iter().map(length).sum::<f64>() / rows.len() as f64).max(1.0);
-    let hit = |((id, row), fields): ((i64, T), &[String; 3])| {
-        let damping = SATURATION * (1.0 - LENGTH_EFFECT + LENGTH_EFFECT * length(fields) / usual_length);
-        let worth = |term: &Term, matching_rows: usize, part_of_word: f64| {
-            let (mut frequency, mut share) = (0.0, part_of_word);
-            for (field, weight) in fields.iter().zip(T::INDEX.weights) {
-                for occurrence in term.occurrences(field) {
-                    frequency += weight;
-                    share = if occurrence.is_whole_word { 1.0 } else { share };
-                }
-            }
-            let rarity = (NOMINAL_ROWS / (matching_rows as f64 + 0.5)).ln_1p();
-            share * rarity * frequency * (SATURATION + 1.0) / (frequency + damping)
-        };
-        let parts: Vec<f64> =
-            query.terms.iter().zip(counts).map(|(term, &count)| worth(term, count, PART_OF_WORD)).collect();
-        let score: f64 = parts.iter().sum();
-        (score > 0.0).then(|| Hit {
-            id,
-            row,
-            score: score + query.minor.iter().map(|term| worth(term, CANDIDATES, 0.0)).sum::<f64>(),
-            has_every_term: parts.iter().all(|part| *part > 0.0),
+/// As [`search`], by reading all of `rows`, newest first. They and the rows that pass both `filter`
+/// and `is_wanted` must be the same ones. Also counts those that have half of the terms.
+pub fn scan<T: Searchable>(
+    db: &Connection,
+    query: &Query,
+    rows: impl Iterator<Item = Result<(i64, T)>>,
+    (filter, is_wanted): (&Filter, impl Fn(&T) -> bool),
+    probe: Option<&Probe>,
+) -> Result<(Found<T>, usize)> {
+    let (mut counts, mut best, mut total) = (vec![0; query.terms.len()], BTreeMap::new(), 0);
+    for row in rows {
+        let (id, row) = row?;
+        let fields = row.fields().map(|field| searched(&field));
+        let mut found = 0;
+        for (term, count) in query.terms.iter().zip(&mut counts) {
+            let is_there = usize::from(fields.iter().any(|field| term.occurrences(field).next().is_some()));
+            (found, *count) = (found + is_there, (*count + is_there).min(CANDIDATES));
+        }
+        if fields.iter().any(|field| field.contains(&query.whole)) {
+            found = query.terms.len() + 1;
+        }
+        total += usize::from(found > 0 && 2 * found >= query.terms.len());
+        if found > 0 {
+            best.insert((found, id), row);
+        }
+        if best.len() > CANDIDATES {
+            best.pop_first();
+        }
+    }
+    let (is_complete, rows) =
+        (best.len() < CANDIDATES, best.into_iter().map(|((_, id), row)| (id, row)).collect());
+    Ok((Candidates { rows, counts, is_complete }.rank(db, query, filter, probe, is_wanted)?, total))
+}
+
+/// Brings tokens of an earlier format up to date, a few rows at a time. They serve meanwhile, without stems.
+pub async fn renew_tokens<T: Searchable>(store: Store) -> Result<(), Error> {
+    let Index { name, rows, .. } = T::INDEX;
+    let progress = move |db: &Connection| {
+        db.query_row("SELECT after FROM search_outdated WHERE collection = ?", [name], |row| {
+            row.get::<_, i64>(0)
         })
+        .optional()
     };
-    rows.into_iter().zip(&folded).filter_map(hit).collect()
+    while let Some(after) = store.read(move |db| Ok::<_, Error>(progress(db)?)).await? {
+        let renewing = store.write(move |db| {
+            let mut next = db.prepare_cached(&format!(
+                "SELECT id FROM ({rows}) WHERE id > ? ORDER BY id LIMIT {RENEWED_ROWS}"
+            ))?;
+            let ids = next.query_map([after], |row| row.get(0))?.collect::<Result<Vec<i64>>>()?;
+            let mut changes = Changes::default();
+            for id in &ids {
+                let row = T::load(db, *id)?;
+                changes.remove(*id, row.rank());
+                changes.add(*id, row.rank(), row.tokens());
+            }
+            changes.apply(db, &T::INDEX)?;
+            Ok::<_, Error>(match ids.last() {
+                Some(last) => {
+                    db.execute("UPDATE search_outdated SET after = ? WHERE collection = ?", (last, name))?
+                }
+                None => db.execute("DELETE FROM search_outdated WHERE collection = ?", [name])?,
+            })
+        });
+        renewing.await?;
+    }
+    Ok(())
 }

@@ -1,21 +1,27 @@
-//! Words, stems and ranking.
+//! Search by words and, with a model, by meaning.
 //!
-//! `text` is the one tokenizer. [`ranking`] ranks a few thousand documents that are in memory, such
-//! as tools. The rest ranks the rows of a table, with an FTS5 index to find candidates.
+//! `text` is the one tokenizer, and `relevance` the one mix of words and meaning. [`search`] ranks
+//! the rows of a table, with an FTS5 index to find candidates, and [`scan`] those of one without.
+//! [`ranking`] ranks a few thousand documents that are in memory, such as tools.
 
+mod filter;
 mod index;
+pub mod meaning;
 mod mirror;
 mod query;
 pub mod ranking;
+mod relevance;
 #[cfg(test)]
 mod tests;
 mod text;
 mod thesaurus;
 
-pub use index::{Changes, Filter, Found, Hit, Index, Searchable, search, tagged};
+pub use filter::Filter;
+pub use index::{Changes, Index, Searchable, renew_tokens, scan, search, tagged};
 pub use mirror::{Mirrored, Stored, mirror};
 pub use query::Query;
-pub use text::{fold, one_line};
+pub use relevance::{Found, Hit, Likeness};
+pub use text::{fold, one_line, spaced};
 
 /// BM25's usual `k1` and `b`.
 const SATURATION: f64 = 1.2;

@@ -5,7 +5,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::{
     Index, text,
-    text::{WORD, chunks, fold, gram_token, is_edge, is_unspaced, one_line, word_token, words},
+    text::{WORD, chunks, fold, gram_token, is_edge, is_unspaced, one_line, spaced, word_token, words},
 };
 
 const MAX_QUERY_CHARS: usize = 1000;
@@ -15,9 +15,13 @@ const MAX_MINOR_TERMS: usize = 4;
 const MAX_GRAMS: usize = 8;
 const WRAPPERS: &str = "\"'`()[]{}<>,;:!?*";
 
+/// What a match counts for, beside the very word.
+const SAME_STEM: f64 = 0.9;
+const PART_OF_WORD: f64 = 0.6;
+
 pub(super) struct Term {
     text: String,
-    /// Set if it matches words with this stem, instead of as a substring.
+    /// Set for plain letters, which also match the words with this stem.
     stem: Option<String>,
     /// One or two letters, which match only at the start of a word.
     is_short: bool,
@@ -26,25 +30,36 @@ pub(super) struct Term {
 /// Where a term was found in a folded text.
 pub(super) struct Occurrence {
     pub at: usize,
-    pub is_whole_word: bool,
+    pub worth: f64,
+}
+
+impl Occurrence {
+    pub fn is_whole_word(&self) -> bool {
+        self.worth > PART_OF_WORD
+    }
 }
 
 impl Term {
-    fn new(index: &Index, text: &str) -> Self {
-        let is_english = index.stems && text.bytes().all(|byte| byte.is_ascii_alphabetic());
+    fn new(text: &str) -> Self {
+        let is_english = text.len() >= 3 && text.bytes().all(|byte| byte.is_ascii_alphabetic());
         let stem = is_english.then(|| text::stem(text).into_owned());
         Self { text: text.to_owned(), stem, is_short: text.chars().count() < 3 }
     }
 
-    fn is_minor(&self) -> bool {
-        self.is_short && !self.text.contains(is_unspaced) || text::is_filler(&self.text)
+    fn is_minor(&self, index: &Index) -> bool {
+        let says_nothing = if index.has_names { text::is_filler } else { text::is_stop_word };
+        self.is_short && !self.text.contains(is_unspaced) || says_nothing(&self.text)
     }
 
-    /// Tokens that every row with this term has.
+    /// For FTS5: what every row with this term has.
     pub fn tokens(&self) -> Vec<String> {
-        if let Some(stem) = &self.stem {
-            return vec![word_token(WORD, stem)];
+        match &self.stem {
+            Some(stem) => vec![format!("(({}) OR {})", self.grams().join(" AND "), word_token(WORD, stem))],
+            None => self.grams(),
         }
+    }
+
+    fn grams(&self) -> Vec<String> {
         let letters: Vec<char> = self.text.chars().collect();
         let last = letters.len().saturating_sub(3);
         let starts = (0..last).step_by(last.div_ceil(MAX_GRAMS - 1).max(3)).chain([last]);
@@ -52,51 +67,79 @@ impl Term {
     }
 
     /// Tokens that a row has if it holds this term as whole words.
-    pub fn word_tokens(&self, index: &Index, mark: char) -> Vec<String> {
-        let tokens: Vec<_> = words(&self.text).take(MAX_GRAMS).map(|word| index.word(mark, word)).collect();
+    pub fn word_tokens(&self, mark: char) -> Vec<String> {
+        let tokens: Vec<_> =
+            words(&self.text).take(MAX_GRAMS).map(|word| word_token(mark, &text::stem(word))).collect();
         if tokens.is_empty() { self.tokens() } else { tokens }
     }
 
     pub fn occurrences<'a>(&'a self, folded: &'a str) -> impl Iterator<Item = Occurrence> {
-        // A stem keeps its word's first letter, if little else for sure.
-        let needle = if self.stem.is_some() { &self.text[..1] } else { &self.text };
-        folded.match_indices(needle).filter_map(move |(at, _)| {
-            let edge_at = |at: usize| is_edge(folded[..at].chars().next_back(), folded[at..].chars().next());
-            let starts_word = edge_at(at);
-            match &self.stem {
-                Some(stem) => (starts_word && text::stem(words(&folded[at..]).next()?) == stem.as_str())
-                    .then_some(Occurrence { at, is_whole_word: true }),
-                None => (starts_word || !self.is_short)
-                    .then(|| Occurrence { at, is_whole_word: starts_word && edge_at(at + needle.len()) }),
-            }
-        })
+        let edge_at = move |at: usize| is_edge(folded[..at].chars().next_back(), folded[at..].chars().next());
+        let has_stem = move |at: usize| {
+            let word = || words(&folded[at..]).next().unwrap_or_default();
+            self.stem.as_deref().is_some_and(|stem| edge_at(at) && text::stem(word()) == stem)
+        };
+        let literal = folded.match_indices(&self.text).filter_map(move |(at, _)| {
+            let worth = match edge_at(at) {
+                true if edge_at(at + self.text.len()) => 1.0,
+                true if has_stem(at) => SAME_STEM,
+                false if self.is_short => return None,
+                _ => PART_OF_WORD,
+            };
+            Some(Occurrence { at, worth })
+        });
+        // Stemming rewrites no more than the last two letters that it keeps.
+        let starts = self
+            .stem
+            .iter()
+            .flat_map(|stem| folded.match_indices(&stem[..stem.len().saturating_sub(2).max(1)]));
+        let inflected = starts.filter(move |(at, _)| !folded[*at..].starts_with(&self.text) && has_stem(*at));
+        literal.chain(inflected.map(|(at, _)| Occurrence { at, worth: SAME_STEM }))
     }
 }
 
 pub struct Query {
+    /// All of it, folded.
+    pub(super) whole: String,
     /// A row must have one of these.
     pub(super) terms: Vec<Term>,
-    /// Short and filler words, which only improve a row's score.
+    /// Short and filler words, and whole identifiers, which only improve a row's score.
     pub(super) minor: Vec<Term>,
+}
+
+/// Such as `deploy_command`, `shop.phone` or `deployCommand`. An address or a number is none.
+fn is_identifier(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_.".contains(&byte))
+        && (text.contains(['_', '.']) || text::is_camel_case(text))
+        && spaced(text).split(' ').any(|part| part.len() >= 3)
 }
 
 impl Query {
     pub fn new(index: &Index, typed: &str) -> Self {
-        let folded = fold(clip(typed, MAX_QUERY_CHARS));
+        let typed = clip(typed, MAX_QUERY_CHARS);
         let is_wrapper = |c: char| WRAPPERS.contains(c);
-        let mut texts = indexmap::IndexSet::new();
-        for chunk in chunks(&folded) {
+        let (mut texts, mut identifiers) = (indexmap::IndexSet::new(), Vec::new());
+        let plain: String = typed.nfkc().collect();
+        for chunk in chunks(&plain) {
+            let chunk = &chunk.replace(['‘', '’'], "'").replace(['“', '”'], "\"");
             let bare = chunk.trim_start_matches(is_wrapper).trim_end_matches(|c| is_wrapper(c) || c == '.');
-            texts.insert(if bare.is_empty() { chunk } else { bare });
+            if !index.has_names && is_identifier(bare) {
+                texts.extend(spaced(bare).split(' ').map(fold));
+                identifiers.push(Term::new(&fold(bare)));
+            } else {
+                texts.extend(chunks(&fold(if bare.is_empty() { chunk } else { bare })).map(str::to_owned));
+            }
         }
         let (mut minor, mut terms): (Vec<_>, Vec<_>) =
-            texts.into_iter().map(|text| Term::new(index, text)).partition(Term::is_minor);
+            texts.iter().map(|text| Term::new(text)).partition(|term| term.is_minor(index));
         if terms.is_empty() {
             std::mem::swap(&mut terms, &mut minor);
         }
         terms.truncate(MAX_TERMS);
+        minor.splice(..0, identifiers);
         minor.truncate(MAX_MINOR_TERMS);
-        Self { terms, minor }
+        Self { whole: fold(typed.trim()), terms, minor }
     }
 
     /// Whether no term has more than two letters.

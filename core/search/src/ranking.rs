@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 use switchboard_process::text::clip;
 
-use crate::{LENGTH_EFFECT, SATURATION, text::terms, thesaurus};
+use crate::{LENGTH_EFFECT, SATURATION, relevance::mix, text::terms, thesaurus};
 
 /// What a term counts for in each field: name, group, description, details.
 const WEIGHTS: [f64; 4] = [3.0, 1.0, 1.0, 0.4];
 /// What a related word counts for, or a longer one that begins with the query's.
 const INEXACT: f64 = 0.5;
+/// Lower than for other searches: a tool that is not wanted costs less than one that is missed.
+const LEAST_SIMILARITY: f64 = 0.2;
 const MIN_PREFIX_BYTES: usize = 4;
 /// The rest of a longer query or field is not read.
 const MAX_QUERY_CHARS: usize = 1000;
@@ -56,8 +58,19 @@ impl Document {
     }
 }
 
-/// Each document's score; 0 if it shares nothing with the query.
-pub fn scores(documents: &[&Document], query: &str) -> Vec<f64> {
+/// Each document's score; 0 if it shares no word with the query, and is not near it in meaning either.
+pub fn scores(documents: &[&Document], query: &str, similarities: Option<&[f64]>) -> Vec<f64> {
+    let by_words = word_scores(documents, query);
+    let Some(similarities) = similarities else { return by_words };
+    let mixed = |(words, similarity): (f64, &f64)| match words > 0.0 || *similarity >= LEAST_SIMILARITY {
+        true => mix(similarity.max(0.0), words),
+        false => 0.0,
+    };
+    by_words.into_iter().zip(similarities).map(mixed).collect()
+}
+
+/// As shares of the best possible.
+fn word_scores(documents: &[&Document], query: &str) -> Vec<f64> {
     let total = documents.len() as f64;
     let usual_lengths = std::array::from_fn(|field| {
         (documents.iter().map(|document| document.lengths[field]).sum::<f64>() / total).max(1.0)
@@ -72,11 +85,12 @@ pub fn scores(documents: &[&Document], query: &str) -> Vec<f64> {
         (strengths.collect::<Vec<_>>(), (1.0 + (total - holders + 0.5) / (holders + 0.5)).ln())
     };
     let exactly = |term: &str| form(documents.iter().map(|document| document.counts.get(term)).collect());
-    let mut scores = vec![0.0; documents.len()];
+    let (mut scores, mut best_possible) = (vec![0.0; documents.len()], f64::MIN_POSITIVE);
     for term in
         IndexSet::<String>::from_iter(terms(clip(query, MAX_QUERY_CHARS))).iter().take(MAX_QUERY_TERMS)
     {
         let (strengths, rarity) = exactly(term);
+        best_possible += rarity;
         let mut best: Vec<f64> = strengths.iter().map(|strength| strength * rarity).collect();
         let longer = form(documents.iter().map(|document| document.longer_than(term)).collect());
         for (strengths, own_rarity) in
@@ -88,5 +102,5 @@ pub fn scores(documents: &[&Document], query: &str) -> Vec<f64> {
         }
         scores.iter_mut().zip(best).for_each(|(score, best)| *score += best);
     }
-    scores
+    scores.into_iter().map(|score| score / best_possible).collect()
 }

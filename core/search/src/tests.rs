@@ -14,7 +14,12 @@ struct Row {
 }
 
 impl Searchable for Row {
-    const INDEX: Index = Index { table: "rows_fts", weights: [3.0, 2.0, 1.0], stems: false };
+    const INDEX: Index = Index {
+        name: "rows",
+        rows: "SELECT rowid AS id FROM rows",
+        weights: [3.0, 2.0, 1.0],
+        has_names: false,
+    };
 
     fn load(db: &Connection, id: i64) -> Result<Self> {
         LOADS.set(LOADS.get() + 1);
@@ -25,6 +30,10 @@ impl Searchable for Row {
 
     fn fields(&self) -> [Cow<'_, str>; 3] {
         [&self.title, "", &self.body].map(Cow::from)
+    }
+
+    fn sentence(&self) -> String {
+        self.title.clone()
     }
 
     fn tags(&self) -> Vec<String> {
@@ -57,7 +66,7 @@ fn indexed(rows: impl IntoIterator<Item = Row>) -> Connection {
 
 /// The titles found, best first.
 fn titles(db: &Connection, typed: &str, filter: &Filter) -> Vec<String> {
-    let mut hits = search::<Row>(db, &Query::new(&Row::INDEX, typed), filter).unwrap().hits;
+    let mut hits = search::<Row>(db, &Query::new(&Row::INDEX, typed), filter, None).unwrap().hits;
     hits.sort_by(|a, b| b.score.total_cmp(&a.score));
     hits.into_iter().map(|hit| hit.row.title).collect()
 }
@@ -107,13 +116,29 @@ fn common_words_cost_a_bounded_number_of_rows_and_the_best_match_is_still_found(
 }
 
 #[test]
+fn words_match_by_their_stems_and_identifiers_by_their_words() {
+    let db =
+        indexed(["deploy_command", "retryPolicy", "The replies", "unrelated"].map(|title| row(title, "")));
+    for (typed, title) in [
+        ("how is it deployed?", "deploy_command"),
+        ("deployCommands", "deploy_command"),
+        ("app.deploy_cmd", "deploy_command"),
+        ("policies", "retryPolicy"),
+        ("retry_policy", "retryPolicy"),
+        ("should we be replying", "The replies"),
+    ] {
+        assert_eq!(titles(&db, typed, &Filter::default()), [title], "{typed}");
+    }
+}
+
+#[test]
 fn hidden_rows_change_nothing() {
     let visible = || [row("merger", "plan"), row("plan", "")];
     let hidden = (0..500).map(|_| Row { tag: "secret".to_owned(), ..row("merger plan", "") });
     let mut filter = Filter::default();
     filter.exclude("secret");
     let outcome = |db: Connection| {
-        let found = search::<Row>(&db, &Query::new(&Row::INDEX, "merger plan"), &filter).unwrap();
+        let found = search::<Row>(&db, &Query::new(&Row::INDEX, "merger plan"), &filter, None).unwrap();
         (found.is_complete, found.hits.iter().map(|hit| (hit.id, hit.score)).collect::<Vec<_>>())
     };
     assert_eq!(outcome(indexed(visible().into_iter().chain(hidden))), outcome(indexed(visible())));
@@ -135,12 +160,31 @@ proptest! {
     ) {
         let db = indexed(bodies.iter().map(|body| row(body, "")));
         let query = Query::new(&Row::INDEX, &typed);
-        let has_a_term = |body: &&String| query.terms.iter().any(|term| term.occurrences(&fold(body)).count() > 0);
+        let has_a_term = |body: &&String| query.terms.iter().any(|term| term.occurrences(&text::searched(body)).count() > 0);
         let mut found = titles(&db, &typed, &Filter::default());
         let mut scanned: Vec<_> = bodies.iter().filter(has_a_term).cloned().collect();
         found.sort();
         scanned.sort();
         prop_assert_eq!(found, scanned);
+    }
+
+    #[test]
+    fn a_filter_admits_the_same_rows_among_vectors_as_in_the_index(
+        rules in prop::collection::vec((0..3usize, "[abc]", "[abc]"), 0..4),
+    ) {
+        let tags = ["a", "b", "c"];
+        let db = indexed(tags.map(|tag| Row { tag: tag.into(), ..row(tag, "word") }));
+        let mut filter = Filter::default();
+        for (rule, tag, exception) in rules {
+            match rule {
+                0 => filter.require(&tag),
+                1 => filter.exclude(&tag),
+                _ => filter.exclude_unless(&tag, [exception]),
+            }
+        }
+        let mut found = titles(&db, "word", &filter);
+        found.sort();
+        prop_assert_eq!(found, Vec::from_iter(tags.into_iter().filter(|tag| filter.admits(&text::tag_token(tag)))));
     }
 
     #[test]

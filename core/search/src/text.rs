@@ -87,6 +87,27 @@ pub(super) fn stem(word: &str) -> Cow<'_, str> {
     Stemmer::create(Algorithm::English).stem(word)
 }
 
+pub(super) fn is_stop_word(word: &str) -> bool {
+    STOP_WORDS.contains(word)
+}
+
+/// An identifier as words: `getPDFPage` and `shop.phone_number` have three each.
+pub fn spaced(identifier: &str) -> String {
+    let chars: Vec<char> = identifier.chars().collect();
+    let runs = chars.split(|c| !c.is_alphanumeric()).filter(|run| !run.is_empty());
+    runs.flat_map(camel_parts).map(String::from_iter).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn is_camel_case(word: &str) -> bool {
+    word.as_bytes().windows(2).any(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
+}
+
+/// A row's field as it is searched: folded, and followed by the parts of its words in camel case.
+pub(super) fn searched(field: &str) -> String {
+    let parts = words(field).filter(|word| word.len() <= MAX_WORD_CHARS && is_camel_case(word));
+    parts.fold(fold(field), |text, word| text + " " + &fold(&spaced(word)))
+}
+
 pub(super) fn is_filler(word: &str) -> bool {
     FILLER_WORDS.split(' ').any(|filler| filler == word)
 }

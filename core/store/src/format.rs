@@ -31,7 +31,11 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[
         include_str!("../schema/clock.sql"),
         include_str!("../schema/commits.sql"),
     ],
-    &[include_str!("../schema/team_loop.sql")],
+    &[
+        include_str!("../schema/team_loop.sql"),
+        include_str!("../schema/search.sql"),
+        include_str!("../schema/memory_proposals.sql"),
+    ],
 ];
 
 /// The format that this build writes, kept in SQLite's `user_version`.

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 pub use revocations::{Revocations, Revoked};
 pub use rusqlite;
 use rusqlite::{Connection, OpenFlags};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use writer::Writer;
 
 const READERS: usize = 4;
@@ -81,6 +81,7 @@ struct Shared {
     reader_slots: Arc<Semaphore>,
     health: Arc<Health>,
     revocations: Revocations,
+    commits: watch::Sender<()>,
     // Last, so that the writer closes last and checkpoints the log.
     writer: Writer,
 }
@@ -101,6 +102,7 @@ impl Store {
         Ok(Self(Arc::new(Shared {
             path: path.to_owned(),
             idle_readers: Mutex::default(),
+            commits: watch::Sender::default(),
             reader_slots: Arc::new(Semaphore::new(READERS)),
             revocations: Revocations::open(revoked.clone())
                 .map_err(|error| OpenError::Io { path: revoked, error })?,
@@ -127,7 +129,12 @@ impl Store {
         T: Send + 'static,
         E: From<Error> + Send + 'static,
     {
-        self.0.writer.run(job).await
+        self.0.writer.run(job).await.inspect(|_| self.0.commits.send_replace(()))
+    }
+
+    /// Changes after each write whose caller has waited for it.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.0.commits.subscribe()
     }
 
     /// Runs `job` on one snapshot of the database, beside the writer.

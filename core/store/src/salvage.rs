@@ -10,6 +10,7 @@ use crate::backup::{self, Error, read_only};
 /// Tables that are of use only together: entries, their counts and their search index.
 const TABLE_GROUPS: [&[&str]; 3] =
     [&["memory_entries", "memory_tally", "memory_fts"], &["notes"], &["directory_entries", "directory_fts"]];
+const VECTOR_TABLES: [&str; 4] = ["search_model", "search_waiting", "search_vectors", "search_texts"];
 /// Rebuilds derived rows. A recreated board shows only in the project of its name.
 const REBUILD_DERIVED: &str = "
     INSERT OR IGNORE INTO task_boards (slug, project, created_at)
@@ -73,6 +74,11 @@ pub fn salvage(database: &Path, backup: Option<&Path>, dir: &Path) -> Result<Sal
         damaged_tables.push(prefixes[0].to_owned());
     }
     copy.execute_batch(REBUILD_DERIVED)?;
+    // The vectors may be of rows that were lost. They are made again.
+    for Table { name, .. } in tables.iter().filter(|table| VECTOR_TABLES.contains(&table.name.as_str())) {
+        copy.execute(&format!("DELETE FROM {name}"), [])?;
+        damaged_tables.retain(|damaged| damaged != name);
+    }
     create(&source, &copy, "type IN ('trigger', 'view')")?;
     delete_orphans(&copy)?;
     copy.execute_batch("COMMIT")?;

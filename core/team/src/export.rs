@@ -20,6 +20,7 @@ const TABLES: &[&str] = &[
     "memory_entries",
     "memory_history",
     "memory_access",
+    "memory_proposals",
     "directory_entries",
     "notes",
     "arp_profiles",

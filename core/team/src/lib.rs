@@ -25,6 +25,7 @@ pub mod namesakes;
 pub mod notes;
 pub mod refresh;
 mod scope;
+mod search;
 pub mod secrets;
 pub mod talk;
 pub mod tasks;
@@ -35,7 +36,8 @@ use std::{path::PathBuf, sync::Arc};
 use jiff::tz::TimeZone;
 use switchboard_audit::notices::Notices;
 use switchboard_config::env::Env;
-use switchboard_model::{Services, connectors::ByName, policy::Policy, sessions::Sessions};
+use switchboard_model::{Services, connectors::ByName, identity::Agent, policy::Policy, sessions::Sessions};
+use switchboard_search::meaning::Meaning;
 use switchboard_store::Store;
 use tokio::sync::watch;
 
@@ -67,6 +69,22 @@ impl Context {
         self.services.policy()
     }
 
+    pub(crate) fn meaning(&self) -> &Meaning {
+        &self.services.meaning
+    }
+
+    /// Somebody's own connector may have a built-in's name.
+    pub(crate) fn is_built_in(&self, connector: &str) -> bool {
+        let catalog = self.services.connectors.get(connector).ok().and_then(|found| found.catalogs().pop());
+        catalog.is_some_and(|catalog| catalog.is_built_in)
+    }
+
+    /// Whether the agent may be told unasked what one of these tools would show. A delegated grant
+    /// may be limited to certain arguments, so it does not count.
+    pub(crate) fn holds_built_in(&self, agent: &Agent, connector: &str, tools: &[&str]) -> bool {
+        self.is_built_in(connector) && tools.iter().any(|tool| Policy::holds(agent, connector, tool))
+    }
+
     pub(crate) fn zone(&self) -> TimeZone {
         let named = self.setting("SB_TZ").and_then(|name| TimeZone::get(&name).ok());
         named.unwrap_or_else(TimeZone::system)
@@ -94,6 +112,7 @@ pub struct Team {
 impl Team {
     pub async fn start(context: &Context) -> Result<Self, StartError> {
         marks::Marks::new(context.store()).recover().await?;
+        search::start(context).await;
         let agents = agents::Requests::start(context.clone()).await?;
         let tasks = tasks::Tasks::start(context.clone()).await?;
         let lookup = lookup::Lookup::start(context.clone()).await?;

@@ -48,8 +48,6 @@ mod platform {
 
     use super::SandboxOptions;
 
-    
-
     pub fn check_sandbox(_: SandboxOptions, _as_json: bool) -> anyhow::Result<()> {
         anyhow::bail!("the cage needs Linux")
     }

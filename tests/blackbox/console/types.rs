@@ -7,12 +7,13 @@ use prost_reflect::{DescriptorPool, FieldDescriptor, Kind};
 use crate::{released::reached_from, support::repository};
 
 /// The messages that `views.rs` sends to the page.
-const SENT: [&str; 16] = [
+const SENT: [&str; 17] = [
     "AccessGrid",
     "ArpCard",
     "ArpRequest",
     "CallTimeline",
     "EntryReport",
+    "FactProposal",
     "HeldCall",
     "ListMailResponse",
     "MemoryMatches",

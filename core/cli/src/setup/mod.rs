@@ -5,7 +5,7 @@ mod undo;
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use start::Start;
 use switchboard_clients::{
@@ -36,6 +36,9 @@ pub struct Args {
     /// Do not install the systemd user service, or with --undo, do not remove it
     #[arg(long)]
     no_service: bool,
+    /// Also run `sb model install`, without asking
+    #[arg(long, conflicts_with = "undo")]
+    model: bool,
     /// With --undo: give back each secret as Switchboard has it now, not as the client had it
     #[arg(long, requires = "undo")]
     current_secrets: bool,
@@ -78,7 +81,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         !setup.checks.iter().any(has_failed),
         "set-up has left a problem. Mend it and run `sb setup` again, or go back with `sb setup --undo`."
     );
-    Ok(())
+    let offer = crate::model::offer(args.model, !args.consent.yes, output).await;
+    offer.context("Switchboard is set up, but has no model. `sb model install` tries again")
 }
 
 /// Planning needs a core, and a core makes its home. One that was made only for this is removed.

@@ -2,7 +2,7 @@
 /** @import { Action } from "../api.js" */
 /** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { ArpCard, Excerpt, Inbox, OauthRequest, ShownCall, ShownChange, Task } from "../shapes" */
+/** @import { ArpCard, Excerpt, FactProposal, Inbox, OauthRequest, ShownCall, ShownChange, Task } from "../shapes" */
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { act, isUnderWay, redraw } from "../live.js";
@@ -33,8 +33,8 @@ function settle() {
 }
 
 /** @param {Inbox} inbox */
-export function waitingCount({ calls, sign_ins, cards, changes, tasks }) {
-  return calls.length + sign_ins.length + cards.length + changes.length + tasks.length;
+export function waitingCount({ calls, sign_ins, cards, changes, tasks, facts }) {
+  return calls.length + sign_ins.length + cards.length + changes.length + tasks.length + facts.length;
 }
 
 /**
@@ -174,6 +174,26 @@ function toolChange({ id, connector, tool, kind, held, diff, agents }) {
 }
 
 /**
+ * @param {FactProposal} fact
+ * @returns {Item}
+ */
+function proposedFact({ id, agent, key, value, current_value, label, note, source, why, sensitivity }) {
+  /** @param {boolean} approve */
+  const decision = (approve) => ({ action: "decide_fact", id, approve });
+  const covered = `It is ${sensitivity}. Read it with \`sb inbox show ${id}\`, and approve it there.`;
+  return {
+    key: `fact ${id}`,
+    kind: tag("Fact", "good"),
+    title: [agent, typeof current_value === "string" ? " would change " : " would add ", h("code", {}, key)],
+    body: [
+      details({ Value: value, "Instead of": current_value, Label: label, Note: note, Source: source, Why: why }),
+      !value && notice("warn", covered),
+    ],
+    buttons: value ? yesOrNo(decision, "the fact") : choice("Deny", decision(false), "Denied the fact."),
+  };
+}
+
+/**
  * @param {Task} task
  * @returns {Item}
  */
@@ -195,10 +215,10 @@ function taskItem(task) {
 }
 
 /** @param {Inbox} inbox */
-export function waitingItems({ calls, sign_ins, cards, requests, changes, tasks }) {
+export function waitingItems({ calls, sign_ins, cards, requests, changes, tasks, facts }) {
   const asked = cards.map((card) => agentRequest(card, requests));
   const all = [...calls.map(heldCall), ...sign_ins.map(signIn), ...asked, ...changes.map(toolChange)];
-  all.push(...tasks.map(taskItem));
+  all.push(...tasks.map(taskItem), ...facts.map(proposedFact));
   const items = new Map(all.map((item) => [item.key, item]));
   if (order.some((key) => !items.has(key))) settle();
   order = [...new Set([...order, ...items.keys()])].filter((key) => items.has(key));
@@ -218,7 +238,7 @@ export function waitingItems({ calls, sign_ins, cards, requests, changes, tasks 
 
 export function nothingWaits() {
   const nextStep =
-    "Held calls, sign-ins, requests between agents, changed tools, questions and reviews arrive here. " +
+    "Held calls, sign-ins, requests between agents, changed tools, questions, reviews and proposed facts arrive here. " +
     "To be asked before a tool runs: `sb agent set AGENT --ask CONNECTOR:TOOL`";
   return empty("inbox", "Nothing waits for you", nextStep);
 }

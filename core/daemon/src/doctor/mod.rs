@@ -6,6 +6,7 @@ mod grants;
 mod home;
 mod notices;
 mod programs;
+mod search;
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,7 +26,7 @@ const MAX_TEXT_CHARS: usize = 1000;
 
 type Examine = fn(&Facts) -> Outcome;
 
-const CHECKS: [(&str, Examine); 16] = [
+const CHECKS: [(&str, Examine); 17] = [
     ("config", config::files),
     ("variables", config::variables),
     ("file modes", home::modes),
@@ -39,6 +40,7 @@ const CHECKS: [(&str, Examine); 16] = [
     ("tools", connectors::withheld_tools),
     ("grants", grants::unmatched),
     ("notices", notices::delivery),
+    ("search", search::model),
     ("cage", home::cage),
     ("database", home::database),
     ("backup", home::backup),
@@ -51,6 +53,7 @@ struct Facts {
     agents: Result<Agents, ConfigError>,
     status: StatusResponse,
     held: Vec<ToolChange>,
+    search: Option<(switchboard_search::meaning::Status, bool)>,
     /// What is wrong with the database, and what to do.
     database: Option<(FileError, String)>,
 }
@@ -113,7 +116,8 @@ pub async fn examine(core: Arc<Core>) -> Vec<Check> {
         Ok(()) => None,
         Err(error) => Some((error, core.database_advice().await)),
     };
-    let facts = Facts { status: core.status().await, database, core, connections, agents, held };
+    let search = search::try_model(&core).await;
+    let facts = Facts { search, status: core.status().await, database, core, connections, agents, held };
     blocking(move || CHECKS.iter().map(|(name, examine)| check(name, examine(&facts))).collect()).await
 }
 

@@ -28,6 +28,7 @@ mod gateway;
 mod logins;
 mod oversight;
 mod reflection;
+mod search;
 mod sessions;
 mod setup;
 mod tasks;
@@ -110,6 +111,7 @@ fn operator_services(service: impl Fn() -> Service) -> Routes {
         .add_service(
             oversight_server::OversightServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES),
         )
+        .add_service(search_server::SearchServer::new(service()))
         .add_service(sessions_server::SessionsServer::new(service()))
         .add_service(setup_server::SetupServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES))
         .add_service(tasks_server::TasksServer::new(service()))

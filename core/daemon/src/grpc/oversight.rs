@@ -17,7 +17,8 @@ use super::{Reply, Service, detached, tools};
 use crate::{core::Core, error::not_found};
 
 fn inbox(core: &Core) -> inbox::Inbox {
-    let queues: [Arc<dyn Queue>; 2] = [core.authority.clone(), core.team.agents.clone()];
+    let queues: [Arc<dyn Queue>; 3] =
+        [core.authority.clone(), core.team.agents.clone(), core.team.memory.clone()];
     inbox::Inbox::new(&core.gateway, queues.into_iter().chain(core.team.tasks.queues(core.operator())))
 }
 

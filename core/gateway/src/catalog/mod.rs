@@ -3,7 +3,7 @@
 mod compact;
 mod listing;
 mod names;
-pub(crate) mod ranking;
+pub mod ranking;
 mod resources;
 
 use std::{sync::Arc, time::Duration};

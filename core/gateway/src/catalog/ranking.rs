@@ -1,10 +1,19 @@
 //! Ranking an agent's tools for a query, by their names, descriptions and parameters.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use switchboard_model::catalog::{Catalog, Tool};
-use switchboard_search::ranking::{Document, scores};
+use switchboard_process::text::clip;
+use switchboard_search::{
+    ranking::{Document, scores},
+    spaced,
+};
 
 use super::View;
+
+/// Its first sentences say what a tool does, and the rest how to call it.
+const DESCRIPTION_CHARS: usize = 300;
 
 fn document(connector: &str, tool: &Tool) -> Document {
     let title =
@@ -29,8 +38,26 @@ fn gather(schema: &Value, text: &mut String) {
     schema.get("items").into_iter().for_each(|items| gather(items, text));
 }
 
-/// The tools that share something with the query, best first; equals stay in the list's order.
-pub(crate) fn best<'a>(view: &'a View, query: &str, limit: usize) -> Vec<(&'a Catalog, &'a Tool)> {
+/// What each tool's vector is made from, in the view's order.
+pub fn sentences(view: &View) -> Arc<[String]> {
+    let sentence = |(catalog, tool): (&Catalog, &Tool)| {
+        format!(
+            "{} {}: {}",
+            spaced(&catalog.connector),
+            spaced(&tool.name),
+            clip(&tool.description(), DESCRIPTION_CHARS)
+        )
+    };
+    view.tools().map(sentence).collect()
+}
+
+/// The tools that have to do with the query, best first; equals stay in the list's order.
+pub(crate) fn best<'a>(
+    view: &'a View,
+    query: &str,
+    similarities: Option<&[f64]>,
+    limit: usize,
+) -> Vec<(&'a Catalog, &'a Tool)> {
     let (query, tools) = (query.trim(), view.tools().collect::<Vec<_>>());
     let documents: Vec<&Document> = tools
         .iter()
@@ -41,7 +68,7 @@ pub(crate) fn best<'a>(view: &'a View, query: &str, limit: usize) -> Vec<(&'a Ca
             .iter()
             .any(|name| name.eq_ignore_ascii_case(query))
     };
-    let mut ranked: Vec<_> = scores(&documents, query)
+    let mut ranked: Vec<_> = scores(&documents, query, similarities)
         .into_iter()
         .zip(tools)
         .map(|(score, found)| (if is_named(found.1) { f64::MAX } else { score }, found))

@@ -1,5 +1,7 @@
 //! `find_tools`: the few tools that fit a task, of those that the agent may use.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use switchboard_config::agents::ToolListing;
 use switchboard_model::{Error, catalog::List};
@@ -67,13 +69,27 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
         invocation.optional("limit", "a whole number")?.unwrap_or(USUAL_RESULTS).clamp(1, MAX_RESULTS);
     let Invocation { gateway, scope, mut call, .. } = invocation;
     let view = View::current(&gateway.services, &call.caller, scope.as_deref(), List::Tools).await?;
+    let (meaning, view) = (&gateway.services.meaning, Arc::new(view));
+    let similarities = match meaning.has_model().then(|| view.clone()) {
+        Some(view) => {
+            meaning
+                .similarities(
+                    &query,
+                    json::off_thread_if_heavy(usize::MAX, move || ranking::sentences(&view)).await,
+                )
+                .await
+        }
+        None => None,
+    };
     // The first search after a change reads every description.
     let result = json::off_thread_if_heavy(usize::MAX, move || {
-        let entries = ranking::best(&view, &query, limit).into_iter().map(|(catalog, tool)| {
-            let mut entry = view.entry(catalog, tool, true);
-            entry.retain(|key| SHOWN.contains(&key));
-            entry.to_bytes()
-        });
+        let entries = ranking::best(&view, &query, similarities.as_deref(), limit).into_iter().map(
+            |(catalog, tool)| {
+                let mut entry = view.entry(catalog, tool, true);
+                entry.retain(|key| SHOWN.contains(&key));
+                entry.to_bytes()
+            },
+        );
         let mut found = Object::default().with_raw("tools", json::array(entries));
         if found.get("tools").is_some_and(|tools| tools == "[]") {
             found.set("hint", "Nothing matched. Try other words, or the name of a connector.");

@@ -6,7 +6,7 @@ mod told;
 use news::{Extent, News, Telling};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use switchboard_model::{Error, identity::Agent, policy::Policy};
+use switchboard_model::{Error, identity::Agent};
 use switchboard_store::rusqlite::Connection;
 pub(crate) use told::Change;
 use told::Told;
@@ -69,12 +69,13 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
     });
     let overview = if visibility.own_claims { Some(tasks.overview(&call.caller).await) } else { None };
 
+    let notes = if extent.only_new { Vec::new() } else { tasks.notes_for_run(&call.caller).await };
     let (reader, key) = (agent.clone(), session.clone());
     let reading = context.store().read(move |db| {
         let (revision, before) = told::load(db, &reader.name, &key)?;
         let known = extent.known(&before);
         let mut news = visibility.read(db, &reader, scope, &mailbox, &known)?;
-        news.place = place;
+        (news.place, news.notes) = (place, notes);
         news.tasks = overview.map(|overview| overview.map_err(|error| format!("Switchboard: {error}")));
         if let (false, Some(Ok(overview))) = (visibility.others_claims, &mut news.tasks) {
             overview.others.clear();
@@ -122,14 +123,7 @@ struct Visibility {
 
 impl Visibility {
     fn of(context: &Context, agent: &Agent, extent: Extent) -> Self {
-        // A delegated grant may be limited to certain arguments, so it opens no part. Nor does a grant on
-        // somebody's own connector that has a built-in's name.
-        let holds_any = |connector: &str, tools: &[&str]| {
-            let catalog =
-                context.services.connectors.get(connector).ok().and_then(|found| found.catalogs().pop());
-            catalog.is_some_and(|catalog| catalog.is_built_in)
-                && tools.iter().any(|tool| Policy::holds(agent, connector, tool))
-        };
+        let holds_any = |connector: &str, tools: &[&str]| context.holds_built_in(agent, connector, tools);
         // A lane's run has one task, and nobody to ask about others' words.
         let others_claims =
             !extent.inbox_only && !agent.is_lane_run() && holds_any("tasks", &["active", "list"]);

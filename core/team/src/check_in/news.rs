@@ -21,6 +21,7 @@ const MAIL_ROOM: usize = 2400;
 const TASK_NEWS_ROOM: usize = 1600;
 const LIST_ROOM: usize = 1000;
 const MESSAGE_CHARS: usize = 300;
+const NOTE_CHARS: usize = 500;
 const TITLE_CHARS: usize = 100;
 const NAME_CHARS: usize = 64;
 /// The most rules whose end is told in one answer.
@@ -48,6 +49,8 @@ pub(super) struct News {
     pub rules: Option<Vec<Rule>>,
     pub tasks: Option<Result<Overview, String>>,
     pub task_news: Vec<news::Item>,
+    /// For a lane's run: those that bear on its task.
+    pub notes: Vec<String>,
     pub mail: Option<Unread>,
     /// Which session and project the reader is.
     pub place: Option<String>,
@@ -117,6 +120,8 @@ impl News {
         let of_tasks = task_news_part(&mut task_news);
         let mail_room = MAIL_ROOM.saturating_sub(of_tasks.as_ref().map_or(0, |part| part.len() / 2));
         parts.splice(..0, of_tasks);
+        let notes: Vec<String> = self.notes.iter().map(|line| quoted(line, NOTE_CHARS)).collect();
+        parts.extend((!notes.is_empty()).then(|| list("Notes that may bear on your task:", notes.iter())));
         if let Some(Unread { total, places, untold, elsewhere }) = self.mail {
             told.mailboxes.retain(|place, _| places.contains(place));
             parts.extend(mail_part(total, &untold, mail_room, &mut told.mailboxes, &mut mail));
@@ -357,6 +362,7 @@ mod tests {
                 elsewhere: Default::default(),
             }),
             task_news: each(20).map(item).collect(),
+            notes: Vec::new(),
             place: None,
             requests: Some(each(20).map(|n| (request(n), String::new())).collect()),
         }

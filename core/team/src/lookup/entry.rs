@@ -41,7 +41,12 @@ impl Entry {
 }
 
 impl Searchable for Entry {
-    const INDEX: Index = Index { table: "directory_fts", weights: [10.0, 6.0, 1.0], stems: false };
+    const INDEX: Index = Index {
+        name: "directory",
+        rows: "SELECT id FROM directory_entries",
+        weights: [10.0, 6.0, 1.0],
+        has_names: true,
+    };
 
     fn load(db: &Connection, id: i64) -> Result<Self> {
         db.prepare_cached(&format!("SELECT {COLUMNS} FROM directory_entries WHERE id = ?"))?
@@ -54,6 +59,11 @@ impl Searchable for Entry {
             format!("{} {}", self.reference, self.keys).into(),
             self.line.as_str().into(),
         ]
+    }
+
+    fn sentence(&self) -> String {
+        let Self { kind, title, keys, line, .. } = self;
+        format!("{kind} {title}. {keys} {}", if line == title { "" } else { line })
     }
 
     fn tags(&self) -> Vec<String> {

@@ -17,7 +17,11 @@ use serde::Deserialize;
 use switchboard_config::directory::KINDS;
 use switchboard_model::Error;
 use switchboard_process::text::clip;
-use switchboard_search::{Filter, Hit, Query, Searchable, fold, one_line, search};
+use switchboard_search::{
+    Filter, Hit, Query, Searchable, fold,
+    meaning::{Probe, Purpose},
+    one_line, search,
+};
 use switchboard_store::rusqlite::{self, Connection, params};
 
 use crate::{
@@ -44,7 +48,7 @@ impl Lookup {
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
-    /// A name, email address, id or number, or part of one.
+    /// A name, email address, id or number, or part of one; or what it is for.
     q: Option<Text>,
     /// Only entries of this kind. Without q, the most important of them.
     #[schemars(extend("enum" = KINDS))]
@@ -78,24 +82,52 @@ impl BuiltIn for Lookup {
             None if q.is_none() => format!("Give q, or a kind to list: {}.", KINDS.join(", ")),
             _ => {
                 let most = limit(asked, 5, 20);
-                let answer =
-                    move |db: &Connection| Ok::<_, Error>(answer(db, q.as_deref(), kind.as_deref(), most)?);
-                self.refresher.context.store().read(answer).await?
+                self.answer(q, kind, most).await?
             }
         };
         Ok(Reply::Text(text))
     }
 }
 
-fn answer(db: &Connection, q: Option<&str>, kind: Option<&str>, most: usize) -> rusqlite::Result<String> {
-    let found = match q {
-        Some(q) => find(db, q, kind, most)?,
-        None => {
-            Entry::select(db, "WHERE kind = ? ORDER BY weight DESC, title LIMIT ?", params![kind, most + 1])?
-        }
+impl Lookup {
+    /// A name or an id is found by its letters. Only what no entry spells out is looked for by meaning.
+    async fn answer(&self, q: Option<String>, kind: Option<String>, most: usize) -> Result<String, Error> {
+        let (context, asked) = (&self.refresher.context, q.clone());
+        let look = async |probe: Option<Probe>| {
+            let (q, kind) = (q.clone(), kind.clone());
+            context
+                .store()
+                .read(move |db| {
+                    Ok::<_, Error>(answer(db, q.as_deref(), kind.as_deref(), most, probe.as_ref())?)
+                })
+                .await
+        };
+        let (text, is_spelt_out) = look(None).await?;
+        let probe = match asked.filter(|_| !is_spelt_out) {
+            Some(q) => context.meaning().probe(&q, Purpose::Search).await,
+            None => None,
+        };
+        Ok(if probe.is_some() { look(probe).await?.0 } else { text })
+    }
+}
+
+/// Also says whether some entry has all of `q`.
+fn answer(
+    db: &Connection,
+    q: Option<&str>,
+    kind: Option<&str>,
+    most: usize,
+    probe: Option<&Probe>,
+) -> rusqlite::Result<(String, bool)> {
+    let (found, is_spelt_out) = match q {
+        Some(q) => find(db, q, kind, most, probe)?,
+        None => (
+            Entry::select(db, "WHERE kind = ? ORDER BY weight DESC, title LIMIT ?", params![kind, most + 1])?,
+            true,
+        ),
     };
     if found.is_empty() {
-        return Ok(match Entry::select(db, "LIMIT 1", [])?.is_empty() {
+        let text = match Entry::select(db, "LIMIT 1", [])?.is_empty() {
             true => {
                 "The directory is not built yet. The operator lists its sources in directory.yaml.".to_owned()
             }
@@ -103,33 +135,42 @@ fn answer(db: &Connection, q: Option<&str>, kind: Option<&str>, most: usize) -> 
                 "No match for \"{}\". Try fewer letters, or no kind.",
                 clip(q.or(kind).unwrap_or(""), 200)
             ),
-        });
+        };
+        return Ok((text, false));
     }
     let lines =
         found.iter().take(most).map(|(_, entry)| format!("{}: {}", entry.kind, one_line(&entry.line)));
     let more =
         (found.len() > most).then(|| "(more matches: narrow q, give a kind or raise limit)".to_owned());
-    Ok(lines.chain(more).collect::<Vec<_>>().join("\n"))
+    Ok((lines.chain(more).collect::<Vec<_>>().join("\n"), is_spelt_out))
 }
 
 /// Entries whose ref is `q`, then those with every term, then those with any. More than `most` means
 /// that there are more.
-fn find(db: &Connection, q: &str, kind: Option<&str>, most: usize) -> rusqlite::Result<Vec<(i64, Entry)>> {
+fn find(
+    db: &Connection,
+    q: &str,
+    kind: Option<&str>,
+    most: usize,
+    probe: Option<&Probe>,
+) -> rusqlite::Result<(Vec<(i64, Entry)>, bool)> {
     let by_ref = "WHERE folded_ref = ?1 AND (?2 IS NULL OR kind = ?2) ORDER BY weight DESC LIMIT ?3";
     let mut found = Entry::select(db, by_ref, params![fold(&one_line(q)), kind, most + 1])?;
     let (query, mut filter) = (Query::new(&Entry::INDEX, q), Filter::default());
     kind.iter().for_each(|kind| filter.require(kind));
-    let mut hits = search::<Entry>(db, &query, &filter)?.hits;
+    let mut hits = search::<Entry>(db, &query, &filter, probe)?.without_strangers().hits;
     hits.retain(|hit| found.iter().all(|(id, _)| *id != hit.id));
 
     // A letter or two says little, so then the weight counts for more than the match.
     let trust = if query.is_short() { 0.25 } else { 1.0 };
-    let worth = |hit: &Hit<Entry>| hit.score * trust + hit.row.weight;
+    let worth =
+        |hit: &Hit<Entry>| if probe.is_some() { hit.relevance } else { hit.score * trust + hit.row.weight };
     hits.sort_by(|a, b| b.has_every_term.cmp(&a.has_every_term).then(worth(b).total_cmp(&worth(a))));
     let full_matches = hits.iter().filter(|hit| hit.has_every_term).count();
+    let is_spelt_out = found.len() + full_matches > 0;
     if found.len() + full_matches >= most {
         hits.truncate(full_matches);
     }
     found.extend(hits.into_iter().take(most + 1).map(|hit| (hit.id, hit.row)));
-    Ok(found)
+    Ok((found, is_spelt_out))
 }

@@ -17,7 +17,7 @@ fn every_entry_of_the_original_arrives_with_its_keys() {
     assert_eq!(refresh::counts(&db).unwrap()["slack"], 5);
     for q in ["nstar", "v 2"] {
         assert_eq!(
-            answer(&db, Some(q), None, 1).unwrap().lines().next(),
+            answer(&db, Some(q), None, 1, None).unwrap().0.lines().next(),
             Some("vendor: North Star Couriers, daily pickup")
         );
     }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeSet};
 use serde_json::{Value, json};
 use switchboard_config::agents::Clearance;
 use switchboard_proto::v1::{MemoryEntry, MemoryFact, MemoryNote};
-use switchboard_search::{Index, Searchable, fold};
+use switchboard_search::{Index, Searchable, fold, spaced};
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 
 use super::{
@@ -183,7 +183,12 @@ impl Entry {
 }
 
 impl Searchable for Entry {
-    const INDEX: Index = Index { table: "memory_fts", weights: [3.0, 2.0, 1.0], stems: false };
+    const INDEX: Index = Index {
+        name: "memory",
+        rows: "SELECT id FROM memory_entries WHERE NOT retired",
+        weights: [3.0, 2.0, 1.0],
+        has_names: false,
+    };
 
     fn load(db: &Connection, id: i64) -> Result<Self> {
         db.prepare_cached(&format!("SELECT {COLUMNS} FROM memory_entries WHERE id = ?"))?
@@ -199,6 +204,15 @@ impl Searchable for Entry {
                 format!("{body} {}", self.note.as_deref().unwrap_or_default()).into(),
             ],
             false => [self.title.as_str().into(), self.topics.as_str().into(), body.into()],
+        }
+    }
+
+    /// A fact is put as a question, since that is what it is compared with.
+    fn sentence(&self) -> String {
+        let [title, _, rest] = self.fields();
+        match self.is_fact() {
+            true => format!("What is the {}? {title} {rest}", spaced(&self.reference)),
+            false => format!("{title}. {rest}"),
         }
     }
 

@@ -12,6 +12,7 @@ mod ledger;
 mod lines;
 mod operator;
 
+mod proposals;
 mod recall;
 mod reveal;
 mod rules;
@@ -21,7 +22,7 @@ mod tests;
 mod tools;
 mod write;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use access::stored_level;
 use entry::NOTE_KINDS;
@@ -31,8 +32,9 @@ pub use ledger::Ledger;
 pub use operator::Operator;
 pub use rules::Rule;
 pub(crate) use rules::house_rules;
-use switchboard_model::{Error, identity::AgentRegistry};
+use switchboard_model::{Error, identity::Agent, throttle::Throttle};
 use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
+use switchboard_search::{Searchable, meaning::Purpose};
 use switchboard_store::{
     Store,
     rusqlite::{self, Connection},
@@ -48,11 +50,12 @@ use crate::{
 
 pub struct Memory {
     context: Context,
+    notices: Throttle,
 }
 
 impl Memory {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
-        Ok(Arc::new(Self { context }))
+        Ok(Arc::new(Self { context, notices: Throttle::new(1, Duration::from_secs(60)) }))
     }
 
     pub fn operator(&self) -> Operator {
@@ -79,7 +82,7 @@ impl BuiltIn for Memory {
         let scope = Scope::of_call(self.context.sessions(), &call)?;
         let (store, who) = (self.context.store(), Author::using_tools(&call.caller.agent, scope));
         let text = match call.tool.as_str() {
-            "recall" => recall(store, who, call.parse()?).await?,
+            "recall" => recall(&self.context, who, call.parse()?).await?,
             "get_fact" => get_fact(store, who, call.parse()?).await?,
             "get_note" => {
                 let tools::GetNote { id, reason } = call.parse()?;
@@ -90,7 +93,7 @@ impl BuiltIn for Memory {
                 reveal::profile(store, who, required("entity", entity)?.to_lowercase(), filled(reason))
                     .await?
             }
-            "remember" => remember(store, who, call.parse()?, &self.context.policy().registry).await?,
+            "remember" => remember(&self.context, who, call.parse()?).await?,
             "update" => update(store, who, call.parse()?).await?,
             "flag" => {
                 let tools::Flag { id_or_key, problem } = call.parse()?;
@@ -98,6 +101,7 @@ impl BuiltIn for Memory {
                 format!("Flagged {}.", flagged.reference)
             }
             "set_fact" => set_fact(store, who, call.parse()?).await?,
+            "propose_fact" => self.propose(who, fact_request(call.parse()?)?).await?,
             _ => {
                 let arguments: tools::History = call.parse()?;
                 let reference = required("id_or_key", arguments.id_or_key)?;
@@ -144,7 +148,7 @@ async fn edit<T: Send + 'static>(
     store.write(|db| Ledger::with(db, work)).await
 }
 
-async fn recall(store: &Store, who: Author, arguments: tools::Recall) -> Result<String, Error> {
+async fn recall(context: &Context, who: Author, arguments: tools::Recall) -> Result<String, Error> {
     let lower = |argument| filled(argument).map(|text| text.to_lowercase());
     let recall = recall::Recall {
         q: filled(arguments.q),
@@ -156,7 +160,11 @@ async fn recall(store: &Store, who: Author, arguments: tools::Recall) -> Result<
     if recall.kind.as_deref().is_some_and(|kind| kind != FACT && !NOTE_KINDS.contains(&kind)) {
         return Err(error!(InvalidArguments, "\"kind\" must be one of {}", NOTE_KINDS.join(", ")));
     }
-    store.read(move |db| Ok(recall.answer(db, &who.reader)?)).await
+    let probe = match &recall.q {
+        Some(q) => context.meaning().probe(q, Purpose::Search).await,
+        None => None,
+    };
+    context.store().read(move |db| Ok(recall.answer(db, &who.reader, probe.as_ref())?)).await
 }
 
 async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Result<String, Error> {
@@ -171,12 +179,8 @@ async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Resu
 /// What models write for `all`.
 const EVERYONE: [&str; 4] = ["everyone", "everybody", "any", "anyone"];
 
-async fn remember(
-    store: &Store,
-    who: Author,
-    arguments: tools::Remember,
-    registry: &AgentRegistry,
-) -> Result<String, Error> {
+async fn remember(context: &Context, who: Author, arguments: tools::Remember) -> Result<String, Error> {
+    let (store, policy, reader) = (context.store(), context.policy(), who.reader.clone());
     let (is_forced, scope) = (arguments.force == Some(true), &who.reader.scope);
     let is_everywhere = arguments.everywhere.unwrap_or(scope.is_widened);
     let note = AddNoteRequest {
@@ -190,7 +194,7 @@ async fn remember(
         ..AddNoteRequest::default()
     };
     let audience = access::Audience::of(note.applies_to.as_deref().unwrap_or_default());
-    let unread = match registry.agents().any(|agent| audience.includes(&agent.name)) {
+    let unread = match policy.registry.agents().any(|agent| audience.includes(&agent.name)) {
         false if note.applies_to.is_some() => {
             " No agent sees it, since applies_to names none that exists. Leave it out for all."
         }
@@ -215,8 +219,20 @@ async fn remember(
         refuse_duplicate(similar::same_title(ledger.db, &who.reader, &note.title)?)?;
         who.add_note(ledger, &free_note_id(ledger.db)?, note, "remember")
     });
-    let related = related.iter().map(|note| format!("\nRelated: {}", note.line()));
-    let Entry { reference, project, .. } = saved.await?;
+    let saved = saved.await?;
+    let Entry { reference, project, .. } = saved.clone();
+    let (label, related) = match context.meaning().probe(&saved.sentence(), Purpose::Advice).await {
+        Some(probe) => {
+            let looking =
+                store.read(move |db| Ok::<_, Error>(similar::same_subject(db, &reader, &saved, &probe)?));
+            (
+                "Related, and may say the same or the opposite (if so, update or flag one)",
+                looking.await.unwrap_or_default(),
+            )
+        }
+        None => ("Related", related),
+    };
+    let related = related.iter().map(|entry| format!("\n{label}: {}", entry.line()));
     let place = if project.is_empty() { project } else { format!(" in project {project}") };
     Ok(format!("Saved as {reference}{place}.{unread}{}", related.collect::<String>()))
 }
@@ -238,8 +254,34 @@ async fn update(store: &Store, who: Author, arguments: tools::Update) -> Result<
     Ok(format!("Updated {}.", edit(store, move |ledger| who.edit_note(ledger, request)).await?.reference))
 }
 
-async fn set_fact(store: &Store, who: Author, arguments: tools::SetFact) -> Result<String, Error> {
-    let request = SetFactRequest {
+/// The lines of the notes that bear on a task, for the agent that takes it. `scope` is the task's.
+pub(crate) async fn notes_for_task(
+    context: &Context,
+    agent: Arc<Agent>,
+    scope: Scope,
+    title: String,
+    sentence: &str,
+) -> Vec<String> {
+    if !context.holds_built_in(&agent, "memory", &["recall"]) {
+        return Vec::new();
+    }
+    let probe = context.meaning().probe(sentence, Purpose::Advice).await;
+    let looking = context.store().read(move |db| {
+        let is_heard = |note: &Entry| note.is_verified || agent.listens_to(&note.updated_by);
+        Ok::<_, Error>(similar::bearing_on(
+            db,
+            &access::Reader::of(&agent, scope),
+            &title,
+            probe.as_ref(),
+            is_heard,
+        )?)
+    });
+    // The task is taken, whatever becomes of this.
+    looking.await.unwrap_or_default().iter().map(Entry::line).collect()
+}
+
+fn fact_request(arguments: tools::SetFact) -> Result<SetFactRequest, Error> {
+    Ok(SetFactRequest {
         key: arguments.key.0,
         value: arguments.value.0,
         source: Some(required("source", arguments.source)?),
@@ -248,7 +290,11 @@ async fn set_fact(store: &Store, who: Author, arguments: tools::SetFact) -> Resu
         note: arguments.note.map(|note| note.0),
         sensitivity: filled(arguments.sensitivity),
         version: None,
-    };
+    })
+}
+
+async fn set_fact(store: &Store, who: Author, arguments: tools::SetFact) -> Result<String, Error> {
+    let request = fact_request(arguments)?;
     let Entry { reference, version, .. } = edit(store, move |ledger| who.set_fact(ledger, request)).await?;
     Ok(format!("{} {reference} (v{version}).", if version == 1 { "Added" } else { "Updated" }))
 }

@@ -128,6 +128,7 @@ impl Operator {
                 entry => entry?,
             };
             ledger.db.execute("DELETE FROM memory_history WHERE ref = ?", [&entry.reference])?;
+            ledger.db.execute("DELETE FROM memory_proposals WHERE key = ?", [&entry.reference])?;
             ledger.remove(&entry)?;
             if request.keep_current {
                 // A flag may quote the earlier text.

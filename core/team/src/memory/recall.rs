@@ -3,13 +3,14 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use switchboard_process::text::clip;
-use switchboard_search::{Filter, Hit, Query, Searchable, fold, search, tagged};
+use switchboard_search::{Filter, Hit, Query, Searchable, fold, meaning::Probe, search, tagged};
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::{
     access::{READABLE, Reader},
     entry::{Entry, FACT, names},
     lines::footnote,
+    similar::title_key,
 };
 
 pub(super) const MAX_LIMIT: usize = 25;
@@ -40,11 +41,11 @@ struct Listing {
 }
 
 impl Recall {
-    pub fn answer(&self, db: &Connection, reader: &Reader) -> Result<String> {
+    pub fn answer(&self, db: &Connection, reader: &Reader, probe: Option<&Probe>) -> Result<String> {
         let mut filter = reader.filter();
         self.kind.iter().for_each(|kind| filter.require(&format!("kind:{kind}")));
         let (asked, listing) = match (&self.q, &self.entity, &self.topic, &self.kind) {
-            (Some(q), ..) => (q, self.search(db, reader, q, filter)?),
+            (Some(q), ..) => (q, self.search(db, reader, q, filter, probe)?),
             (_, Some(entity), ..) => (entity, facts_of(db, reader, entity, self.limit)?),
             (_, _, Some(topic), _) => (topic, self.list(db, &topic_tags(db, reader, topic)?, &filter)?),
             (.., Some(kind)) => (kind, self.list(db, &[format!("kind:{kind}")], &reader.filter())?),
@@ -61,7 +62,14 @@ impl Recall {
         Ok(lines.join("\n"))
     }
 
-    fn search(&self, db: &Connection, reader: &Reader, q: &str, mut filter: Filter) -> Result<Listing> {
+    fn search(
+        &self,
+        db: &Connection,
+        reader: &Reader,
+        q: &str,
+        mut filter: Filter,
+        probe: Option<&Probe>,
+    ) -> Result<Listing> {
         if let Some(entity) = &self.entity {
             filter.exclude_unless(&format!("kind:{FACT}"), [format!("entity:{entity}")]);
         }
@@ -71,18 +79,20 @@ impl Recall {
                 && self.kind.as_ref().is_none_or(|kind| *kind == entry.kind)
                 && self.entity.as_ref().is_none_or(|entity| !entry.is_fact() || *entity == entry.entity)
         });
-        let found = search::<Entry>(db, &Query::new(&Entry::INDEX, q), &filter)?;
+        let found = search::<Entry>(db, &Query::new(&Entry::INDEX, q), &filter, probe)?.without_strangers();
         let mut hits = found.hits;
         hits.retain(|hit| exact.as_ref().is_none_or(|exact| exact.id != hit.row.id));
         let total = hits.len() + exact.iter().len();
 
-        // What has every term gets a place before what merely ranks high.
-        let by_rank = |a: &Hit<Entry>, b: &Hit<Entry>| {
-            b.row.rank().cmp(&a.row.rank()).then(b.score.total_cmp(&a.score)).then(b.id.cmp(&a.id))
-        };
-        hits.sort_by(|a, b| b.has_every_term.cmp(&a.has_every_term).then_with(|| by_rank(a, b)));
+        let name = title_key(q);
+        let is_named = |hit: &Hit<Entry>| !hit.row.title.is_empty() && title_key(&hit.row.title) == name;
+        // Shared words say less than meaning does, so without a model a verified entry goes first.
+        let rank = |hit: &Hit<Entry>| Reverse(if found.by_meaning { 0 } else { hit.row.rank() });
+        hits.sort_by_cached_key(|hit| {
+            (!is_named(hit), Reverse((hit.has_every_term && !found.by_meaning).then(|| hit.row.rank())))
+        });
         hits.truncate(self.limit - exact.iter().len());
-        hits.sort_by(by_rank);
+        hits.sort_by_cached_key(|hit| (!is_named(hit), rank(hit)));
         let entries = exact.into_iter().chain(hits.into_iter().map(|hit| hit.row)).collect();
         Ok(Listing { entries, total, is_cut: !found.is_complete })
     }

@@ -1,19 +1,20 @@
-//! Notes that are like a new one.
+//! Entries that are like a new note, and notes that bear on a task.
 
 use std::collections::HashSet;
 
-use switchboard_search::{Query, Searchable, fold, one_line, search};
+use switchboard_search::{Likeness, Query, Searchable, fold, meaning::Probe, one_line, search};
 use switchboard_store::rusqlite::{Connection, Result, params};
 
 use super::{
     access::{READABLE, Reader},
-    entry::{Entry, FACT},
+    entry::{Entry, FACT, RULE},
 };
 
 const DUPLICATE_SIMILARITY: f64 = 0.6;
 /// A search by words misses a title that is spelt differently, so the newest entries are compared too.
 const RECENT_ENTRIES: usize = 200;
 const RELATED_NOTES: usize = 2;
+const NOTES_FOR_A_TASK: usize = 3;
 
 /// A title's letters and digits, folded. One that has none is kept whole.
 pub fn normal_title(title: &str) -> String {
@@ -67,7 +68,7 @@ pub struct Similar {
 pub fn similar(db: &Connection, reader: &Reader, title: &str) -> Result<Similar> {
     let mut filter = reader.filter();
     filter.exclude(&format!("kind:{FACT}"));
-    let mut hits = search::<Entry>(db, &Query::new(&Entry::INDEX, title), &filter)?.hits;
+    let mut hits = search::<Entry>(db, &Query::new(&Entry::INDEX, title), &filter, None)?.hits;
     hits.retain(|hit| reader.may_read(&hit.row));
     hits.sort_by(|a, b| b.score.total_cmp(&a.score));
     let newest = format!("WHERE id > (SELECT max(id) FROM memory_entries) - {RECENT_ENTRIES}");
@@ -85,4 +86,27 @@ pub fn similar(db: &Connection, reader: &Reader, title: &str) -> Result<Similar>
             .map(|(_, note)| note.clone()),
         related: hits.into_iter().take(RELATED_NOTES).map(|hit| hit.row).collect(),
     })
+}
+
+/// The other entries that are about the same thing as this note, whose sentence `probe` is of.
+pub fn same_subject(db: &Connection, reader: &Reader, note: &Entry, probe: &Probe) -> Result<Vec<Entry>> {
+    let mut found =
+        search::<Entry>(db, &Query::new(&Entry::INDEX, &note.title), &reader.filter(), Some(probe))?;
+    found.hits.retain(|hit| hit.row.id != note.id && reader.may_read(&hit.row));
+    Ok(found.like(Likeness::SameSubject, RELATED_NOTES))
+}
+
+/// Not rules, which the check-in brings.
+pub fn bearing_on(
+    db: &Connection,
+    reader: &Reader,
+    title: &str,
+    probe: Option<&Probe>,
+    is_heard: impl Fn(&Entry) -> bool,
+) -> Result<Vec<Entry>> {
+    let mut filter = reader.filter();
+    [FACT, RULE].iter().for_each(|kind| filter.exclude(&format!("kind:{kind}")));
+    let mut found = search::<Entry>(db, &Query::new(&Entry::INDEX, title), &filter, probe)?;
+    found.hits.retain(|hit| reader.may_read(&hit.row) && is_heard(&hit.row));
+    Ok(found.like(Likeness::BearsOn, NOTES_FOR_A_TASK))
 }

@@ -43,7 +43,8 @@ fn every_field_of_the_original_arrives() {
             .for_each(Result::unwrap);
     }
     let intern = Reader::of(&agent("intern", Clearance::Public), Scope::default());
-    let found = Recall { q: Some("555".into()), limit: 8, ..Recall::default() }.answer(&db, &intern).unwrap();
+    let found =
+        Recall { q: Some("555".into()), limit: 8, ..Recall::default() }.answer(&db, &intern, None).unwrap();
     assert!(found.starts_with("fact shop.phone = +1 202 555 0142 · Main line ✓\n["), "{found}");
     assert_eq!(history::for_agent(&db, &intern, "shop.phone", 20).unwrap().lines().count(), 3);
 }

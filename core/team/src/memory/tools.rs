@@ -45,13 +45,18 @@ pub fn all() -> Vec<Tool> {
             ),
             &["label", "note"],
         ),
+        tool::<SetFact>(
+            "propose_fact",
+            "Propose a new or corrected fact, which the operator may approve.",
+            Effect::Writes,
+        ),
         tool::<History>("history", "See who changed a fact or note, when and why.", Effect::Reads),
     ]
 }
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Recall {
-    /// Words to look for, or a fact's key.
+    /// A question, words to look for, or a fact's key.
     pub q: Option<Text>,
     /// Only this entity's facts.
     pub entity: Option<Text>,

@@ -112,8 +112,16 @@ impl Author {
     /// Checks a fact without the database, and returns its key.
     pub fn check_fact(&self, fact: &SetFactRequest) -> Result<String, Error> {
         if !self.may_set_facts {
-            return Err(error!(NotAllowed, "you are not a memory admin. Use flag to report a wrong fact."));
+            return Err(error!(
+                NotAllowed,
+                "you are not a memory admin. Use flag to report a wrong fact, or propose_fact."
+            ));
         }
+        self.check_proposal(fact)
+    }
+
+    /// The same, for whoever may not set it.
+    pub fn check_proposal(&self, fact: &SetFactRequest) -> Result<String, Error> {
         self.required("key", &fact.key, MAX_KEY_CHARS)?;
         let key = fact.key.trim().to_lowercase();
         if !(KEY.is_match(&key) || self.is_trusted && !key.contains(char::is_whitespace)) {

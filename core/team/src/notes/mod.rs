@@ -14,7 +14,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use switchboard_model::Error;
 use switchboard_process::text::clip;
-use switchboard_search::{Filter, Query, Searchable, search};
+use switchboard_search::{
+    Filter, Query, Searchable,
+    meaning::{Probe, Purpose},
+    search,
+};
 use switchboard_store::rusqlite::{Connection, Result};
 
 use crate::{
@@ -45,7 +49,7 @@ impl Notes {
 
 #[derive(Deserialize, JsonSchema)]
 struct SearchNotes {
-    /// Words to look for.
+    /// A question, or words to look for.
     #[schemars(required)]
     q: Option<Text>,
     /// Default 5, at most 10.
@@ -82,9 +86,14 @@ impl BuiltIn for Notes {
     }
 
     async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
-        let store = self.refresher.context.store();
+        let (store, meaning) = (self.refresher.context.store(), self.refresher.context.meaning());
+        let probe =
+            match call.arguments.get("q").and_then(|q| q.as_str()).filter(|_| call.tool == "search_notes") {
+                Some(q) => meaning.probe(q, Purpose::Search).await,
+                None => None,
+            };
         let answer = store.read(move |db| match call.tool.as_str() {
-            "search_notes" => Ok::<_, Error>(search_notes(db, call.parse()?)?),
+            "search_notes" => Ok::<_, Error>(search_notes(db, call.parse()?, probe.as_ref())?),
             _ => Ok(read_note(db, call.parse()?)?),
         });
         answer.await.map(Reply::Text)
@@ -95,17 +104,17 @@ fn is_built(db: &Connection) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM notes")?.exists([])
 }
 
-/// The notes with every term, or else those with any; the best first.
-fn ranked(db: &Connection, query: &Query, filter: &Filter) -> Result<Vec<Note>> {
-    let mut hits = search::<Note>(db, query, filter)?.hits;
-    if hits.iter().any(|hit| hit.has_every_term) {
+/// The best first. By words alone, those with every term, or else those with any.
+fn ranked(db: &Connection, query: &Query, filter: &Filter, probe: Option<&Probe>) -> Result<Vec<Note>> {
+    let mut hits = search::<Note>(db, query, filter, probe)?.without_strangers().hits;
+    if probe.is_none() && hits.iter().any(|hit| hit.has_every_term) {
         hits.retain(|hit| hit.has_every_term);
     }
-    hits.sort_by(|a, b| b.score.total_cmp(&a.score));
+
     Ok(hits.into_iter().map(|hit| hit.row).collect())
 }
 
-fn search_notes(db: &Connection, arguments: SearchNotes) -> Result<String> {
+fn search_notes(db: &Connection, arguments: SearchNotes, probe: Option<&Probe>) -> Result<String> {
     let Some(q) = filled(arguments.q) else { return Ok("Give q: the words to look for.".to_owned()) };
     let mut filter = Filter::default();
     match filled(arguments.r#type).map(|kind| kind.to_lowercase()) {
@@ -121,7 +130,8 @@ fn search_notes(db: &Connection, arguments: SearchNotes) -> Result<String> {
             (note, query.excerpt(&note.body, EXCERPT_CHARS));
         format!("{name} ({kind}, updated {}): {description}\n  …{excerpt}…", note.updated())
     };
-    let (found, most) = (ranked(db, &query, &filter)?, limit(arguments.limit, 5, 10));
+    let (mut found, most) = (ranked(db, &query, &filter, probe)?, limit(arguments.limit, 5, 10));
+    found.sort_by_key(|note| !note.name.eq_ignore_ascii_case(&q));
     let more = (found.len() > most).then(|| "(more matches: narrow q or raise limit)".to_owned());
     let hits: Vec<_> = found.iter().take(most).map(hit).chain(more).collect();
     Ok(match hits.is_empty() {
@@ -165,7 +175,8 @@ fn closest(db: &Connection, name: &str) -> Result<Vec<String>> {
     ))?;
     let mut names: indexmap::IndexSet<String> =
         neighbours.query_map([name], |row| row.get(0))?.collect::<Result<_>>()?;
-    let by_words = ranked(db, &Query::new(&Note::INDEX, &name.replace(['-', '_'], " ")), &Filter::default())?;
+    let by_words =
+        ranked(db, &Query::new(&Note::INDEX, &name.replace(['-', '_'], " ")), &Filter::default(), None)?;
     names.extend(by_words.into_iter().take(SUGGESTIONS).map(|note| note.name));
     let wanted = name.to_lowercase();
     let unlikeness =

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::Serialize;
 use switchboard_process::text::clip;
-use switchboard_search::{Index, Mirrored, Searchable, one_line};
+use switchboard_search::{Index, Mirrored, Searchable, one_line, spaced};
 use switchboard_secrets::markdown::redact;
 use switchboard_store::rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
@@ -102,7 +102,8 @@ fn value(front: &[&str], key: &str, may_be_nested: bool) -> Option<String> {
 }
 
 impl Searchable for Note {
-    const INDEX: Index = Index { table: "notes_fts", weights: [8.0, 5.0, 1.0], stems: true };
+    const INDEX: Index =
+        Index { name: "notes", rows: "SELECT id FROM notes", weights: [8.0, 5.0, 1.0], has_names: false };
 
     fn load(db: &Connection, id: i64) -> Result<Self> {
         db.prepare_cached(&format!("SELECT {COLUMNS} FROM notes WHERE id = ?"))?
@@ -111,6 +112,10 @@ impl Searchable for Note {
 
     fn fields(&self) -> [Cow<'_, str>; 3] {
         [&self.name, &self.description, &self.body].map(Cow::from)
+    }
+
+    fn sentence(&self) -> String {
+        format!("{}. {} {}", spaced(&self.name), self.description, clip(&self.body, MAX_DESCRIPTION_CHARS))
     }
 
     fn tags(&self) -> Vec<String> {

@@ -13,7 +13,7 @@ fn every_note_of_the_original_arrives_as_it_was() {
         let note = Note::named(&db, &name).unwrap().unwrap();
         assert_eq!((note.updated(), note.body), (updated, body));
     }
-    let found = ranked(&db, &Query::new(&Note::INDEX, "replying"), &Filter::default()).unwrap();
+    let found = ranked(&db, &Query::new(&Note::INDEX, "replying"), &Filter::default(), None).unwrap();
     assert_eq!(found[0].name, "working-hours");
 }
 

@@ -115,7 +115,7 @@ pub struct List {
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub struct Find {
-    /// A few words, or an exact phrase.
+    /// The work in a few words, an exact phrase, or a task's id.
     pub query: String,
     #[serde(default)]
     pub include_done: bool,

@@ -16,6 +16,7 @@ use super::{Tasks, engine::Engine, tidy::without_secrets};
 
 /// No name in `agents.yaml` that `sb agent add` wrote has a colon.
 const RUNNER: &str = "lane:runner";
+const RUN_PREFIX: &str = "run:";
 const RUN_GRANTS: [&str; 4] = [
     "tasks:check_in,show,boards,comment",
     "memory:recall,get_fact,get_note,profile,topics",
@@ -24,7 +25,12 @@ const RUN_GRANTS: [&str; 4] = [
 ];
 
 fn run_name(task: &str) -> String {
-    format!("run:{task}")
+    format!("{RUN_PREFIX}{task}")
+}
+
+/// The task that this agent is the run of.
+pub(super) fn task_of(agent: &Agent) -> Option<String> {
+    agent.name.strip_prefix(RUN_PREFIX).filter(|_| agent.is_lane_run()).map(str::to_owned)
 }
 
 impl Tasks {
@@ -48,11 +54,8 @@ impl Tasks {
             None if run.agent.is_empty() => Default::default(),
             None => return Err(error!(NotAllowed, "the lane's agent {} is revoked, or refused", run.agent)),
         };
-        // Somebody's own connector may have a built-in's name.
-        let is_built_in = |grant: &&&str| {
-            let connector = self.context.services.connectors.get(grant.split(':').next().unwrap_or_default());
-            connector.is_ok_and(|connector| connector.catalogs().iter().any(|catalog| catalog.is_built_in))
-        };
+        let is_built_in =
+            |grant: &&&str| self.context.is_built_in(grant.split(':').next().unwrap_or_default());
         let grants = RUN_GRANTS.iter().filter(is_built_in).map(|grant| grant.to_string()).chain(run.grants);
         let project = self.locate(run.id.clone()).await?.project;
         let settings = agents::Agent {

@@ -1,6 +1,7 @@
 //! `tasks`: one task list for all agents, in our database or in Hermes'. The arguments are read and
 //! the rules are kept here, so both engines behave alike.
 
+mod advice;
 mod arguments;
 mod board;
 mod engine;
@@ -33,6 +34,7 @@ pub(crate) use overview::MAX_CLAIMS;
 pub use overview::{Claim, Overview};
 use rules::Actor;
 use serde_json::{Value, json};
+pub(crate) use sqlite::TaskText;
 use switchboard_model::{Error, delivery::Delivery, identity::Caller};
 use task::Status;
 use tokio::sync::watch;
@@ -125,7 +127,7 @@ impl Tasks {
             "boards" => Query::Boards,
             "active" => return self.active(actor).await,
             "list" => return self.list(actor, call.parse()?).await,
-            "find" => Query::Find(call.parse::<arguments::Find>()?.checked()?),
+            "find" => return self.find(actor, call.parse::<arguments::Find>()?.checked()?).await,
             "show" => {
                 let mut shown = self.engine.query(actor, Query::Show(call.parse()?)).await?;
                 if let Some(comments) = shown["comments"].as_array_mut() {
@@ -281,7 +283,9 @@ impl BuiltIn for Tasks {
         if matches!(call.tool.as_str(), "create" | "start") && matches!(self.engine, Engine::Hermes(_)) {
             call.arguments.entry("board").or_insert(DEFAULT_BOARD.into());
         }
-        let (answer, delivery) = self.answer(call).await?;
+        let (tool, caller) = (call.tool.clone(), call.caller.clone());
+        let (mut answer, delivery) = self.answer(call).await?;
+        self.advise(&tool, &caller, &mut answer).await;
         Ok(Reply::Json(answer).with(delivery))
     }
 }

@@ -5,6 +5,7 @@ mod boards;
 mod changes;
 mod claims;
 mod closing;
+mod finding;
 mod holds;
 mod queries;
 mod recurring;
@@ -16,6 +17,7 @@ pub(super) mod tests;
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
+pub use finding::TaskText;
 pub use holds::{Hold, Step};
 use jiff::{Timestamp, tz::TimeZone};
 use switchboard_model::{

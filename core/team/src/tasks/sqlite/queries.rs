@@ -1,21 +1,17 @@
 //! What can be asked without changing anything.
 
-use std::cmp::Reverse;
-
 use serde_json::{Map, Value, json};
 
 use super::{Result, Transaction};
 use crate::{
     scope::Scope,
     tasks::{
-        arguments::{Find, List, Query},
+        arguments::{List, Query},
         overview::{Claim, MAX_CLAIMS, MAX_READY, Overview},
         rules::Actor,
         task::{OPEN, Task},
     },
 };
-
-const MAX_MATCHES: usize = 25;
 
 /// Its parameters are the statuses, the lanes and the boards, as JSON lists.
 macro_rules! listed {
@@ -60,7 +56,7 @@ impl Transaction<'_> {
             Query::Boards => self.list_boards(scope),
             Query::Active => self.active(&boards(None)?),
             Query::List(list) => self.list(list, &boards(list.board.as_deref())?),
-            Query::Find(find) => self.find(find, &boards(None)?),
+            Query::Find(find) => self.find(scope, find, None),
             Query::Show(show) => self.show(scope, show),
         }
     }
@@ -100,31 +96,6 @@ impl Transaction<'_> {
         Ok(json!({ "tasks": shorts(tasks), "total": total.first() }))
     }
 
-    /// Reads every task's text, since any substring may be asked for. The newest wins a tie.
-    fn find(&self, find: &Find, boards: &Value) -> Result<Value> {
-        let search = Search::new(&find.query);
-        let statuses = OPEN
-            .into_iter()
-            .chain(["done", "archived", "cancelled"].into_iter().filter(|_| find.include_done));
-        let sql = concat!("SELECT number, id, concat_ws(char(10), title, body, result)", listed!());
-        let mut query = self.db.prepare_cached(sql)?;
-        let mut rows = query.query((Value::from_iter(statuses), None::<&str>, boards))?;
-        let mut best: Vec<(Reverse<(usize, i64)>, String)> = Vec::new();
-        let mut total = 0;
-        while let Some(row) = rows.next()? {
-            if let Some(score) = search.score(&row.get::<_, String>(2)?) {
-                let found = (Reverse((score, row.get(0)?)), row.get(1)?);
-                best.insert(best.partition_point(|other| *other < found), found);
-                best.truncate(MAX_MATCHES);
-                total += 1;
-            }
-        }
-        let tasks = best.iter().filter_map(|(_, id)| self.load(id).transpose()).collect::<Result<_>>()?;
-        Ok(without_nulls(
-            json!({ "matches": shorts(tasks), "total": (total > MAX_MATCHES).then_some(total) }),
-        ))
-    }
-
     pub fn overview(&self, actor: &Actor) -> Result<Overview> {
         let boards = self.searched_boards(&actor.scope, None)?;
         let listed = json!(boards);
@@ -148,29 +119,5 @@ impl Transaction<'_> {
             self.rows(reviews, (json!(actor.own_lanes()), &listed, actor.name()), |row| row.get(0))?;
         overview.reviews = counts.iter().sum();
         Ok(overview)
-    }
-}
-
-struct Search {
-    whole: String,
-    words: Vec<String>,
-}
-
-impl Search {
-    fn new(query: &str) -> Self {
-        let whole = query.to_lowercase();
-        let words =
-            whole.split_whitespace().filter(|word| word.chars().count() >= 3).map(str::to_owned).collect();
-        Self { whole, words }
-    }
-
-    /// `None` unless the text has the whole query or half of its words.
-    fn score(&self, text: &str) -> Option<usize> {
-        let text = text.to_lowercase();
-        let found = self.words.iter().filter(|word| text.contains(*word)).count();
-        match text.contains(&self.whole) {
-            true => Some(found + 5),
-            false => (found > 0 && found >= self.words.len().div_ceil(2)).then_some(found),
-        }
     }
 }
