@@ -44,7 +44,7 @@ def as_agent(endpoint: Endpoint, number: int) -> Endpoint:
 
 
 @contextmanager
-def switchboard(connectors: Json, agents: int = 2) -> Iterator[Endpoint]:
+def switchboard(connectors: Json, agents: int = 2, variables: Json | None = None) -> Iterator[Endpoint]:
     """`pids` starts with `sb up` and has every process of ours. The agents are a0, a1 and so on."""
     access = {"grants": {"*": "*"}, "deny": {"*": ["delete_*", "drop_*"]}, "memory_admin": True}
     digests = (hashlib.sha256(f"key-{number}".encode()).hexdigest() for number in range(agents))
@@ -55,6 +55,7 @@ def switchboard(connectors: Json, agents: int = 2) -> Iterator[Endpoint]:
         (home / "config/agents.yaml").write_text(json.dumps({"agents": roster}))
         port = free_port()
         env = {"SB_HOME": str(home), "SB_RUN_DIR": sockets, "SB_LISTEN": f"127.0.0.1:{port}"}
+        env |= variables or {}
 
         def is_ready() -> bool:
             ran = subprocess.run([SB, "status", "--json"], env=env, capture_output=True, check=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 import gateway_measures
 import overload
 import real_servers
+import search_measures
 import team_measures
 
 MEASURES = {
@@ -18,6 +19,7 @@ MEASURES = {
     "overload": overload.peaks,
     "scale": gateway_measures.scale,
     "team": team_measures.growth,
+    "search": search_measures.by_meaning,
     "servers": real_servers.sharing,
 }
 

@@ -35,6 +35,7 @@ mod launch;
 mod liveness;
 mod login;
 mod lookup;
+mod meaning;
 mod memory;
 mod move_in;
 mod namesakes;

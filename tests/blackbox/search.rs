@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    assert_has,
+    assert_has, meaning,
     shaping::{Grpc, agent_with, last_call, with_tools},
     support::*,
 };
@@ -192,6 +192,16 @@ async fn search_mode_shrinks_527_real_tools_by_98_percent() {
 
 #[tokio::test]
 async fn five_results_hold_four_fifths_of_the_labelled_tools() {
+    labelled_tools(Board::new(), "without a model").await;
+}
+
+#[tokio::test]
+async fn so_they_do_with_the_model() {
+    let Some(model) = meaning::model("five results with the model") else { return };
+    labelled_tools(meaning::with_model(Board::new(), &model), "with the model").await;
+}
+
+async fn labelled_tools(board: Board, title: &str) {
     let Some((corpus, queries)) =
         public_data("mcpproxy-tools.json").zip(public_data("mcpproxy-queries.json"))
     else {
@@ -209,9 +219,12 @@ async fn five_results_hold_four_fifths_of_the_labelled_tools() {
         list.as_array_mut().unwrap().push(definition);
     }
     let servers = servers.as_object().unwrap().iter();
-    let board = servers.fold(Board::new(), |board, (name, tools)| with_tools(board, name, tools, json!({})));
+    let board = servers.fold(board, |board, (name, tools)| with_tools(board, name, tools, json!({})));
     let board = board.start().await;
     let agent = agent_with(&board, "a", "*-mcp", &["tools: search"]).await;
+
+    found(&agent, "anything").await;
+    meaning::until_indexed(&board).await;
 
     let (queries, mut recall, mut hits) = (queries["queries"].as_array().unwrap(), 0.0, 0);
     for query in queries {
@@ -226,6 +239,6 @@ async fn five_results_hold_four_fifths_of_the_labelled_tools() {
         recall += count as f64 / wanted.len() as f64 / queries.len() as f64;
         hits += usize::from(count > 0);
     }
-    println!("recall@5 {recall:.3}; {hits} of {} queries found a labelled tool", queries.len());
+    println!("{title}: recall@5 {recall:.3}; {hits} of {} queries found a labelled tool", queries.len());
     assert!(recall >= 0.80, "recall@5 is {recall:.3}");
 }

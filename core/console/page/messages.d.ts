@@ -132,6 +132,19 @@ export interface EntryReport {
   is_covered: boolean;
 }
 
+export interface FactProposal {
+  id: string;
+  agent: string;
+  key: string;
+  value: string;
+  label: string | null;
+  note: string | null;
+  source: string;
+  why: string;
+  sensitivity: string;
+  current_value: string | null;
+}
+
 export interface HeldCall {
   id: string;
   agent: string;
