@@ -78,6 +78,22 @@ async fn a_search_finds_what_the_agent_may_use_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn initials_find_the_tool_that_spells_them_out() {
+    let tools = json!([
+        tool("open_page", "Opens a page in the browser."),
+        tool("create_issue", "Creates an issue."),
+        tool("create_pull_request", "Creates a pull request."),
+    ]);
+    let mut boards = vec![Board::new()];
+    boards.extend(meaning::model("initials").map(|model| meaning::with_model(Board::new(), &model)));
+    for board in boards {
+        let board = with_tools(board, "git", &tools, json!({})).start().await;
+        let agent = agent_with(&board, "a", "git", &["tools: search"]).await;
+        assert_eq!(found(&agent, "open a PR").await[0], "git__create_pull_request");
+    }
+}
+
+#[tokio::test]
 async fn call_tool_is_the_real_call_to_the_server_the_client_and_the_log() {
     let board = Board::with_mock().await;
     let agent = agent_with(&board, "a", "mock", &["tools: search"]).await;

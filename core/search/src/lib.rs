@@ -6,6 +6,7 @@
 
 mod filter;
 mod index;
+mod initials;
 pub mod meaning;
 mod mirror;
 mod query;
@@ -18,6 +19,7 @@ mod thesaurus;
 
 pub use filter::Filter;
 pub use index::{Changes, Index, Searchable, renew_tokens, scan, search, tagged};
+pub use initials::spelt_out;
 pub use mirror::{Mirrored, Stored, mirror};
 pub use query::Query;
 pub use relevance::{Found, Hit, Likeness};

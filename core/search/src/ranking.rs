@@ -12,8 +12,10 @@ use crate::{LENGTH_EFFECT, SATURATION, relevance::mix, text::terms, thesaurus};
 const WEIGHTS: [f64; 4] = [3.0, 1.0, 1.0, 0.4];
 /// What a related word counts for, or a longer one that begins with the query's.
 const INEXACT: f64 = 0.5;
-/// Lower than for other searches: a tool that is not wanted costs less than one that is missed.
-const LEAST_SIMILARITY: f64 = 0.2;
+/// Unless some document is this near, none is found by meaning alone. It is lower than for other
+/// searches: a tool that is not wanted costs less than one that is missed.
+const LEAST_ANSWER: f64 = 0.2;
+const LEAST_SIMILARITY: f64 = 0.1;
 const MIN_PREFIX_BYTES: usize = 4;
 /// The rest of a longer query or field is not read.
 const MAX_QUERY_CHARS: usize = 1000;
@@ -62,7 +64,10 @@ impl Document {
 pub fn scores(documents: &[&Document], query: &str, similarities: Option<&[f64]>) -> Vec<f64> {
     let by_words = word_scores(documents, query);
     let Some(similarities) = similarities else { return by_words };
-    let mixed = |(words, similarity): (f64, &f64)| match words > 0.0 || *similarity >= LEAST_SIMILARITY {
+    let is_answered = similarities.iter().any(|similarity| *similarity >= LEAST_ANSWER);
+    let mixed = |(words, similarity): (f64, &f64)| match words > 0.0
+        || (is_answered && *similarity >= LEAST_SIMILARITY)
+    {
         true => mix(similarity.max(0.0), words),
         false => 0.0,
     };

@@ -38,15 +38,10 @@ fn gather(schema: &Value, text: &mut String) {
     schema.get("items").into_iter().for_each(|items| gather(items, text));
 }
 
-/// What each tool's vector is made from, in the view's order.
+/// What each tool's vector is made from, in the view's order. A connector's name would only blur it.
 pub fn sentences(view: &View) -> Arc<[String]> {
-    let sentence = |(catalog, tool): (&Catalog, &Tool)| {
-        format!(
-            "{} {}: {}",
-            spaced(&catalog.connector),
-            spaced(&tool.name),
-            clip(&tool.description(), DESCRIPTION_CHARS)
-        )
+    let sentence = |(_, tool): (_, &Tool)| {
+        format!("{}: {}", spaced(&tool.name), clip(&tool.description(), DESCRIPTION_CHARS))
     };
     view.tools().map(sentence).collect()
 }

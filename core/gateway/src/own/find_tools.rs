@@ -1,7 +1,5 @@
 //! `find_tools`: the few tools that fit a task, of those that the agent may use.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use switchboard_config::agents::ToolListing;
 use switchboard_model::{Error, catalog::List};
@@ -9,6 +7,7 @@ use switchboard_proto::{
     json::{self, Object},
     tool_result::text_result,
 };
+use switchboard_search::spelt_out;
 
 use super::{Invocation, Outcome, OwnTool};
 use crate::catalog::{View, ranking};
@@ -69,16 +68,14 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
         invocation.optional("limit", "a whole number")?.unwrap_or(USUAL_RESULTS).clamp(1, MAX_RESULTS);
     let Invocation { gateway, scope, mut call, .. } = invocation;
     let view = View::current(&gateway.services, &call.caller, scope.as_deref(), List::Tools).await?;
-    let (meaning, view) = (&gateway.services.meaning, Arc::new(view));
-    let similarities = match meaning.has_model().then(|| view.clone()) {
-        Some(view) => {
-            meaning
-                .similarities(
-                    &query,
-                    json::off_thread_if_heavy(usize::MAX, move || ranking::sentences(&view)).await,
-                )
-                .await
-        }
+    let (meaning, has_model) = (&gateway.services.meaning, gateway.services.meaning.has_model());
+    let reading = json::off_thread_if_heavy(usize::MAX, move || {
+        let query = spelt_out(&query, view.tools().map(|(_, tool)| &*tool.name));
+        (query, has_model.then(|| ranking::sentences(&view)), view)
+    });
+    let (query, sentences, view) = reading.await;
+    let similarities = match sentences {
+        Some(sentences) => meaning.similarities(&query, sentences).await,
         None => None,
     };
     // The first search after a change reads every description.

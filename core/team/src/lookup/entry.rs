@@ -62,8 +62,8 @@ impl Searchable for Entry {
     }
 
     fn sentence(&self) -> String {
-        let Self { kind, title, keys, line, .. } = self;
-        format!("{kind} {title}. {keys} {}", if line == title { "" } else { line })
+        let Self { title, keys, line, .. } = self;
+        format!("{title}. {keys} {}", if line == title { "" } else { line })
     }
 
     fn tags(&self) -> Vec<String> {
