@@ -197,3 +197,23 @@ async fn with_the_helper_frozen_killed_or_broken_writes_and_words_go_on() {
     until_recalled(&agent, "when does the kitten eat?", "Feed the cat").await;
     assert_eq!(model_status(&board).await["failure"], Value::Null);
 }
+
+#[tokio::test]
+async fn steady_searches_do_not_keep_a_large_import_from_being_indexed() {
+    let Some(model) = model("steady searches") else { return };
+    let board = with_model(Board::new(), &model).start().await;
+    let agent = board.agent("a", "memory").await;
+    let facts = (0..210).map(|n| json!({"key": format!("shop.n{n}"), "value": n}));
+    board.write("facts.json", json!({"facts": Value::from_iter(facts)}).to_string());
+    let searching = async {
+        loop {
+            recall(&agent, QUESTION).await;
+        }
+    };
+    let importing = async {
+        board.sb(&["memory", "import", "home/facts.json"]).await;
+        until_indexed(&board).await;
+    };
+    tokio::select! { () = searching => {}, () = importing => {} }
+    assert_eq!(vectors(&board).len(), 210);
+}

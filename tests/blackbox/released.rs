@@ -174,6 +174,16 @@ async fn opened_whole(format: u32) -> Board {
 }
 
 #[tokio::test]
+async fn a_database_of_the_third_format_opens_whole() {
+    let board = opened_whole(3).await;
+    let inbox = board.sb(&["inbox"]).await;
+    for waiting in ["Which rate?", "Round the total", "shop.city = Leeds"] {
+        assert_has!(inbox, waiting);
+    }
+    assert_has!(board.sb(&["call", "memory", "recall", r#"{"q":"deployed"}"#]).await, "app.deploy_command");
+}
+
+#[tokio::test]
 async fn a_database_of_the_second_format_opens_whole() {
     let board = opened_whole(2).await;
     assert_eq!(each(&board.sb_json(&["projects"]).await, "name"), ["shop"]);
@@ -193,6 +203,10 @@ async fn a_database_of_the_first_format_opens_whole_and_shows_in_every_project()
     assert_has!(board.sb(&["tasks", "list"]).await, "Export invoices");
 
     let board = board.start().await;
+    until("its words have their stems", async || {
+        board.sb(&["call", "memory", "recall", r#"{"q":"phoning"}"#]).await.contains("shop.phone")
+    })
+    .await;
     let reader = board
         .sb_json(&["talk", "list"])
         .await

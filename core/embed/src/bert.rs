@@ -10,7 +10,7 @@ use serde_json::Value;
 
 #[derive(Deserialize)]
 pub struct Config {
-    vocab_size: usize,
+    pub vocab_size: usize,
     type_vocab_size: usize,
     pub max_position_embeddings: usize,
     hidden_size: usize,

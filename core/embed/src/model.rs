@@ -61,6 +61,10 @@ impl Model {
         let config = Config::parse(&config.read()?).context(CONFIG)?;
         let mut tokenizer =
             Tokenizer::from_bytes(tokenizer.read()?).map_err(Error::from_boxed).context(TOKENIZER)?;
+        anyhow::ensure!(
+            tokenizer.get_vocab_size(false) <= config.vocab_size,
+            "{TOKENIZER} has more tokens than {CONFIG} says"
+        );
         let truncation = TruncationParams {
             max_length: MAX_TOKENS.min(config.max_position_embeddings),
             ..Default::default()

@@ -180,10 +180,10 @@ pub fn scan<T: Searchable>(
             let is_there = usize::from(fields.iter().any(|field| term.occurrences(field).next().is_some()));
             (found, *count) = (found + is_there, (*count + is_there).min(CANDIDATES));
         }
-        if fields.iter().any(|field| field.contains(&query.whole)) {
+        if query.is_phrase_in(&fields) {
             found = query.terms.len() + 1;
         }
-        total += usize::from(found > 0 && 2 * found >= query.terms.len());
+        total += usize::from(query.is_half(found));
         if found > 0 {
             best.insert((found, id), row);
         }

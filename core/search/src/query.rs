@@ -25,6 +25,8 @@ pub(super) struct Term {
     stem: Option<String>,
     /// One or two letters, which match only at the start of a word.
     is_short: bool,
+    /// One word of an identifier, which matches only whole words: `main.rs` is not in `domain`.
+    is_part: bool,
 }
 
 /// Where a term was found in a folded text.
@@ -43,7 +45,11 @@ impl Term {
     fn new(text: &str) -> Self {
         let is_english = text.len() >= 3 && text.bytes().all(|byte| byte.is_ascii_alphabetic());
         let stem = is_english.then(|| text::stem(text).into_owned());
-        Self { text: text.to_owned(), stem, is_short: text.chars().count() < 3 }
+        Self { text: text.to_owned(), stem, is_short: text.chars().count() < 3, is_part: false }
+    }
+
+    pub fn is_spelt_out_in(&self, folded: &str) -> bool {
+        folded.contains(&self.text)
     }
 
     fn is_minor(&self, index: &Index) -> bool {
@@ -84,6 +90,7 @@ impl Term {
                 true if edge_at(at + self.text.len()) => 1.0,
                 true if has_stem(at) => SAME_STEM,
                 false if self.is_short => return None,
+                _ if self.is_part => return None,
                 _ => PART_OF_WORD,
             };
             Some(Occurrence { at, worth })
@@ -100,7 +107,7 @@ impl Term {
 
 pub struct Query {
     /// All of it, folded.
-    pub(super) whole: String,
+    whole: String,
     /// A row must have one of these.
     pub(super) terms: Vec<Term>,
     /// Short and filler words, and whole identifiers, which only improve a row's score.
@@ -119,20 +126,25 @@ impl Query {
     pub fn new(index: &Index, typed: &str) -> Self {
         let typed = clip(typed, MAX_QUERY_CHARS);
         let is_wrapper = |c: char| WRAPPERS.contains(c);
-        let (mut texts, mut identifiers) = (indexmap::IndexSet::new(), Vec::new());
+        let (mut texts, mut identifiers) = (indexmap::IndexMap::new(), Vec::new());
         let plain: String = typed.nfkc().collect();
         for chunk in chunks(&plain) {
             let chunk = &chunk.replace(['‘', '’'], "'").replace(['“', '”'], "\"");
             let bare = chunk.trim_start_matches(is_wrapper).trim_end_matches(|c| is_wrapper(c) || c == '.');
             if !index.has_names && is_identifier(bare) {
-                texts.extend(spaced(bare).split(' ').map(fold));
+                texts.extend(spaced(bare).split(' ').map(|part| (fold(part), true)));
                 identifiers.push(Term::new(&fold(bare)));
             } else {
-                texts.extend(chunks(&fold(if bare.is_empty() { chunk } else { bare })).map(str::to_owned));
+                texts.extend(
+                    chunks(&fold(if bare.is_empty() { chunk } else { bare }))
+                        .map(|text| (text.to_owned(), false)),
+                );
             }
         }
-        let (mut minor, mut terms): (Vec<_>, Vec<_>) =
-            texts.iter().map(|text| Term::new(text)).partition(|term| term.is_minor(index));
+        let (mut minor, mut terms): (Vec<_>, Vec<_>) = texts
+            .into_iter()
+            .map(|(text, is_part)| Term { is_part, ..Term::new(&text) })
+            .partition(|term| term.is_minor(index));
         if terms.is_empty() {
             std::mem::swap(&mut terms, &mut minor);
         }
@@ -140,6 +152,15 @@ impl Query {
         minor.splice(..0, identifiers);
         minor.truncate(MAX_MINOR_TERMS);
         Self { whole: fold(typed.trim()), terms, minor }
+    }
+
+    /// Whether a row's fields have all of it, in one piece.
+    pub(super) fn is_phrase_in(&self, fields: &[String]) -> bool {
+        self.whole.chars().count() >= 3 && fields.iter().any(|field| field.contains(&self.whole))
+    }
+
+    pub(super) fn is_half(&self, found_terms: usize) -> bool {
+        found_terms > 0 && 2 * found_terms >= self.terms.len()
     }
 
     /// Whether no term has more than two letters.

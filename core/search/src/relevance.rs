@@ -169,9 +169,12 @@ impl<T: Searchable> Candidates<T> {
             let found = parts.iter().filter(|(worth, _)| *worth > 0.0).count();
             let minor = query.minor.iter().filter(|_| found > 0).map(|term| weigh(term, COMMON, true).1);
             let score: f64 = parts.iter().map(|(_, score)| *score).chain(minor).sum();
-            let has_phrase =
-                query.whole.chars().count() >= 3 && fields.iter().any(|field| field.contains(&query.whole));
-            let has_every_term = has_phrase || (found > 0 && found == parts.len());
+            // Roberts is not Robert.
+            let is_spelt_out = |term: &Term| fields.iter().any(|field| term.is_spelt_out_in(field));
+            let has_each = found > 0
+                && found == parts.len()
+                && (!T::INDEX.has_names || query.terms.iter().all(is_spelt_out));
+            let has_every_term = has_each || query.is_phrase_in(fields);
             let (coverage, similarity) = (
                 parts.iter().map(|(worth, _)| worth).sum::<f64>() / whole_query,
                 similarities.get(&id).copied(),
@@ -180,7 +183,7 @@ impl<T: Searchable> Candidates<T> {
             let relevance = mix(similarity.unwrap_or(SIMILARITY_OF_WORDS * coverage), words);
             Hit {
                 relevance: relevance + if has_every_term { EVERY_TERM_BONUS } else { 0.0 },
-                has_half_of_the_terms: has_every_term || (found > 0 && 2 * found >= parts.len()),
+                has_half_of_the_terms: has_every_term || query.is_half(found),
                 id,
                 row,
                 score,

@@ -129,6 +129,8 @@ fn words_match_by_their_stems_and_identifiers_by_their_words() {
     ] {
         assert_eq!(titles(&db, typed, &Filter::default()), [title], "{typed}");
     }
+    assert_eq!(titles(&db, "late.rs", &Filter::default()), [""; 0]);
+    assert_eq!(titles(&db, "eploy_comm", &Filter::default()), ["deploy_command"]);
 }
 
 #[test]

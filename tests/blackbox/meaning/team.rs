@@ -12,7 +12,7 @@ async fn notes_the_directory_and_tasks_are_found_in_other_words() {
     board.write("data/notes/laptop/a.md", "---\nname: working-hours\n---\nMornings only on Wednesdays.");
     board.write("data/notes/laptop/b.md", "---\nname: printer\n---\nIt needs a blank page first.");
     board.write("config/directory.yaml", "sources: [{type: file, path: people.csv, kind: vendor}]");
-    board.write("config/people.csv", "ref,title\nV1,North Star parcel couriers\nV2,Greenleaf catering\n");
+    board.write("config/people.csv", "ref,title,kind,weight\nV1,North Star parcel couriers,,\nV2,Greenleaf catering,,\nP1,Robert King,person,3\nP2,Ann Roberts,person,\n");
     let board = board.start().await;
     let agent = board.agent("a", "notes lookup tasks").await;
     let mut ids = Vec::new();
@@ -32,6 +32,10 @@ async fn notes_the_directory_and_tasks_are_found_in_other_words() {
         });
         assert!(!found.await.contains(unwanted), "{arguments}");
     }
+    for q in ["V3", "jane@example.com", "Jane Doe", "jane doe"] {
+        assert_has!(agent.done("lookup__lookup", json!({ "q": q })).await, "No match");
+    }
+    assert!(agent.done("lookup__lookup", json!({"q": "Roberts"})).await.starts_with("person: Ann Roberts"));
 }
 
 #[tokio::test]
@@ -62,6 +66,8 @@ async fn a_write_is_told_of_the_same_in_other_words_and_of_nothing_hidden() {
     assert_eq!(each(&similar.await, "title"), ["Fix duplicate payment confirmation emails"]);
     let other = agent.done_json("tasks__create", json!({"title": "Order a new office chair"})).await;
     assert_eq!(other["similar"], Value::Null);
+    let writer = board.agent("c", "memory:remember").await;
+    assert!(!writer.done("memory__remember", note).await.contains("Friday"));
 }
 
 #[tokio::test]
@@ -105,6 +111,8 @@ async fn a_proposed_fact_is_in_memory_only_once_it_is_approved() {
         assert_has!(agent.done("memory__propose_fact", fact(key, value)).await, format!("Proposed {key}."));
     }
     assert!(!recall(&agent, "shop city").await.contains("Leeds"));
+    agent.done("memory__propose_fact", fact("owner.home", "private")).await;
+    board.sb(&["memory", "purge", "owner.home", "--why", "private"]).await;
 
     board.stop().await;
     let board = board.start().await;

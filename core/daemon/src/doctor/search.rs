@@ -15,7 +15,8 @@ pub(super) async fn try_model(core: &Core) -> Option<(Status, bool)> {
 pub(super) fn model(facts: &Facts) -> Outcome {
     let (Status { state, vectors, waiting }, is_answered) =
         facts.search.as_ref().ok_or("the database cannot be read")?;
-    let fix = "Run `sb model install` again, or `sb model remove`. The next search starts the helper anew.";
+    let fix =
+        "Run `sb model install` again, or `sb model remove`. Otherwise it is tried again within ten minutes.";
     let failing = match (&state.model, &state.failure) {
         (None, None) => return report([], "by words only; `sb model install` adds search by meaning"),
         (_, Some(why)) => {

@@ -32,8 +32,6 @@ pub const MAX_ROWS: usize = 250_000;
 const MAX_TEXTS: usize = 20_000;
 const MAX_TEXT_CHARS: usize = 1000;
 const QUEUED_REQUESTS: usize = 64;
-/// A helper that has taken this long over one list is not waited for.
-const STUCK: Duration = Duration::from_secs(3);
 
 /// What a caller needs a vector for, which decides how long it waits.
 #[derive(Clone, Copy, PartialEq)]
@@ -140,7 +138,9 @@ impl Meaning {
 
     /// `None` if there is no model, or no answer in time.
     pub async fn probe(&self, text: &str, purpose: Purpose) -> Option<Probe> {
-        let is_stuck = self.0.state.borrow().busy_since.is_some_and(|since| since.elapsed() > STUCK);
+        // It has already kept one caller waiting in vain.
+        let is_stuck =
+            self.0.state.borrow().busy_since.is_some_and(|since| since.elapsed() > purpose.timeout() * 3 / 4);
         // Half of the queue is kept for searches.
         let is_crowded = purpose == Purpose::Advice && self.0.requests.capacity() < QUEUED_REQUESTS / 2;
         if !self.has_model() || is_stuck || is_crowded {

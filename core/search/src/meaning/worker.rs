@@ -10,7 +10,7 @@ use switchboard_process::embedding::Manifest;
 use switchboard_store::Error;
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::{sleep, sleep_until},
+    time::sleep_until,
 };
 
 use super::{
@@ -42,6 +42,8 @@ pub(super) struct Worker {
     last_use: Instant,
     last_query: Option<Instant>,
     may_have_work: bool,
+    /// Until when the writes that have come may settle.
+    settled: Instant,
     /// When the helper may be started again, and how long the next failure would put that off.
     retry: Option<(Instant, Duration)>,
     stored: usize,
@@ -58,6 +60,7 @@ impl Worker {
             last_use: Instant::now(),
             last_query,
             may_have_work: true,
+            settled: Instant::now(),
             retry,
             stored,
         }
@@ -77,7 +80,7 @@ impl Worker {
         let mut requests = Vec::new();
         loop {
             let indexes = self.model.is_some() && self.settings.indexes_unasked;
-            let next_batch = self.retry.map_or(Instant::now(), |(at, _)| at);
+            let next_batch = self.retry.map_or(self.settled, |(at, _)| at);
             let idle_end = self.last_use + (self.settings.idle_time)();
             let (is_running, helper) = (self.helper.is_some(), &mut self.helper);
             tokio::select! {
@@ -93,9 +96,8 @@ impl Worker {
                 }
                 Some(()) = async { helper.as_mut()?.ended().await.into() } => self.note(Err(anyhow::anyhow!("sb-embed has ended"))),
                 () = sleep_until(idle_end.into()), if is_running => self.rest(),
-                () = async { let _ = commits.changed().await; commits.mark_changed(); sleep(SETTLING).await }, if indexes => {
-                    commits.mark_unchanged();
-                    self.may_have_work = true;
+                Ok(()) = commits.changed(), if indexes && !self.may_have_work => {
+                    (self.may_have_work, self.settled) = (true, Instant::now() + SETTLING);
                 }
             }
         }
@@ -127,9 +129,14 @@ impl Worker {
         let waiting =
             self.shared()?.store.read(|db| Ok::<_, Error>(tables::waiting(db, FRESH_ROWS + 1)?)).await?;
         let is_searched = probes.iter().any(|(_, purpose, _)| *purpose == Purpose::Search);
+        let (batches, size) = match is_searched && waiting <= FRESH_ROWS {
+            true => (waiting.div_ceil(BATCH), BATCH),
+            // The newest, among which a duplicate is likeliest.
+            false => (usize::from(waiting > 0 && !is_searched), BATCH_BESIDE_QUERIES),
+        };
         // On a full disk no vector can be stored, and those that there are still serve.
-        for _ in 0..if is_searched && waiting <= FRESH_ROWS { waiting.div_ceil(BATCH) } else { 0 } {
-            match self.index(BATCH).await {
+        for _ in 0..batches {
+            match self.index(size).await {
                 Err(error) if error.is::<Error>() => break,
                 indexed => indexed?,
             }
@@ -183,12 +190,13 @@ impl Worker {
 
     /// With the model's baseline.
     async fn embed(&mut self, texts: &[&str]) -> Result<(Vec<Vec<i8>>, f32)> {
+        self.report(|state| state.busy_since = Some(Instant::now()));
         let mut helper = match self.helper.take() {
             Some(helper) => helper,
             None => Helper::start(&self.settings.folder).await?,
         };
         self.report(|state| {
-            (state.helper_pid, state.busy_since) = (helper.pid(), Some(Instant::now()));
+            state.helper_pid = helper.pid();
             state.unconfined.clone_from(&helper.ready.unconfined);
         });
         let vectors = helper.embed(texts).await?;

@@ -89,6 +89,12 @@ impl BuiltIn for Lookup {
     }
 }
 
+/// Not an id, an address or a name, whose nearest neighbour is somebody else.
+fn is_description(q: &str) -> bool {
+    let has_small_word = q.split_whitespace().any(|word| !word.starts_with(char::is_uppercase));
+    has_small_word && !q.contains(|c: char| c.is_ascii_digit() || c == '@')
+}
+
 impl Lookup {
     /// A name or an id is found by its letters. Only what no entry spells out is looked for by meaning.
     async fn answer(&self, q: Option<String>, kind: Option<String>, most: usize) -> Result<String, Error> {
@@ -103,7 +109,7 @@ impl Lookup {
                 .await
         };
         let (text, is_spelt_out) = look(None).await?;
-        let probe = match asked.filter(|_| !is_spelt_out) {
+        let probe = match asked.filter(|q| !is_spelt_out && is_description(q)) {
             Some(q) => context.meaning().probe(&q, Purpose::Search).await,
             None => None,
         };
@@ -142,7 +148,8 @@ fn answer(
         found.iter().take(most).map(|(_, entry)| format!("{}: {}", entry.kind, one_line(&entry.line)));
     let more =
         (found.len() > most).then(|| "(more matches: narrow q, give a kind or raise limit)".to_owned());
-    Ok((lines.chain(more).collect::<Vec<_>>().join("\n"), is_spelt_out))
+    let guess = probe.map(|_| "(no entry has all of q: these are near it in words or meaning)".to_owned());
+    Ok((lines.chain(more).chain(guess).collect::<Vec<_>>().join("\n"), is_spelt_out))
 }
 
 /// Entries whose ref is `q`, then those with every term, then those with any. More than `most` means
@@ -160,6 +167,13 @@ fn find(
     kind.iter().for_each(|kind| filter.require(kind));
     let mut hits = search::<Entry>(db, &query, &filter, probe)?.without_strangers().hits;
     hits.retain(|hit| found.iter().all(|(id, _)| *id != hit.id));
+    // A word or two may be a name in small letters.
+    let may_be_name = q.split_whitespace().count() < 3;
+    hits.retain(|hit| {
+        hit.score > 0.0
+            || hit.has_every_term
+            || !(may_be_name && ["person", "customer"].contains(&&*hit.row.kind))
+    });
 
     // A letter or two says little, so then the weight counts for more than the match.
     let trust = if query.is_short() { 0.25 } else { 1.0 };

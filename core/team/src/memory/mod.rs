@@ -93,7 +93,10 @@ impl BuiltIn for Memory {
                 reveal::profile(store, who, required("entity", entity)?.to_lowercase(), filled(reason))
                     .await?
             }
-            "remember" => remember(&self.context, who, call.parse()?).await?,
+            "remember" => {
+                let may_recall = self.context.holds_built_in(&call.caller.agent, "memory", &["recall"]);
+                remember(&self.context, who, may_recall, call.parse()?).await?
+            }
             "update" => update(store, who, call.parse()?).await?,
             "flag" => {
                 let tools::Flag { id_or_key, problem } = call.parse()?;
@@ -179,7 +182,12 @@ async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Resu
 /// What models write for `all`.
 const EVERYONE: [&str; 4] = ["everyone", "everybody", "any", "anyone"];
 
-async fn remember(context: &Context, who: Author, arguments: tools::Remember) -> Result<String, Error> {
+async fn remember(
+    context: &Context,
+    who: Author,
+    may_recall: bool,
+    arguments: tools::Remember,
+) -> Result<String, Error> {
     let (store, policy, reader) = (context.store(), context.policy(), who.reader.clone());
     let (is_forced, scope) = (arguments.force == Some(true), &who.reader.scope);
     let is_everywhere = arguments.everywhere.unwrap_or(scope.is_widened);
@@ -221,7 +229,9 @@ async fn remember(context: &Context, who: Author, arguments: tools::Remember) ->
     });
     let saved = saved.await?;
     let Entry { reference, project, .. } = saved.clone();
-    let (label, related) = match context.meaning().probe(&saved.sentence(), Purpose::Advice).await {
+    let probe =
+        if may_recall { context.meaning().probe(&saved.sentence(), Purpose::Advice).await } else { None };
+    let (label, related) = match probe {
         Some(probe) => {
             let looking =
                 store.read(move |db| Ok::<_, Error>(similar::same_subject(db, &reader, &saved, &probe)?));
@@ -232,7 +242,7 @@ async fn remember(context: &Context, who: Author, arguments: tools::Remember) ->
         }
         None => ("Related", related),
     };
-    let related = related.iter().map(|entry| format!("\n{label}: {}", entry.line()));
+    let related = related.iter().filter(|_| may_recall).map(|entry| format!("\n{label}: {}", entry.line()));
     let place = if project.is_empty() { project } else { format!(" in project {project}") };
     Ok(format!("Saved as {reference}{place}.{unread}{}", related.collect::<String>()))
 }

@@ -119,16 +119,19 @@ impl Operator {
     pub async fn purge(self, request: PurgeMemoryRequest) -> Result<Empty, Error> {
         let purged = edit(&self.store, move |ledger| {
             self.who.required("why", &request.why, MAX_REMARK_CHARS)?;
-            let last = history::changes(ledger.db, &request.reference.trim().to_lowercase(), 1)?.pop();
+            let reference = request.reference.trim().to_lowercase();
+            let last = history::changes(ledger.db, &reference, 1)?.pop();
+            let was_proposed =
+                ledger.db.execute("DELETE FROM memory_proposals WHERE key = ?", [&reference])? > 0;
             let entry = match self.who.reader.entry(ledger.db, &request.reference) {
                 // An earlier purge may not have reached the file.
-                Err(_) if last.is_some_and(|change| change.action == "purge") => {
+                Err(_) if was_proposed || last.is_some_and(|change| change.action == "purge") => {
                     return Ok(ledger.erase_removed_words()?);
                 }
                 entry => entry?,
             };
             ledger.db.execute("DELETE FROM memory_history WHERE ref = ?", [&entry.reference])?;
-            ledger.db.execute("DELETE FROM memory_proposals WHERE key = ?", [&entry.reference])?;
+
             ledger.remove(&entry)?;
             if request.keep_current {
                 // A flag may quote the earlier text.
