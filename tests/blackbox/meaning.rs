@@ -191,6 +191,7 @@ async fn with_the_helper_frozen_killed_or_broken_writes_and_words_go_on() {
     });
     assert_has!(check.await["findings"][0]["text"], "search is by words only");
     assert_has!(recall(&agent, "deploying").await, "app.deploy_command");
+    assert_has!(recall(&agent, QUESTION).await, "by words only");
 
     fs::remove_file(&weights).unwrap();
     symlink(model.join("model.safetensors"), weights).unwrap();

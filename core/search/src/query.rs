@@ -48,6 +48,14 @@ impl Term {
         Self { text: text.to_owned(), stem, is_short: text.chars().count() < 3, is_part: false }
     }
 
+    /// Whether it is there by more than chance, unlike `eat` in `feature` or `car` in `cart`.
+    pub fn is_meant_in(&self, folded: &str) -> bool {
+        let starts_word = |at: usize| is_edge(folded[..at].chars().next_back(), folded[at..].chars().next());
+        let letters = if self.stem.is_some() { self.text.len() } else { usize::MAX };
+        self.occurrences(folded)
+            .any(|found| found.is_whole_word() || letters > 5 || (letters > 3 && starts_word(found.at)))
+    }
+
     pub fn is_spelt_out_in(&self, folded: &str) -> bool {
         folded.contains(&self.text)
     }

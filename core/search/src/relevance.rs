@@ -21,6 +21,7 @@ const EVERY_TERM_BONUS: f64 = 0.1;
 const LEAST_ANSWER: f64 = 0.29;
 /// Beside the best row, one with less than this share of its relevance is a stranger.
 const LEAST_SHARE_OF_BEST: f64 = 0.55;
+const MOST_OF_THE_WORDS: f64 = 0.6;
 /// A row that has no vector counts as this similar if it has every term.
 const SIMILARITY_OF_WORDS: f64 = 0.6;
 /// Rows that join the candidates for their meaning alone.
@@ -55,7 +56,7 @@ pub struct Hit<T> {
 impl<T> Hit<T> {
     pub fn is_like(&self, likeness: Likeness) -> bool {
         let (least_similarity, least_coverage) = match likeness {
-            Likeness::SameSubject => (0.48, 0.6),
+            Likeness::SameSubject => (0.48, MOST_OF_THE_WORDS),
             Likeness::BearsOn => (0.35, 0.3),
         };
         self.similarity.map_or(self.coverage >= least_coverage, |similarity| similarity >= least_similarity)
@@ -75,8 +76,9 @@ impl<T> Found<T> {
     pub fn without_strangers(mut self) -> Self {
         let best = self.hits.first().map_or(0.0, |best| best.relevance);
         let is_answer = |hit: &Hit<T>| best >= LEAST_ANSWER && hit.relevance >= LEAST_SHARE_OF_BEST * best;
-        self.hits
-            .retain(|hit| !self.by_meaning || hit.has_every_term || hit.coverage >= 0.5 || is_answer(hit));
+        self.hits.retain(|hit| {
+            !self.by_meaning || hit.has_every_term || hit.coverage >= MOST_OF_THE_WORDS || is_answer(hit)
+        });
         self
     }
 
@@ -175,6 +177,9 @@ impl<T: Searchable> Candidates<T> {
                 && found == parts.len()
                 && (!T::INDEX.has_names || query.terms.iter().all(is_spelt_out));
             let has_every_term = has_each || query.is_phrase_in(fields);
+            let is_meant = |term: &Term| fields.iter().any(|field| term.is_meant_in(field));
+            let counts = has_every_term || T::INDEX.has_names || query.terms.iter().any(is_meant);
+            let (score, found, parts) = if counts { (score, found, parts) } else { Default::default() };
             let (coverage, similarity) = (
                 parts.iter().map(|(worth, _)| worth).sum::<f64>() / whole_query,
                 similarities.get(&id).copied(),

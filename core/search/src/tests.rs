@@ -130,6 +130,7 @@ fn words_match_by_their_stems_and_identifiers_by_their_words() {
         assert_eq!(titles(&db, typed, &Filter::default()), [title], "{typed}");
     }
     assert_eq!(titles(&db, "late.rs", &Filter::default()), [""; 0]);
+    assert_eq!(titles(&db, "late for lunch", &Filter::default()), [""; 0]);
     assert_eq!(titles(&db, "eploy_comm", &Filter::default()), ["deploy_command"]);
 }
 

@@ -13,6 +13,10 @@ use crate::{Context, lookup, memory, notes, tasks};
 const DEFAULT_IDLE_TIME: Duration = Duration::from_secs(300);
 const LONGEST_IDLE_TIME: Duration = Duration::from_secs(365 * 86_400);
 
+pub(crate) fn with_caveat(answer: String, caveat: Option<&str>) -> String {
+    caveat.into_iter().fold(answer, |answer, caveat| format!("{answer}\n{caveat}"))
+}
+
 pub(crate) async fn start(context: &Context) {
     let env = context.env.clone();
     let idle_time = move || {

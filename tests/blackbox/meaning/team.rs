@@ -12,7 +12,7 @@ async fn notes_the_directory_and_tasks_are_found_in_other_words() {
     board.write("data/notes/laptop/a.md", "---\nname: working-hours\n---\nMornings only on Wednesdays.");
     board.write("data/notes/laptop/b.md", "---\nname: printer\n---\nIt needs a blank page first.");
     board.write("config/directory.yaml", "sources: [{type: file, path: people.csv, kind: vendor}]");
-    board.write("config/people.csv", "ref,title,kind,weight\nV1,North Star parcel couriers,,\nV2,Greenleaf catering,,\nP1,Robert King,person,3\nP2,Ann Roberts,person,\n");
+    board.write("config/people.csv", "ref,title,kind,weight\nV1,North Star parcel couriers,,\nV2,Greenleaf catering,,\nP1,Robert King,person,3\nP2,Ann Roberts,person,\nP3,King,person,\n");
     let board = board.start().await;
     let agent = board.agent("a", "notes lookup tasks").await;
     let mut ids = Vec::new();
@@ -36,6 +36,7 @@ async fn notes_the_directory_and_tasks_are_found_in_other_words() {
         assert_has!(agent.done("lookup__lookup", json!({ "q": q })).await, "No match");
     }
     assert!(agent.done("lookup__lookup", json!({"q": "Roberts"})).await.starts_with("person: Ann Roberts"));
+    assert!(agent.done("lookup__lookup", json!({"q": "king"})).await.starts_with("person: King"));
 }
 
 #[tokio::test]
@@ -135,4 +136,12 @@ async fn a_proposed_fact_is_in_memory_only_once_it_is_approved() {
     assert_eq!(board.sb_json(&["memory", "get", "bank.account"]).await["sensitivity"], "restricted");
     assert_has!(board.sb(&["memory", "history", "shop.city"]).await, "proposed by a");
     assert_eq!(board.sb_json(&["inbox"]).await, json!([]));
+
+    agent.done("memory__propose_fact", fact("owner.home", "a-private-address")).await;
+    board.sb(&["inbox", "deny", &each(&board.sb_json(&["inbox"]).await, "id")[0]]).await;
+    board.try_sb(&["memory", "purge", "owner.home", "--why", "private"]).await.failed();
+    for file in ["data/switchboard.db", "data/switchboard.db-wal"] {
+        let bytes = std::fs::read(board.path(file)).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&bytes).contains("a-private-address"), "{file}");
+    }
 }

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use catalog::{MODELS, Pinned};
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{DecimalBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use sha2::{Digest, Sha256};
 use switchboard_process::{
     embedding::{self, CONFIG, MANIFEST, Manifest, POOLING, TOKENIZER, WEIGHTS},
@@ -48,13 +48,17 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Status => status().await?,
         Command::Remove => {
             let folder = PathBuf::from(status().await?.folder);
-            if folder.exists() {
-                fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
+            for folder in [staging_of(&folder), folder].iter().filter(|folder| folder.exists()) {
+                fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))?;
             }
             AdminApi::any().await?.search().reload_model(Empty {}).await?.into_inner()
         }
     };
     output.report(&status, describe)
+}
+
+fn staging_of(folder: &Path) -> PathBuf {
+    folder.with_added_extension("new")
 }
 
 async fn status() -> Result<ModelStatus> {
@@ -69,8 +73,10 @@ fn describe(status: &ModelStatus) {
         status.indexed.iter().map(|(collection, count)| format!("{collection} {count}")).collect();
     let indexed = if counts.is_empty() { "nothing yet".to_owned() } else { counts.join(", ") };
     let waiting = if status.waiting > 0 { format!("; {} to go", status.waiting) } else { String::new() };
-    say!("Search finds by meaning, with {name}. Indexed: {indexed}{waiting}.");
-    status.failure.iter().for_each(|why| say!("It has failed, and search is by words until it works: {why}"));
+    match &status.failure {
+        None => say!("Search finds by meaning, with {name}. Indexed: {indexed}{waiting}."),
+        Some(why) => say!("Search is by words only, until {name} works again: {why}"),
+    }
 }
 
 /// For `sb setup`. Nothing is fetched without a yes to this question, or `is_asked_for`.
@@ -78,7 +84,7 @@ pub async fn offer(is_asked_for: bool, may_ask: bool, output: Output) -> Result<
     if status().await?.name.is_some() {
         return Ok(());
     }
-    let size = HumanBytes(MODELS[0].bytes());
+    let size = DecimalBytes(MODELS[0].bytes());
     let mut is_wanted = is_asked_for;
     if !is_wanted && may_ask && !output.json && std::io::stdin().is_terminal() {
         eprint!(
@@ -110,7 +116,7 @@ fn progress_bar(total: u64, template: &str) -> ProgressBar {
 async fn install(source: &str) -> Result<ModelStatus> {
     let folder = PathBuf::from(status().await?.folder);
     stop_ephemeral().await;
-    let staged = folder.with_added_extension("new");
+    let staged = staging_of(&folder);
     let lock = fs::File::open(folder.parent().unwrap_or(&folder))?;
     lock.try_lock().ok().context("another `sb model install` is running")?;
     let _ = fs::remove_dir_all(&staged);
@@ -136,7 +142,7 @@ async fn install(source: &str) -> Result<ModelStatus> {
 }
 
 async fn stage(source: &str, installed: &Path, staged: &Path) -> Result<()> {
-    const FETCHING: &str = "Fetching {wide_bar} {bytes}/{total_bytes} ({eta})";
+    const FETCHING: &str = "Fetching {wide_bar} {decimal_bytes}/{decimal_total_bytes} ({eta})";
     let (name, digests) = match Pinned::named(source) {
         Some(model) => {
             let progress = progress_bar(model.bytes(), FETCHING);

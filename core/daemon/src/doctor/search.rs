@@ -15,8 +15,8 @@ pub(super) async fn try_model(core: &Core) -> Option<(Status, bool)> {
 pub(super) fn model(facts: &Facts) -> Outcome {
     let (Status { state, vectors, waiting }, is_answered) =
         facts.search.as_ref().ok_or("the database cannot be read")?;
-    let fix =
-        "Run `sb model install` again, or `sb model remove`. Otherwise it is tried again within ten minutes.";
+    let fix = "If sb-embed is missing, install Switchboard again; if the model is damaged, run `sb model install`. \
+               Otherwise it is tried again by itself.";
     let failing = match (&state.model, &state.failure) {
         (None, None) => return report([], "by words only; `sb model install` adds search by meaning"),
         (_, Some(why)) => {

@@ -78,6 +78,7 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
         Some(sentences) => meaning.similarities(&query, sentences).await,
         None => None,
     };
+    let caveat = meaning.caveat(similarities.is_some());
     // The first search after a change reads every description.
     let result = json::off_thread_if_heavy(usize::MAX, move || {
         let entries = ranking::best(&view, &query, similarities.as_deref(), limit).into_iter().map(
@@ -88,7 +89,9 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
             },
         );
         let mut found = Object::default().with_raw("tools", json::array(entries));
-        if found.get("tools").is_some_and(|tools| tools == "[]") {
+        if let Some(caveat) = caveat {
+            found.set("hint", caveat);
+        } else if found.get("tools").is_some_and(|tools| tools == "[]") {
             found.set("hint", "Nothing matched. Try other words, or the name of a connector.");
         }
         // No grant covers our own tools, so none is asked for when the rest is read.

@@ -131,6 +131,12 @@ impl Meaning {
         self.0.state.borrow().model.is_some()
     }
 
+    /// What to tell a caller whose search got no vector although there is a model, lest it trust a miss.
+    pub fn caveat(&self, is_by_meaning: bool) -> Option<&'static str> {
+        (self.has_model() && !is_by_meaning)
+            .then_some("(searched by words only, since the model did not answer)")
+    }
+
     /// Drops the vectors that are in memory, after a purge.
     pub fn forget(&self) {
         *self.0.cache.lock() = Arc::default();

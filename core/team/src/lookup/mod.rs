@@ -29,6 +29,7 @@ use crate::{
     builtin::{BuiltIn, Effect, Reply, ToolCall, tool},
     loose::{Text, filled, limit},
     refresh::{Refresher, keep_fresh},
+    search::with_caveat,
 };
 
 /// The most that a source's file or output may hold.
@@ -98,7 +99,7 @@ fn is_description(q: &str) -> bool {
 impl Lookup {
     /// A name or an id is found by its letters. Only what no entry spells out is looked for by meaning.
     async fn answer(&self, q: Option<String>, kind: Option<String>, most: usize) -> Result<String, Error> {
-        let (context, asked) = (&self.refresher.context, q.clone());
+        let context = &self.refresher.context;
         let look = async |probe: Option<Probe>| {
             let (q, kind) = (q.clone(), kind.clone());
             context
@@ -109,11 +110,11 @@ impl Lookup {
                 .await
         };
         let (text, is_spelt_out) = look(None).await?;
-        let probe = match asked.filter(|q| !is_spelt_out && is_description(q)) {
-            Some(q) => context.meaning().probe(&q, Purpose::Search).await,
-            None => None,
-        };
-        Ok(if probe.is_some() { look(probe).await?.0 } else { text })
+        let Some(q) = q.as_deref().filter(|q| !is_spelt_out && is_description(q)) else { return Ok(text) };
+        Ok(match context.meaning().probe(q, Purpose::Search).await {
+            Some(probe) => look(Some(probe)).await?.0,
+            None => with_caveat(text, context.meaning().caveat(false)),
+        })
     }
 }
 
@@ -152,7 +153,7 @@ fn answer(
     Ok((lines.chain(more).chain(guess).collect::<Vec<_>>().join("\n"), is_spelt_out))
 }
 
-/// Entries whose ref is `q`, then those with every term, then those with any. More than `most` means
+/// Entries whose ref or title is `q`, then those with every term, then those with any. More than `most` means
 /// that there are more.
 fn find(
     db: &Connection,
@@ -180,6 +181,8 @@ fn find(
     let worth =
         |hit: &Hit<Entry>| if probe.is_some() { hit.relevance } else { hit.score * trust + hit.row.weight };
     hits.sort_by(|a, b| b.has_every_term.cmp(&a.has_every_term).then(worth(b).total_cmp(&worth(a))));
+    let title = fold(&one_line(q));
+    hits.sort_by_cached_key(|hit| fold(&hit.row.title) != title);
     let full_matches = hits.iter().filter(|hit| hit.has_every_term).count();
     let is_spelt_out = found.len() + full_matches > 0;
     if found.len() + full_matches >= most {

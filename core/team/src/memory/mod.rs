@@ -46,6 +46,7 @@ use crate::{
     builtin::{BuiltIn, Reply, ToolCall},
     loose::{Text, filled, limit},
     scope::Scope,
+    search::with_caveat,
 };
 
 pub struct Memory {
@@ -167,7 +168,11 @@ async fn recall(context: &Context, who: Author, arguments: tools::Recall) -> Res
         Some(q) => context.meaning().probe(q, Purpose::Search).await,
         None => None,
     };
-    context.store().read(move |db| Ok(recall.answer(db, &who.reader, probe.as_ref())?)).await
+    let caveat = context.meaning().caveat(probe.is_some() || recall.q.is_none());
+    context
+        .store()
+        .read(move |db| Ok(with_caveat(recall.answer(db, &who.reader, probe.as_ref())?, caveat)))
+        .await
 }
 
 async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Result<String, Error> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use switchboard_model::{Error, identity::Agent, time::iso_time};
+use switchboard_model::{Error, ErrorCode, identity::Agent, time::iso_time};
 use switchboard_proto::v1::*;
 use switchboard_search::fold;
 use switchboard_store::{Store, rusqlite::params};
@@ -141,11 +141,17 @@ impl Operator {
             ledger.log(&entry.reference, self.who.change("purge", &request.why), None)?;
             Ok(ledger.erase_removed_words()?)
         });
-        purged.await?;
+        let purged = purged.await;
+        // A denied proposal has no entry, but its text may be in the file.
+        if purged.as_ref().is_err_and(|error| error.code != ErrorCode::NotFound) {
+            return purged.map(|()| Empty {});
+        }
         self.store.vacuum().await.map_err(|error| {
             error!(StorageFailed, "it is purged, but its text may still be in the database's file: {error}. Run the command again.")
         })?;
-        Ok(Empty {})
+        purged
+            .map(|()| Empty {})
+            .map_err(|error| error!(NotFound, "{error} (the text of any denied proposal has been erased)"))
     }
 
     pub async fn history(self, request: MemoryRef) -> Result<MemoryHistory, Error> {

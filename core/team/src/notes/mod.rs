@@ -26,6 +26,7 @@ use crate::{
     builtin::{BuiltIn, Effect, Reply, ToolCall, tool},
     loose::{Text, filled, limit},
     refresh::{Refresher, keep_fresh},
+    search::with_caveat,
 };
 
 const EXCERPT_CHARS: usize = 220;
@@ -87,16 +88,17 @@ impl BuiltIn for Notes {
 
     async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
         let (store, meaning) = (self.refresher.context.store(), self.refresher.context.meaning());
-        let probe =
-            match call.arguments.get("q").and_then(|q| q.as_str()).filter(|_| call.tool == "search_notes") {
-                Some(q) => meaning.probe(q, Purpose::Search).await,
-                None => None,
-            };
+        let q = call.arguments.get("q").and_then(|q| q.as_str()).filter(|_| call.tool == "search_notes");
+        let probe = match q {
+            Some(q) => meaning.probe(q, Purpose::Search).await,
+            None => None,
+        };
+        let caveat = meaning.caveat(probe.is_some() || q.is_none());
         let answer = store.read(move |db| match call.tool.as_str() {
             "search_notes" => Ok::<_, Error>(search_notes(db, call.parse()?, probe.as_ref())?),
             _ => Ok(read_note(db, call.parse()?)?),
         });
-        answer.await.map(Reply::Text)
+        Ok(Reply::Text(with_caveat(answer.await?, caveat)))
     }
 }
 

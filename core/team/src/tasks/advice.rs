@@ -24,7 +24,11 @@ impl Tasks {
             return self.engine.query(actor, Query::Find(find)).await;
         };
         let probe = self.context.meaning().probe(&find.query, Purpose::Search).await;
-        sqlite.read(move |transaction| transaction.find(&actor.scope, &find, probe.as_ref())).await
+        let caveat = self.context.meaning().caveat(probe.is_some());
+        let mut found =
+            sqlite.read(move |transaction| transaction.find(&actor.scope, &find, probe.as_ref())).await?;
+        caveat.into_iter().for_each(|caveat| found["hint"] = caveat.into());
+        Ok(found)
     }
 
     /// For the answer of a tool that has done its work, so nothing here fails it.
