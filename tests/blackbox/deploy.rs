@@ -136,6 +136,28 @@ async fn install_writes_user_units_for_this_home_and_uninstall_removes_only_thos
 }
 
 #[tokio::test]
+async fn the_lane_runner_is_a_unit_until_it_is_switched_off() {
+    let board = with_noting_systemctl().env("SB_LISTEN", "127.0.0.1:3931");
+    let dir = board.scratch(".config/systemd/user");
+    let unit = dir.join("switchboard-lanes.service");
+
+    board.sb(&["service", "install", "--lanes"]).await;
+    board.sb(&["service", "install"]).await;
+    for line in ["lanes watch\n", "KillMode=process\n"] {
+        assert_has!(fs::read_to_string(&unit).unwrap(), line);
+    }
+    if has("systemd-analyze").await.is_some() {
+        verify(&board, "--user", &dir).await;
+    }
+    board.sb(&["service", "install", "--lanes", "false"]).await;
+    assert!(!unit.exists());
+    assert_has!(
+        fs::read_to_string(board.scratch("systemctl.log")).unwrap(),
+        "disable --now switchboard-lanes.service"
+    );
+}
+
+#[tokio::test]
 async fn install_says_what_stands_in_its_way() {
     let mut board = with_noting_systemctl();
     assert_has!(board.try_sb(&["service", "install"]).await.failed(), "a service needs a fixed port");

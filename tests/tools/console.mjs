@@ -117,6 +117,38 @@ const scenarios = {
     await card("Done").waitFor();
   },
 
+  async deciding() {
+    const title = "Add the tax";
+    const { id } = JSON.parse(await call("tasks/start", { title })).task;
+    const handIn = async () => {
+      await call("tasks/claim", { id });
+      await call("tasks/complete", { id, result: "Added.", reviewer: "operator" });
+    };
+    await visit("Inbox");
+    await call("tasks/block", { id, reason: "Which rate?", kind: "needs_input" });
+    await press("Answer");
+    await submit({ Answer: "Nineteen." }, "Answer");
+    await see("Nothing waits for you");
+    await handIn();
+    await press("Send back");
+    await submit({ "What must change": "Round it." }, "Send back");
+    await see("Nothing waits for you");
+    await handIn();
+    await press("Accept");
+    await see("Nothing waits for you");
+    await call("memory/propose_fact", { key: "shop.banner", value: markup, source: "the page", why: "missing" });
+    await see(markup);
+    await press("Approve");
+    await see("Nothing waits for you");
+
+    await visit("Tasks");
+    await named("link", title).click();
+    await press("Reopen");
+    await submit({ "What is still to do": "Refunds." }, "Reopen");
+    await press("Cancel task");
+    await submit({ Reason: "Not this year." }, "Cancel task");
+  },
+
   async steering() {
     await visit("Access");
     const cell = (tool, access) => named("button", `scout, mock/${tool}: ${access}`);

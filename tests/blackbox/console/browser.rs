@@ -55,6 +55,18 @@ async fn a_task_is_added_claimed_released_and_completed_on_the_board() {
 }
 
 #[tokio::test]
+async fn questions_reviews_and_proposed_facts_are_decided() {
+    let Some(tools) = third_party("questions_reviews_and_proposed_facts_are_decided") else { return };
+    let (board, scout) = team(Board::new(), &[]).await;
+    play(&tools, "deciding", &board, &scout.key).await;
+
+    let cancelled = board.sb_json(&["tasks", "list", "--status", "cancelled"]).await;
+    let shown = board.sb(&["tasks", "show", cancelled[0]["id"].as_str().unwrap(), "--json"]).await;
+    ["Nineteen.", "Round it.", "Refunds."].iter().for_each(|words| assert_has!(shown, words));
+    assert_eq!(board.sb_json(&["memory", "get", "shop.banner"]).await["value"], MARKUP);
+}
+
+#[tokio::test]
 async fn access_connectors_calls_mail_and_memory_are_watched_and_changed() {
     let Some(tools) = third_party("access_connectors_calls_mail_and_memory_are_watched_and_changed") else {
         return;
