@@ -132,6 +132,10 @@ pub fn search<T: Searchable>(
     filter: &Filter,
     probe: Option<&Probe>,
 ) -> Result<Found<T>> {
+    Candidates::rank(|| from_index(db, query, filter), db, query, filter, probe, |_| true)
+}
+
+fn from_index<T: Searchable>(db: &Connection, query: &Query, filter: &Filter) -> Result<Candidates<T>> {
     let index = &T::INDEX;
     let most = (CANDIDATES / query.terms.len().max(1)).clamp(CANDIDATES_PER_TERM.0, CANDIDATES_PER_TERM.1);
     let mut ids = BTreeSet::new();
@@ -159,7 +163,7 @@ pub fn search<T: Searchable>(
     }
     let rows = ids.into_iter().map(|id| Ok((id, T::load(db, id)?))).collect::<Result<_>>()?;
     let counts: Vec<_> = counts.iter().map(|&count| if count == most { CANDIDATES } else { count }).collect();
-    Candidates { rows, counts, is_complete: common.is_empty() }.rank(db, query, filter, probe, |_| true)
+    Ok(Candidates { rows, counts, is_complete: common.is_empty() })
 }
 
 /// As [`search`], by reading all of `rows`, newest first. They and the rows that pass both `filter`
@@ -193,7 +197,17 @@ pub fn scan<T: Searchable>(
     }
     let (is_complete, rows) =
         (best.len() < CANDIDATES, best.into_iter().map(|((_, id), row)| (id, row)).collect());
-    Ok((Candidates { rows, counts, is_complete }.rank(db, query, filter, probe, is_wanted)?, total))
+    Ok((
+        Candidates::rank(
+            || Ok(Candidates { rows, counts, is_complete }),
+            db,
+            query,
+            filter,
+            probe,
+            is_wanted,
+        )?,
+        total,
+    ))
 }
 
 /// Brings tokens of an earlier format up to date, a few rows at a time. They serve meanwhile, without stems.

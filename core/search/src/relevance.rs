@@ -102,38 +102,45 @@ pub(crate) struct Candidates<T> {
 }
 
 impl<T: Searchable> Candidates<T> {
+    /// `gather` finds them, while the vectors are compared.
     pub fn rank(
-        mut self,
+        gather: impl FnOnce() -> Result<Self>,
         db: &Connection,
         query: &Query,
         filter: &Filter,
         probe: Option<&Probe>,
         is_wanted: impl Fn(&T) -> bool,
     ) -> Result<Found<T>> {
+        let (nearest, mut candidates) = match probe {
+            Some(probe) => probe.nearest(db, (T::INDEX.name, filter, MAX_VISITED), gather)?,
+            None => (Vec::new(), gather()?),
+        };
+        let known: HashSet<i64> = candidates.rows.iter().map(|(id, _)| *id).collect();
         let (mut similarities, mut near) = (HashMap::new(), HashSet::new());
         if let Some(probe) = probe {
-            let known: HashSet<i64> = self.rows.iter().map(|(id, _)| *id).collect();
-            let nearness = probe.compare(db, T::INDEX.name, filter, &known, MAX_VISITED)?;
-            similarities = nearness.of_known;
-            for neighbour in nearness.nearest {
-                if near.len() == NEAREST {
-                    break;
-                } else if !neighbour.is_current(db)? {
-                    continue;
-                }
-                if !known.contains(&neighbour.id) {
-                    let row = T::load(db, neighbour.id)?;
-                    if !is_wanted(&row) {
-                        continue;
-                    }
-                    self.rows.push((neighbour.id, row));
-                }
-                near.insert(neighbour.id);
-                similarities.insert(neighbour.id, neighbour.similarity);
+            for id in &known {
+                similarities
+                    .extend(probe.similarity_of(db, T::INDEX.name, *id)?.map(|similarity| (*id, similarity)));
             }
         }
-        let is_complete = self.is_complete;
-        let mut hits = self.score(query, &similarities);
+        for neighbour in nearest {
+            if near.len() == NEAREST {
+                break;
+            } else if !neighbour.is_current(db)? {
+                continue;
+            }
+            if !known.contains(&neighbour.id) {
+                let row = T::load(db, neighbour.id)?;
+                if !is_wanted(&row) {
+                    continue;
+                }
+                candidates.rows.push((neighbour.id, row));
+            }
+            near.insert(neighbour.id);
+            similarities.insert(neighbour.id, neighbour.similarity);
+        }
+        let is_complete = candidates.is_complete;
+        let mut hits = candidates.score(query, &similarities);
         // The rest have a term's tokens, but not the term.
         hits.retain(|hit| hit.score > 0.0 || hit.has_every_term || near.contains(&hit.id));
         hits.sort_by(|a, b| b.relevance.total_cmp(&a.relevance).then(b.id.cmp(&a.id)));

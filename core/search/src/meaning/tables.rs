@@ -10,14 +10,14 @@ use super::{
 use crate::{Index, Searchable, text::tag_token};
 
 pub(super) type Digest = [u8; 32];
+type SentenceAndTags = (String, Vec<String>);
 
 /// A table whose rows get vectors.
 #[derive(Clone, Copy)]
 pub struct Collection {
     name: &'static str,
     rows: &'static str,
-    /// A row's sentence, and its tags.
-    read: fn(&Connection, i64) -> Result<(String, Vec<String>)>,
+    read: fn(&Connection, i64) -> Result<SentenceAndTags>,
 }
 
 impl Collection {

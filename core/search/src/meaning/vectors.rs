@@ -1,9 +1,6 @@
 //! The stored vectors, in memory while the helper runs, and their comparison with a query's.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc, thread};
 
 use indexmap::IndexSet;
 use parking_lot::RwLock;
@@ -36,8 +33,13 @@ struct Row {
     tags: u32,
 }
 
+/// In blocks of a fixed length, for which the compiler finds better vector instructions.
 fn dot(a: &[i8], b: &[i8]) -> f32 {
-    a.iter().zip(b).fold(0i32, |sum, (a, b)| sum.wrapping_add(i32::from(*a) * i32::from(*b))) as f32
+    let sum = |a: &[i8], b: &[i8]| {
+        (0..a.len().min(b.len())).fold(0, |sum, at| sum + i32::from(a[at]) * i32::from(b[at]))
+    };
+    let ((a, rest_of_a), (b, rest_of_b)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
+    (a.iter().zip(b).map(|(a, b)| sum(a, b)).sum::<i32>() + sum(rest_of_a, rest_of_b)) as f32
 }
 
 fn length(vector: &[i8]) -> f32 {
@@ -104,12 +106,6 @@ impl Neighbour {
     }
 }
 
-pub(crate) struct Nearness {
-    /// The nearest first.
-    pub nearest: Vec<Neighbour>,
-    pub of_known: HashMap<i64, f64>,
-}
-
 impl Probe {
     /// The cosine, on a scale where this model's unrelated texts have 0.
     fn scaled(&self, cosine: f32) -> f64 {
@@ -120,47 +116,57 @@ impl Probe {
         self.scaled(dot(&self.vector, other) / length(&self.vector) / length(other))
     }
 
-    /// Compares it with every row that passes the filter, and with no other.
-    pub(crate) fn compare(
+    /// The rows nearest to it of those that pass the filter, nearest first, beside what `meanwhile` gives.
+    pub(crate) fn nearest<R>(
         &self,
         db: &Connection,
-        collection: &'static str,
-        filter: &Filter,
-        known: &HashSet<i64>,
-        most: usize,
-    ) -> Result<Nearness> {
-        let mut cache = self.cache.write();
-        cache.entry(collection).or_default().catch_up(db, collection, self.vector.len())?;
-        let cache = parking_lot::RwLockWriteGuard::downgrade(cache);
-        let Vectors { rows, values, tags, places, .. } = &cache[collection];
-        let (is_admitted, own_length) =
-            (Vec::from_iter(tags.iter().map(|tags| filter.admits(tags))), length(&self.vector));
-        let neighbour = |(row, vector): (&Row, &[i8])| {
-            let similarity = || self.scaled(dot(&self.vector, vector) / own_length / row.length);
-            is_admitted[row.tags as usize].then(|| Neighbour {
-                id: row.id,
-                similarity: similarity(),
-                seq: row.seq,
-            })
-        };
-        let all = rows.iter().zip(values.chunks_exact(self.vector.len()));
-        let mut nearest: Vec<_> =
-            all.filter_map(neighbour).filter(|near| near.similarity >= LEAST_SIMILARITY).collect();
+        (collection, filter, most): (&'static str, &Filter, usize),
+        meanwhile: impl FnOnce() -> Result<R>,
+    ) -> Result<(Vec<Neighbour>, R)> {
+        self.cache.write().entry(collection).or_default().catch_up(db, collection, self.vector.len())?;
+        let compare = || self.compare(&self.cache.read()[collection], filter, most);
+        thread::scope(|scope| {
+            let comparing = thread::Builder::new().spawn_scoped(scope, compare);
+            let other = meanwhile()?;
+            Ok((comparing.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(compare), other))
+        })
+    }
+
+    fn compare(&self, vectors: &Vectors, filter: &Filter, most: usize) -> Vec<Neighbour> {
         let nearer_first =
             |a: &Neighbour, b: &Neighbour| b.similarity.total_cmp(&a.similarity).then(b.id.cmp(&a.id));
-        if nearest.len() > most {
-            nearest.select_nth_unstable_by(most, nearer_first);
-            nearest.truncate(most);
-        }
-        nearest.sort_unstable_by(nearer_first);
-
-        let mut of_known = HashMap::new();
-        for place in known.iter().filter_map(|id| places.get(id)) {
-            match neighbour((&rows[*place], &values[place * self.vector.len()..][..self.vector.len()])) {
-                Some(found) if found.is_current(db)? => _ = of_known.insert(found.id, found.similarity),
-                _ => {}
+        let (mut nearest, mut floor, own_length) = (Vec::new(), LEAST_SIMILARITY, length(&self.vector));
+        let mut is_admitted = vec![None; vectors.tags.len()];
+        for (row, vector) in vectors.rows.iter().zip(vectors.values.chunks_exact(self.vector.len())) {
+            let (similarity, tags) =
+                (self.scaled(dot(&self.vector, vector) / own_length / row.length), row.tags as usize);
+            // The filter is the slower test. A row that fails it takes no place, and raises no floor.
+            if similarity >= floor
+                && *is_admitted[tags].get_or_insert_with(|| filter.admits(&vectors.tags[tags]))
+            {
+                nearest.push(Neighbour { id: row.id, similarity, seq: row.seq });
+            }
+            if nearest.len() > 2 * most {
+                floor = nearest.select_nth_unstable_by(most, nearer_first).1.similarity;
+                nearest.truncate(most);
             }
         }
-        Ok(Nearness { nearest, of_known })
+        nearest.sort_unstable_by(nearer_first);
+        nearest.truncate(most);
+        nearest
+    }
+
+    /// Of a row that has been found otherwise, after [`Self::nearest`].
+    pub(crate) fn similarity_of(&self, db: &Connection, collection: &str, id: i64) -> Result<Option<f64>> {
+        let found = self.cache.read().get(collection).and_then(|vectors| {
+            let place = *vectors.places.get(&id)?;
+            let similarity =
+                self.similarity(&vectors.values[place * self.vector.len()..][..self.vector.len()]);
+            Some(Neighbour { id, similarity, seq: vectors.rows[place].seq })
+        });
+        Ok(match found {
+            Some(found) if found.is_current(db)? => Some(found.similarity),
+            _ => None,
+        })
     }
 }

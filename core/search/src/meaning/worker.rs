@@ -94,7 +94,9 @@ impl Worker {
                     let outcome = self.index(if is_queried { BATCH_BESIDE_QUERIES } else { BATCH }).await;
                     self.note(outcome);
                 }
-                Some(()) = async { helper.as_mut()?.ended().await.into() } => self.note(Err(anyhow::anyhow!("sb-embed has ended"))),
+                () = async { if let Some(helper) = helper { helper.ended().await } }, if is_running => {
+                    self.note(Err(anyhow::anyhow!("sb-embed has ended")));
+                }
                 () = sleep_until(idle_end.into()), if is_running => self.rest(),
                 Ok(()) = commits.changed(), if indexes && !self.may_have_work => {
                     (self.may_have_work, self.settled) = (true, Instant::now() + SETTLING);

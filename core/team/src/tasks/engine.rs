@@ -17,14 +17,14 @@ use crate::{Context, StartError};
 
 #[derive(Clone)]
 pub enum Engine {
-    Sqlite(Sqlite),
+    Sqlite(Arc<Sqlite>),
     Hermes(Arc<Hermes>),
 }
 
 impl Engine {
     pub fn choose(context: &Context, readied: watch::Sender<i64>) -> Result<Self, StartError> {
         match context.setting("SB_TASKS_BACKEND").map(|name| name.trim().to_lowercase()).as_deref() {
-            None | Some("sqlite") => Ok(Self::Sqlite(Sqlite::new(context.clone(), readied))),
+            None | Some("sqlite") => Ok(Self::Sqlite(Arc::new(Sqlite::new(context.clone(), readied)))),
             Some("hermes") => Ok(Self::Hermes(Arc::new(Hermes::new(context.clone(), readied)?))),
             Some(other) => Err(format!("SB_TASKS_BACKEND is {other:?}. Set it to sqlite or hermes.").into()),
         }
