@@ -151,10 +151,9 @@ async fn the_lane_runner_is_a_unit_until_it_is_switched_off() {
     }
     board.sb(&["service", "install", "--lanes", "false"]).await;
     assert!(!unit.exists());
-    assert_has!(
-        fs::read_to_string(board.scratch("systemctl.log")).unwrap(),
-        "disable --now switchboard-lanes.service"
-    );
+    let asked = fs::read_to_string(board.scratch("systemctl.log")).unwrap();
+    assert_has!(asked, "disable --now switchboard-edge.socket switchboard-lanes.service");
+    assert!(asked.ends_with("enable --now switchboard.service switchboard-edge.socket\n"));
 }
 
 #[tokio::test]

@@ -184,7 +184,8 @@ async fn readers_that_overlap_do_not_let_the_log_grow() {
     });
     let log_bytes = || fs::metadata(board.path("data/switchboard.db-wal")).unwrap().len();
     let (mut largest, mut n) = (0, 0);
-    while log_bytes() >= largest {
+    // With slow writes it never grows, and so never shrinks. This many would pass the limit.
+    while log_bytes() >= largest && n < 4000 {
         (largest, n) = (log_bytes(), n + 1);
         assert!(largest < 64 << 20, "the log has {largest} bytes");
         let body: String = (0..800).map(|word| format!("w{n}x{word} ")).collect();

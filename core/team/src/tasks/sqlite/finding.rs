@@ -14,10 +14,11 @@ use crate::{
 
 const MAX_MATCHES: usize = 25;
 const MAX_SIMILAR: usize = 3;
-/// A new task's words are compared with those of this many before it.
+/// A new task's title is compared with those of this many before it.
 const RECENT_TASKS: i64 = 300;
 const ON_A_BOARD: &str = "on-a-board";
 const COLUMNS: &str = "number, id, board, status, title, coalesce(body, ''), coalesce(result, '')";
+const TITLE_COLUMNS: &str = "number, id, board, status, title, '', ''";
 
 /// What is searched of a task.
 pub struct TaskText {
@@ -74,23 +75,27 @@ impl Searchable for TaskText {
 }
 
 impl Transaction<'_> {
-    /// Only the tasks after the number `after` are read for their words.
+    /// With `after`, only the titles of the tasks after that number are read for their words, since a write waits.
     fn search(
         &self,
         scope: &Scope,
         words: &str,
         statuses: &[&str],
-        after: i64,
+        after: Option<i64>,
         probe: Option<&Probe>,
     ) -> Result<(Found<TaskText>, usize)> {
         let (boards, mut filter) = (self.searched_boards(scope, None)?, Filter::default());
         filter.exclude_unless(ON_A_BOARD, boards.iter().map(|board| format!("on:{board}")));
-        let index = if after > 0 { "NOT INDEXED" } else { "INDEXED BY tasks_by_status" };
+        let (columns, index) = match after {
+            Some(_) => (TITLE_COLUMNS, "NOT INDEXED"),
+            None => (COLUMNS, "INDEXED BY tasks_by_status"),
+        };
         let mut select = self.db.prepare_cached(&format!(
-            "SELECT {COLUMNS} FROM tasks {index} WHERE number > ? AND status IN (SELECT value FROM json_each(?))
+            "SELECT {columns} FROM tasks {index} WHERE number > ? AND status IN (SELECT value FROM json_each(?))
                  AND board IN (SELECT value FROM json_each(?))"
         ))?;
-        let rows = select.query_map((after, json!(statuses), json!(boards)), TaskText::from_row)?;
+        let rows =
+            select.query_map((after.unwrap_or(0), json!(statuses), json!(boards)), TaskText::from_row)?;
         let is_wanted = |task: &TaskText| statuses.contains(&task.status.as_str());
         Ok(scan(self.db, &Query::new(&TaskText::INDEX, words), rows, (&filter, is_wanted), probe)?)
     }
@@ -98,7 +103,7 @@ impl Transaction<'_> {
     pub fn find(&self, scope: &Scope, find: &Find, probe: Option<&Probe>) -> Result<Value> {
         let closed = ["done", "archived", "cancelled"].into_iter().filter(|_| find.include_done);
         let (found, by_words) =
-            self.search(scope, &find.query, &Vec::from_iter(OPEN.into_iter().chain(closed)), 0, probe)?;
+            self.search(scope, &find.query, &Vec::from_iter(OPEN.into_iter().chain(closed)), None, probe)?;
         let mut hits = found.hits;
         hits.retain(|hit| hit.has_half_of_the_terms || (found.by_meaning && hit.is_like(Likeness::BearsOn)));
         hits.sort_by_key(|hit| !hit.row.title.eq_ignore_ascii_case(&find.query));
@@ -121,7 +126,7 @@ impl Transaction<'_> {
             .rows("SELECT number FROM tasks WHERE id = ?", [id], |row| row.get(0))?
             .pop()
             .unwrap_or_default();
-        let (mut found, _) = self.search(scope, &task.title, &OPEN, number - RECENT_TASKS, probe)?;
+        let (mut found, _) = self.search(scope, &task.title, &OPEN, Some(number - RECENT_TASKS), probe)?;
         found.hits.retain(|hit| hit.row.id != id && !task.parents.contains(&hit.row.id));
         let short = |other: TaskText| json!({ "id": other.id, "title": other.title, "status": other.status });
         Ok(found.like(Likeness::SameSubject, MAX_SIMILAR).into_iter().map(short).collect())
