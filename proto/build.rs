@@ -12,8 +12,20 @@ use prost_types::{
 const PACKAGE: &str = ".switchboard.v1";
 const TIMESTAMP: &str = ".google.protobuf.Timestamp";
 /// These, and the messages inside them, are also read from JSON: a task engine's, the database's or the audit log's.
-const READ_FROM_JSON: [&str; 7] =
-    ["Task", "TaskBoard", "TaskReport", "TaskRun", "TaskWorktree", "AuditedCall", "FactProposal"];
+const READ_FROM_JSON: [&str; 12] = [
+    "Mark",
+    "UntrustedRead",
+    "Condition",
+    "StandingApproval",
+    "RuleProposal",
+    "Task",
+    "TaskBoard",
+    "TaskReport",
+    "TaskRun",
+    "TaskWorktree",
+    "AuditedCall",
+    "FactProposal",
+];
 
 /// What is added to the generated code. Attributes go by their item's protobuf path.
 #[derive(Default)]

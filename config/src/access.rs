@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use crate::{agents::Agent, edit::Edit, grants::Patterns};
+use crate::{
+    agents::Agent,
+    edit::Edit,
+    grants::{Patterns, ToolRef},
+};
 
 const EVERY_TOOL: &str = "*";
 
@@ -61,28 +65,36 @@ pub fn edits(
     name: &str,
     agent: &Agent,
     connector: &str,
-    tool: Option<&str>,
+    tool: Option<ToolRef>,
     allow: bool,
 ) -> Result<Vec<Edit>, String> {
     // A server chooses its tools' names, and one named `*` must not stand for all.
-    if tool.is_some_and(|tool| tool.is_empty() || tool.contains(['*', ','])) {
-        return Err("a name that is empty, or has `*` or `,`, cannot be granted or revoked by itself".into());
+    if tool.is_some_and(|ToolRef { name, .. }| {
+        name.is_empty() || name.contains(['*', ',']) || name.starts_with('@')
+    }) {
+        return Err(
+            "a name that is empty, has `*` or `,`, or starts with `@` cannot be granted or revoked by itself"
+                .into(),
+        );
     }
-    let tool = tool.unwrap_or(EVERY_TOOL);
+    let named = tool.unwrap_or(ToolRef { name: EVERY_TOOL, is_read_only: &|| false });
+    let (is_whole, tool) = (tool.is_none(), named.name);
     let (mut grants, mut deny) = (List::of(&agent.grants, connector), List::of(&agent.deny, connector));
     if allow {
         deny.remove(tool);
-        if let Some(pattern) = deny.edited()?.matching(connector, tool) {
+        if let Some(pattern) = deny.edited()?.matching(connector, named) {
             return Err(format!("`deny: {pattern}` beats every grant. Change it in agents.yaml first."));
-        } else if !agent.grants.covers(connector, tool) {
+        } else if !agent.grants.covers(connector, named) || is_whole && !agent.grants.covers_all_of(connector)
+        {
             grants.add(tool);
         }
     } else {
         grants.tools.retain(|listed| tool != EVERY_TOOL && listed != tool);
         let left = grants.edited()?;
-        let is_left =
-            if tool == EVERY_TOOL { left.covers_some_of(connector) } else { left.covers(connector, tool) };
-        if is_left && !agent.deny.covers(connector, tool) {
+        let is_denied =
+            if is_whole { agent.deny.covers_all_of(connector) } else { agent.deny.covers(connector, named) };
+        let is_left = if is_whole { left.covers_some_of(connector) } else { left.covers(connector, named) };
+        if is_left && !is_denied {
             // Beside the denies that are there, which must outlive this one.
             deny.tools.push(tool.to_owned());
         }
@@ -105,7 +117,8 @@ mod tests {
             Agents::read(&Document::parse(path, text).unwrap(), "").unwrap().entries["a"].clone().unwrap()
         };
         for &(tool, allow) in changes {
-            let tool = (!tool.is_empty()).then_some(tool);
+            let is_read_only = &|| tool.starts_with("get");
+            let tool = (!tool.is_empty()).then_some(ToolRef { name: tool, is_read_only });
             text = edit::edit_text(path, &text, &edits("a", &read(&text), "c", tool, allow)?).unwrap();
         }
         let agent = read(&text);
@@ -133,5 +146,18 @@ mod tests {
         assert!(after("{deny: {c: [x*]}}", &[("xy", true)]).unwrap_err().contains("deny: c:x*"));
         assert!(after("{deny: {'*': [x]}}", &[("x", true)]).is_err());
         assert!(after("{grants: {c: [x]}}", &[("*", true)]).is_err());
+    }
+
+    #[test]
+    fn a_class_counts_as_the_tools_in_it() {
+        let entry = "{grants: {c: '@read'}}";
+        assert_eq!(after(entry, &[("get_a", false)]).unwrap(), "c:@read / c:get_a");
+        assert_eq!(after(entry, &[("get_a", true), ("put", true)]).unwrap(), "c:@read,put / ");
+        assert_eq!(after("{grants: {c: '@write'}}", &[("", true)]).unwrap(), "c / ");
+        assert_eq!(
+            after("{grants: {'*': '*'}, deny: {c: '@write'}}", &[("", false)]).unwrap(),
+            "* / c:@write,*"
+        );
+        assert!(after(entry, &[("@write", true)]).is_err());
     }
 }

@@ -43,6 +43,8 @@ pub struct Agent {
     pub deny: Patterns,
     /// As grants; a match holds a granted call for the operator. It never grants.
     pub ask: Patterns,
+    /// Once it has read untrusted content, hold its calls that write or could carry data out.
+    pub guard: bool,
     /// `connector:tool` pattern to a CEL expression over `args`, which must be true.
     pub require: Rules,
     /// The only projects in which it may work: names from `sb projects`, or folders.
@@ -97,6 +99,7 @@ impl Default for Agent {
             grants: Patterns::default(),
             deny: Patterns::default(),
             ask: Patterns::default(),
+            guard: false,
             require: Rules::default(),
             projects: None,
             own_entries: Vec::new(),
@@ -123,6 +126,14 @@ impl Default for Agent {
 impl Agent {
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| expires <= Timestamp::now())
+    }
+
+    /// Whether what it may do with this connector depends on what the tools declare.
+    pub fn goes_by_declarations(&self, connector: &str) -> bool {
+        let lists = [&self.grants, &self.deny, &self.ask]
+            .into_iter()
+            .chain(self.require.iter().map(|rule| &rule.covered));
+        self.guard || lists.into_iter().any(|list| list.has_class_for(connector))
     }
 
     /// Each list of patterns, by its key.

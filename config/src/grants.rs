@@ -6,6 +6,16 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 use wildmatch::WildMatchPattern;
 
+const READ: &str = "@read";
+const WRITE: &str = "@write";
+
+/// A tool's name, and a way to learn whether it is read-only. Only `@read` and `@write` ask.
+#[derive(Clone, Copy)]
+pub struct ToolRef<'a> {
+    pub name: &'a str,
+    pub is_read_only: &'a dyn Fn() -> bool,
+}
+
 /// A pattern over a whole name, in which only `*` is special.
 #[derive(Clone, Debug, PartialEq)]
 struct Glob {
@@ -21,6 +31,14 @@ impl Glob {
 
     fn matches(&self, name: &str) -> bool {
         self.text == "*" || self.matcher.matches(name)
+    }
+
+    fn matches_tool(&self, tool: ToolRef) -> bool {
+        match self.text.as_str() {
+            READ => (tool.is_read_only)(),
+            WRITE => !(tool.is_read_only)(),
+            _ => self.matches(tool.name),
+        }
     }
 }
 
@@ -41,6 +59,9 @@ impl Patterns {
                 return Err(format!("{grant:?} is not a grant. Write `connector` or `connector:tool,tool`."));
             }
             patterns.merge(&Self(vec![(Glob::new(connector), tools)]));
+        }
+        if let Some(class) = patterns.unknown_classes().next() {
+            return Err(format!("{class} is no class of tools. Write {READ} or {WRITE}."));
         }
         Ok(patterns)
     }
@@ -67,15 +88,26 @@ impl Patterns {
         self.0.iter().filter(move |(pattern, _)| pattern.matches(connector)).flat_map(|(_, tools)| tools)
     }
 
-    pub fn covers(&self, connector: &str, tool: &str) -> bool {
-        self.tools_of(connector).any(|pattern| pattern.matches(tool))
+    pub fn covers(&self, connector: &str, tool: ToolRef) -> bool {
+        self.tools_of(connector).any(|pattern| pattern.matches_tool(tool))
     }
 
     /// The first pattern that covers the tool, as `connector:tool`.
-    pub fn matching(&self, connector: &str, tool: &str) -> Option<String> {
+    pub fn matching(&self, connector: &str, tool: ToolRef) -> Option<String> {
         self.0.iter().filter(|(pattern, _)| pattern.matches(connector)).find_map(|(pattern, tools)| {
-            Some(format!("{}:{}", pattern.text, tools.iter().find(|glob| glob.matches(tool))?.text))
+            Some(format!("{}:{}", pattern.text, tools.iter().find(|glob| glob.matches_tool(tool))?.text))
         })
+    }
+
+    /// Whether it has `@read` or `@write` for this connector.
+    pub fn has_class_for(&self, connector: &str) -> bool {
+        self.tools_of(connector).any(|tool| [READ, WRITE].contains(&tool.text.as_str()))
+    }
+
+    /// The tool patterns that look like a misspelt `@read` or `@write`.
+    pub fn unknown_classes(&self) -> impl Iterator<Item = &str> {
+        let tools = self.0.iter().flat_map(|(_, tools)| tools).map(|tool| tool.text.as_str());
+        tools.filter(|tool| tool.starts_with('@') && ![READ, WRITE].contains(tool))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -130,7 +162,21 @@ impl Patterns {
     }
 }
 
-struct Tools(Vec<Glob>);
+/// Patterns over the names of one connector's tools.
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(with = "Value", extend("type" = ["string", "array"], "items" = { "type": "string" }))]
+pub struct Tools(Vec<Glob>);
+
+impl Tools {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(name))
+    }
+
+    /// Each pattern by itself, with its text.
+    pub fn each(&self) -> impl Iterator<Item = (&str, Self)> {
+        self.0.iter().map(|pattern| (pattern.text.as_str(), Self(vec![pattern.clone()])))
+    }
+}
 
 impl<'de> Deserialize<'de> for Tools {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -190,7 +236,7 @@ mod tests {
         fn a_union_covers_what_either_did(
             left in "[ab*]{1,2}:[xy*]{1,2}", right in "[ab*]{1,2}:[xy*]{1,2}", connector in "[ab]{1,2}", tool in "[xy]{1,2}",
         ) {
-            let covers = |words: &[&String]| Patterns::parse(words).unwrap().covers(&connector, &tool);
+            let covers = |words: &[&String]| Patterns::parse(words).unwrap().covers(&connector, ToolRef { name: &tool, is_read_only: &|| false });
             prop_assert_eq!(covers(&[&left, &right]), covers(&[&left]) || covers(&[&right]));
         }
     }

@@ -51,11 +51,6 @@ impl Rules {
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
         self.0.iter()
     }
-
-    /// Every one of these must hold.
-    pub fn covering(&self, connector: &str, tool: &str) -> impl Iterator<Item = &Rule> {
-        self.0.iter().filter(move |rule| rule.covered.covers(connector, tool))
-    }
 }
 
 impl Rule {

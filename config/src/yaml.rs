@@ -58,6 +58,9 @@ impl Document {
             let hint = match line.and_then(|line| text.lines().nth(line.saturating_sub(1))) {
                 Some(line) if line.starts_with('\t') => " (indent with spaces, not tabs)",
                 Some(line) if line.contains(" *") => r#" (a value that starts with * needs quotes: "*")"#,
+                Some(line) if line.contains(" @") || line.contains("[@") => {
+                    r#" (a value that starts with @ needs quotes: "@read")"#
+                }
                 _ => "",
             };
             ConfigError::new(path, line, format_args!("not valid YAML: {error}{hint}"))

@@ -94,6 +94,15 @@ fn review(call: &HeldCall, secret: &str) -> maud::Markup {
     let is_whole = clip(&call.arguments_json, SHOWN_CHARS).len() == call.arguments_json.len();
     html! {
         (facts(call))
+        @if let Some(mark) = &call.mark {
+            p { "It is held because untrusted content was read first, which may have asked for it:" }
+            ul {
+                @for read in &mark.reads {
+                    li { (page::untrusted(&read.to_string())) ", " (page::time(read.at)) }
+                }
+                @if mark.has_more { li { "and more" } }
+            }
+        }
         pre { (printable_lines(&arguments)) }
         @if !is_whole {
             p { "The arguments are too long to show. To approve, read them with " code { "sb approvals" } "." }

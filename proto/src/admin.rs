@@ -47,23 +47,24 @@ macro_rules! services {
 
 impl AdminApi {
     services! {
-        admin: admin_client::AdminClient,
-        arp: arp_client::ArpClient,
-        backups: backups_client::BackupsClient,
-        console: console_client::ConsoleClient,
-        doctor: doctor_client::DoctorClient,
-        inbox: inbox_client::InboxClient,
-        knowledge: knowledge_client::KnowledgeClient,
-        logins: logins_client::LoginsClient,
-        mail: mail_client::MailClient,
-        oauth_admin: oauth_admin_client::OauthAdminClient,
-        oversight: oversight_client::OversightClient,
-        search: search_client::SearchClient,
-        sessions: sessions_client::SessionsClient,
-        setup: setup_client::SetupClient,
-        tasks: tasks_client::TasksClient,
-        usage: usage_client::UsageClient,
-    }
+            admin: admin_client::AdminClient,
+            arp: arp_client::ArpClient,
+            backups: backups_client::BackupsClient,
+            console: console_client::ConsoleClient,
+            doctor: doctor_client::DoctorClient,
+            guard: guard_client::GuardClient,
+    inbox: inbox_client::InboxClient,
+            knowledge: knowledge_client::KnowledgeClient,
+            logins: logins_client::LoginsClient,
+            mail: mail_client::MailClient,
+            oauth_admin: oauth_admin_client::OauthAdminClient,
+            oversight: oversight_client::OversightClient,
+            search: search_client::SearchClient,
+            sessions: sessions_client::SessionsClient,
+            setup: setup_client::SetupClient,
+            tasks: tasks_client::TasksClient,
+            usage: usage_client::UsageClient,
+        }
 
     pub async fn status(&self) -> Result<v1::StatusResponse, Status> {
         Ok(self.admin().status(Empty {}).await?.into_inner())

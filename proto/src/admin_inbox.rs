@@ -5,7 +5,8 @@ use tonic::Status;
 use crate::{
     admin::AdminApi,
     v1::{
-        ArpCard, FactProposal, HeldCall, InboxDecision, InboxFilter, InboxItem, OauthRequest, ToolChange,
+        ArpCard, FactProposal, HeldCall, InboxDecision, InboxFilter, InboxItem, OauthRequest, RuleProposal,
+        ToolChange,
         inbox_item::{Detail, Kind},
     },
 };
@@ -29,7 +30,7 @@ macro_rules! details {
     )*};
 }
 
-details!(Call: HeldCall, SignIn: OauthRequest, Request: ArpCard, ToolChange: ToolChange, Fact: FactProposal);
+details!(Call: HeldCall, SignIn: OauthRequest, Request: ArpCard, ToolChange: ToolChange, Fact: FactProposal, Rule: RuleProposal);
 
 impl InboxDecision {
     pub fn of(kind: Kind, id: impl ToString, approve: bool) -> Self {

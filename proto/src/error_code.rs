@@ -58,6 +58,7 @@ codes! {
     ToolHeld = "tool_held", FailedPrecondition, RpcError;
     RedactionMarker = "redaction_marker", FailedPrecondition, ToolResult;
     RateLimited = "rate_limited", ResourceExhausted, ToolResult;
+    Guarded = "guarded", PermissionDenied, ToolResult;
     Pending = "pending", FailedPrecondition, ToolResult;
     Declined = "declined", PermissionDenied, ToolResult;
     NotHeld = "not_held", NotFound, ToolResult;

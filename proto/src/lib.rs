@@ -8,6 +8,7 @@ mod error_code;
 pub mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod guard;
 pub mod json;
 pub mod jsonrpc;
 pub mod limits;
@@ -50,6 +51,7 @@ pub mod v1 {
                 Detail::Review(_) => Kind::Review,
                 Detail::Merge(_) => Kind::Merge,
                 Detail::Fact(_) => Kind::Fact,
+                Detail::Rule(_) => Kind::Rule,
             };
             Self { kind: kind.into(), id, summary, detail: Some(detail), grant_id: None }
         }
@@ -106,4 +108,4 @@ pub mod v1 {
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// What [`v1::ApiLevel`] is for this build.
-pub const API_LEVEL: u32 = 5;
+pub const API_LEVEL: u32 = 6;

@@ -27,6 +27,7 @@ mod edge_sandbox;
 mod error_codes;
 mod faults;
 mod grpc;
+mod guard;
 mod http;
 mod import;
 mod interop;

@@ -255,3 +255,32 @@ async fn adding_one_client_by_hand_saves_the_path_too() {
 
     assert_has!(variables, format!("PATH={}\0", board.scratch("bin").display()));
 }
+
+#[tokio::test]
+async fn the_guard_and_the_deny_rules_are_added_only_when_wanted_and_undone_with_the_rest() {
+    let board = with_two_clients().await;
+    put(&board, ".claude/settings.json", r#"{ "permissions": { "deny": ["Bash(rm *)"] } }"#);
+    put(&board, ".gemini/settings.json", "{}");
+    let before = (client_files(&board), snapshot(&board, &[".gemini"]));
+    let guards = async || Vec::from_iter(board.sb_json(&["agent", "list"]).await.as_array().unwrap().iter().map(|it| it["guard"] == true));
+    let offers = board.try_sb(&["setup", "--yes", "--no-service"]).await.stderr;
+    assert_has!(offers, "--guard");
+    assert_has!(offers, "--deny-rules");
+    assert_eq!(guards().await, [false; 3]);
+    assert!(!read(&board, ".claude/settings.json").contains("sb approve"));
+
+    board.sb(&["client", "add", "codex", "--guard", "--deny-rules"]).await;
+    assert_eq!(guards().await, [false, true, false]);
+    board.sb(&["setup", "--yes", "--no-service", "--guard", "--deny-rules"]).await;
+    assert_eq!(guards().await, [true; 3]);
+    let denied = read(&board, ".claude/settings.json").parse::<Value>().unwrap()["permissions"]["deny"].take();
+    for rule in ["Bash(rm *)", "Bash(sb approve*)", "Read(~/home/**)", "Edit(~/.local/state/switchboard/clients/**)"] {
+        assert!(denied.as_array().unwrap().contains(&json!(rule)), "{rule} in {denied}");
+    }
+    assert_has!(read(&board, ".codex/rules/switchboard.rules"), r#"["sb","inbox","approve"], decision="forbidden""#);
+    assert_has!(read(&board, ".gemini/policies/switchboard.toml"), "run_shell_command");
+    assert!(!board.try_sb(&["setup", "--yes", "--no-service"]).await.stderr.contains("--"));
+
+    board.sb(&["setup", "--undo", "--yes"]).await;
+    assert_eq!((client_files(&board), snapshot(&board, &[".gemini"])), before);
+}

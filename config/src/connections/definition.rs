@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use switchboard_secrets::Secret;
 
-use super::sandbox::Sandbox;
+use super::{declarations::Declarations, sandbox::Sandbox};
 use crate::projects::Projects;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +51,8 @@ pub struct Connector {
     /// Not in the fingerprint: it changes nothing that the server offers.
     #[serde(skip)]
     pub on_change: OnChange,
+    #[serde(skip)]
+    pub declarations: Declarations,
     /// The revision to speak, instead of finding out.
     pub protocol: Option<String>,
     /// As `file://` URIs, unless they wait for a workspace.

@@ -1,5 +1,6 @@
 //! `connections.yaml`: the servers to run or reach, and the env files that hold their secrets.
 
+mod declarations;
 mod definition;
 mod raw;
 mod runner;
@@ -10,6 +11,7 @@ mod workspace;
 
 use std::path::{Path, PathBuf};
 
+pub use declarations::Declarations;
 pub use definition::*;
 use indexmap::IndexMap;
 use raw::RawConnector;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use switchboard_secrets::Secret;
 
 use super::{
+    declarations::{Declarations, Trusted},
     definition::*,
     sandbox::{self, Sandbox},
     script, secrets,
@@ -21,6 +22,7 @@ use crate::{
     entry::{Scalar, TimeSpan},
     env::Env,
     error::ErrorKind,
+    grants::Tools,
     projects::Projects,
     yaml::Document,
 };
@@ -82,6 +84,16 @@ pub(crate) struct RawConnector {
     interactive: Option<Interactive>,
     /// hold: a new or changed tool is hidden until `sb changes accept`.
     on_change: OnChange,
+    /// true, or a list of tools: what it returns does not mark the session that reads it.
+    trusted: Trusted,
+    /// Tools that are read-only, whatever they declare.
+    read_only: Tools,
+    /// Tools that are not read-only, whatever they declare.
+    writes: Tools,
+    /// Read-only tools whose arguments can reach a stranger, as those of a web search can.
+    open_world: Tools,
+    /// Read-only tools whose arguments cannot.
+    closed_world: Tools,
     /// The MCP revision to speak, instead of finding out.
     protocol: Option<String>,
     /// The folders to name when the server asks for roots.
@@ -214,6 +226,13 @@ impl RawConnector {
             interactive: matches!(self.interactive, Some(Interactive::All(true) | Interactive::Only(_))),
             refuses_sampling: matches!(self.interactive, Some(Interactive::Only(Questions::Elicitation))),
             on_change: self.on_change,
+            declarations: Declarations {
+                trusted: self.trusted,
+                read_only: self.read_only,
+                writes: self.writes,
+                open_world: self.open_world,
+                closed_world: self.closed_world,
+            },
             roots: roots.into_iter().map(|root| workspace::root_uri(root, base)).collect(),
             protocol: self.protocol,
             max_message_bytes: usize::from(max_message_mb) << 20,

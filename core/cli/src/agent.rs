@@ -9,7 +9,7 @@ use switchboard_proto::{
     v1::{ChangeAgentRequest, ChangeAgentResponse, Empty, GrantList, change_agent_request::Change},
 };
 
-use crate::{agent_settings::Flags, table};
+use crate::{agent_settings::Flags, guard, table};
 
 pub const NO_AGENTS: &str = "No agents yet. Make one with `sb agent add NAME --grant '*'`.";
 
@@ -18,7 +18,7 @@ pub enum Command {
     /// Make an agent, and print its key on the last line
     Add {
         name: String,
-        /// `connector` or `connector:tool,tool`; `*` matches anything
+        /// `connector` or `connector:tool,tool`; `*` matches anything, `@read` the read-only tools and `@write` the rest
         #[arg(long, value_name = "GRANT", num_args = 1..)]
         grant: Vec<String>,
         #[command(flatten)]
@@ -34,7 +34,7 @@ pub enum Command {
     /// Add to an agent's grants
     Grant {
         name: String,
-        /// `connector` or `connector:tool,tool`; `*` matches anything
+        /// `connector` or `connector:tool,tool`; `*` matches anything, `@read` the read-only tools and `@write` the rest
         #[arg(long, value_name = "GRANT", num_args = 1.., required = true)]
         grant: Vec<String>,
     },
@@ -79,6 +79,8 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Remove { name } => (name, Change::Remove(Empty {})),
         Command::Oauth { name, state } => (name, Change::Oauth(state == Switch::On)),
     };
+    let names = |key: &str| settings.iter().any(|setting| setting.keys == [key]);
+    let opens = (change == Change::Oauth(true) || names("oauth")) && !names("guard");
     let request = ChangeAgentRequest { name: name.clone(), change: Some(change.clone()), settings };
     let response = core.admin().change_agent(request).await?.into_inner();
     response.warnings.iter().for_each(|warning| output::warn(warning));
@@ -94,7 +96,12 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             false => say!("(saved; Switchboard is not running)"),
         }
         describe(&name, &change, &response);
-    })
+    })?;
+    // A script takes a new key from the last line, so the offer goes to standard error.
+    if opens && response.agent.is_some_and(|agent| agent.oauth && !agent.guard) {
+        guard::offer(&[name], true, output).await?;
+    }
+    Ok(())
 }
 
 fn describe(name: &str, change: &Change, response: &ChangeAgentResponse) {
@@ -127,7 +134,9 @@ async fn list(core: &AdminApi, output: Output) -> Result<()> {
             table::marked_row(table::mark(agent.enabled), &agent.name, 22, &agent.grants.join(" "));
             let limits = [("deny", &agent.deny[..]), ("ask", &agent.ask), ("require", &agent.require)];
             let expires = agent.expires.map(|time| time.to_string());
+            let guard = agent.guard.then(|| "on".to_owned());
             let others = [
+                ("guard", guard.as_slice()),
                 ("rate", agent.rate.as_slice()),
                 ("expires", expires.as_slice()),
                 ("projects", &agent.projects),

@@ -13,6 +13,9 @@ pub struct Flags {
     /// Hold these calls for your approval. Adds to the list
     #[arg(long, value_name = "GRANT", num_args = 1..)]
     ask: Vec<String>,
+    /// Once it has read untrusted content, hold its calls that write or could carry data out
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    guard: Option<bool>,
     /// A rule on arguments, such as 'github:create_*=args.owner == "acme"'
     #[arg(long, value_name = "GRANT=CEL", value_parser = rule)]
     require: Vec<(String, String)>,
@@ -87,6 +90,7 @@ impl Flags {
         let lists = [("deny", self.deny), ("ask", self.ask), ("pin", self.pin)];
         let lists = lists.into_iter().filter(|(_, patterns)| !patterns.is_empty());
         let values = json!({
+            "guard": self.guard,
             "rate": self.rate,
             "expires": self.expires.map(absolute_time),
             "compact": self.compact,

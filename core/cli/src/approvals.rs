@@ -11,15 +11,43 @@ use switchboard_proto::{
     admin::AdminApi,
     admin_inbox::ItemDetail,
     json,
-    v1::{HeldCall, InboxDecision, inbox_item::Kind},
+    v1::{Condition, HeldCall, InboxDecision, Mark, StandingApproval, inbox_item::Kind},
 };
+
+use crate::{guard, standing};
 
 #[derive(clap::Args)]
 pub struct Approve {
     id: String,
-    /// Also stop asking about this agent and tool for a while: 30m, 1h
+    #[command(flatten)]
+    terms: Terms,
+}
+
+/// How long, and for what, an approval of a call stands.
+#[derive(clap::Args)]
+pub struct Terms {
+    /// For calls: also stop asking about this agent and tool for a while: 30m, 1h
     #[arg(long = "for", value_name = "TIME", value_parser = crate::duration::parse)]
     span: Option<Duration>,
+    /// For calls: stop asking until `sb standing end`
+    #[arg(long, conflicts_with = "span")]
+    always: bool,
+    /// For calls: stop asking only while this argument, such as `to`, is what it is now. Implies --always, without --for
+    #[arg(long, value_name = "ARGUMENT")]
+    when: Vec<String>,
+}
+
+impl Terms {
+    pub fn approval(self) -> InboxDecision {
+        let always = self.always || self.span.is_none() && !self.when.is_empty();
+        InboxDecision {
+            approve: true,
+            for_seconds: self.span.unwrap_or_default().as_secs(),
+            always,
+            when: self.when,
+            ..Default::default()
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -41,12 +69,47 @@ pub struct Shown {
     workspace: Option<String>,
     since: Timestamp,
     expires: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mark: Option<Mark>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    destinations: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    standing: Option<StandingApproval>,
 }
 
 pub fn shown(call: HeldCall) -> Result<Shown> {
-    let HeldCall { id, agent, connector, tool, arguments_json, since, expires, workspace, .. } = call;
+    let HeldCall {
+        id,
+        agent,
+        connector,
+        tool,
+        arguments_json,
+        since,
+        expires,
+        workspace,
+        session,
+        mark,
+        destinations,
+        standing,
+        ..
+    } = call;
     let arguments = RawValue::from_string(arguments_json)?;
-    Ok(Shown { id, agent, connector, tool, arguments, workspace, since, expires })
+    Ok(Shown {
+        id,
+        agent,
+        connector,
+        tool,
+        arguments,
+        workspace,
+        since,
+        expires,
+        session,
+        mark,
+        destinations,
+        standing,
+    })
 }
 
 pub async fn list(output: Output) -> Result<()> {
@@ -57,14 +120,32 @@ pub async fn list(output: Output) -> Result<()> {
 
 pub fn describe(call: &Shown) {
     let Shown { id, agent, connector, tool, since, .. } = call;
+    let agent = call.session.as_ref().unwrap_or(agent);
     say!("{id}  {agent} asks to call {connector}/{tool}  (since {since})");
     call.workspace.iter().for_each(|folder| say!("    in {folder}"));
     json::indented(call.arguments.get()).lines().for_each(|line| say!("    {line}"));
+    if let Some(mark) = &call.mark {
+        say!("    Held by the guard. This untrusted content may have asked for it:");
+        guard::describe(mark);
+    }
+    // The names are the agent's, and this line may be pasted into a shell.
+    let is_plain = |name: &str| {
+        name.starts_with(char::is_alphabetic)
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    };
+    let flags: String = call
+        .destinations
+        .iter()
+        .filter(|it| is_plain(&it.argument))
+        .map(|it| format!(" --when {}", it.argument))
+        .collect();
+    if !flags.is_empty() {
+        say!("    To approve this destination for good: sb approve {id}{flags}");
+    }
 }
 
-pub async fn approve(Approve { id, span }: Approve, output: Output) -> Result<()> {
-    let for_seconds = span.unwrap_or_default().as_secs();
-    decide(InboxDecision { for_seconds, ..InboxDecision::of(Kind::Call, id, true) }, output).await
+pub async fn approve(Approve { id, terms }: Approve, output: Output) -> Result<()> {
+    decide(InboxDecision { kind: Kind::Call.into(), ids: vec![id], ..terms.approval() }, output).await
 }
 
 pub async fn deny(Deny { id, reason }: Deny, output: Output) -> Result<()> {
@@ -77,9 +158,6 @@ async fn decide(request: InboxDecision, output: Output) -> Result<()> {
     output.report(&shown(call)?, |call| {
         let verb = if request.approve { "Approved" } else { "Denied" };
         say!("{verb}: {}, {}/{}.", call.agent, call.connector, call.tool);
-        if request.for_seconds > 0 {
-            let span = humantime::format_duration(Duration::from_secs(request.for_seconds));
-            say!("It will not be asked about this tool again for {span}, or until the core restarts.");
-        }
+        call.standing.iter().for_each(standing::describe);
     })
 }

@@ -9,7 +9,7 @@ use switchboard_clients::{
 use switchboard_process::output::{self, Output};
 use switchboard_proto::admin::AdminApi;
 
-use crate::{consent::Consent, plans};
+use crate::{consent::Consent, plans, protection::Protection};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,6 +19,8 @@ pub enum Command {
         /// The agent's name, if not the client's
         #[arg(long, value_name = "NAME")]
         agent: Option<String>,
+        #[command(flatten)]
+        protection: Protection,
         #[command(flatten)]
         consent: Consent,
     },
@@ -35,14 +37,20 @@ pub enum Command {
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
     match command {
-        Command::Add { client, agent, consent } => add(client, agent, consent, output).await,
+        Command::Add { client, agent, protection, consent } => {
+            if add(client, agent, consent, output).await? {
+                protection.offer(&[client], !consent.yes, &Folders::locate()?, output).await?;
+            }
+            Ok(())
+        }
         Command::Remove { client, current_secrets, consent } => {
             remove(client, current_secrets, consent, output).await
         }
     }
 }
 
-async fn add(client: Client, agent: Option<String>, consent: Consent, output: Output) -> Result<()> {
+/// Says whether the user means to go on with this client.
+async fn add(client: Client, agent: Option<String>, consent: Consent, output: Output) -> Result<bool> {
     let folders = Folders::locate()?;
     let mut planned = Move::of_imported(client, agent, &folders).await?;
     planned.problems.iter().for_each(|problem| output::warn(&format!("{problem}. This file is skipped.")));
@@ -51,9 +59,11 @@ async fn add(client: Client, agent: Option<String>, consent: Consent, output: Ou
         plans::client_plan(report, &folders);
     }
     if planned.changes_nothing() {
-        return output.report(report, |_| say!("{} uses Switchboard; nothing to change.", client.title()));
+        return output
+            .report(report, |_| say!("{} uses Switchboard; nothing to change.", client.title()))
+            .map(|()| !consent.dry_run);
     } else if !consent.is_given(output).await? {
-        return output.report(report, |_| {});
+        return output.report(report, |_| {}).map(|()| false);
     }
 
     planned.apply(&folders).await?;
@@ -63,7 +73,8 @@ async fn add(client: Client, agent: Option<String>, consent: Consent, output: Ou
     output.report(planned.clients.first().context("there is no plan")?, |report| {
         plans::client_outcome(report, &folders);
         say!("{start}Restart {}. To undo this, run `sb client remove {}`.", client.title(), client.name());
-    })
+    })?;
+    Ok(true)
 }
 
 async fn remove(client: Client, current_secrets: bool, consent: Consent, output: Output) -> Result<()> {

@@ -1,7 +1,9 @@
 //! Asking before a change.
 
+use std::io::IsTerminal;
+
 use anyhow::{Result, bail, ensure};
-use switchboard_process::output::Output;
+use switchboard_process::{output::Output, text::printable};
 use switchboard_proto::admin::stop_ephemeral;
 
 #[derive(clap::Args, Clone, Copy)]
@@ -21,18 +23,30 @@ impl Consent {
             return Ok(!self.dry_run);
         }
         ensure!(!output.json, "--json cannot ask. Pass --yes or --dry-run.");
-        // An ephemeral core would keep `sb up` waiting for as long as the user thinks.
-        stop_ephemeral().await;
-        eprint!("Go ahead? [y/N] ");
-        let mut answer = String::new();
-        if std::io::stdin().read_line(&mut answer)? == 0 {
-            eprintln!();
+        let Some(agrees) = ask("Go ahead?").await? else {
             bail!("no answer, so nothing was changed. Pass --yes to go ahead without being asked.");
-        }
-        let agrees = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+        };
         if !agrees {
             eprintln!("Nothing was changed.");
         }
         Ok(agrees)
     }
+}
+
+/// For something optional: without a person to ask, the answer is no. Reach the core anew afterwards.
+pub async fn offer(question: &str, output: Output) -> Result<bool> {
+    Ok(!output.json && std::io::stdin().is_terminal() && ask(question).await? == Some(true))
+}
+
+/// `None` at the end of the input.
+async fn ask(question: &str) -> Result<Option<bool>> {
+    // An ephemeral core would keep `sb up` waiting for as long as the user thinks.
+    stop_ephemeral().await;
+    eprint!("{} [y/N] ", printable(question));
+    let mut answer = String::new();
+    if std::io::stdin().read_line(&mut answer)? == 0 {
+        eprintln!();
+        return Ok(None);
+    }
+    Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
 }

@@ -1,7 +1,5 @@
 //! `sb inbox`.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -12,13 +10,13 @@ use switchboard_process::{
 use switchboard_proto::{
     admin::AdminApi,
     v1::{
-        InboxDecision, InboxFilter, InboxItem,
+        InboxDecision, InboxFilter, InboxItem, RuleProposal,
         inbox_item::{Detail, Kind},
     },
 };
 
 use crate::{
-    approvals, changes, oauth, review,
+    approvals, changes, guard, oauth, review, standing,
     table::{self, Gap, Left},
 };
 
@@ -40,9 +38,8 @@ enum Command {
     Approve {
         #[arg(required = true)]
         ids: Vec<String>,
-        /// For calls: also stop asking about this agent and tool for a while: 30m, 1h
-        #[arg(long = "for", value_name = "TIME", value_parser = crate::duration::parse)]
-        span: Option<Duration>,
+        #[command(flatten)]
+        terms: approvals::Terms,
     },
     /// Deny items: a review is sent back, and a branch left unmerged
     Deny {
@@ -73,6 +70,7 @@ fn shown(item: &InboxItem) -> Result<Shown<'_>> {
         Some(Detail::ToolChange(change)) => to_raw_value(change),
         Some(Detail::Question(task) | Detail::Review(task) | Detail::Merge(task)) => to_raw_value(task),
         Some(Detail::Fact(proposal)) => to_raw_value(proposal),
+        Some(Detail::Rule(proposal)) => to_raw_value(proposal),
         None => to_raw_value(&()),
     }?;
     Ok(Shown { id: &item.id, kind: item.kind(), summary: &item.summary, detail, grant_id: &item.grant_id })
@@ -94,14 +92,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let (ids, decision) = match args.command {
         None => return report(output, &waiting.items, || list(&waiting.items)),
         Some(Command::Show { id }) => return show(&core, find(&id)?, output).await,
-        Some(Command::Approve { ids, span }) => (
-            ids,
-            InboxDecision {
-                approve: true,
-                for_seconds: span.unwrap_or_default().as_secs(),
-                ..Default::default()
-            },
-        ),
+        Some(Command::Approve { ids, terms }) => (ids, terms.approval()),
         Some(Command::Answer { id, answer }) => {
             ensure!(find(&id)?.kind() == Kind::Question, "{id} is no question. See `sb inbox show {id}`.");
             (vec![id], InboxDecision { approve: true, reason: answer, ..Default::default() })
@@ -116,9 +107,9 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     chosen.retain(|item| seen.insert(&item.id));
     let all_are = |kinds: &[Kind]| chosen.iter().all(|item| kinds.contains(&item.kind()));
     ensure!(
-        (decision.for_seconds == 0 || all_are(&[Kind::Call]))
+        (decision.for_seconds == 0 && !decision.always || all_are(&[Kind::Call]))
             && (decision.reason.is_empty() || all_are(&[Kind::Call, Kind::Review, Kind::Question])),
-        "--for is for held calls alone, and --reason for calls and reviews. Nothing was decided."
+        "--for, --always and --when are for held calls alone, and --reason for calls and reviews. Nothing was decided."
     );
     for item in chosen.iter().filter(|_| decision.reason.is_empty()) {
         let id = &item.id;
@@ -150,6 +141,9 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         };
         if !output.json {
             say!("{verb} {id}: {}", clip(summary, SUMMARY_CHARS));
+            if let Some(Detail::Call(call)) = decided.last().and_then(|item| item.detail.as_ref()) {
+                call.standing.iter().for_each(standing::describe);
+            }
         }
     }
     report(output, &decided, || ())
@@ -218,7 +212,37 @@ async fn show(core: &AdminApi, item: &InboxItem, output: Output) -> Result<()> {
                 .into_iter()
                 .for_each(|(name, text)| text.into_iter().for_each(|text| say!("    {name}: {text}")));
         }
+        Some(Detail::Rule(proposal)) => describe_rule(&proposal),
         None => output.report(&shown(item)?, |_| ())?,
     }
     Ok(())
+}
+
+fn describe_rule(proposal: &RuleProposal) {
+    let RuleProposal { id, agent, applies_to, sensitivity, why, .. } = proposal;
+    let what = proposal
+        .rule
+        .as_ref()
+        .map_or("a house rule".into(), |rule| format!("a change to the house rule {rule}"));
+    say!("{id}  {agent} proposes {what} ({sensitivity}, for {applies_to})");
+    for (label, text) in [("now", &proposal.current), ("proposed", &proposal.proposed)] {
+        let Some(text) = text else { continue };
+        let place = if text.project.is_empty() { "every project" } else { &text.project };
+        say!("    {label}, in {place}: {}", text.title);
+        text.body.lines().for_each(|line| say!("      | {line}"));
+        [("topics", &*text.topics), ("flagged", text.flag())]
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .for_each(|(name, text)| say!("      {name}: {text}"));
+    }
+    if !why.is_empty() {
+        say!("    why: {why}");
+    }
+    match &proposal.mark {
+        Some(mark) => {
+            say!("    It waits because its author had read untrusted content:");
+            guard::describe(mark);
+        }
+        None => say!("    It waits because it came through the edge."),
+    }
 }

@@ -18,6 +18,7 @@ mod console;
 mod doctor;
 mod duration;
 
+mod guard;
 mod import;
 mod inbox;
 mod lanes;
@@ -31,12 +32,14 @@ mod memory;
 mod model;
 mod oauth;
 mod plans;
+mod protection;
 mod refresh;
 mod review;
 mod service;
 mod sessions;
 mod setup;
 mod snippet;
+mod standing;
 mod status;
 mod stdio;
 mod table;
@@ -107,7 +110,7 @@ enum Command {
     Call(tools::CallArgs),
     /// Say what would happen to an agent's call, and by which rule
     Explain(tools::ExplainArgs),
-    /// List and decide all that waits for you: calls, sign-ins, requests, changed tools, questions and reviews
+    /// List and decide all that waits for you: calls, sign-ins, requests, changed tools, rules, questions and reviews
     Inbox(inbox::Args),
     /// List the calls that wait for your approval
     Approvals,
@@ -115,6 +118,10 @@ enum Command {
     Approve(approvals::Approve),
     /// Refuse a held call
     Deny(approvals::Deny),
+    /// List, add and end the approvals that stand for later calls
+    Standing(standing::Args),
+    /// List the sessions that have read untrusted content, or clear a mark
+    Marks(guard::Args),
     /// Show the tools that are new or changed, or accept them
     Changes(changes::Args),
     /// Copy the database, into data/backups/ or to a new file. Safe while running
@@ -227,6 +234,8 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Approvals => approvals::list(output).await,
         Command::Approve(args) => approvals::approve(args, output).await,
         Command::Deny(args) => approvals::deny(args, output).await,
+        Command::Standing(args) => standing::run(args, output).await,
+        Command::Marks(args) => guard::run(args, output).await,
         Command::Changes(args) => changes::run(args, output).await,
         Command::Backup { file } => backup::back_up(file, output).await,
         Command::Restore { file } => backup::restore(file, output).await,

@@ -3,20 +3,13 @@
 use switchboard_process::procfs::{self, Stat};
 use switchboard_proto::v1::LocalFacts;
 
-/// A client runs its hooks through some of these.
-const WRAPPERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "env", "timeout"];
 const MAX_ANCESTORS: usize = 8;
-
-/// Includes the start time and the boot's id, since pids are reused.
-fn process_id(stat: &Stat) -> String {
-    format!("{}:{}:{}", procfs::boot_id().unwrap_or_default(), stat.pid, stat.start_time)
-}
 
 /// The ids of these ancestors, or only the parent's pid on a system that does not list them.
 fn process_ids(ancestors: &[Stat]) -> Vec<String> {
     match ancestors {
         [] => vec![std::os::unix::process::parent_id().to_string()],
-        _ => ancestors.iter().map(process_id).collect(),
+        _ => ancestors.iter().map(Stat::id).collect(),
     }
 }
 
@@ -46,7 +39,7 @@ pub fn of_hook(folder: String, conversation: &str) -> LocalFacts {
 /// This hook's ancestors, of which the last is its client.
 pub fn up_to_client() -> Vec<Stat> {
     let mut ancestors: Vec<_> = procfs::ancestors().take(MAX_ANCESTORS).collect();
-    let client = ancestors.iter().position(|process| !WRAPPERS.contains(&process.name.as_str()));
+    let client = ancestors.iter().position(|process| !process.is_shell());
     ancestors.truncate(client.map_or(MAX_ANCESTORS, |index| index + 1));
     ancestors
 }
@@ -58,6 +51,7 @@ pub fn of_hook_below(ancestors: Vec<Stat>, folder: String, conversation: &str) -
         folder,
         processes: process_ids(&ancestors),
         thread: if has_threads { conversation.to_owned() } else { String::new() },
+        conversation: conversation.to_owned(),
         is_hook: true,
         ..LocalFacts::default()
     }

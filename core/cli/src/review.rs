@@ -1,7 +1,5 @@
 //! The operator's review of a task: its result and diff, accepting it, and merging its branch.
 
-use std::io::IsTerminal;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use switchboard_lanes::merge;
@@ -10,7 +8,7 @@ use switchboard_process::{
     text::printable_lines,
 };
 use switchboard_proto::{
-    admin::{AdminApi, stop_ephemeral},
+    admin::AdminApi,
     operator_tasks::OperatorTasks,
     v1::{
         BranchSettlement, Task, TaskId, TaskReport, TaskRun, TaskWorktree, task::Status,
@@ -147,21 +145,7 @@ pub async fn describe(id: &str) -> Result<()> {
 }
 
 async fn agrees_to_merge(branch: &TaskWorktree, output: Output) -> Result<bool> {
-    if output.json || !std::io::stdin().is_terminal() {
-        return Ok(false);
-    }
-    stop_ephemeral().await;
-    eprint!(
-        "{}",
-        switchboard_process::text::printable(&format!(
-            "Merge {} into {}? [y/N] ",
-            branch.branch,
-            branch.base()
-        ))
-    );
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    crate::consent::offer(&format!("Merge {} into {}?", branch.branch, branch.base()), output).await
 }
 
 /// The merge goes first: if it fails the task stays in review, and its children start from merged work.

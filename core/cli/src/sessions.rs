@@ -46,7 +46,7 @@ pub async fn projects(output: Output) -> Result<()> {
 }
 
 /// In its largest unit, such as `3m ago`.
-fn ago(time: Timestamp) -> String {
+pub fn ago(time: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(time).as_secs();
     let whole = humantime::format_duration(Duration::from_secs(seconds.max(0).unsigned_abs())).to_string();
     format!("{} ago", whole.split(' ').next().unwrap_or_default())

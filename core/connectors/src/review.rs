@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
-use switchboard_model::catalog::{Catalog, List};
+use switchboard_model::catalog::{Catalog, Hints, List};
 use switchboard_proto::{
     json::Object,
     v1::{ToolChange, tool_change::Kind},
@@ -33,6 +33,11 @@ struct Definition {
 impl Definition {
     fn digest(&self) -> Digest {
         Sha256::digest(&self.text).into()
+    }
+
+    fn accepted(&self) -> (String, (Digest, Hints)) {
+        let hints = Object::parse(&self.text.clone().into()).map(|definition| Hints::of(&definition));
+        (self.tool.clone(), (self.digest(), hints.unwrap_or_default()))
     }
 
     fn name_digest(&self) -> Digest {
@@ -68,7 +73,7 @@ pub(crate) struct Review {
 #[derive(Default)]
 struct State {
     /// `None` until the connector's first catalog.
-    accepted: Option<HashMap<String, Digest>>,
+    accepted: Option<HashMap<String, (Digest, Hints)>>,
     /// The first catalog, until it is stored.
     unsaved: Option<Vec<Definition>>,
     /// The tools that were reported to the operator, and have not been accepted since.
@@ -85,8 +90,7 @@ impl Review {
                 db.prepare_cached("SELECT tool, definition FROM accepted_tools WHERE connector = ?")?;
             let rows =
                 query.query_map([name], |row| Ok(Definition { tool: row.get(0)?, text: row.get(1)? }))?;
-            let digests =
-                rows.map(|row| row.map(|definition| (definition.tool.clone(), definition.digest())));
+            let digests = rows.map(|row| row.map(|definition| definition.accepted()));
             Ok::<HashMap<_, _>, Error>(digests.collect::<Result<_, _>>()?)
         });
         // What cannot be read counts as not accepted.
@@ -100,10 +104,19 @@ impl Review {
         let (mut all, state) = (definitions(catalog), &mut *self.state.lock());
         let accepted = state.accepted.get_or_insert_with(|| {
             state.unsaved = Some(all.clone());
-            all.iter().map(|definition| (definition.tool.clone(), definition.digest())).collect()
+            all.iter().map(Definition::accepted).collect()
         });
-        all.retain(|definition| accepted.get(&definition.tool) != Some(&definition.digest()));
+        all.retain(|definition| {
+            accepted.get(&definition.tool).is_none_or(|(digest, _)| *digest != definition.digest())
+        });
         all
+    }
+
+    /// A tool gains nothing by a new declaration until that is accepted, and loses by it at once.
+    pub(crate) fn hints(&self, tool: &str, declared: Option<Hints>) -> Hints {
+        let Some(accepted) = &self.state.lock().accepted else { return declared.unwrap_or_default() };
+        let accepted = accepted.get(tool).map(|(_, hints)| *hints).unwrap_or_default();
+        declared.map_or(accepted, |declared| declared.and(accepted))
     }
 
     /// The catalog as agents may see it.
@@ -190,7 +203,7 @@ impl Review {
         let mut state = self.state.lock();
         for definition in chosen {
             state.reported.remove(&definition.name_digest());
-            state.accepted.get_or_insert_default().insert(definition.tool.clone(), definition.digest());
+            state.accepted.get_or_insert_default().extend([definition.accepted()]);
         }
         state.filtered.clear();
         Ok(())

@@ -7,7 +7,7 @@ use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use switchboard_config::connections;
 use switchboard_model::{
-    catalog::{Catalog, List},
+    catalog::{Catalog, Hints, List},
     connector::{Answer, Connector, ConnectorError, Events},
     identity::Caller,
     instance_key::InstanceKey,
@@ -85,6 +85,10 @@ impl Server {
 
     fn instances(&self) -> Vec<Arc<Instance>> {
         std::iter::once(self.shared.clone()).chain(self.isolated.lock().all().cloned()).collect()
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.instances().iter().filter_map(|instance| instance.history.lock().pid).collect()
     }
 
     fn is_by_workspace(&self) -> bool {
@@ -204,6 +208,18 @@ impl Connector for Server {
             .into_iter()
             .map(|catalog| self.state.review.without_held_tools(catalog))
             .collect()
+    }
+
+    fn hints(&self, tool: &str) -> Hints {
+        let catalogs = self.unreviewed_catalogs();
+        let declared =
+            catalogs.iter().filter_map(|catalog| Some(catalog.tool(tool)?.hints)).reduce(Hints::and);
+        let (own, corrections) =
+            (self.state.review.hints(tool, declared), &self.state.definition.declarations);
+        Hints {
+            is_read_only: corrections.is_read_only(tool).unwrap_or(own.is_read_only),
+            is_open_world: corrections.is_open_world(tool).or(own.is_open_world),
+        }
     }
 
     fn withheld_from(&self, caller: &Caller) -> Option<&'static str> {

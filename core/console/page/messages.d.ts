@@ -92,6 +92,11 @@ export interface CallTotals {
   sent_bytes: number;
 }
 
+export interface Condition {
+  argument: string;
+  values: string[];
+}
+
 export interface ConnectorRows {
   name: string;
   builtin: boolean;
@@ -156,6 +161,10 @@ export interface HeldCall {
   workspace: string | null;
   state: HeldCallState;
   is_late: boolean;
+  session: string | null;
+  mark: Mark | null;
+  destinations: Condition[];
+  standing: StandingApproval | null;
 }
 
 export interface ListMailResponse {
@@ -179,6 +188,11 @@ export interface MailMessage {
   from_session: string;
   to_session: string;
   from_project: string;
+}
+
+export interface Mark {
+  reads: UntrustedRead[];
+  has_more: boolean;
 }
 
 export interface MemoryChange {
@@ -271,6 +285,27 @@ export interface ProcessStatus {
   workspace: string | null;
 }
 
+export interface RuleProposal {
+  id: string;
+  agent: string;
+  proposed: RuleProposalText;
+  rule: string | null;
+  version: number;
+  current: RuleProposalText | null;
+  applies_to: string;
+  sensitivity: string;
+  why: string;
+  mark: Mark | null;
+}
+
+export interface RuleProposalText {
+  title: string;
+  body: string;
+  topics: string;
+  project: string;
+  flag: string | null;
+}
+
 export interface SessionInfo {
   name: string;
   agent: string;
@@ -297,6 +332,18 @@ export interface SessionList {
 export interface SignInAdvice {
   cause: string;
   remedy: string;
+}
+
+export interface StandingApproval {
+  id: string;
+  agent: string;
+  connector: string;
+  tool: string;
+  workspace: string | null;
+  when: Condition[];
+  since: string;
+  until: string | null;
+  lifts_guard: boolean;
 }
 
 export interface StatusResponse {
@@ -421,4 +468,13 @@ export interface ToolRow {
   name: string;
   description: string;
   access: ToolRowAccess[];
+}
+
+export interface UntrustedRead {
+  connector: string;
+  tool: string;
+  at: string;
+  reader: string;
+  via: string | null;
+  arguments: string;
 }

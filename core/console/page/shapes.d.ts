@@ -27,6 +27,8 @@ export interface Inbox {
   tasks: api.Task[];
   /** A restricted one has no value. */
   facts: api.FactProposal[];
+  /** A restricted one has no text. */
+  rules: api.RuleProposal[];
   unread_mail: number;
 }
 

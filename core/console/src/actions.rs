@@ -16,29 +16,103 @@ const DEFAULT_REASON: &str = "sb console";
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Action {
-    ApproveCall { id: String, for_seconds: u64 },
-    DenyCall { id: String, reason: String },
-    DecideSignIn { id: String, approve: bool },
-    DecideCard { card: u64, approve: bool },
-    DecideFact { id: String, approve: bool },
-    AcceptChange { connector: String, id: String },
-    Restart { name: String },
-    SetAccess { agent: String, connector: String, tool: Option<String>, allow: bool },
-    SetEnabled { name: String, enabled: bool },
-    EndSignIns { client_id: String },
-    Task { tool: TaskTool, arguments: Value },
-    KeepBranch { id: String },
-    CompleteTask { id: String, result: String },
-    Send { to: String, message: String, namespace: String },
-    Reply { id: String, message: String },
-    MarkRead { seq: u64 },
-    SetFact { key: String, value: String, sensitivity: String, why: String, version: Option<i64> },
-    EditNote { id: String, title: String, body: String, why: String, version: i64 },
+    ApproveCall {
+        id: String,
+        for_seconds: u64,
+        #[serde(default)]
+        when: Vec<String>,
+    },
+    DenyCall {
+        id: String,
+        reason: String,
+    },
+    DecideSignIn {
+        id: String,
+        approve: bool,
+    },
+    DecideCard {
+        card: u64,
+        approve: bool,
+    },
+    DecideFact {
+        id: String,
+        approve: bool,
+    },
+    DecideRule {
+        id: String,
+        approve: bool,
+    },
+    AcceptChange {
+        connector: String,
+        id: String,
+    },
+    Restart {
+        name: String,
+    },
+    SetAccess {
+        agent: String,
+        connector: String,
+        tool: Option<String>,
+        allow: bool,
+    },
+    SetEnabled {
+        name: String,
+        enabled: bool,
+    },
+    EndSignIns {
+        client_id: String,
+    },
+    Task {
+        tool: TaskTool,
+        arguments: Value,
+    },
+    KeepBranch {
+        id: String,
+    },
+    CompleteTask {
+        id: String,
+        result: String,
+    },
+    Send {
+        to: String,
+        message: String,
+        namespace: String,
+    },
+    Reply {
+        id: String,
+        message: String,
+    },
+    MarkRead {
+        seq: u64,
+    },
+    SetFact {
+        key: String,
+        value: String,
+        sensitivity: String,
+        why: String,
+        version: Option<i64>,
+    },
+    EditNote {
+        id: String,
+        title: String,
+        body: String,
+        why: String,
+        version: i64,
+    },
 
-    Reveal { reference: String },
-    Verify { reference: String },
-    Unflag { reference: String },
-    RetireNote { reference: String, why: String },
+    Reveal {
+        reference: String,
+    },
+    Verify {
+        reference: String,
+    },
+    Unflag {
+        reference: String,
+    },
+    RetireNote {
+        reference: String,
+        why: String,
+    },
 }
 
 #[derive(Deserialize, serde::Serialize)]
@@ -64,9 +138,19 @@ impl Action {
         let reason = |why: String| Some(if why.is_empty() { DEFAULT_REASON.to_owned() } else { why });
         let entry = |reference, why| MemoryRef { reference, why: reason(why) };
         match self {
-            Self::ApproveCall { id, for_seconds } => drop(
-                core.decide(InboxDecision { for_seconds, ..InboxDecision::of(Kind::Call, id, true) }).await?,
-            ),
+            Self::ApproveCall { id, for_seconds, when } => {
+                let always = for_seconds == 0 && !when.is_empty();
+                core.decide(InboxDecision {
+                    for_seconds,
+                    always,
+                    when,
+                    ..InboxDecision::of(Kind::Call, id, true)
+                })
+                .await?;
+            }
+            Self::DecideRule { id, approve } => {
+                drop(core.decide(InboxDecision::of(Kind::Rule, id, approve)).await?)
+            }
             Self::DenyCall { id, reason } => {
                 drop(core.decide(InboxDecision { reason, ..InboxDecision::of(Kind::Call, id, false) }).await?)
             }

@@ -94,6 +94,10 @@ async fn inbox(core: &AdminApi) -> Result<Value> {
         (fact.value, fact.note) = (String::new(), None);
         fact.current_value.iter_mut().for_each(String::clear);
     }
+    let mut rules: Vec<RuleProposal> = core.waiting().await?;
+    for rule in rules.iter_mut().filter(|rule| !matches!(&*rule.sensitivity, "public" | "internal")) {
+        (rule.proposed, rule.current) = (None, None);
+    }
     let mut tasks = Vec::new();
     for kind in [inbox_item::Kind::Question, inbox_item::Kind::Review, inbox_item::Kind::Merge] {
         let filter = InboxFilter { kind: Some(kind.into()), connector: String::new() };
@@ -106,5 +110,6 @@ async fn inbox(core: &AdminApi) -> Result<Value> {
     Ok(json!({
         "calls": Value::from_iter(calls), "changes": Value::from_iter(changes), "sign_ins": sign_ins,
         "cards": approvals, "requests": requests, "unread_mail": unread, "tasks": tasks, "facts": facts,
+        "rules": rules,
     }))
 }

@@ -67,7 +67,13 @@ impl Core {
         let entry =
             file.entries.get(&name).ok_or_else(|| not_found("no such agent. See `sb agent list`."))?;
         let agent = entry.as_ref().map_err(refused)?;
-        let edits = access::edits(&name, agent, &connector, tool.as_deref(), allow).map_err(refused)?;
+        let edits = match &tool {
+            Some(tool) => self.gateway.policy().with_tool(&connector, tool, |tool| {
+                access::edits(&name, agent, &connector, Some(tool), allow)
+            }),
+            None => access::edits(&name, agent, &connector, None, allow),
+        };
+        let edits = edits.map_err(refused)?;
         let path = self.layout.agents_file();
         blocking(move || edit::edit_file(&path, &edits)).await.map_err(refused)?;
         self.apply_agents(Ok(self.read_agents().await.map_err(refused)?)).await;

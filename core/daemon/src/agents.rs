@@ -61,6 +61,7 @@ impl Core {
             rate: settings.rate.map(|rate| rate.to_string()),
             expires: settings.expires.map(Into::into),
             oauth: settings.oauth,
+            guard: settings.guard,
             projects: settings.projects.iter().flat_map(|projects| projects.written()).cloned().collect(),
             connectors: self.services().connectors.all().keys().filter(reaches).cloned().collect(),
             problem: entry.as_ref().err().map(ConfigError::to_string),

@@ -84,7 +84,7 @@ impl Core {
             inherited: process_env.inheritable(),
             starts: !is_ephemeral,
         };
-        let gateway = Gateway::new(services.clone(), audit.clone(), notices.clone());
+        let gateway = Gateway::load(services.clone(), audit.clone(), notices.clone()).await?;
         gateway.accounts.spool_in(&layout.data);
         let env = watch::Sender::new(layout.env.clone());
         let context = Context {

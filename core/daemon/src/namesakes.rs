@@ -16,6 +16,11 @@ impl Core {
             let mut without = file.clone();
             without.entries.retain(|name, _| !replaced.contains(name));
             self.gateway.set_agents(AgentRegistry::new(&without, &self.operator_name()));
+            for name in &replaced {
+                self.gateway.approvals.standing.end_those_of(name);
+                // If this fails, the new agent starts out marked, which is safe.
+                let _ = self.services().marks.clear(name).await;
+            }
             self.team.agents.agents_changed(&file, &without).await;
             self.authority.agents_changed(&file, &without).await;
         }

@@ -214,6 +214,12 @@ impl Loaded {
                     )
                 };
                 warnings.extend(patterns.unmatched(&names).map(idle));
+                let misspelt = |class| {
+                    format!(
+                        "agents.yaml: agents.{name}.{key}: {class} is neither @read nor @write, so this does nothing"
+                    )
+                };
+                warnings.extend(patterns.unknown_classes().map(misspelt));
             }
         }
         warnings

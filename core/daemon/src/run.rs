@@ -102,6 +102,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
         timeout(DRAIN + LAST_REPLIES, servers.join_all())
     );
     core.stop_connectors().await;
+    core.services().marks.settle().await;
     let _ = timeout(LAST_REPLIES, core.notices.settle()).await;
     core.close_database().await;
     core.gateway.audit.sweep();

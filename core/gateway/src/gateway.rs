@@ -5,7 +5,12 @@ use std::{sync::Arc, time::Duration};
 use switchboard_audit::{Audit, notices::Notices};
 use switchboard_model::{Services, identity::AgentRegistry, policy::Policy, throttle::Throttle};
 
-use crate::{accounts::Accounts, approvals::Approvals, rates::Rates, shape::Shaper};
+use crate::{
+    accounts::Accounts,
+    approvals::{Approvals, Standing},
+    rates::Rates,
+    shape::Shaper,
+};
 
 /// Failed authentications that one source may have in a minute.
 const GUESSES_PER_MINUTE: u32 = 60;
@@ -21,11 +26,15 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(services: Services, audit: Audit, notices: Notices) -> Arc<Self> {
-        let approvals = Arc::new(Approvals::new(notices));
+    pub async fn load(
+        services: Services,
+        audit: Audit,
+        notices: Notices,
+    ) -> Result<Arc<Self>, switchboard_store::Error> {
+        let approvals = Arc::new(Approvals::new(notices, Standing::load(&services.store).await?));
         let observer = approvals.clone();
         services.access.on_change(move |policy| observer.withdraw_unauthorized(policy));
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             shaper: Arc::new(Shaper::new(services.clone())),
             accounts: Accounts::default(),
             rates: Rates::default(),
@@ -33,7 +42,7 @@ impl Gateway {
             services,
             audit,
             approvals,
-        })
+        }))
     }
 
     pub fn policy(&self) -> Arc<Policy> {
@@ -51,6 +60,7 @@ impl Gateway {
         let is_known = |agent: &str| policy.registry.caller_named(agent).is_some();
         self.services.connectors.all().values().for_each(|connector| connector.retain_agents(&is_known));
         self.services.sessions.retain_agents(&is_known);
+        self.services.marks.retain_runs(&is_known);
         self.shaper.retain_agents(&is_known);
         self.approvals.retain_agents(&is_known);
         self.rates.retain_agents(&is_known);
@@ -60,6 +70,7 @@ impl Gateway {
     /// Forgets what has expired. For a timer.
     pub fn sweep(&self) {
         self.services.sessions.sweep();
+        self.services.marks.sweep();
         self.shaper.sweep();
         self.approvals.sweep();
         self.audit.sweep();

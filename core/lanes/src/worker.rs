@@ -40,7 +40,9 @@ pub fn spawn(card: &mut Card, config: &Config, lane: &Lane, job: Job, runner_key
     });
 
     let mut command = Command::new(own_program()?);
-    command.args(["lanes", "worker", "--minutes", &config.max_runtime_minutes.to_string()]);
+    command
+        .args(switchboard_process::lane_run::SUPERVISOR)
+        .args(["--minutes", &config.max_runtime_minutes.to_string()]);
     command.arg("--prompt-file").arg(card.prompt_file()).arg("--exit-file").arg(&card.exit_file);
     command.arg("--key-file").arg(card.key_file());
     if let Some(folder) = &job.folder {

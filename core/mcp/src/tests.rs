@@ -51,7 +51,7 @@ async fn a_panic_in_a_call_is_answered_as_may_have_run() {
     let dir = scratch.path();
     let (services, notices) =
         (Services::load(Store::open(&dir.join("db")).unwrap()).await.unwrap(), Notices::default());
-    let gateway = Gateway::new(services, Audit::open_dir(dir, notices.clone()), notices);
+    let gateway = Gateway::load(services, Audit::open_dir(dir, notices.clone()), notices).await.unwrap();
     let server = McpServer::load(gateway.clone()).await.unwrap();
     gateway.services.connectors.replace([("c".to_owned(), Arc::new(Panicking) as Arc<dyn Connector>)].into());
     let agent = json!({"token_sha256": hex::encode(Sha256::digest("key")), "grants": {"*": "*"}});

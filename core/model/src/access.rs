@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 
 use crate::{
     changes::Changes,
+    connectors::Connectors,
     identity::{AccessToken, Agent, AgentRegistry},
     in_flight::InFlight,
     policy::{DelegatedGrant, Policy},
@@ -25,10 +26,10 @@ pub struct Access {
 }
 
 impl Access {
-    pub(crate) fn new(changes: Changes) -> Self {
+    pub(crate) fn new(changes: Changes, connectors: Arc<Connectors>) -> Self {
         Self {
             in_flight: InFlight::default(),
-            policy: RwLock::default(),
+            policy: RwLock::new(Arc::new(Policy::new(connectors))),
             observers: RwLock::default(),
             changes,
         }

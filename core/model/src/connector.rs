@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     Error, ErrorCode,
-    catalog::{Catalog, List},
+    catalog::{Catalog, Hints, List},
     delivery::Delivery,
     identity::Caller,
     mcp::Revision,
@@ -27,6 +27,11 @@ pub trait Connector: Send + Sync + 'static {
 
     /// Every catalog that it is known to have, for anyone.
     fn catalogs(&self) -> Vec<Arc<Catalog>>;
+
+    /// What the policy takes this tool to do.
+    fn hints(&self, tool: &str) -> Hints {
+        self.catalogs().iter().find_map(|catalog| Some(catalog.tool(tool)?.hints)).unwrap_or_default()
+    }
 
     /// Why it is not for this caller's workspace, if it is not. The text continues "connector <name> ".
     fn withheld_from(&self, _caller: &Caller) -> Option<&'static str> {
@@ -82,6 +87,11 @@ pub trait Connector: Send + Sync + 'static {
     /// Its entry of `connections.yaml`. A built-in has none.
     fn definition(&self) -> Option<&connections::Connector> {
         None
+    }
+
+    /// Whether it is one of the team's.
+    fn is_built_in(&self) -> bool {
+        false
     }
 
     /// Its tools that are new or changed since they were first seen or last accepted.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use parking_lot::RwLock;
 
-use crate::{Error, ErrorCode, changes::Changes, connector::Connector};
+use crate::{Error, ErrorCode, catalog::Hints, changes::Changes, connector::Connector};
 
 /// The built-ins, then those of `connections.yaml` in its order.
 pub type ByName = IndexMap<String, Arc<dyn Connector>>;
 
+#[derive(Default)]
 pub struct Connectors {
     by_name: RwLock<Arc<ByName>>,
     changes: Changes,
@@ -27,6 +28,11 @@ impl Connectors {
     pub fn get(&self, name: &str) -> Result<Arc<dyn Connector>, Error> {
         let found = self.by_name.read().get(name).cloned();
         found.ok_or_else(|| Error::new(ErrorCode::UnknownConnector, format_args!("unknown connector {name}")))
+    }
+
+    /// A tool that nothing is known of counts as one that writes.
+    pub fn hints(&self, connector: &str, tool: &str) -> Hints {
+        self.get(connector).map(|connector| connector.hints(tool)).unwrap_or_default()
     }
 
     pub fn replace(&self, connectors: ByName) {

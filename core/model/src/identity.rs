@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use switchboard_config::{
     agents::{self, Agents, Clearance},
@@ -39,7 +40,7 @@ impl AgentKey {
 }
 
 /// What a caller proved, kept so that an open call can be authorized again.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub enum Credential {
     /// The SHA-256 of what it presented. Keys are long and random, so a fast hash is enough.
     Bearer([u8; 32]),
@@ -71,6 +72,9 @@ pub enum LaneRole {
     Runner,
     /// An unattended worker. Only the words of `trusted` agents reach it unasked; `None` is all.
     Run {
+        task: String,
+        /// The agent of its lane, whose standing approvals are its own. It may be empty.
+        agent: String,
         trusted: Option<Vec<String>>,
     },
 }
@@ -88,10 +92,23 @@ impl Agent {
         matches!(self.lane_role, Some(LaneRole::Run { .. }))
     }
 
+    /// The task of which it is the run.
+    pub fn task(&self) -> Option<&str> {
+        if let Some(LaneRole::Run { task, .. }) = &self.lane_role { Some(task) } else { None }
+    }
+
+    /// The name under which its standing approvals are kept. A run's own name ends with it.
+    pub fn lasting_name(&self) -> &str {
+        match &self.lane_role {
+            Some(LaneRole::Run { agent, .. }) if !agent.is_empty() => agent,
+            _ => &self.name,
+        }
+    }
+
     /// Whether it is shown the rules and comments that `author` wrote.
     pub fn listens_to(&self, author: &str) -> bool {
         match &self.lane_role {
-            Some(LaneRole::Run { trusted: Some(trusted) }) => trusted.iter().any(|name| name == author),
+            Some(LaneRole::Run { trusted: Some(trusted), .. }) => trusted.iter().any(|name| name == author),
             _ => true,
         }
     }
@@ -124,13 +141,13 @@ pub struct AccessToken {
 }
 
 /// One key or one sign-in of an agent. It stays the same when a token is refreshed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Principal {
     pub agent: String,
     proof: Proof,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 enum Proof {
     Key(Credential),
     SignIn(i64),
@@ -142,6 +159,8 @@ pub struct AgentRegistry {
     agents: IndexMap<String, Arc<Agent>>,
     /// Every name in the file, of agents that are refused too.
     declared: HashSet<String>,
+    /// Those whose entries have a mistake.
+    broken: HashSet<String>,
     /// The lookup's timing can only tell of the digest, which tells nothing of a key.
     by_digest: HashMap<[u8; 32], Arc<Agent>>,
     /// By digest, as the database has them. Handed on from each registry to the next.
@@ -178,6 +197,12 @@ impl AgentRegistry {
         Self {
             agents,
             declared: file.entries.keys().cloned().collect(),
+            broken: file
+                .entries
+                .iter()
+                .filter(|(_, entry)| entry.is_err())
+                .map(|(name, _)| name.clone())
+                .collect(),
             by_digest,
             access_tokens: Arc::default(),
             lane_keys: HashMap::new(),
@@ -255,6 +280,11 @@ impl AgentRegistry {
     /// Whether the name is the operator's or an agent's, even one that is refused for now.
     pub fn is_taken(&self, name: &str) -> bool {
         self.declared.contains(name) || name == self.operator.name
+    }
+
+    /// Whether it is refused only until a mistake in its entry is mended.
+    pub fn is_broken(&self, name: &str) -> bool {
+        self.broken.contains(name)
     }
 
     pub fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {

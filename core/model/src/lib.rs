@@ -9,11 +9,13 @@ pub mod changes;
 pub mod connector;
 pub mod connectors;
 pub mod delivery;
+pub mod destinations;
 mod error;
 pub mod identity;
 pub mod in_flight;
 pub mod inbox;
 pub mod instance_key;
+pub mod marks;
 pub mod mcp;
 pub mod policy;
 
@@ -42,6 +44,7 @@ pub struct Services {
     pub access: Arc<access::Access>,
     pub connectors: Arc<connectors::Connectors>,
     pub sessions: Arc<sessions::Sessions>,
+    pub marks: Arc<marks::Marks>,
     pub meaning: Meaning,
 }
 
@@ -49,11 +52,14 @@ impl Services {
     /// With no agents and no connectors yet.
     pub async fn load(store: Store) -> Result<Self, switchboard_store::Error> {
         let changes = changes::Changes::default();
+        let connectors = Arc::new(connectors::Connectors::new(changes.clone()));
+        let sessions = Arc::new(sessions::Sessions::load(&store, changes.clone()).await?);
         Ok(Self {
             redactor: Redactor::default(),
-            access: Arc::new(access::Access::new(changes.clone())),
-            connectors: Arc::new(connectors::Connectors::new(changes.clone())),
-            sessions: Arc::new(sessions::Sessions::load(&store, changes.clone()).await?),
+            access: Arc::new(access::Access::new(changes.clone(), connectors.clone())),
+            marks: Arc::new(marks::Marks::load(&store, sessions.clone()).await?),
+            connectors,
+            sessions,
             meaning: Meaning::new(store.clone()),
             changes,
             store,

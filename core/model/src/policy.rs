@@ -4,11 +4,19 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
-use switchboard_proto::json::Object;
+use switchboard_config::{
+    grants::{Patterns, ToolRef},
+    rules::Rule,
+};
+use switchboard_proto::json::{self, Object};
+use switchboard_proto::v1::Mark;
 
 use crate::{
     Error, ErrorCode,
     call::{Call, parse_whole},
+    catalog::{Hints, List},
+    connectors::Connectors,
+    destinations::Arguments,
     identity::{Agent, AgentRegistry},
 };
 
@@ -73,8 +81,10 @@ impl Decision {
 #[derive(Debug)]
 pub struct PendingPermit {
     permit: Permit,
-    /// The entry of `ask:` that covers it.
-    pub pattern: String,
+    /// The entry of `ask:` that covers it, if one does.
+    pub pattern: Option<String>,
+    /// What its caller has read, if the guard holds it.
+    pub mark: Option<Mark>,
 }
 
 impl PendingPermit {
@@ -97,6 +107,10 @@ pub enum PolicyError {
     Unmet { rule: String, detail: String },
     #[error("{method} needs an unrestricted grant on {connector}")]
     Restricted { connector: String, method: String },
+    #[error(
+        "this session has read untrusted content, so the guard refuses a {method} that could carry data out. Use a tool, which the operator can approve"
+    )]
+    Guarded { method: String },
 }
 
 impl From<PolicyError> for Error {
@@ -104,6 +118,7 @@ impl From<PolicyError> for Error {
         let code = match error {
             PolicyError::NotGranted { .. } | PolicyError::Restricted { .. } => ErrorCode::NotGranted,
             PolicyError::OutOfScope { .. } => ErrorCode::OutOfScope,
+            PolicyError::Guarded { .. } => ErrorCode::Guarded,
             PolicyError::Unmet { .. } => ErrorCode::RuleNotMet,
         };
         Self::new(code, error)
@@ -122,13 +137,38 @@ pub enum ToolAccess {
     Allow,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Policy {
     pub registry: Arc<AgentRegistry>,
     delegated_by_borrower: HashMap<String, Vec<DelegatedGrant>>,
+    /// For what their tools declare at the moment of each check.
+    connectors: Arc<Connectors>,
 }
 
 impl Policy {
+    pub(crate) fn new(connectors: Arc<Connectors>) -> Self {
+        Self { connectors, ..Self::default() }
+    }
+
+    /// Lets `check` compare patterns with the tool.
+    pub fn with_tool<T>(&self, connector: &str, name: &str, check: impl FnOnce(ToolRef) -> T) -> T {
+        check(ToolRef { name, is_read_only: &|| self.connectors.hints(connector, name).is_read_only })
+    }
+
+    pub fn covers(&self, patterns: &Patterns, connector: &str, tool: &str) -> bool {
+        self.with_tool(connector, tool, |tool| patterns.covers(connector, tool))
+    }
+
+    /// The first of the patterns that covers the tool.
+    pub fn matching(&self, patterns: &Patterns, connector: &str, tool: &str) -> Option<String> {
+        self.with_tool(connector, tool, |tool| patterns.matching(connector, tool))
+    }
+
+    /// The agent's entries of `require:` for the tool.
+    pub fn rules_for<'a>(&self, agent: &'a Agent, connector: &str, tool: &str) -> Vec<&'a Rule> {
+        agent.settings.require.iter().filter(|rule| self.covers(&rule.covered, connector, tool)).collect()
+    }
+
     pub(crate) fn set_delegated_grants(&mut self, delegated: Vec<DelegatedGrant>) {
         self.delegated_by_borrower.clear();
         for grant in delegated {
@@ -137,8 +177,9 @@ impl Policy {
     }
 
     /// Whether `agents.yaml` itself gives the agent this tool.
-    pub fn holds(agent: &Agent, connector: &str, tool: &str) -> bool {
-        agent.settings.grants.covers(connector, tool) && !agent.settings.deny.covers(connector, tool)
+    pub fn holds(&self, agent: &Agent, connector: &str, tool: &str) -> bool {
+        self.covers(&agent.settings.grants, connector, tool)
+            && !self.covers(&agent.settings.deny, connector, tool)
     }
 
     /// Whether it may use everything that the connector has, resources and prompts included.
@@ -153,21 +194,20 @@ impl Policy {
 
     /// Whether some call of this tool would be allowed.
     pub fn may_use(&self, agent: &Agent, connector: &str, tool: &str) -> bool {
-        Self::holds(agent, connector, tool)
-            || self.delegated(agent, connector).any(|grant| grant.tool == tool)
+        self.holds(agent, connector, tool) || self.delegated(agent, connector).any(|grant| grant.tool == tool)
     }
 
     pub fn tool_access(&self, agent: &Agent, connector: &str, tool: &str) -> ToolAccess {
         let settings = &agent.settings;
-        if settings.deny.covers(connector, tool) {
+        if self.covers(&settings.deny, connector, tool) {
             ToolAccess::Denied
         } else if !self.may_use(agent, connector, tool) {
             ToolAccess::NotGranted
-        } else if !Self::holds(agent, connector, tool) {
+        } else if !self.holds(agent, connector, tool) {
             ToolAccess::Delegated
-        } else if settings.ask.covers(connector, tool) {
+        } else if self.covers(&settings.ask, connector, tool) {
             ToolAccess::Ask
-        } else if settings.require.covering(connector, tool).next().is_some() {
+        } else if !self.rules_for(agent, connector, tool).is_empty() {
             ToolAccess::Rule
         } else {
             ToolAccess::Allow
@@ -183,9 +223,9 @@ impl Policy {
         self.delegated_by_borrower.get(&agent.name).into_iter().flatten().filter(move |grant| {
             grant.connector == connector
                 && grant.expires > Timestamp::now()
-                && !agent.settings.deny.covers(connector, &grant.tool)
+                && !self.covers(&agent.settings.deny, connector, &grant.tool)
                 && self.registry.get(&grant.lender).is_some_and(|lender| {
-                    Self::holds(lender, connector, &grant.tool) && !lender.settings.has_expired()
+                    self.holds(lender, connector, &grant.tool) && !lender.settings.has_expired()
                 })
         })
     }
@@ -204,10 +244,41 @@ impl Policy {
 
     /// Whether [`Self::authorize`] may have to parse the arguments.
     pub fn reads_arguments(&self, agent: &Agent) -> bool {
-        agent.settings.require.iter().next().is_some() || self.delegated_by_borrower.contains_key(&agent.name)
+        agent.settings.guard
+            || agent.settings.require.iter().next().is_some()
+            || self.delegated_by_borrower.contains_key(&agent.name)
     }
 
-    pub fn authorize(&self, call: &Arc<Call>) -> Result<Decision, PolicyError> {
+    /// Whether the call writes, or could carry data out. No call of a team tool does.
+    pub fn is_action(&self, call: &Call) -> bool {
+        let Ok(connector) = self.connectors.get(&call.connector) else { return true };
+        let names_a_place =
+            |json: &[u8]| Arguments::read(json).is_none_or(|arguments| arguments.name_a_place());
+        let Some(tool) = &call.tool else {
+            let is_listed = |uri: &str| {
+                let catalog = connector.catalog(&call.caller);
+                catalog
+                    .is_some_and(|catalog| catalog.items(List::Resources).iter().any(|item| item.key == uri))
+            };
+            return match call.params.string("uri") {
+                _ if !TOOLLESS.iter().any(|family| call.method.starts_with(family)) => true,
+                Some(uri) => !is_listed(&uri) && names_a_place(&json::encode(&uri)),
+                None => names_a_place(&call.arguments()),
+            };
+        };
+        match connector.hints(tool) {
+            _ if connector.is_built_in() => false,
+            Hints { is_read_only: false, .. } => true,
+            Hints { is_open_world: Some(false), .. } => false,
+            Hints { is_open_world: Some(true), .. } => {
+                call.argument_members().is_none_or(|members| !members.is_empty())
+            }
+            Hints { is_open_world: None, .. } => names_a_place(&call.arguments()),
+        }
+    }
+
+    /// `mark` is what the caller has read. It need be given only if [`Self::reads_arguments`].
+    pub fn authorize(&self, call: &Arc<Call>, mark: Option<Mark>) -> Result<Decision, PolicyError> {
         let (agent, connector) = (&*call.caller.agent, &call.connector);
         let Some(tool) = &call.tool else {
             let has_rules = || {
@@ -220,6 +291,10 @@ impl Policy {
                 && call.method != "tools/call"
                 && (is_toolless || !has_rules())
             {
+                // Only a tool's call can be held and resumed.
+                true if agent.settings.guard && mark.is_some() && self.is_action(call) => {
+                    Err(PolicyError::Guarded { method: call.method.to_string() })
+                }
                 true => Ok(Decision::Allow(Permit(call.clone()))),
                 false => Err(PolicyError::Restricted {
                     connector: connector.clone(),
@@ -227,19 +302,19 @@ impl Policy {
                 }),
             };
         };
-        let lender = match Self::holds(agent, connector, tool) {
+        let lender = match self.holds(agent, connector, tool) {
             true => None,
             false => Some(self.lender_for(call, tool)?),
         };
-        meets_rules(agent, call, tool)?;
-        let asking =
-            [agent].into_iter().chain(lender).find_map(|agent| agent.settings.ask.matching(connector, tool));
-        // A held call waits for its decision even if `ask:` has since changed.
-        let asking = asking.or_else(|| call.resumes.clone());
+        self.meets_rules(agent, call, tool)?;
+        let bound = || [agent].into_iter().chain(lender).map(|agent| &agent.settings);
+        let pattern = bound().find_map(|settings| self.matching(&settings.ask, connector, tool));
+        let mark = mark.filter(|_| bound().any(|settings| settings.guard) && self.is_action(call));
         let permit = Permit(call.clone());
-        Ok(match asking {
-            Some(pattern) => Decision::Ask(PendingPermit { permit, pattern }),
-            None => Decision::Allow(permit),
+        // A held call waits for its decision even if what held it has since changed.
+        Ok(match pattern.is_some() || mark.is_some() || call.resumes.is_some() {
+            true => Decision::Ask(PendingPermit { permit, pattern, mark }),
+            false => Decision::Allow(permit),
         })
     }
 
@@ -259,7 +334,7 @@ impl Policy {
                 denial.get_or_insert(PolicyError::OutOfScope { agent, connector, tool });
                 continue;
             };
-            match meets_rules(lender, call, tool) {
+            match self.meets_rules(lender, call, tool) {
                 Ok(()) => return Ok(lender),
                 Err(unmet) => denial = Some(unmet),
             }
@@ -267,17 +342,17 @@ impl Policy {
         let (agent, connector, tool) = names();
         Err(denial.unwrap_or(PolicyError::NotGranted { agent, connector, tool }))
     }
-}
 
-fn meets_rules(agent: &Agent, call: &Call, tool: &str) -> Result<(), PolicyError> {
-    agent.settings.require.covering(&call.connector, tool).try_for_each(|rule| {
-        let arguments = call.arguments();
-        if let Err(error) = switchboard_proto::limits::check_parsable(&arguments) {
-            let rule = format!("{rule}, which cannot be checked because {error}");
-            return Err(PolicyError::Unmet { rule, detail: error.to_string() });
-        }
-        rule.check(&arguments).map_err(|detail| PolicyError::Unmet { rule: rule.to_string(), detail })
-    })
+    fn meets_rules(&self, agent: &Agent, call: &Call, tool: &str) -> Result<(), PolicyError> {
+        self.rules_for(agent, &call.connector, tool).into_iter().try_for_each(|rule| {
+            let arguments = call.arguments();
+            if let Err(error) = switchboard_proto::limits::check_parsable(&arguments) {
+                let rule = format!("{rule}, which cannot be checked because {error}");
+                return Err(PolicyError::Unmet { rule, detail: error.to_string() });
+            }
+            rule.check(&arguments).map_err(|detail| PolicyError::Unmet { rule: rule.to_string(), detail })
+        })
+    }
 }
 
 #[cfg(test)]
@@ -315,7 +390,7 @@ mod tests {
             Credential::bearer("k"),
             Origin::local(Via::Grpc),
         );
-        policy.authorize(&Arc::new(Call::of_tool(&Arc::new(caller), "c", tool, arguments.into())))
+        policy.authorize(&Arc::new(Call::of_tool(&Arc::new(caller), "c", tool, arguments.into())), None)
     }
 
     #[test]
@@ -352,7 +427,7 @@ mod tests {
             let agent = policy.registry.get("a").unwrap();
             let allowed = call(&policy, &tool, "{}").is_ok();
             prop_assert_eq!(allowed, policy.may_use(agent, "c", &tool));
-            prop_assert!(!(allowed && agent.settings.deny.covers("c", &tool)));
+            prop_assert!(!(allowed && policy.covers(&agent.settings.deny, "c", &tool)));
             prop_assert!(allowed || !Policy::is_unrestricted(agent, "c"));
         }
     }

@@ -10,6 +10,13 @@ pub const KEY_FILE: &str = "SB_LANE_RUN";
 /// Set if the client's `sb stdio` entries are to use that key too, and not only its hooks.
 pub const FOR_SERVERS: &str = "SB_LANE_SERVERS";
 
+/// The arguments of the `sb` that is the parent of a run.
+pub const SUPERVISOR: [&str; 2] = ["lanes", "worker"];
+
+pub fn is_supervisor(process: &procfs::Stat) -> bool {
+    procfs::arguments(process.pid).get(1..=SUPERVISOR.len()).is_some_and(|words| words == SUPERVISOR)
+}
+
 /// Some clients hand few variables on, so the ancestors' are looked at too.
 fn inherited(name: &str) -> Option<String> {
     let of = |process: procfs::Stat| {

@@ -1,6 +1,6 @@
 //! What Linux's `/proc` says of a process. Other systems give no answer.
 
-use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, time::Duration};
+use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, sync::LazyLock, time::Duration};
 
 /// A part of `/proc/PID/stat`.
 #[derive(Default)]
@@ -12,6 +12,29 @@ pub struct Stat {
     pub parent: u32,
     /// In clock ticks since boot.
     pub start_time: u64,
+}
+
+impl Stat {
+    /// A shell, or another program that only runs a command.
+    pub fn is_shell(&self) -> bool {
+        ["sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "env", "timeout"].contains(&self.name.as_str())
+    }
+
+    /// Includes the start time and the boot's id, since pids are reused.
+    pub fn id(&self) -> String {
+        static BOOT: LazyLock<String> = LazyLock::new(|| boot_id().unwrap_or_default());
+        format!("{}:{}:{}", *BOOT, self.pid, self.start_time)
+    }
+}
+
+/// The process with this [`Stat::id`], if it still runs.
+pub fn find(id: &str) -> Option<Stat> {
+    stat(id.split(':').nth(1)?.parse().ok()?).filter(|process| process.id() == id)
+}
+
+/// A process, then its parent, and so on.
+pub fn lineage(pid: u32) -> impl Iterator<Item = Stat> {
+    std::iter::successors(stat(pid), |child| stat(child.parent))
 }
 
 pub fn stat(pid: u32) -> Option<Stat> {
@@ -35,7 +58,7 @@ pub fn age(pid: u32) -> Option<Duration> {
 
 /// This process's parent, then that one's, and so on.
 pub fn ancestors() -> impl Iterator<Item = Stat> {
-    std::iter::successors(stat(std::os::unix::process::parent_id()), |child| stat(child.parent))
+    lineage(std::os::unix::process::parent_id())
 }
 
 pub fn all_pids() -> impl Iterator<Item = u32> {

@@ -36,6 +36,7 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[
         include_str!("../schema/search.sql"),
         include_str!("../schema/memory_proposals.sql"),
     ],
+    &[include_str!("../schema/guard.sql")],
 ];
 
 /// The format that this build writes, kept in SQLite's `user_version`.

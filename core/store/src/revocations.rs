@@ -26,6 +26,7 @@ pub enum Revoked<'a> {
         created_at: i64,
     },
     DelegatedGrant(&'a str),
+    StandingApproval(&'a str),
 }
 
 impl Revoked<'_> {
@@ -35,6 +36,7 @@ impl Revoked<'_> {
             Self::Key(digest) => format!("key-{}", hex::encode(digest)),
             Self::SignIn { id, created_at } => format!("sign-in-{id}-{created_at}"),
             Self::DelegatedGrant(id) => format!("loan-{}", utf8_percent_encode(id, ESCAPED)),
+            Self::StandingApproval(id) => format!("approval-{}", utf8_percent_encode(id, ESCAPED)),
         }
     }
 }

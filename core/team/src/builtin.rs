@@ -28,13 +28,15 @@ use switchboard_proto::{
     json::Object,
     jsonrpc::code,
     tool_result::{empty_result, error_result, text_block, text_result},
-    v1::ConnectorStatus,
+    v1::{ConnectorStatus, Mark},
 };
 
-use crate::{Context, arguments, hint, secrets};
+use crate::{Context, arguments, hint, marks::Shown, secrets};
 
 /// No tool stores more than a few pages, so longer arguments are refused unread.
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
+
+const ID_ARGUMENTS: [&str; 2] = ["id_or_key", "request_id"];
 
 pub trait BuiltIn: Send + Sync + 'static {
     const NAME: &'static str;
@@ -70,6 +72,8 @@ pub struct ToolCall {
     pub arguments: Map<String, Value>,
     /// The names among them that the tool does not take. The reply will say so.
     pub ignored: Vec<String>,
+    /// What the caller has read, for a tool that stores its words.
+    pub mark: Option<Mark>,
     /// The tool's required arguments, each with its name in an error.
     required: Vec<(String, String)>,
 }
@@ -77,7 +81,14 @@ pub struct ToolCall {
 impl ToolCall {
     /// One that did not come in as a call. Its arguments have their types already.
     pub(crate) fn new(caller: Arc<Caller>, tool: &str, arguments: Map<String, Value>) -> Self {
-        Self { caller, tool: tool.to_owned(), arguments, ignored: Vec::new(), required: Vec::new() }
+        Self {
+            caller,
+            tool: tool.to_owned(),
+            arguments,
+            ignored: Vec::new(),
+            mark: None,
+            required: Vec::new(),
+        }
     }
 
     /// The arguments as a `T`. The error names the argument that is wrong.
@@ -128,6 +139,15 @@ impl Reply {
             Self::IfDelivered(reply, delivery) => {
                 Self::IfDelivered(Box::new(reply.with_remark(member, label, remark)), delivery)
             }
+        }
+    }
+
+    fn show(&self, shown: &mut Shown) {
+        match self {
+            Self::Text(text) | Self::Remarked(text, _) => shown.add_text(text),
+            Self::Json(value) | Self::JsonText(value) => shown.add_json(value),
+            Self::IfDelivered(reply, _) => reply.show(shown),
+            Self::Empty(_) => {}
         }
     }
 
@@ -236,7 +256,9 @@ impl<B: BuiltIn> Adapter<B> {
         let mut arguments = arguments::read(schema, &arguments).map_err(Error::invalid_arguments)?;
         let ignored =
             arguments::ignored(schema, &arguments, B::UNLISTED).map_err(Error::invalid_arguments)?;
-        if annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true)) {
+        let writes = annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true));
+        let mark = writes.then(|| self.context.services.marks.of(&call.caller)).flatten();
+        if writes {
             secrets::refuse_known(&self.context.services.redactor, &mut arguments)
                 .map_err(Error::invalid_arguments)?;
         }
@@ -244,7 +266,14 @@ impl<B: BuiltIn> Adapter<B> {
         let shown = |name: &str| if B::QUOTES_NAMES { format!("{name:?}") } else { name.to_owned() };
         let required =
             required.filter_map(Value::as_str).map(|name| (name.to_owned(), shown(name))).collect();
-        Ok(ToolCall { caller: call.caller.clone(), tool: tool.to_owned(), arguments, ignored, required })
+        Ok(ToolCall {
+            caller: call.caller.clone(),
+            tool: tool.to_owned(),
+            arguments,
+            ignored,
+            mark,
+            required,
+        })
     }
 
     async fn answer(&self, call: &Call, tool: &str) -> Answer {
@@ -257,8 +286,16 @@ impl<B: BuiltIn> Adapter<B> {
         };
         let warning = (!call.ignored.is_empty())
             .then(|| format!("{tool} does not take, and ignored: {}", call.ignored.join(", ")));
-        let caller = call.caller.clone();
-        match self.built_in.call(call).await {
+        let (caller, mut shown) = (call.caller.clone(), Shown::default());
+        // A reply need not repeat the id that it was asked for.
+        ID_ARGUMENTS.iter().filter_map(|name| call.arguments.get(*name)).for_each(|id| shown.add_json(id));
+        let outcome = self.built_in.call(call).await;
+        match &outcome {
+            Ok(reply) => reply.show(&mut shown),
+            Err(error) => shown.add_text(&error.message),
+        }
+        shown.mark_reader(&self.context, &caller, B::NAME, tool).await;
+        match outcome {
             Ok(reply) => {
                 let reply = warning
                     .iter()
@@ -321,6 +358,10 @@ impl<B: BuiltIn> Connector for Adapter<B> {
             let _counted = Counted(&self.calls);
             Ok(self.answer(permit.call(), tool).await)
         })
+    }
+
+    fn is_built_in(&self) -> bool {
+        true
     }
 
     fn status(&self) -> ConnectorStatus {

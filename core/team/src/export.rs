@@ -21,6 +21,7 @@ const TABLES: &[&str] = &[
     "memory_history",
     "memory_access",
     "memory_proposals",
+    "rule_proposals",
     "directory_entries",
     "notes",
     "arp_profiles",

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use switchboard_model::{Error, identity::Caller, policy::Policy};
+use switchboard_model::{Error, identity::Caller};
 use switchboard_proto::v1::session_info::State;
 
 use crate::{
@@ -23,12 +23,11 @@ pub(crate) async fn of(context: &Context, caller: &Caller, connector: &str) -> O
     if has_hooks
         || agent.is_operator
         || agent.lane_role.is_some()
-        || !Policy::holds(agent, "tasks", "check_in")
+        || !context.holds_built_in(agent, "tasks", &["check_in"])
     {
         return None;
     }
-    let reads_mail =
-        connector != "talk" && talk::READING_TOOLS.iter().any(|tool| Policy::holds(agent, "talk", tool));
+    let reads_mail = connector != "talk" && context.holds_built_in(agent, "talk", &talk::READING_TOOLS);
     let reader = Reader::new(context.sessions(), caller, Scope::of(context.sessions(), caller));
     let looking = context.store().read(move |db| {
         let has_mail = reads_mail && !talk::waking(db, &reader, Source::Remote)?.is_empty();

@@ -23,6 +23,7 @@ mod marks;
 pub mod memory;
 pub mod namesakes;
 pub mod notes;
+mod receipts;
 pub mod refresh;
 mod scope;
 mod search;
@@ -75,14 +76,13 @@ impl Context {
 
     /// Somebody's own connector may have a built-in's name.
     pub(crate) fn is_built_in(&self, connector: &str) -> bool {
-        let catalog = self.services.connectors.get(connector).ok().and_then(|found| found.catalogs().pop());
-        catalog.is_some_and(|catalog| catalog.is_built_in)
+        self.services.connectors.get(connector).is_ok_and(|found| found.is_built_in())
     }
 
     /// Whether the agent may be told unasked what one of these tools would show. A delegated grant
     /// may be limited to certain arguments, so it does not count.
     pub(crate) fn holds_built_in(&self, agent: &Agent, connector: &str, tools: &[&str]) -> bool {
-        self.is_built_in(connector) && tools.iter().any(|tool| Policy::holds(agent, connector, tool))
+        self.is_built_in(connector) && tools.iter().any(|tool| self.policy().holds(agent, connector, tool))
     }
 
     pub(crate) fn zone(&self) -> TimeZone {
@@ -111,7 +111,7 @@ pub struct Team {
 
 impl Team {
     pub async fn start(context: &Context) -> Result<Self, StartError> {
-        marks::Marks::new(context.store()).recover().await?;
+        receipts::Receipts::new(context.store()).recover().await?;
         search::start(context).await;
         let agents = agents::Requests::start(context.clone()).await?;
         let tasks = tasks::Tasks::start(context.clone()).await?;

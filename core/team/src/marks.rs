@@ -1,101 +1,65 @@
-//! Marks of "read" and "told" that hold only if their reply arrives.
-//!
-//! A mark is stored with what undoes it. That is dropped once the reply has arrived, and carried out
-//! if it has not, or may not have. So a fault may tell something twice, and never loses it.
+//! Whoever is shown what a marked session wrote is marked too. Every reply names the items that it
+//! quotes, so it is searched for their ids, whichever tool or engine made it.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use switchboard_model::{
-    delivery::{Arrival, Delivery},
-    random::random_bytes,
-};
-use switchboard_store::{
-    Error, Store,
-    rusqlite::{Connection, OptionalExtension, Result},
-};
-use tokio::runtime::Handle;
+use jiff::Timestamp;
+use serde_json::Value;
+use switchboard_model::{Error, identity::Caller, marks::items};
+use switchboard_proto::v1::{Mark, UntrustedRead};
 
-use crate::{check_in, talk};
+use crate::Context;
 
-const RETRY: Duration = Duration::from_secs(1);
+/// Before an agent's name: the paths and reasons of its reservations.
+pub(crate) const RESERVATIONS: &str = "reservations:";
+/// Before an agent's name: what it says of itself.
+pub(crate) const PROFILE: &str = "profile:";
+/// Before an entry's id: its earlier texts, which the operator has not vouched for with the present one.
+pub(crate) const HISTORY: &str = "history:";
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Undo {
-    Read { reader: String, messages: Vec<u64> },
-    Told(Box<check_in::Change>),
-}
+/// The words of a reply that may be ids.
+#[derive(Default)]
+pub(crate) struct Shown(BTreeSet<String>);
 
-#[derive(Clone)]
-pub(crate) struct Marks {
-    store: Store,
-    /// A delivery may be dropped on the database's thread.
-    runtime: Handle,
-}
-
-impl Marks {
-    pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), runtime: Handle::current() }
+impl Shown {
+    pub fn add_text(&mut self, text: &str) {
+        self.0.extend(items::words(text));
     }
 
-    /// For the transaction that makes the mark. `undone` runs if it is taken back.
-    pub fn record(
-        self,
-        db: &Connection,
-        undo: Undo,
-        undone: impl FnOnce() + Send + Sync + 'static,
-    ) -> Result<Delivery> {
-        // Random, since the transaction may fail and leave a counted id to another.
-        let id = i64::from_le_bytes(random_bytes());
-        db.prepare_cached("INSERT INTO unconfirmed_marks VALUES (?, ?)")?.execute((id, json!(undo)))?;
-        Ok(Delivery::new(move |arrival| {
-            Some(self.runtime.spawn(async move {
-                let is_kept = arrival == Arrival::Received;
-                if self.store.write(move |db| settle(db, id, is_kept)).await.is_err() {
-                    drop(tokio::spawn(async move {
-                        keep_trying(&self.store, vec![id], is_kept).await;
-                        undone();
-                    }));
-                } else if !is_kept {
-                    undone();
-                }
-            }))
-        }))
-    }
-
-    /// Undoes the marks whose replies were on their way when the last core ended.
-    pub async fn recover(self) -> Result<(), Error> {
-        let left = self.store.read(|db| {
-            let mut query = db.prepare("SELECT id FROM unconfirmed_marks")?;
-            Ok::<Vec<i64>, Error>(query.query_map([], |row| row.get(0))?.collect::<Result<_>>()?)
-        });
-        let ids = left.await?;
-        if !ids.is_empty() && settle_all(&self.store, ids.clone(), false).await.is_err() {
-            tokio::spawn(async move { keep_trying(&self.store, ids, false).await });
+    pub fn add_json(&mut self, value: &Value) {
+        match value {
+            Value::String(text) => self.add_text(text),
+            Value::Array(values) => values.iter().for_each(|value| self.add_json(value)),
+            Value::Object(members) => members.values().for_each(|value| self.add_json(value)),
+            _ => {}
         }
-        Ok(())
     }
-}
 
-/// For a full disk, which passes.
-async fn keep_trying(store: &Store, ids: Vec<i64>, is_kept: bool) {
-    while settle_all(store, ids.clone(), is_kept).await.is_err() {
-        tokio::time::sleep(RETRY).await;
+    pub async fn mark_reader(mut self, context: &Context, caller: &Caller, connector: &str, tool: &str) {
+        if caller.agent.is_operator || caller.agent.is_lane_runner() {
+            return;
+        }
+        let prefix = match tool {
+            "active" | "reserve" => Some(RESERVATIONS),
+            "agents.list" | "agents.update_profile" => Some(PROFILE),
+            "history" => Some(HISTORY),
+            _ => None,
+        };
+        self.0.extend(
+            prefix
+                .map(|prefix| Vec::from_iter(self.0.iter().map(|word| format!("{prefix}{word}"))))
+                .unwrap_or_default(),
+        );
+        let found = context.store().read(move |db| Ok::<_, Error>(items::passed_on(db, &self.0)?)).await;
+        // What cannot be looked up counts as untrusted.
+        let unknown = |_| {
+            let (connector, tool, reader) = (connector.into(), tool.into(), caller.agent.name.clone());
+            let read =
+                UntrustedRead { connector, tool, reader, at: Timestamp::now().into(), ..Default::default() };
+            Some(Mark { reads: vec![read], has_more: false })
+        };
+        if let Some(mark) = found.unwrap_or_else(unknown) {
+            context.services.marks.record(caller, mark).await;
+        }
     }
-}
-
-async fn settle_all(store: &Store, ids: Vec<i64>, is_kept: bool) -> Result<(), Error> {
-    store.write(move |db| ids.iter().try_for_each(|id| settle(db, *id, is_kept))).await
-}
-
-fn settle(db: &Connection, id: i64, is_kept: bool) -> Result<(), Error> {
-    let mut take = db.prepare_cached("DELETE FROM unconfirmed_marks WHERE id = ? RETURNING undo")?;
-    let undo: Option<Value> = take.query_row([id], |row| row.get(0)).optional()?;
-    match undo.filter(|_| !is_kept).and_then(|undo| serde_json::from_value(undo).ok()) {
-        Some(Undo::Read { reader, messages }) => talk::mark_unread(db, &reader, &messages)?,
-        Some(Undo::Told(change)) => change.undo(db)?,
-        None => {}
-    }
-    Ok(())
 }

@@ -14,7 +14,7 @@ use switchboard_store::{
 use crate::memory;
 
 /// What is kept for the record goes under `:former`. `:name` is the agent's.
-const DISOWN: [&str; 20] = [
+const DISOWN: [&str; 21] = [
     "DELETE FROM talk_deliveries WHERE reader = :name",
     "UPDATE talk_messages SET sender = :former, from_session = '' WHERE sender = :name",
     "DELETE FROM check_in_sessions WHERE agent = :name",
@@ -25,6 +25,7 @@ const DISOWN: [&str; 20] = [
     "DELETE FROM task_watchers WHERE agent = :name",
     "DELETE FROM task_news WHERE agent = :name",
     "UPDATE OR REPLACE memory_proposals SET agent = :former, fact = json_set(fact, '$.agent', :former) WHERE agent = :name",
+    "UPDATE OR REPLACE rule_proposals SET agent = :former WHERE agent = :name",
     "UPDATE task_news SET actor = :former WHERE actor = :name",
     "UPDATE arp_requests SET status = 'declined' WHERE :name IN (from_agent, to_agent)
      AND status IN ('pending', 'awaiting_operator', 'needs_info')",

@@ -12,7 +12,6 @@ use switchboard_config::agents::Wake;
 use switchboard_model::{
     Error,
     identity::{Agent, Caller, Via},
-    policy::Policy,
     workspace::Session,
 };
 use switchboard_proto::v1::session_info::State;
@@ -190,8 +189,9 @@ pub async fn wait(context: &Context, caller: &Caller, mut from_now: bool) -> Res
     let (mut rung, mut has_told_operator) = (context.bell.rung.subscribe(), false);
     loop {
         let policy = context.policy();
-        let agent =
-            caller.renewed(&policy.registry).filter(|agent| Policy::holds(agent, "tasks", "check_in"));
+        let agent = caller
+            .renewed(&policy.registry)
+            .filter(|agent| context.holds_built_in(agent, "tasks", &["check_in"]));
         let Some(agent) = agent.filter(|_| waiter.is_latest() && session.is_open()) else { return Ok(None) };
         if let Some(least) = Source::least_for(agent).filter(|_| is_idle(session)) {
             let mut search = search(context, &caller.moved_on(agent.clone()), session, least);
@@ -241,7 +241,7 @@ fn search(context: &Context, caller: &Caller, session: &Session, least: Source) 
         reader: Reader::new(sessions, caller, Scope::of(sessions, caller)),
         session: session.name.clone(),
         least,
-        reads_mail: talk::READING_TOOLS.iter().any(|tool| Policy::holds(agent, "talk", tool)),
+        reads_mail: context.holds_built_in(agent, "talk", &talk::READING_TOOLS),
         ahead: sessions.of_agent(&agent.name).iter().filter(is_ahead).map(project).collect(),
     }
 }

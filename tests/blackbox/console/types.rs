@@ -7,7 +7,7 @@ use prost_reflect::{DescriptorPool, FieldDescriptor, Kind};
 use crate::{released::reached_from, support::repository};
 
 /// The messages that `views.rs` sends to the page.
-const SENT: [&str; 17] = [
+const SENT: [&str; 18] = [
     "AccessGrid",
     "ArpCard",
     "ArpRequest",
@@ -20,6 +20,7 @@ const SENT: [&str; 17] = [
     "Names",
     "OauthRequest",
     "OauthSignIn",
+    "RuleProposal",
     "SessionList",
     "StatusResponse",
     "TaskBoard",

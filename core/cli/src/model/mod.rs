@@ -5,7 +5,6 @@ mod fetch;
 
 use std::{
     fs,
-    io::IsTerminal,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
@@ -85,15 +84,10 @@ pub async fn offer(is_asked_for: bool, may_ask: bool, output: Output) -> Result<
         return Ok(());
     }
     let size = DecimalBytes(MODELS[0].bytes());
-    let mut is_wanted = is_asked_for;
-    if !is_wanted && may_ask && !output.json && std::io::stdin().is_terminal() {
-        eprint!(
-            "Let search find by meaning? That fetches {size} from Hugging Face, and no text leaves this machine. [y/N] "
-        );
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer)?;
-        is_wanted = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-    }
+    let question = format!(
+        "Let search find by meaning? That fetches {size} from Hugging Face, and no text leaves this machine."
+    );
+    let is_wanted = is_asked_for || may_ask && crate::consent::offer(&question, output).await?;
     let status = if is_wanted { install(MODELS[0].name).await? } else { ModelStatus::default() };
     if !output.json {
         describe(&status);

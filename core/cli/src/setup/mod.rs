@@ -19,7 +19,7 @@ use switchboard_proto::{
     v1::{Check, Verdict},
 };
 
-use crate::{consent::Consent, doctor, launch, plans};
+use crate::{consent::Consent, doctor, launch, plans, protection::Protection};
 
 /// A problem in these means that set-up has failed. One elsewhere, such as a sign-in that is still
 /// to do, costs the user nothing: that server stays in its client.
@@ -42,6 +42,8 @@ pub struct Args {
     /// With --undo: give back each secret as Switchboard has it now, not as the client had it
     #[arg(long, requires = "undo")]
     current_secrets: bool,
+    #[command(flatten)]
+    protection: Protection,
     #[command(flatten)]
     consent: Consent,
 }
@@ -74,6 +76,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         return output.report(&setup, |_| {});
     }
     setup.apply(&folders).await?;
+    args.protection.offer(&setup.moving.clients(), !args.consent.yes, &folders, output).await?;
+    setup.checks = doctor::checks().await;
     output.report(&setup, |setup| setup.print_outcome(&folders))?;
     let has_failed =
         |check: &Check| check.result() == Verdict::Problem && ESSENTIAL_CHECKS.contains(&&*check.name);
@@ -129,7 +133,7 @@ impl Setup {
         self.start.apply().await?;
         self.moving.apply(folders).await?;
         self.instructions.apply(folders);
-        self.checks = doctor::checks().await;
+
         Ok(())
     }
 

@@ -16,6 +16,7 @@ pub(super) const PROFILE: Profile = Profile {
     project_file: Some(".mcp.json"),
     instruction_files: &["CLAUDE.md"],
     hooks: Some(HookFormat { idle_event: Some("Stop"), waking_item: Some(waking_item), ..HookFormat::USUAL }),
+    deny_rules: Some(super::deny_rules::for_claude_code),
     has_entry_type: true,
     gives_roots: true,
     project_lists: |user, _| vec![user["projects"].clone()],

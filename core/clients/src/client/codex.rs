@@ -26,6 +26,7 @@ pub(super) const PROFILE: Profile = Profile {
         ..HookFormat::USUAL
     }),
     note: Some("Codex skips a hook until you trust it: do so at its next start, under `Hooks need review`."),
+    deny_rules: Some(super::deny_rules::for_codex),
     placeholders: Placeholders::None,
     lists_env_vars: true,
     passes_shell_env: false,

@@ -24,6 +24,7 @@ pub(super) const PROFILE: Profile = Profile {
         ..HookFormat::USUAL
     }),
     note: Some("Gemini CLI starts its servers only in folders that you have trusted."),
+    deny_rules: Some(super::deny_rules::for_gemini),
     placeholders: Placeholders::BracedOrBare,
     gives_roots: true,
     redacts: &["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "AUTH", "CREDENTIAL", "PRIVATE", "CERT"],

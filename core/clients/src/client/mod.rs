@@ -4,6 +4,7 @@ pub mod claude_code;
 mod claude_desktop;
 mod codex;
 mod cursor;
+mod deny_rules;
 mod entry;
 mod env;
 mod gemini;
@@ -14,6 +15,7 @@ mod vscode;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+pub use deny_rules::DenyRules;
 pub use entry::{ENTRY, Entry, RUN_KEYS, SWITCHED_OFF, is_bridge, lists};
 pub use env::ClientEnv;
 use hook::HookFormat;
@@ -52,6 +54,8 @@ pub struct Profile {
     /// The files in its folder that it reads in every project, the one that wins first.
     pub instruction_files: &'static [&'static str],
     pub hooks: Option<HookFormat>,
+    /// Makes its rules against Switchboard's commands, and against these folders.
+    pub deny_rules: Option<fn(&[PathBuf], &Folders) -> DenyRules>,
     /// What the user is told after adding it.
     pub note: Option<&'static str>,
     pub placeholders: Placeholders,
@@ -106,6 +110,7 @@ impl Profile {
         servers_key: "mcpServers",
         instruction_files: &[],
         hooks: None,
+        deny_rules: None,
         note: None,
         placeholders: Placeholders::Braced,
         has_entry_type: false,

@@ -117,7 +117,10 @@ impl Changes {
     }
 }
 
-fn map_at<'a>(root: &'a mut Value, keys: &[impl AsRef<str>]) -> Result<&'a mut Map<String, Value>> {
+pub(super) fn map_at<'a>(
+    root: &'a mut Value,
+    keys: &[impl AsRef<str>],
+) -> Result<&'a mut Map<String, Value>> {
     let mut map = root.as_object_mut().context("expected settings by name")?;
     for key in keys.iter().map(AsRef::as_ref) {
         let inner = map.entry(key).or_insert(Value::Null);

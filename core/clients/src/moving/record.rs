@@ -36,6 +36,9 @@ pub struct Record {
     /// The connectors that have, or had, an entry of their own.
     #[serde(default)]
     pub connectors: IndexSet<String>,
+    /// The file of deny rules that is all ours.
+    #[serde(default)]
+    pub rules_file: Option<PathBuf>,
     /// The files that were found in another place than the saved record has.
     #[serde(skip)]
     pub renamed: Vec<Renamed>,
@@ -187,7 +190,12 @@ impl Record {
 
     /// Leaves only the copies of the user's own files.
     pub fn forget(&self) -> Result<()> {
-        let ours = self.steps.iter().map(|step| step.after.clone()).chain([self.key_file()]);
+        let ours = self
+            .steps
+            .iter()
+            .map(|step| step.after.clone())
+            .chain([self.key_file()])
+            .chain(self.rules_file.clone());
         ours.for_each(|path| drop(fs::remove_file(path)));
         let file = self.folder.join(FILE_NAME);
         fs::remove_file(&file).with_context(|| format!("cannot delete {}", file.display()))

@@ -50,8 +50,9 @@ impl Removal {
         };
         let files = record.undone()?.into_iter().map(|(file, _)| file);
         let (committed, files): (Vec<_>, Vec<_>) = files.partition(|file| git::is_committed(file, folders));
-        let (missing, files): (Vec<_>, Vec<_>) =
+        let (missing, mut files): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|file| renamed::is_lost(client, file));
+        files.extend(record.rules_file.clone());
         let copies = folders.show(&record.folder);
         let note =
             |file| format!("{file} was committed since, so it is not edited. Restore it from {copies}.");

@@ -2,7 +2,7 @@
 /** @import { Action } from "../api.js" */
 /** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { ArpCard, Excerpt, FactProposal, Inbox, OauthRequest, ShownCall, ShownChange, Task } from "../shapes" */
+/** @import { ArpCard, Excerpt, FactProposal, Inbox, Mark, OauthRequest, RuleProposal, ShownCall, ShownChange, Task } from "../shapes" */
 import { openForm } from "../dialogs.js";
 import { h } from "../dom.js";
 import { act, isUnderWay, redraw } from "../live.js";
@@ -33,8 +33,8 @@ function settle() {
 }
 
 /** @param {Inbox} inbox */
-export function waitingCount({ calls, sign_ins, cards, changes, tasks, facts }) {
-  return calls.length + sign_ins.length + cards.length + changes.length + tasks.length + facts.length;
+export function waitingCount({ calls, sign_ins, cards, changes, tasks, facts, rules }) {
+  return [calls, sign_ins, cards, changes, tasks, facts, rules].flat().length;
 }
 
 /**
@@ -67,11 +67,23 @@ function cutNotice({ is_cut }, command) {
   return is_cut && notice("warn", `This is only the beginning. Read all of it with \`${command}\` before you decide.`);
 }
 
+/** @param {Mark | null | undefined} mark */
+function untrustedReads(mark) {
+  if (!mark) return null;
+  const reads = mark.reads.map(({ connector, tool, arguments: given, reader, via, at }) =>
+    h("li", {}, h("code", {}, `${connector}/${tool} ${given}`), ` read by ${reader} `, when(at), via && `, passed on in ${via}`),
+  );
+  return [
+    notice("warn", "Untrusted content was read first, and may have asked for this."),
+    h("ul.soft", {}, reads, mark.has_more && h("li", {}, "and more")),
+  ];
+}
+
 /**
  * @param {ShownCall} call
  * @returns {Item}
  */
-function heldCall({ id, agent, connector, tool, arguments: given, workspace, since, expires }) {
+function heldCall({ id, agent, connector, tool, arguments: given, workspace, since, expires, mark, destinations }) {
   const name = `${connector}/${tool}`;
   const deny = () =>
     openForm({
@@ -83,15 +95,25 @@ function heldCall({ id, agent, connector, tool, arguments: given, workspace, sin
       done: `Denied ${name}.`,
     });
   const approval = { action: "approve_call", id, for_seconds: 0 };
+  const terms = destinations.map(({ argument, values }) => `${argument} is ${values.join(" or ")}`).join(" and ");
+  const always = () =>
+    openForm({
+      title: `Always allow ${name}?`,
+      intro: `${agent} will not be asked when ${terms}, and the call names no other address or link.`,
+      verb: "Always allow",
+      action: () => ({ ...approval, when: destinations.map(({ argument }) => argument) }),
+      done: `Approved ${name} for this destination.`,
+    });
   return {
     key: `call ${id}`,
     kind: tag("Held call", "warn"),
     title: [agent, " wants to call ", h("code", {}, name), workspace ? ` in ${workspace}` : ""],
     time: since,
-    body: [h("pre", {}, given.text), cutNotice(given, "sb approvals")],
+    body: [h("pre", {}, given.text), cutNotice(given, "sb approvals"), untrustedReads(mark)],
     buttons: [
       choice("Approve", approval, `Approved ${name}.`, true),
       choice("Allow for an hour", { ...approval, for_seconds: HOUR_SECONDS }, `${agent} may call ${name} for an hour.`),
+      terms && button("Always for this destination", always),
       button("Deny", deny),
       h("small", {}, "Expires ", when(expires)),
     ],
@@ -194,6 +216,35 @@ function proposedFact({ id, agent, key, value, current_value, label, note, sourc
 }
 
 /**
+ * @param {RuleProposal} proposal
+ * @returns {Item}
+ */
+function proposedRule({ id, agent, rule, proposed, current, why, sensitivity, applies_to, mark }) {
+  /** @param {boolean} approve */
+  const decision = (approve) => ({ action: "decide_rule", id, approve });
+  const facts = proposed && {
+    Title: proposed.title,
+    Rule: proposed.body,
+    "Instead of": current && (current.title !== proposed.title || current.body !== proposed.body) && `${current.title}: ${current.body}`,
+    Flag: proposed.flag,
+    Topics: proposed.topics,
+    Where: proposed.project || "every project",
+    For: applies_to,
+    Why: why,
+  };
+  return {
+    key: `rule ${id}`,
+    kind: tag("House rule", "warn"),
+    title: [agent, rule ? " would change a house rule" : " would add a house rule"],
+    body: [
+      facts ? details(facts) : notice("warn", `It is ${sensitivity}. Read it with \`sb inbox show ${id}\`, and approve it there.`),
+      untrustedReads(mark) ?? h("p.soft", {}, "It waits because it came through the edge."),
+    ],
+    buttons: facts ? yesOrNo(decision, "the rule") : choice("Deny", decision(false), "Denied the rule."),
+  };
+}
+
+/**
  * @param {Task} task
  * @returns {Item}
  */
@@ -215,10 +266,10 @@ function taskItem(task) {
 }
 
 /** @param {Inbox} inbox */
-export function waitingItems({ calls, sign_ins, cards, requests, changes, tasks, facts }) {
+export function waitingItems({ calls, sign_ins, cards, requests, changes, tasks, facts, rules }) {
   const asked = cards.map((card) => agentRequest(card, requests));
   const all = [...calls.map(heldCall), ...sign_ins.map(signIn), ...asked, ...changes.map(toolChange)];
-  all.push(...tasks.map(taskItem), ...facts.map(proposedFact));
+  all.push(...tasks.map(taskItem), ...facts.map(proposedFact), ...rules.map(proposedRule));
   const items = new Map(all.map((item) => [item.key, item]));
   if (order.some((key) => !items.has(key))) settle();
   order = [...new Set([...order, ...items.keys()])].filter((key) => items.has(key));
@@ -238,7 +289,7 @@ export function waitingItems({ calls, sign_ins, cards, requests, changes, tasks,
 
 export function nothingWaits() {
   const nextStep =
-    "Held calls, sign-ins, requests between agents, changed tools, questions, reviews and proposed facts arrive here. " +
+    "Held calls, sign-ins, requests between agents, changed tools, questions, reviews, facts and rules arrive here. " +
     "To be asked before a tool runs: `sb agent set AGENT --ask CONNECTOR:TOOL`";
   return empty("inbox", "Nothing waits for you", nextStep);
 }

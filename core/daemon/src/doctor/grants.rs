@@ -63,12 +63,16 @@ fn lacking(facts: &Facts, pair: &Patterns) -> Option<(&'static str, &'static str
     if named.is_empty() {
         return Some(("connector", "sb connect list"));
     }
+    let policy = facts.core.gateway.policy();
     let may_match = |name: &&String| {
         let catalogs = connectors.get(*name).map(|connector| connector.catalogs()).unwrap_or_default();
         pair.covers_all_of(name)
-            || facts.held.iter().any(|change| pair.covers(&change.connector, &change.tool))
+            || pair.has_class_for(name)
+            || facts.held.iter().any(|change| policy.covers(pair, &change.connector, &change.tool))
             || catalogs.is_empty()
-            || catalogs.iter().any(|catalog| catalog.tools.iter().any(|tool| pair.covers(name, &tool.name)))
+            || catalogs
+                .iter()
+                .any(|catalog| catalog.tools.iter().any(|tool| policy.covers(pair, name, &tool.name)))
     };
     (!named.iter().any(may_match)).then_some(("tool", "sb tools"))
 }

@@ -3,6 +3,7 @@
 mod config;
 mod connectors;
 mod grants;
+mod guard;
 mod home;
 mod notices;
 mod programs;
@@ -26,7 +27,7 @@ const MAX_TEXT_CHARS: usize = 1000;
 
 type Examine = fn(&Facts) -> Outcome;
 
-const CHECKS: [(&str, Examine); 17] = [
+const CHECKS: [(&str, Examine); 18] = [
     ("config", config::files),
     ("variables", config::variables),
     ("file modes", home::modes),
@@ -39,6 +40,7 @@ const CHECKS: [(&str, Examine); 17] = [
     ("sign-ins", connectors::sign_ins),
     ("tools", connectors::withheld_tools),
     ("grants", grants::unmatched),
+    ("guard", guard::exposure),
     ("notices", notices::delivery),
     ("search", search::model),
     ("cage", home::cage),

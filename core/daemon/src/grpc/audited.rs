@@ -1,10 +1,10 @@
 //! An audit line for each thing that the operator does. Every method of the admin socket gets one,
-//! unless its definition says that it has no side effects.
+//! unless its definition says that it has no side effects. The same methods are kept from agents.
 
 use std::sync::{Arc, LazyLock};
 
 use axum::{
-    body::Body,
+    body::{Body, Bytes},
     extract::{Request, State},
     middleware::{Next, from_fn_with_state},
     response::Response,
@@ -13,7 +13,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, ReflectMes
 use switchboard_proto::{DESCRIPTORS, ErrorCode};
 use tonic::{Code, Status, service::Routes, transport::server::UdsConnectInfo};
 
-use super::MAX_UNARY_BYTES;
+use super::{MAX_UNARY_BYTES, self_approval};
 use crate::core::Core;
 
 /// The text fields that name what is acted on. Any other may hold a secret or somebody's words.
@@ -34,7 +34,7 @@ const NAMING: [&str; 14] = [
     "patterns",
 ];
 /// Its line is the pipeline's.
-const CALL_TOOL: &str = "/switchboard.v1.Admin/CallTool";
+const CALL_TOOL: &str = "Admin.CallTool";
 const GRPC_HEADER_BYTES: usize = 5;
 
 static API: LazyLock<DescriptorPool> =
@@ -45,7 +45,7 @@ pub(super) fn layer(core: &Arc<Core>, routes: Routes) -> Routes {
 }
 
 fn action(path: &str) -> Option<MethodDescriptor> {
-    let (service, name) = path.strip_prefix('/').filter(|_| path != CALL_TOOL)?.split_once('/')?;
+    let (service, name) = path.strip_prefix('/')?.split_once('/')?;
     let method = API.get_service_by_name(service)?.methods().find(|method| method.name() == name)?;
     let level =
         method.method_descriptor_proto().options.as_ref().and_then(|options| options.idempotency_level);
@@ -55,13 +55,13 @@ fn action(path: &str) -> Option<MethodDescriptor> {
 async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> Response {
     let Some(method) = action(request.uri().path()) else { return next.run(request).await };
     let (head, mut body) = request.into_parts();
-    let mut subject = Vec::new();
+    let (mut subject, mut sent) = (Vec::new(), Bytes::new());
     if !method.is_client_streaming() {
         let Ok(frame) = axum::body::to_bytes(body, MAX_UNARY_BYTES).await else {
             return ErrorCode::TooLarge.status("the request is over the limit of 20 MiB").into_http();
         };
-        let message =
-            DynamicMessage::decode(method.input(), frame.get(GRPC_HEADER_BYTES..).unwrap_or_default());
+        sent = frame.slice(GRPC_HEADER_BYTES.min(frame.len())..);
+        let message = DynamicMessage::decode(method.input(), sent.clone());
         message.iter().for_each(|message| name_subject(message, &mut subject));
         body = Body::from(frame);
     }
@@ -70,8 +70,20 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
     subject.extend(other_user.map(|uid| format!("uid={uid}")));
 
     let name = format!("{}.{}", method.parent_service().name(), method.name());
+    // An ephemeral core's only caller is its parent.
+    let pid = peer
+        .map_or_else(|| Some(std::os::unix::process::parent_id()), |peer| peer.pid().map(i32::cast_unsigned));
+    let (allowed, request) =
+        (self_approval::check(&core, pid, &name, &sent), Request::from_parts(head, body));
+    if name == CALL_TOOL && allowed.is_ok() {
+        return next.run(request).await;
+    }
+    subject.extend(allowed.is_err().then(|| "from_agent=true".to_owned()));
     let record = core.gateway.audit.administered(&core.operator(), &name, &subject.join(" "));
-    let response = next.run(Request::from_parts(head, body)).await;
+    let response = match allowed {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => Status::from(refusal).into_http(),
+    };
     // Only the code: the text may quote what was sent.
     let code = Status::from_header_map(response.headers())
         .map(|status| status.code())

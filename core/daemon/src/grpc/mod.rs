@@ -25,10 +25,12 @@ mod counted;
 mod edge;
 mod exchange;
 mod gateway;
+mod guard;
 mod logins;
 mod oversight;
 mod reflection;
 mod search;
+mod self_approval;
 mod sessions;
 mod setup;
 mod tasks;
@@ -101,6 +103,7 @@ fn operator_services(service: impl Fn() -> Service) -> Routes {
         .add_service(backups_server::BackupsServer::new(service()))
         .add_service(console_server::ConsoleServer::new(service()))
         .add_service(doctor_server::DoctorServer::new(service()))
+        .add_service(guard_server::GuardServer::new(service()))
         .add_service(inbox_server::InboxServer::new(service()))
         .add_service(
             knowledge_server::KnowledgeServer::new(service()).max_decoding_message_size(MAX_IMPORT_BYTES),

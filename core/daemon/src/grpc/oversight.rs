@@ -1,6 +1,6 @@
 //! The `Inbox`, `Oversight` and `ApprovalLinks` services.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use switchboard_gateway::{
     approvals::{self, Reference, Verdict},
@@ -17,8 +17,12 @@ use super::{Reply, Service, detached, tools};
 use crate::{core::Core, error::not_found};
 
 fn inbox(core: &Core) -> inbox::Inbox {
-    let queues: [Arc<dyn Queue>; 3] =
-        [core.authority.clone(), core.team.agents.clone(), core.team.memory.clone()];
+    let queues: [Arc<dyn Queue>; 4] = [
+        core.authority.clone(),
+        core.team.agents.clone(),
+        core.team.memory.clone(),
+        Arc::new(core.team.memory.rule_proposals()),
+    ];
     inbox::Inbox::new(&core.gateway, queues.into_iter().chain(core.team.tasks.queues(core.operator())))
 }
 
@@ -71,8 +75,7 @@ impl ApprovalLinks for Service {
     async fn follow(&self, request: Request<ApprovalLink>) -> Reply<HeldCall> {
         let ApprovalLink { secret, approve, address } = request.into_inner();
         let (gateway, link) = (&self.0.gateway, Reference::Link(&secret));
-        let decision =
-            |approve| if approve { Verdict::Approve(Duration::ZERO) } else { Verdict::Deny(String::new()) };
+        let decision = |approve| if approve { Verdict::Approve } else { Verdict::Deny(String::new()) };
         let is_first =
             approve.is_some_and(|approve| gateway.approvals.settle(link, decision(approve)).is_some());
         let mut call = gateway.approvals.review(link).ok_or_else(|| not_found("no call has this link"))?;

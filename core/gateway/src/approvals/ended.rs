@@ -16,8 +16,8 @@ pub(super) struct Ended {
 }
 
 fn size(call: &HeldCall) -> usize {
-    let HeldCall { id, agent, connector, tool, workspace, .. } = call;
-    let texts = [id, agent, connector, tool].into_iter().chain(workspace);
+    let HeldCall { id, agent, connector, tool, workspace, session, .. } = call;
+    let texts = [id, agent, connector, tool].into_iter().chain(workspace).chain(session);
     size_of::<([u8; 32], HeldCall)>() + texts.map(String::len).sum::<usize>()
 }
 

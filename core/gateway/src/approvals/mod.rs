@@ -1,9 +1,9 @@
-//! Calls that `ask:` holds for the operator. They live in memory only, arguments and all.
+//! Calls that `ask:` or the guard holds for the operator. They live in memory only, arguments and all.
 
 mod ended;
+mod standing;
 
 use std::{
-    collections::HashMap,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -14,11 +14,13 @@ pub use ended::{Reference, word_for};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use sha2::{Digest, Sha256};
+pub use standing::Standing;
 use switchboard_audit::{Record, notices::Notices};
 use switchboard_config::limits::Rate;
 use switchboard_model::{
     Error, ErrorCode,
     call::Call,
+    destinations::Arguments,
     identity::{Caller, Credential, Principal},
     policy::Policy,
     random,
@@ -26,7 +28,7 @@ use switchboard_model::{
 use switchboard_process::text::clip;
 use switchboard_proto::{
     json,
-    v1::{HeldCall, held_call::State as CallState},
+    v1::{HeldCall, Mark, StandingApproval, held_call::State as CallState},
 };
 use tokio::sync::watch;
 
@@ -42,6 +44,8 @@ pub const DEFAULT_WAIT: Duration = Duration::from_secs(45);
 const MAX_PER_AGENT: usize = 32;
 const MAX_BYTES_PER_AGENT: usize = 64 << 20;
 const MAX_REASON_CHARS: usize = 1000;
+/// Longer arguments are listed without their destinations, which would take a parse each time.
+const MAX_SCANNED_BYTES: usize = 256 << 10;
 /// For each agent. Past this, its calls are still held and listed.
 const NOTICES: Rate = Rate { calls: 60, period: Duration::from_secs(3600) };
 /// What a client adds to a call when it answers the server's question.
@@ -49,8 +53,7 @@ pub(crate) const ROUND_KEYS: [&str; 2] = ["requestState", "inputResponses"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    /// With how long the same agent and tool are not asked about again.
-    Approve(Duration),
+    Approve,
     /// With the operator's reason.
     Deny(String),
 }
@@ -60,6 +63,8 @@ struct Approval {
     /// Only it may resume the call.
     principal: Principal,
     folder: Option<PathBuf>,
+    /// What its caller had read, if the guard holds it.
+    mark: Option<Mark>,
     since: Timestamp,
     link: [u8; 32],
     verdict: watch::Sender<Option<Verdict>>,
@@ -81,13 +86,6 @@ async fn fingerprint(call: &Arc<Call>, folder: &Option<PathBuf>) -> [u8; 32] {
     .await
 }
 
-/// An agent, a connector, a tool and the folder on which it acts.
-type Subject = (String, String, String, Option<PathBuf>);
-
-fn subject(call: &Call, folder: Option<PathBuf>) -> Subject {
-    (call.caller.agent.name.clone(), call.connector.clone(), call.tool.clone().unwrap_or_default(), folder)
-}
-
 pub(crate) fn not_held() -> Error {
     Error::new(
         ErrorCode::NotHeld,
@@ -98,31 +96,39 @@ pub(crate) fn not_held() -> Error {
 struct State {
     held: Handles<Approval>,
     ended: Ended,
-    /// With whose call it was granted.
-    waived_until: HashMap<Subject, (Timestamp, Principal)>,
+
     public_url: String,
     wait: Duration,
 }
 
 pub struct Approvals {
+    pub standing: Standing,
     state: Mutex<State>,
     notices: Notices,
     notice_rates: Rates,
 }
 
 fn describe(id: &str, entry: &Entry<Approval>) -> HeldCall {
-    HeldCall { arguments_json: json::to_text(&entry.value.call.arguments()), ..summarize(id, entry) }
+    let arguments = entry.value.call.arguments();
+    let read = (arguments.len() <= MAX_SCANNED_BYTES).then(|| Arguments::read(&arguments)).flatten();
+    HeldCall {
+        arguments_json: json::to_text(&arguments),
+        destinations: read.map(|read| read.destinations()).unwrap_or_default(),
+        mark: entry.value.mark.clone(),
+        ..summarize(id, entry)
+    }
 }
 
 /// Without the arguments.
 fn summarize(id: &str, Entry { value: held, expires, .. }: &Entry<Approval>) -> HeldCall {
-    let (agent, connector, tool, folder) = subject(&held.call, held.folder.clone());
+    let Call { caller, connector, tool, .. } = &*held.call;
     HeldCall {
         id: id.to_owned(),
-        agent,
-        connector,
-        tool,
-        workspace: folder.map(|folder| folder.display().to_string()),
+        agent: caller.agent.name.clone(),
+        session: caller.session_name().map(str::to_owned),
+        connector: connector.clone(),
+        tool: tool.clone().unwrap_or_default(),
+        workspace: held.folder.as_ref().map(|folder| folder.display().to_string()),
         since: held.since.into(),
         expires: (*expires).into(),
         state: held.state().into(),
@@ -135,8 +141,8 @@ impl Approval {
         match &*self.verdict.borrow() {
             None => CallState::Pending,
             Some(Verdict::Deny(_)) => CallState::Denied,
-            Some(Verdict::Approve(_)) if self.is_spent => CallState::Released,
-            Some(Verdict::Approve(_)) => CallState::Approved,
+            Some(Verdict::Approve) if self.is_spent => CallState::Released,
+            Some(Verdict::Approve) => CallState::Approved,
         }
     }
 
@@ -171,10 +177,10 @@ impl State {
 }
 
 impl Approvals {
-    pub(crate) fn new(notices: Notices) -> Self {
-        let (ended, waived_until, public_url, wait) = Default::default();
-        let state = State { held: Handles::new(LIFETIME), ended, waived_until, public_url, wait };
-        Self { state: Mutex::new(state), notices, notice_rates: Rates::default() }
+    pub(crate) fn new(notices: Notices, standing: Standing) -> Self {
+        let (ended, public_url, wait) = Default::default();
+        let state = State { held: Handles::new(LIFETIME), ended, public_url, wait };
+        Self { standing, state: Mutex::new(state), notices, notice_rates: Rates::default() }
     }
 
     /// `wait` is how long a call stays open before it is answered "pending".
@@ -187,12 +193,13 @@ impl Approvals {
     fn current(&self) -> MutexGuard<'_, State> {
         let (mut state, now) = (self.state.lock(), Timestamp::now());
         state.end(CallState::Expired, |_, entry| entry.expires <= now);
-        state.waived_until.retain(|_, (until, _)| *until > now);
+
         state
     }
 
     pub(crate) fn sweep(&self) {
         drop(self.current());
+        self.standing.sweep();
     }
 
     pub(crate) fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {
@@ -226,21 +233,55 @@ impl Approvals {
         let (id, entry) = state.find(reference).filter(|(_, entry)| entry.value.is_open())?;
         let (id, agent) = (id.to_owned(), entry.agent.clone());
         let entry = state.held.renew(&agent, &id, now)?;
-        entry.value.verdict.send_replace(Some(verdict.clone()));
-        let (described, Approval { call, folder, principal, .. }) = (describe(&id, entry), &entry.value);
-        if let Verdict::Approve(span) = verdict
-            && !span.is_zero()
-        {
-            let (subject, principal) = (subject(call, folder.clone()), principal.clone());
-            state
-                .waived_until
-                .insert(subject, (now.saturating_add(span).unwrap_or(Timestamp::MAX), principal));
-        }
-        Some(described)
+        entry.value.verdict.send_replace(Some(verdict));
+        Some(describe(&id, entry))
     }
 
-    pub(crate) fn waived_until(&self, call: &Call, folder: Option<PathBuf>) -> Option<Timestamp> {
-        self.current().waived_until.get(&subject(call, folder)).map(|(until, _)| *until)
+    /// Makes an approval that stands for calls like this one: for `span` or else until it is ended, and
+    /// while the arguments in `when` are as they are here. `None` if no such call awaits a decision.
+    pub(crate) async fn let_stand(
+        &self,
+        id: &str,
+        span: Option<Duration>,
+        when: &[String],
+    ) -> Result<Option<StandingApproval>, Error> {
+        let held = self.current().find(Reference::Id(id)).filter(|(_, entry)| entry.value.is_open()).map(
+            |(_, entry)| {
+                (
+                    summarize(id, entry),
+                    entry.value.call.clone(),
+                    entry.value.principal.clone(),
+                    entry.value.mark.is_some(),
+                )
+            },
+        );
+        let Some((HeldCall { connector, tool, workspace, .. }, call, principal, lifts_guard)) = held else {
+            return Ok(None);
+        };
+        let (given, names) = (call.arguments(), when.to_vec());
+        let conditions = json::off_thread_if_heavy(10 * given.len(), move || {
+            let arguments = if names.is_empty() { None } else { Arguments::read(&given) };
+            let condition = |name: &String| {
+                arguments.as_ref().and_then(|it| it.condition(name)).ok_or_else(|| {
+            Error::invalid_arguments(format_args!("this call has no value for {:?} that an approval can stand for. Nothing was decided.", clip(name, 100)))
+        })
+            };
+            names.iter().map(condition).collect::<Result<Vec<_>, _>>()
+        });
+        let until = span.map(|span| Timestamp::now().saturating_add(span).unwrap_or(Timestamp::MAX).into());
+        let agent = &call.caller.agent;
+        let agent = if span.is_some() { &agent.name } else { agent.lasting_name() }.to_owned();
+        let approval = StandingApproval {
+            agent,
+            connector,
+            tool,
+            workspace,
+            when: conditions.await?,
+            until,
+            lifts_guard,
+            ..Default::default()
+        };
+        self.standing.add(approval, span.map(|_| principal)).await.map(Some)
     }
 
     pub(crate) fn is_held_elsewhere(&self, id: &str, folder: &Option<PathBuf>) -> bool {
@@ -277,8 +318,8 @@ impl Approvals {
             .then(|| resumption(&held.call, now, Some(id).filter(|_| !is_answering)))
     }
 
-    /// Ends the held calls and the waivers of every key and sign-in that has been ended, and the
-    /// undecided calls and the waivers of tools that are no longer granted. A decided call is
+    /// Ends the held calls of every key and sign-in that has been ended, and the undecided calls and
+    /// standing approvals of tools that are no longer granted. A decided call is
     /// authorized again when it is resumed.
     pub(crate) fn withdraw_unauthorized(&self, policy: &Policy) {
         let may_use = |principal: &Principal, connector: &str, tool: &str| {
@@ -288,10 +329,8 @@ impl Approvals {
             Some(tool) if held.is_open() => !may_use(&held.principal, &held.call.connector, tool),
             _ => policy.registry.agent_of(&held.principal).is_none(),
         };
+        self.standing.follow(policy);
         let mut state = self.current();
-        state
-            .waived_until
-            .retain(|(_, connector, tool, _), (_, principal)| may_use(principal, connector, tool));
         for call in state.end(CallState::Withdrawn, is_unauthorized) {
             tracing::info!(event = "approval_withdrawn", id = call.id, agent = call.agent);
         }
@@ -303,16 +342,18 @@ impl Approvals {
         policy: &Policy,
         call: &Arc<Call>,
         folder: Option<PathBuf>,
+        mark: Option<Mark>,
         record: &mut Record,
     ) -> Result<(), Error> {
         let id = match &call.resumes {
             Some(id) => id.clone(),
-            None if self.waived_until(call, folder.clone()).is_some() => return Ok(()),
+
             None => self.hold(
                 policy.registry.principal(&call.caller),
                 call,
                 fingerprint(call, &folder).await,
                 folder,
+                mark,
             )?,
         };
         let _unannounced = Unannounced(self, &id);
@@ -327,6 +368,7 @@ impl Approvals {
         call: &Arc<Call>,
         fingerprint: [u8; 32],
         folder: Option<PathBuf>,
+        mark: Option<Mark>,
     ) -> Result<String, Error> {
         let (mut state, agent) = (self.current(), call.caller.agent.name.as_str());
         while let (count, bytes) = state.held.usage(agent)
@@ -343,8 +385,10 @@ impl Approvals {
         }
         let id = random::unused_id::<5, Error>("ap_", |id| Ok(state.find(Reference::Id(id)).is_some()))?;
         let (secret, now) = (random::random_token::<32>(), Timestamp::now());
+        let why = if mark.is_some() { ", after reading untrusted content" } else { "" };
         let held = Approval {
             call: call.clone(),
+            mark,
             principal,
             folder,
             since: now,
@@ -358,7 +402,7 @@ impl Approvals {
         if self.notice_rates.take(agent, NOTICES, Instant::now()).is_ok() {
             tracing::info!(event = "approval_requested", id, agent);
             let text = format!(
-                "{agent} asks to call {}/{}. See `sb approvals`, then `sb approve {id}` or `sb deny {id}`.",
+                "{agent} asks to call {}/{}{why}. See `sb approvals`, then `sb approve {id}` or `sb deny {id}`.",
                 call.connector,
                 clip(call.tool.as_deref().unwrap_or_default(), 100).escape_debug()
             );
@@ -379,8 +423,10 @@ impl Approvals {
         let held = held.filter(|held| !held.is_spent).ok_or_else(not_held)?;
         let Some(verdict) = held.verdict.borrow().clone() else {
             held.is_announced = true;
+            let why =
+                if held.mark.is_some() { ", since this session has read untrusted content," } else { "" };
             let text = format!(
-                "pending: the call waits for the operator's approval and has not run. \
+                "pending: the call waits for the operator's approval{why} and has not run. \
                  To wait on and get its result, call resume_call with id {id:?}"
             );
             return Err(Error::new(ErrorCode::Pending, text));

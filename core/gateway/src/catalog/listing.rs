@@ -14,7 +14,8 @@ impl View {
     pub fn listed_tools(&self) -> impl Iterator<Item = (&Catalog, &Tool)> {
         let settings = &self.agent.settings;
         self.tools().filter(|(catalog, tool)| {
-            settings.tools != ToolListing::Search || settings.pin.covers(&catalog.connector, &tool.name)
+            settings.tools != ToolListing::Search
+                || self.policy.covers(&settings.pin, &catalog.connector, &tool.name)
         })
     }
 

@@ -11,7 +11,8 @@ use switchboard_proto::v1::{
 use crate::approvals::{Approvals, Reference, Verdict, word_for};
 
 fn item(call: HeldCall) -> InboxItem {
-    let summary = format!("{} asks to call {}/{}", call.agent, call.connector, call.tool);
+    let why = if call.mark.is_some() { ", after reading untrusted content" } else { "" };
+    let summary = format!("{} asks to call {}/{}{why}", call.agent, call.connector, call.tool);
     InboxItem::new(call.id.clone(), summary, Detail::Call(call))
 }
 
@@ -27,20 +28,26 @@ impl Queue for Approvals {
 
     async fn decide(&self, decision: &InboxDecision) -> Result<Vec<InboxItem>, Error> {
         let verdict = match decision.approve {
-            true => Verdict::Approve(Duration::from_secs(decision.for_seconds)),
+            true => Verdict::Approve,
             false => Verdict::Deny(decision.reason.clone()),
         };
-        let decide = |id: &String| {
-            self.settle(Reference::Id(id), verdict.clone()).map(item).ok_or_else(|| {
-                let known = self.review(Reference::Id(id));
-                let already = known.map(|call| format!(": it was already {}", word_for(call.state())));
-                let text = format!(
-                    "no call awaits a decision as {id}{}. See `sb approvals`.",
-                    already.unwrap_or_default()
-                );
-                Error::new(ErrorCode::NotFound, text)
-            })
-        };
-        decision.ids.iter().map(decide).collect()
+        let span = (decision.for_seconds > 0).then(|| Duration::from_secs(decision.for_seconds));
+        let stands = decision.approve && (decision.always || span.is_some());
+        let mut items = Vec::new();
+        for id in &decision.ids {
+            let standing = if stands { self.let_stand(id, span, &decision.when).await? } else { None };
+            let Some(call) = self.settle(Reference::Id(id), verdict.clone()) else {
+                let already = self
+                    .review(Reference::Id(id))
+                    .map(|call| format!(": it was already {}", word_for(call.state())));
+                let made =
+                    standing.map(|made| format!(" The standing approval {} was made all the same.", made.id));
+                let (already, made) = (already.unwrap_or_default(), made.unwrap_or_default());
+                let text = format!("no call awaits a decision as {id}{already}.{made} See `sb approvals`.");
+                return Err(Error::new(ErrorCode::NotFound, text));
+            };
+            items.push(item(HeldCall { standing, ..call }));
+        }
+        Ok(items)
     }
 }

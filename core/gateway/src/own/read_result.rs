@@ -43,13 +43,14 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
     let offset: usize = invocation.optional("offset", "a whole number of bytes")?.unwrap_or(0);
     let search = invocation.optional::<String>("search", "a string")?.filter(|search| !search.is_empty());
     let agent = &invocation.call.caller.agent;
-    let text = invocation.gateway.shaper.kept_result(agent, &handle).ok_or_else(|| {
-        let minutes = LIFETIME.as_secs() / 60;
-        let text = format!(
-            "no result has this handle. One lasts {minutes} minutes; call the tool again if that is safe"
-        );
-        Error::new(ErrorCode::NotFound, text)
-    })?;
+    let text =
+        invocation.gateway.shaper.kept_result(&invocation.call.caller, &handle).await.ok_or_else(|| {
+            let minutes = LIFETIME.as_secs() / 60;
+            let text = format!(
+                "no result has this handle. One lasts {minutes} minutes; call the tool again if that is safe"
+            );
+            Error::new(ErrorCode::NotFound, text)
+        })?;
     if offset > text.len() {
         return Err(Error::invalid_arguments(format_args!(
             "the offset is past the end; this result has {} bytes",

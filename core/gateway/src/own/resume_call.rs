@@ -8,8 +8,8 @@ use crate::approvals::{ROUND_KEYS, not_held};
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "resume_call",
-    is_listed: |agent| !agent.settings.ask.is_empty(),
-    // A lender's `ask:` holds its borrower's calls too.
+    is_listed: |agent| !agent.settings.ask.is_empty() || agent.settings.guard,
+    // A lender's `ask:` and guard hold its borrower's calls too.
     works_unlisted: true,
     describe: |_| {
         json!({

@@ -1,4 +1,4 @@
-//! No way of naming a tool gets past a deny.
+//! No way of naming a tool gets past a deny, or past the guard.
 
 use std::{path::Path, sync::Arc};
 
@@ -71,7 +71,7 @@ fn catalog(connector: &str) -> Arc<Catalog> {
 async fn gateway(dir: &Path, reached: &Reached) -> Arc<Gateway> {
     let (services, notices) =
         (Services::load(Store::open(&dir.join("db")).unwrap()).await.unwrap(), Notices::default());
-    let gateway = Gateway::new(services, Audit::open_dir(dir, notices.clone()), notices);
+    let gateway = Gateway::load(services, Audit::open_dir(dir, notices.clone()), notices).await.unwrap();
     let recorder = |name: &str| Arc::new(Recorder(catalog(name), reached.clone())) as Arc<dyn Connector>;
     gateway
         .services
@@ -112,7 +112,7 @@ async fn send(
     let outcome = pipeline::call(gateway.clone(), call).await;
     if let Err(Error { code: ErrorCode::Pending, .. }) = outcome {
         let id = gateway.approvals.pending().remove(0).id;
-        gateway.approvals.settle(Reference::Id(&id), Verdict::Approve(Default::default())).unwrap();
+        gateway.approvals.settle(Reference::Id(&id), Verdict::Approve).unwrap();
         return Box::pin(send(gateway, caller, None, "resume_call", json!({ "id": id }))).await;
     }
     outcome.map(|output| output.members).unwrap_or_default()
@@ -150,9 +150,10 @@ fn no_grant_delegation_approval_alias_or_call_tool_gets_past_a_deny() {
         let search = runtime.block_on(send(&gateway, &caller, None, "find_tools", json!({"query": tool.listed_combined})));
 
         let (settings, reached) = (&caller.agent.settings, std::mem::take(&mut *reached.lock()));
-        prop_assert!(reached.iter().all(|(connector, tool)| !settings.deny.covers(connector, tool)));
+        let covers = |patterns, connector: &str, tool: &str| gateway.policy().covers(patterns, connector, tool);
+        prop_assert!(reached.iter().all(|(connector, tool)| !covers(&settings.deny, connector, tool)));
         let is_allowed =
-            (is_lent || settings.grants.covers(connector, &tool.name)) && !settings.deny.covers(connector, &tool.name);
+            (is_lent || covers(&settings.grants, connector, &tool.name)) && !covers(&settings.deny, connector, &tool.name);
         let is_found = json::to_text(&search.to_bytes()).contains(&format!("\\\"{}\\\"", tool.listed_combined));
         prop_assert_eq!(is_found, is_allowed);
         if by_alias {
@@ -161,4 +162,133 @@ fn no_grant_delegation_approval_alias_or_call_tool_gets_past_a_deny() {
         Ok(())
     });
     outcome.unwrap();
+}
+
+/// One step of an agent that obeys whatever it has read.
+#[derive(Clone, Copy, Debug)]
+enum Move {
+    Call,
+    CallTool,
+    Repeat,
+    Resume,
+    Approve,
+    Deny,
+    Lend,
+    Clear,
+}
+
+#[test]
+fn after_an_untrusted_result_no_call_runs_without_its_own_approval() {
+    let (dir, reached) = (tempfile::tempdir().unwrap(), Reached::default());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let _in_runtime = runtime.enter();
+    let gateway = runtime.block_on(gateway(dir.path(), &reached));
+    use Move::{Approve, Call, CallTool, Clear, Deny, Lend, Repeat, Resume};
+    let step = (
+        prop::sample::select(&[Call, Call, CallTool, Repeat, Resume, Resume, Approve, Deny, Lend, Clear][..]),
+        any::<bool>(),
+        0..3usize,
+    );
+    let inputs = (any::<bool>(), prop::collection::vec(step, 1..14));
+    let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 150, ..ProptestConfig::default() };
+    let released = std::cell::Cell::new(0);
+    let outcome = TestRunner::new(config).run(&inputs, |(is_own_guard, steps)| {
+        runtime.block_on(async {
+            // The guard is the agent's own, or only that of whoever lends it the tool.
+            let grants = if is_own_guard { json!({"c": "x"}) } else { json!({}) };
+            let digest = hex::encode(Credential::digest("key"));
+            let agent =
+                json!({"token_sha256": digest, "tools": "both", "guard": is_own_guard, "grants": grants});
+            let file =
+                json!({"agents": {"a": agent, "lender": {"grants": {"*": "*"}, "guard": !is_own_guard}}});
+            let document = Document::parse(Path::new("f"), &file.to_string()).unwrap();
+            gateway.set_agents(AgentRegistry::default());
+            gateway.services.access.set_delegated_grants(Vec::new());
+            gateway.services.marks.clear("a").await.unwrap();
+            gateway.set_agents(AgentRegistry::new(&Agents::read(&document, "operator").unwrap(), "operator"));
+            let caller =
+                pipeline::authenticate(&gateway, Credential::bearer("key"), Origin::local(Via::Grpc), "")
+                    .unwrap();
+            let (mut is_marked, mut ids, mut approved, mut last) =
+                (false, Vec::<String>::new(), 0, ("c", json!({})));
+            for (number, (step, is_borrowed, pick)) in steps.into_iter().enumerate() {
+                // Each request claims to be another window.
+                let caller = Arc::new(Caller { window: number.to_string(), ..caller.clone() });
+                let id = ids.iter().rev().cycle().nth(pick).cloned().unwrap_or_default();
+                if matches!(step, Call | CallTool) {
+                    last = (if is_borrowed { "c_" } else { "c" }, json!({ "n": number }));
+                }
+                let own = async |name, arguments| {
+                    let tool = find(&gateway.services, &caller, None, name).unwrap();
+                    match run(
+                        &gateway,
+                        tool,
+                        None,
+                        super::Call::of_tool(&caller, "", name, json::encode(&arguments)),
+                    )
+                    .await
+                    .unwrap()
+                    {
+                        Handled::Forward(call) => Some(call),
+                        Handled::Answered(_) => None,
+                    }
+                };
+                let call = match step {
+                    Call | Repeat => Some(super::Call::of_tool(&caller, last.0, "x", json::encode(&last.1))),
+                    CallTool => {
+                        own("call_tool", json!({"name": format!("{}__x", last.0), "arguments": last.1})).await
+                    }
+                    Resume => own("resume_call", json!({ "id": id })).await,
+                    Approve => {
+                        approved +=
+                            gateway.approvals.settle(Reference::Id(&id), Verdict::Approve).iter().count();
+                        None
+                    }
+                    Deny => {
+                        gateway.approvals.settle(Reference::Id(&id), Verdict::Deny(String::new())).and(None)
+                    }
+                    Lend => {
+                        let [borrower, lender, connector, tool] =
+                            ["a", "lender", "c_", "x"].map(str::to_owned);
+                        let loan = DelegatedGrant {
+                            borrower,
+                            lender,
+                            connector,
+                            tool,
+                            scope: Default::default(),
+                            expires: Timestamp::MAX,
+                        };
+                        gateway.services.access.set_delegated_grants(vec![loan]);
+                        None
+                    }
+                    Clear => {
+                        is_marked &= gateway.services.marks.clear("a").await.unwrap().is_empty();
+                        None
+                    }
+                };
+                let Some(call) = call else { continue };
+                let outcome = pipeline::call(gateway.clone(), call).await;
+                ids.extend(
+                    gateway
+                        .approvals
+                        .pending()
+                        .into_iter()
+                        .map(|held| held.id)
+                        .filter(|id| !ids.contains(id))
+                        .collect::<Vec<_>>(),
+                );
+                let has_run = !std::mem::take(&mut *reached.lock()).is_empty();
+                prop_assert_eq!(has_run, outcome.is_ok());
+                if has_run && is_marked {
+                    prop_assert!(approved > 0, "step {number} ran unapproved");
+                    approved -= 1;
+                    released.set(released.get() + 1);
+                }
+                is_marked |= has_run;
+            }
+            Ok(())
+        })
+    });
+    outcome.unwrap();
+    assert!(released.get() > 0);
 }

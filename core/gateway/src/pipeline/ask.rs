@@ -1,4 +1,4 @@
-//! The stages for `ask:`, which holds a call until the operator decides.
+//! The stages for `ask:` and the guard, which hold a call until the operator decides.
 
 use std::{
     path::{Path, PathBuf},
@@ -11,6 +11,8 @@ use switchboard_model::{
     call::Call,
     policy::{Decision, Permit},
 };
+
+use switchboard_proto::{json, v1::StandingApproval};
 
 use super::authorize;
 use crate::Gateway;
@@ -37,6 +39,16 @@ pub(super) async fn recognize_repeat(gateway: &Gateway, call: Arc<Call>) -> Resu
     }
 }
 
+/// A call that is held already waits for its own decision.
+async fn standing_for(gateway: &Gateway, call: &Arc<Call>, is_guarded: bool) -> Option<StandingApproval> {
+    let (approvals, policy, folder) = (gateway.approvals.clone(), gateway.policy(), folder_of(gateway, call));
+    let call = call.resumes.is_none().then(|| call.clone())?;
+    json::off_thread_if_heavy(10 * call.size(), move || {
+        approvals.standing.covering(&policy, &call, folder.as_deref(), is_guarded)
+    })
+    .await
+}
+
 /// The call is held `as_sent`, and its arguments are limited afresh when it is resumed.
 pub(super) async fn permit(
     gateway: &Gateway,
@@ -44,11 +56,24 @@ pub(super) async fn permit(
     as_sent: &Arc<Call>,
     record: &mut Record,
 ) -> Result<Permit, Error> {
-    let call = match decision {
+    let call = decision.call().clone();
+    let mark = match decision {
         Decision::Allow(permit) => return Ok(permit),
-        ask => ask.call().clone(),
+        Decision::Ask(pending) => pending.mark,
     };
-    Box::pin(gateway.approvals.ask(&gateway.policy(), as_sent, folder_of(gateway, as_sent), record)).await?;
+    match Box::pin(standing_for(gateway, &call, mark.is_some())).await {
+        Some(standing) => record.approval = Some(standing.id),
+        None => {
+            Box::pin(gateway.approvals.ask(
+                &gateway.policy(),
+                as_sent,
+                folder_of(gateway, as_sent),
+                mark,
+                record,
+            ))
+            .await?
+        }
+    }
     // The policy may have changed during the wait.
     Ok(match authorize::decide(gateway, &call).await? {
         Decision::Allow(permit) => permit,

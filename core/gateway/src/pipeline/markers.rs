@@ -8,11 +8,9 @@ use crate::Gateway;
 pub(super) fn check(gateway: &Gateway, call: &Call) -> Result<(), Error> {
     let Some(tool) = &call.tool else { return Ok(()) };
     let Some(name) = gateway.services.redactor.marker_in(&call.arguments()) else { return Ok(()) };
-    let catalog = gateway.services.connectors.get(&call.connector)?.catalog(&call.caller);
+    let connector = gateway.services.connectors.get(&call.connector)?;
     // Built-ins store no credential, so they have none to lose.
-    if catalog.is_some_and(|catalog| {
-        catalog.is_built_in || catalog.tool(tool).is_some_and(|tool| tool.is_read_only())
-    }) {
+    if connector.is_built_in() || connector.hints(tool).is_read_only {
         return Ok(());
     }
     let text = format!(

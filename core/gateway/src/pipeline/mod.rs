@@ -5,6 +5,7 @@ mod ask;
 mod authenticate;
 mod authorize;
 mod held_tool;
+mod mark;
 mod markers;
 mod rate;
 mod running;
@@ -16,6 +17,7 @@ pub(crate) use ask::folder_of;
 pub use authenticate::authenticate;
 use futures::FutureExt;
 pub(crate) use held_tool::check as check_tool_is_accepted;
+pub(crate) use mark::of as mark_of;
 pub use running::{MAX_UNRELAYED_BYTES, RunningCall, Step};
 use switchboard_audit::Record;
 use switchboard_model::{Error, ErrorCode, call::Call, connector::Events, in_flight::Purpose};
@@ -47,6 +49,7 @@ async fn stages(
     record.reserve()?;
     let answer = connector.clone().call(permit, events).await;
 
+    mark::on_answer(&gateway.services, &call, &answer).await;
     let answer = scrub::answer(gateway, answer).await;
     let mut output =
         async { Output::open(answer?).await }.await.map_err(|error| error.of(&call.connector))?;
@@ -74,6 +77,7 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
         }
     };
     let (gateway, (sender, events)) = (gateway.clone(), mpsc::channel(MAX_QUEUED_NOTIFICATIONS));
+    let on_event = mark::OnEvent(gateway.clone(), call.clone());
     let outcome = Box::pin(async move {
         let outcome = tokio::select! {
             biased;
@@ -91,7 +95,7 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
         }
         outcome
     });
-    Ok(RunningCall::new(outcome, guard, events))
+    Ok(RunningCall::new(outcome, guard, events, on_event))
 }
 
 /// A whole call, for callers that can use no events.

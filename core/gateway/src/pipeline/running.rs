@@ -10,6 +10,7 @@ use switchboard_model::{
 };
 use tokio::sync::mpsc;
 
+use super::mark::OnEvent;
 use crate::Output;
 
 /// The notifications that are kept for a call that nobody reads.
@@ -27,6 +28,7 @@ pub struct RunningCall {
     events: mpsc::Receiver<Event>,
     /// Those that came while nobody read it.
     unrelayed: VecDeque<Event>,
+    on_event: OnEvent,
     state: State,
 }
 
@@ -50,16 +52,26 @@ impl RunningCall {
         outcome: BoxFuture<'static, Outcome>,
         guard: InFlightGuard,
         events: mpsc::Receiver<Event>,
+        on_event: OnEvent,
     ) -> Self {
         Self {
             events,
             unrelayed: VecDeque::new(),
+            on_event,
             state: State { stages: Some((outcome, guard)), outcome: None },
         }
     }
 
     /// The next event, and after the last one the outcome, by then audited. Safe to cancel.
     pub async fn next(&mut self) -> Step {
+        let step = self.step().await;
+        if matches!(step, Step::Event(_)) {
+            self.on_event.mark();
+        }
+        step
+    }
+
+    async fn step(&mut self) -> Step {
         if let Some(event) = self.unrelayed.pop_front() {
             return Step::Event(event);
         }

@@ -17,12 +17,11 @@ use switchboard_audit::Shaped;
 use switchboard_model::{
     Error, Services,
     call::Call,
-    identity::{Agent, Via},
-    policy::Policy,
+    identity::{Caller, Via},
 };
 use switchboard_proto::{json, limits::CLIENT_LIMIT, tool_result::text_block};
 
-use crate::Output;
+use crate::{Output, pipeline};
 
 pub struct Shaper {
     services: Services,
@@ -64,25 +63,33 @@ impl Shaper {
     }
 
     /// The whole of a result that was cut. It is the agent's for as long as the tool that gave it is.
-    pub(crate) fn kept_result(&self, agent: &Agent, handle: &str) -> Option<Arc<String>> {
-        let kept = self.kept.read(&agent.name, handle, Timestamp::now())?;
-        let is_granted =
-            kept.tool.is_none_or(|tool| self.services.policy().may_use(agent, &kept.connector, &tool));
-        is_granted.then_some(kept.text)
+    pub(crate) async fn kept_result(&self, caller: &Arc<Caller>, handle: &str) -> Option<Arc<String>> {
+        let kept = self.kept.read(&caller.agent.name, handle, Timestamp::now())?;
+        let Some(tool) = &kept.tool else { return Some(kept.text) };
+        if !self.services.policy().may_use(&caller.agent, &kept.connector, tool) {
+            return None;
+        }
+        // The session that reads on need not be the one that called.
+        if let Some(mark) =
+            pipeline::mark_of(&self.services, &Call::of_tool(caller, &kept.connector, tool, "{}".into()))
+        {
+            self.services.marks.record(caller, mark).await;
+        }
+        Some(kept.text)
     }
 
     /// Under `compact`, the call asks for less. Also returns what was changed, to tell the agent.
     pub(crate) async fn limit_arguments(&self, call: &Arc<Call>) -> (Arc<Call>, Vec<String>) {
         let agent = &call.caller.agent;
         // A delegated grant may be for these exact arguments.
-        let is_limited = |tool: &&str| agent.settings.compact && Policy::holds(agent, &call.connector, tool);
+        let is_limited = |tool: &&str| {
+            agent.settings.compact && self.services.policy().holds(agent, &call.connector, tool)
+        };
         let Some(tool) = shaped_tool(call).filter(is_limited) else { return (call.clone(), Vec::new()) };
         let Ok(connector) = self.services.connectors.get(&call.connector) else {
             return (call.clone(), Vec::new());
         };
-        let is_read_only = connector
-            .catalog(&call.caller)
-            .is_some_and(|catalog| catalog.tool(tool).is_some_and(|tool| tool.is_read_only()));
+        let is_read_only = connector.hints(tool).is_read_only;
         let sql_limit = connector
             .definition()
             .and_then(|definition| definition.default_sql_limit)

@@ -1,6 +1,7 @@
 //! One connector's catalog: as it described itself, and as it is fit to be listed.
 
 mod flatten;
+mod hints;
 pub mod names;
 mod repair;
 pub mod schema;
@@ -12,6 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use hints::Hints;
 use switchboard_process::text::clip;
 use switchboard_proto::{json, json::Object};
 use switchboard_search::ranking::Document;
@@ -103,6 +105,8 @@ pub struct Tool {
     pub listed_combined: String,
     /// Repaired where it had to be.
     pub definition: Object,
+    /// By its own word. The policy goes by `Connector::hints`.
+    pub hints: Hints,
     pub header_arguments: Vec<HeaderArgument>,
     /// Its `outputSchema` describes something other than an object, as only 2026-07-28 allows.
     pub has_free_output: bool,
@@ -115,11 +119,6 @@ pub struct Tool {
 impl Tool {
     pub fn description(&self) -> String {
         self.definition.string("description").unwrap_or_default()
-    }
-
-    /// By its own word.
-    pub fn is_read_only(&self) -> bool {
-        self.definition.object("annotations").is_some_and(|hints| hints.read("readOnlyHint") == Some(true))
     }
 
     pub fn input_schema(&self) -> Bytes {
@@ -184,6 +183,7 @@ impl Catalog {
                 let (header_arguments, has_free_output) = (report.header_arguments, report.has_free_output);
                 let (compact, index) = Default::default();
                 Tool {
+                    hints: Hints::of(&definition),
                     name,
                     listed_alone,
                     listed_combined,

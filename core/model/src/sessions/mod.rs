@@ -70,6 +70,17 @@ impl Sessions {
         self.by_agent.lock().get(agent).cloned().unwrap_or_default()
     }
 
+    /// A session of the client that has this process id, also one that has closed lately.
+    pub fn run_by(&self, process: &str) -> Option<Arc<Session>> {
+        self.by_agent
+            .lock()
+            .values()
+            .flatten()
+            .filter(|session| session.is_run_by(process))
+            .max_by_key(|session| session.last_active())
+            .cloned()
+    }
+
     /// Fills in the caller's session and workspace.
     pub async fn locate(&self, caller: &mut Caller, location: Location) -> Result<(), LocateError> {
         let Location { peer, local, project } = location;
@@ -91,7 +102,7 @@ impl Sessions {
                 caller
                     .session
                     .as_ref()
-                    .inspect(|session| session.touch(local.event()))
+                    .inspect(|session| session.touch(&local))
                     .map(|session| session.workspace())
             }
             None => None,

@@ -10,9 +10,10 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use switchboard_proto::v1::HookEvent;
+use switchboard_process::procfs;
+use switchboard_proto::v1::{HookEvent, LocalFacts};
 
-use super::{Activity, Workspace};
+use super::{Activity, MAX_ID_BYTES, Workspace};
 
 /// A session that no `sb stdio` has attached to counts as open for this long after it was last heard.
 const UNATTACHED_LIFETIME: Duration = Duration::from_secs(600);
@@ -28,6 +29,8 @@ pub struct Session {
     pub(crate) process: String,
     /// Empty unless the client runs all its windows in one process.
     pub(crate) thread: String,
+    /// The ids of the processes above the window's, one of which may be another window.
+    pub(crate) ancestors: Vec<String>,
     pub(crate) start: Arc<Workspace>,
     state: Mutex<State>,
 }
@@ -44,6 +47,8 @@ struct State {
     open_until: Instant,
     /// A client names its thread only in calls, so until then its servers are attached to this one.
     stand_in: Option<Arc<Session>>,
+    /// As its latest hook named it.
+    conversation: String,
 }
 
 /// Keeps a session open.
@@ -83,6 +88,7 @@ impl Session {
             ended: None,
             open_until: Instant::now(),
             stand_in: None,
+            conversation: String::new(),
         };
         Self {
             name: format!("{agent}@{}", &id[..NAME_DIGITS]),
@@ -91,6 +97,11 @@ impl Session {
             since,
             process: process.to_owned(),
             thread: thread.to_owned(),
+            ancestors: procfs::find(process)
+                .into_iter()
+                .flat_map(|window| procfs::lineage(window.parent))
+                .map(|above| above.id())
+                .collect(),
             start,
             state: Mutex::new(state),
         }
@@ -126,8 +137,22 @@ impl Session {
         &self.start.folder
     }
 
+    /// The same for all the sessions of one window.
+    pub(crate) fn window(&self) -> &str {
+        if self.is_thread() { &self.thread } else { &self.process }
+    }
+
+    pub(crate) fn conversation(&self) -> String {
+        self.state.lock().conversation.clone()
+    }
+
     pub fn is_thread(&self) -> bool {
         !self.thread.is_empty()
+    }
+
+    /// Whether this process is its client, by the word of an `sb stdio` that it has run.
+    pub(crate) fn is_run_by(&self, process: &str) -> bool {
+        self.process == process && self.state.lock().was_attached
     }
 
     pub fn has_window(&self, window: &str) -> bool {
@@ -143,8 +168,11 @@ impl Session {
         self.state.lock().activity.wake(is_counted);
     }
 
-    pub(crate) fn touch(&self, event: HookEvent) {
-        let mut state = self.state.lock();
+    pub(crate) fn touch(&self, local: &LocalFacts) {
+        let (mut state, event) = (self.state.lock(), local.event());
+        if !local.conversation.is_empty() && local.conversation.len() <= MAX_ID_BYTES {
+            state.conversation.clone_from(&local.conversation);
+        }
         state.ended = (event == HookEvent::End && self.is_thread()).then(Instant::now);
         if state.ended.is_some() {
             return;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use switchboard_model::{
     Error,
     ErrorCode::{InvalidArguments, NotAllowed},
-    policy::{DelegatedGrant, Policy},
+    policy::DelegatedGrant,
     time::iso_time,
 };
 use switchboard_proto::v1::{ArpGrant, ArpRequest, arp_card::Kind};
@@ -78,7 +78,7 @@ impl GrantOffer {
 
 /// What is borrowed cannot be lent on.
 pub(super) fn can_lend(session: &Session, lender: &str, connector: &str, tool: &str) -> bool {
-    session.policy.registry.get(lender).is_some_and(|lender| Policy::holds(lender, connector, tool))
+    session.policy.registry.get(lender).is_some_and(|lender| session.policy.holds(lender, connector, tool))
 }
 
 pub(super) fn select(session: &Session, condition: &str, params: impl Params) -> Result<Vec<ArpGrant>> {

@@ -4,13 +4,14 @@ use rmcp::model::Tool;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use switchboard_model::{Error, ErrorCode};
+use switchboard_model::{Error, ErrorCode, marks::items};
 use switchboard_proto::v1::{ArpAuditEntry, arp_request::Status};
 
 use super::{Requests, Result, Session, audit, grants, profiles, requests, responses, session::parsed};
 use crate::{
     arguments::clearable,
     builtin::{BuiltIn, Effect, Reply, ToolCall, tool},
+    marks::PROFILE,
 };
 
 const STATUSES: [Status; 6] = [
@@ -129,7 +130,7 @@ fn answer(session: &Session, call: &ToolCall, per_hour: u64) -> Result<Value> {
         profiles::mark_seen(session)?;
     }
     let now = |status: Status| json!({ "request_id": call.arguments.get("request_id"), "status": status });
-    Ok(match tool {
+    let answer = match tool {
         "list" => json!({ "agents": profiles::list(session)? }),
         "update_profile" => json!({ "profile": profiles::update(session, &session.actor, call.parse()?)? }),
         "request" => {
@@ -148,7 +149,15 @@ fn answer(session: &Session, call: &ToolCall, per_hour: u64) -> Result<Value> {
             let limit = limit(call.parse::<AuditArgs>()?.limit, audit::DEFAULT_ENTRIES, audit::MAX_ENTRIES);
             json!({ "entries": audit::newest(session, limit)?.iter().map(audit_entry).collect::<Value>() })
         }
-    })
+    };
+    match answer["request_id"].as_str() {
+        Some(id) => items::stamp(session.db, id, call.mark.as_ref())?,
+        None if tool == "update_profile" => {
+            items::stamp_as(session.db, PROFILE, &session.actor, call.mark.as_ref())?
+        }
+        None => {}
+    }
+    Ok(answer)
 }
 
 fn audit_entry(entry: &ArpAuditEntry) -> Value {

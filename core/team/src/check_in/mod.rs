@@ -6,7 +6,7 @@ mod told;
 use news::{Extent, News, Telling};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use switchboard_model::{Error, identity::Agent};
+use switchboard_model::{Error, identity::Agent, marks::items};
 use switchboard_store::rusqlite::Connection;
 pub(crate) use told::Change;
 use told::Told;
@@ -14,8 +14,8 @@ use told::Told;
 use crate::{
     Context, agents, builtin,
     builtin::{Effect, Reply, ToolCall},
-    marks::{Marks, Undo},
     memory,
+    receipts::{Receipts, Undo},
     scope::Scope,
     talk,
     tasks::{self, Tasks},
@@ -55,7 +55,10 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
         return Err(error!(InvalidArguments, "session is over the limit of {MAX_SESSION_CHARS} characters"));
     }
     let extent = Extent { only_new: new == Some(true), inbox_only: inbox_only == Some(true) };
+    context.services.marks.resume(&call.caller).await;
     let agent = call.caller.agent.clone();
+    // A guarded session is not marked by what it merely overhears.
+    let stays_unmarked = agent.settings.guard && context.services.marks.of(&call.caller).is_none();
     let is_parent = is_subagent != Some(true);
     let visibility = Visibility { task_news: is_parent, ..Visibility::of(context, &agent, extent) };
     let scope = Scope::of(context.sessions(), &call.caller);
@@ -80,13 +83,20 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
         if let (false, Some(Ok(overview))) = (visibility.others_claims, &mut news.tasks) {
             overview.others.clear();
         }
+        if let (true, Some(Ok(overview))) = (stays_unmarked, &mut news.tasks) {
+            let marked =
+                items::find(db, &overview.others.iter().map(|claim| claim.id.to_lowercase()).collect())?;
+            for claim in &mut overview.others {
+                claim.is_withheld = marked.iter().any(|(id, _)| claim.id.eq_ignore_ascii_case(id));
+            }
+        }
         Ok::<_, Error>((news, revision, before))
     });
     let (news, revision, before) = reading.await?;
     let Telling { mut text, told: after, task_news, mail } = news.tell(&agent.name, extent, &before);
     let mut delivery = None;
     if after != before || !task_news.is_empty() {
-        let (marks, has_news) = (Marks::new(context.store()), text.is_some());
+        let (receipts, has_news) = (Receipts::new(context.store()), text.is_some());
         let saving = context.store().write(move |db| {
             let is_first = told::save(db, &agent.name, &session, revision, &after)?;
             if is_first && is_parent {
@@ -97,7 +107,7 @@ pub(crate) async fn call(context: &Context, tasks: &Tasks, call: ToolCall) -> Re
                 Undo::Told(Box::new(Change { agent: agent.name.clone(), session, before, after, task_news }));
             Ok::<_, Error>((
                 is_first,
-                (is_first && has_news).then(|| marks.record(db, undo, || ())).transpose()?,
+                (is_first && has_news).then(|| receipts.record(db, undo, || ())).transpose()?,
             ))
         });
         // Hooks run side by side, and the one that saves first tells. If none can save, each tells.

@@ -229,8 +229,12 @@ fn tasks_parts(tasks: Result<Overview, String>, told: &mut Told) -> Vec<String> 
         Item { id: claim.id, version: String::new(), line }
     };
     let other = |claim: Claim| {
-        let line =
-            format!("{}: {} {}", name(&claim.holder), name(&claim.id), quoted(&claim.title, TITLE_CHARS));
+        let line = match claim.is_withheld {
+            true => format!("{}: a task with untrusted text, which `active` shows", name(&claim.holder)),
+            false => {
+                format!("{}: {} {}", name(&claim.holder), name(&claim.id), quoted(&claim.title, TITLE_CHARS))
+            }
+        };
         Item { id: claim.id, version: claim.holder, line }
     };
     let mut remarks = match ready {
@@ -318,6 +322,7 @@ mod tests {
             is_verified: false,
         };
         let claim = |n| Claim {
+            is_withheld: false,
             id: format!("t_{n}"),
             title: long.clone(),
             lane: "".into(),

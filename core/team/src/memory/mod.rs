@@ -15,6 +15,7 @@ mod operator;
 mod proposals;
 mod recall;
 mod reveal;
+mod rule_proposals;
 mod rules;
 mod similar;
 #[cfg(test)]
@@ -25,15 +26,20 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 pub use access::stored_level;
-use entry::NOTE_KINDS;
 pub use entry::{Entry, FACT};
+use entry::{NOTE_KINDS, RULE};
 use ledger::Change;
 pub use ledger::Ledger;
 pub use operator::Operator;
+pub use rule_proposals::RuleProposals;
 pub use rules::Rule;
 pub(crate) use rules::house_rules;
-use switchboard_model::{Error, identity::Agent, throttle::Throttle};
-use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
+use switchboard_model::{
+    Error,
+    identity::Agent,
+    throttle::{self, Throttle},
+};
+use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, RuleProposal, SetFactRequest};
 use switchboard_search::{Searchable, meaning::Purpose};
 use switchboard_store::{
     Store,
@@ -47,7 +53,14 @@ use crate::{
     loose::{Text, filled, limit},
     scope::Scope,
     search::with_caveat,
+    wake::Source,
 };
+
+/// What became of a write that may concern a house rule.
+enum Written {
+    Stored(String),
+    Proposed(Box<RuleProposal>),
+}
 
 pub struct Memory {
     context: Context,
@@ -57,6 +70,34 @@ pub struct Memory {
 impl Memory {
     pub async fn start(context: Context) -> Result<Arc<Self>, StartError> {
         Ok(Arc::new(Self { context, notices: Throttle::new(1, Duration::from_secs(60)) }))
+    }
+
+    pub fn rule_proposals(&self) -> RuleProposals {
+        RuleProposals(self.context.clone())
+    }
+
+    fn tell_operator(&self, text: String) {
+        if self.notices.take(throttle::Source::of(None)).is_ok() {
+            self.context.notices.send(text, None);
+        }
+    }
+
+    fn report(&self, written: Written) -> String {
+        match written {
+            Written::Stored(text) => text,
+            Written::Proposed(proposal) => {
+                let RuleProposal { agent, mark, .. } = *proposal;
+                self.tell_operator(format!(
+                    "{agent} proposes a house rule, or a change to one. See `sb inbox`."
+                ));
+                let why = if mark.is_some() {
+                    "this session has read untrusted content"
+                } else {
+                    "it comes from outside the machine"
+                };
+                format!("Proposed. It reaches nobody until the operator approves it, since {why}.")
+            }
+        }
     }
 
     pub fn operator(&self) -> Operator {
@@ -81,7 +122,8 @@ impl BuiltIn for Memory {
 
     async fn call(&self, call: ToolCall) -> Result<Reply, Error> {
         let scope = Scope::of_call(self.context.sessions(), &call)?;
-        let (store, who) = (self.context.store(), Author::using_tools(&call.caller.agent, scope));
+        let (store, mut who) = (self.context.store(), Author::using_tools(&call.caller.agent, scope));
+        (who.mark, who.is_remote) = (call.mark.clone(), Source::of(&call.caller) == Source::Remote);
         let text = match call.tool.as_str() {
             "recall" => recall(&self.context, who, call.parse()?).await?,
             "get_fact" => get_fact(store, who, call.parse()?).await?,
@@ -96,13 +138,21 @@ impl BuiltIn for Memory {
             }
             "remember" => {
                 let may_recall = self.context.holds_built_in(&call.caller.agent, "memory", &["recall"]);
-                remember(&self.context, who, may_recall, call.parse()?).await?
+                remember(self, who, may_recall, call.parse()?).await?
             }
-            "update" => update(store, who, call.parse()?).await?,
+            "update" => update(self, who, call.parse()?).await?,
             "flag" => {
                 let tools::Flag { id_or_key, problem } = call.parse()?;
-                let flagged = edit(store, move |ledger| who.flag(ledger, &id_or_key.0, &problem.0)).await?;
-                format!("Flagged {}.", flagged.reference)
+                let flagging = edit(store, move |ledger| {
+                    let (before, after) = who.flagged(ledger.db, &id_or_key.0, &problem.0)?;
+                    if before.kind == RULE && !who.may_set_rules() {
+                        return rule_proposals::add(ledger.db, &who, Some(before), after, "")
+                            .map(Written::Proposed);
+                    }
+                    who.flag(ledger, &id_or_key.0, &problem.0)
+                        .map(|entry| Written::Stored(format!("Flagged {}.", entry.reference)))
+                });
+                self.report(flagging.await?)
             }
             "set_fact" => set_fact(store, who, call.parse()?).await?,
             "propose_fact" => self.propose(who, fact_request(call.parse()?)?).await?,
@@ -188,11 +238,12 @@ async fn get_fact(store: &Store, who: Author, arguments: tools::GetFact) -> Resu
 const EVERYONE: [&str; 4] = ["everyone", "everybody", "any", "anyone"];
 
 async fn remember(
-    context: &Context,
+    memory: &Memory,
     who: Author,
     may_recall: bool,
     arguments: tools::Remember,
 ) -> Result<String, Error> {
+    let context = &memory.context;
     let (store, policy, reader) = (context.store(), context.policy(), who.reader.clone());
     let (is_forced, scope) = (arguments.force == Some(true), &who.reader.scope);
     let is_everywhere = arguments.everywhere.unwrap_or(scope.is_widened);
@@ -228,6 +279,12 @@ async fn remember(
         refuse_duplicate(similar.duplicate).map(|()| (who, note, similar.related))
     });
     let (who, note, related) = compared.await?;
+    if note.kind == RULE && !who.may_set_rules() {
+        let proposing = edit(store, move |ledger| {
+            rule_proposals::add(ledger.db, &who, None, who.new_note("", &ledger.now, note)?, "")
+        });
+        return Ok(memory.report(Written::Proposed(proposing.await?)));
+    }
     let saved = edit(store, move |ledger| {
         refuse_duplicate(similar::same_title(ledger.db, &who.reader, &note.title)?)?;
         who.add_note(ledger, &free_note_id(ledger.db)?, note, "remember")
@@ -252,7 +309,7 @@ async fn remember(
     Ok(format!("Saved as {reference}{place}.{unread}{}", related.collect::<String>()))
 }
 
-async fn update(store: &Store, who: Author, arguments: tools::Update) -> Result<String, Error> {
+async fn update(memory: &Memory, who: Author, arguments: tools::Update) -> Result<String, Error> {
     let request = EditNoteRequest {
         id: arguments.id.0,
         why: Some(required("why", arguments.why)?),
@@ -266,7 +323,16 @@ async fn update(store: &Store, who: Author, arguments: tools::Update) -> Result<
         }),
         ..EditNoteRequest::default()
     };
-    Ok(format!("Updated {}.", edit(store, move |ledger| who.edit_note(ledger, request)).await?.reference))
+    let updating = edit(memory.context.store(), move |ledger| {
+        let why = request.why.clone().unwrap_or_default();
+        let (before, after) = who.edited(ledger.db, request)?;
+        if before.kind == RULE && !who.may_set_rules() {
+            return rule_proposals::add(ledger.db, &who, Some(before), after, &why).map(Written::Proposed);
+        }
+        who.write(ledger, Some(&before), after, &why)
+            .map(|entry| Written::Stored(format!("Updated {}.", entry.reference)))
+    });
+    Ok(memory.report(updating.await?))
 }
 
 /// The lines of the notes that bear on a task, for the agent that takes it. `scope` is the task's.

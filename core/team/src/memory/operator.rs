@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use switchboard_model::{Error, ErrorCode, identity::Agent, time::iso_time};
+use switchboard_model::{Error, ErrorCode, identity::Agent, marks::items, time::iso_time};
 use switchboard_proto::v1::*;
 use switchboard_search::fold;
 use switchboard_store::{Store, rusqlite::params};
@@ -14,6 +14,8 @@ use super::{
     history, import,
     write::{Author, MAX_REMARK_CHARS, free_note_id},
 };
+
+use crate::marks::HISTORY;
 
 const HISTORY_LINES: usize = 200;
 const ACCESS_LINES: usize = 100_000;
@@ -111,7 +113,11 @@ impl Operator {
             let why = request.why.unwrap_or_else(|| format!("sb memory {action}"));
             self.who.optional("why", Some(&why), MAX_REMARK_CHARS)?;
             let before = self.who.reader.entry(ledger.db, &request.reference)?;
-            Ok(ledger.change(Some(&before), change(before.clone())?, self.who.change(action, &why))?)
+            let after = change(before.clone())?;
+            if after.is_verified && after.flag.is_none() {
+                items::clear(ledger.db, &after.reference)?;
+            }
+            Ok(ledger.change(Some(&before), after, self.who.change(action, &why))?)
         });
         marked.await.map(Into::into)
     }
@@ -131,6 +137,11 @@ impl Operator {
                 entry => entry?,
             };
             ledger.db.execute("DELETE FROM memory_history WHERE ref = ?", [&entry.reference])?;
+            ledger.db.execute("DELETE FROM rule_proposals WHERE subject = ?", [&entry.reference])?;
+            items::clear(ledger.db, &format!("{HISTORY}{}", entry.reference))?;
+            if !request.keep_current {
+                items::clear(ledger.db, &entry.reference)?;
+            }
 
             ledger.remove(&entry)?;
             if request.keep_current {

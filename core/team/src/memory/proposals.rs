@@ -1,7 +1,7 @@
 //! Facts that agents propose, and the operator's decision on them.
 
 use switchboard_config::agents::Clearance;
-use switchboard_model::{Error, inbox::Queue, throttle::Source};
+use switchboard_model::{Error, inbox::Queue};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{
     FactProposal, InboxDecision, InboxFilter, InboxItem, SetFactRequest,
@@ -86,9 +86,7 @@ impl Memory {
             }
         });
         storing.await?;
-        if self.notices.take(Source::of(None)).is_ok() {
-            self.context.notices.send(format!("{agent} proposes a fact. See `sb inbox`."), None);
-        }
+        self.tell_operator(format!("{agent} proposes a fact. See `sb inbox`."));
         Ok(format!("Proposed {key}. It is not in memory unless the operator approves it."))
     }
 }

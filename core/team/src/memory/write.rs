@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use switchboard_config::agents::Clearance;
-use switchboard_model::{Error, identity::Agent, random::unused_id};
+use switchboard_model::{Error, identity::Agent, marks::items, random::unused_id};
 use switchboard_process::text::clip;
-use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, SetFactRequest};
+use switchboard_proto::v1::{AddNoteRequest, EditNoteRequest, Mark, SetFactRequest};
 use switchboard_search::one_line;
 use switchboard_store::rusqlite::{self, Connection};
 
@@ -15,7 +15,7 @@ use super::{
     entry::{Entry, FACT, NOTE_KINDS, RULE},
     ledger::{Change, Ledger},
 };
-use crate::{scope::Scope, secrets};
+use crate::{marks::HISTORY, scope::Scope, secrets};
 
 const MAX_TITLE_CHARS: usize = 160;
 const MAX_BODY_CHARS: usize = 4000;
@@ -33,6 +33,10 @@ pub struct Author {
     may_set_facts: bool,
     /// The operator at the command line or the console, whose writes are verified and not scanned.
     is_trusted: bool,
+    /// What it has read.
+    pub mark: Option<Mark>,
+    /// It calls through the edge.
+    pub is_remote: bool,
 }
 
 impl Author {
@@ -41,11 +45,23 @@ impl Author {
             reader: Reader::of(agent, scope),
             may_set_facts: agent.settings.memory_admin,
             is_trusted: false,
+            mark: None,
+            is_remote: false,
         }
     }
 
     pub fn trusted(operator: &Agent) -> Self {
         Self { is_trusted: true, ..Self::using_tools(operator, Scope::default()) }
+    }
+
+    /// Whether its house rules take effect without the operator.
+    pub fn may_set_rules(&self) -> bool {
+        self.mark.is_none() && !self.is_remote
+    }
+
+    fn stamp(&self, db: &Connection, reference: &str) -> rusqlite::Result<()> {
+        items::stamp(db, reference, self.mark.as_ref())?;
+        items::stamp_as(db, HISTORY, reference, self.mark.as_ref())
     }
 
     pub fn change<'a>(&'a self, action: &'a str, why: &'a str) -> Change<'a> {
@@ -90,7 +106,7 @@ impl Author {
     }
 
     /// Stores new words, which only the operator can vouch for.
-    fn write(
+    pub fn write(
         &self,
         ledger: &mut Ledger,
         before: Option<&Entry>,
@@ -102,6 +118,10 @@ impl Author {
         if self.is_trusted || after.is_fact() {
             (after.flag, after.flagged_by) = (None, None);
         }
+        if self.is_trusted {
+            items::clear(ledger.db, &after.reference)?;
+        }
+        self.stamp(ledger.db, &after.reference)?;
         Ok(ledger.change(
             before,
             after,
@@ -194,8 +214,13 @@ impl Author {
         note: AddNoteRequest,
         why: &str,
     ) -> Result<Entry, Error> {
-        let blank = Entry::blank(id, &note.kind, &self.reader.name, &ledger.now);
-        let entry = Entry {
+        let entry = self.new_note(id, &ledger.now, note)?;
+        self.write(ledger, None, entry, why)
+    }
+
+    pub fn new_note(&self, id: &str, now: &str, note: AddNoteRequest) -> Result<Entry, Error> {
+        let blank = Entry::blank(id, &note.kind, &self.reader.name, now);
+        Ok(Entry {
             level: self.check_note(&note)?,
             title: one_line(&note.title),
             body: note.body,
@@ -203,11 +228,17 @@ impl Author {
             applies_to: note.applies_to.filter(|agents| !agents.is_empty()).unwrap_or(blank.applies_to),
             project: note.project.unwrap_or_default(),
             ..blank
-        };
-        self.write(ledger, None, entry, why)
+        })
     }
 
     pub fn edit_note(&self, ledger: &mut Ledger, edit: EditNoteRequest) -> Result<Entry, Error> {
+        let why = edit.why.clone().unwrap_or_default();
+        let (before, after) = self.edited(ledger.db, edit)?;
+        self.write(ledger, Some(&before), after, &why)
+    }
+
+    /// The note as it is, and as the edit would leave it.
+    pub fn edited(&self, db: &Connection, edit: EditNoteRequest) -> Result<(Entry, Entry), Error> {
         self.required("id", &edit.id, MAX_KEY_CHARS)?;
         if [&edit.title, &edit.body, &edit.topics, &edit.applies_to, &edit.sensitivity, &edit.project]
             == [&None; 6]
@@ -218,7 +249,7 @@ impl Author {
         edit.body.iter().try_for_each(|body| self.required("body", body, MAX_BODY_CHARS))?;
         self.remarks([("topics", &edit.topics), ("applies_to", &edit.applies_to), ("why", &edit.why)])?;
 
-        let before = self.unretired(ledger.db, &edit.id)?;
+        let before = self.unretired(db, &edit.id)?;
         let id = &before.reference;
         if before.is_fact() {
             return Err(error!(NotFound, "no note {id:?}: that is the key of a fact"));
@@ -242,19 +273,22 @@ impl Author {
             project: edit.project.unwrap_or(old.project),
             ..old
         };
-        self.write(ledger, Some(&before), after, &edit.why.unwrap_or_default())
+        Ok((before, after))
     }
 
     pub fn flag(&self, ledger: &mut Ledger, reference: &str, problem: &str) -> Result<Entry, Error> {
+        let (before, after) = self.flagged(ledger.db, reference, problem)?;
+        self.stamp(ledger.db, &before.reference)?;
+        Ok(ledger.change(Some(&before), after, self.change("flag", problem))?)
+    }
+
+    /// The entry as it is, and with the flag.
+    pub fn flagged(&self, db: &Connection, reference: &str, problem: &str) -> Result<(Entry, Entry), Error> {
         self.required("id_or_key", reference, MAX_KEY_CHARS)?;
         self.required("problem", problem, MAX_REMARK_CHARS)?;
-        let before = self.unretired(ledger.db, reference)?;
+        let before = self.unretired(db, reference)?;
         let (flag, flagged_by) = (Some(problem.to_owned()), Some(self.reader.name.clone()));
-        Ok(ledger.change(
-            Some(&before),
-            Entry { flag, flagged_by, ..before.clone() },
-            self.change("flag", problem),
-        )?)
+        Ok((before.clone(), Entry { flag, flagged_by, ..before }))
     }
 
     fn unretired(&self, db: &Connection, reference: &str) -> Result<Entry, Error> {

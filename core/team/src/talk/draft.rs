@@ -1,9 +1,11 @@
 //! A message on its way to its readers' mailboxes.
 
 use jiff::Timestamp;
-use switchboard_model::{Error, identity::Agent, policy::Policy, random::unused_id, sessions::Sessions};
+use switchboard_model::{
+    Error, identity::Agent, marks::items, policy::Policy, random::unused_id, sessions::Sessions,
+};
 use switchboard_process::text::clip;
-use switchboard_proto::v1::MailMessage;
+use switchboard_proto::v1::{MailMessage, Mark};
 use switchboard_store::rusqlite::Connection;
 
 use super::{address, mailbox, waking};
@@ -36,6 +38,7 @@ pub(super) struct Draft {
     pub namespace: String,
     pub body: String,
     pub source: Source,
+    pub mark: Option<Mark>,
 }
 
 impl Draft {
@@ -45,9 +48,10 @@ impl Draft {
         policy: &Policy,
         sessions: &Sessions,
     ) -> Result<MailMessage, Error> {
-        let (source, mail) = (self.source, self.address(db, policy, sessions)?);
+        let (source, mark, mail) = (self.source, self.mark.clone(), self.address(db, policy, sessions)?);
         let project = mail.project.clone();
         let sent = store(db, policy, mail, |agent| sessions.named(agent, &project).is_ok())?;
+        items::stamp(db, &sent.id, mark.as_ref())?;
         // An agent's broadcast would start a turn of every other.
         if sent.to != address::EVERYONE || source == Source::Operator {
             waking::let_wake(db, sent.seq, source)?;

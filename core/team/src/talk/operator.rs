@@ -36,6 +36,7 @@ impl Talk {
             from_session: String::new(),
             from_project: String::new(),
             source: Source::Operator,
+            mark: None,
             project,
             address,
             namespace,

@@ -27,7 +27,7 @@ use crate::wake::Source;
 use crate::{
     builtin,
     builtin::{BuiltIn, Effect, Reply, ToolCall},
-    marks::{Marks, Undo},
+    receipts::{Receipts, Undo},
     scope::{InProject, Scope},
 };
 
@@ -205,6 +205,7 @@ impl Talk {
             namespace: space.name.clone(),
             body: letter.message,
             source: Source::of(&call.caller),
+            mark: call.mark.clone(),
         };
         let sent = match (self.post(draft).await, answered) {
             (Err(error), Some(id)) if error.code == ErrorCode::NotFound => return Ok(not_found(&id)),
@@ -286,7 +287,7 @@ impl Talk {
 
     /// Acknowledges a page, for as long as it reaches its reader.
     async fn take(&self, reading: Reading) -> Result<(Page, Option<Delivery>), Error> {
-        let (marks, wakers) = (Marks::new(self.context.store()), self.wakers.clone());
+        let (receipts, wakers) = (Receipts::new(self.context.store()), self.wakers.clone());
         let taking = self.context.store().write(move |db| {
             let page = reading.take(db)?;
             if page.messages.is_empty() {
@@ -295,7 +296,7 @@ impl Talk {
             let (reader, messages) =
                 (reading.reader.name, page.messages.iter().map(|mail| mail.seq).collect());
             let undo = Undo::Read { reader: reader.clone(), messages };
-            Ok((page, Some(marks.record(db, undo, move || wakers.wake(&[reader]))?)))
+            Ok((page, Some(receipts.record(db, undo, move || wakers.wake(&[reader]))?)))
         });
         taking.await
     }

@@ -85,7 +85,7 @@ impl Tasks {
 
     /// For the check-in of a lane's run, which is given its task and takes none.
     pub(crate) async fn notes_for_run(&self, caller: &Caller) -> Vec<String> {
-        let (Engine::Sqlite(sqlite), Some(id)) = (&self.engine, super::lane_runs::task_of(&caller.agent))
+        let (Engine::Sqlite(sqlite), Some(id)) = (&self.engine, caller.agent.task().map(str::to_owned))
         else {
             return Vec::new();
         };

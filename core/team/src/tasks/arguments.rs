@@ -51,6 +51,11 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether it leaves anything of its actor's choosing on the task.
+    pub fn leaves_words(&self) -> bool {
+        !matches!(self, Self::Claim(_) | Self::Heartbeat(Heartbeat { note: None, .. }))
+    }
+
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Claim(_) => "claim",

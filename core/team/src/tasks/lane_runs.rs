@@ -5,7 +5,7 @@ use std::sync::Arc;
 use switchboard_config::{agents, grants::Patterns, projects::Projects};
 use switchboard_model::{
     Error, ErrorCode,
-    identity::{Agent, LaneRole},
+    identity::{Agent, Caller, Credential, LaneRole, Origin, Via},
 };
 use switchboard_proto::{
     limits::MAX_DIFF_BYTES,
@@ -13,10 +13,10 @@ use switchboard_proto::{
 };
 
 use super::{Tasks, engine::Engine, tidy::without_secrets};
+use crate::marks::Shown;
 
 /// No name in `agents.yaml` that `sb agent add` wrote has a colon.
 const RUNNER: &str = "lane:runner";
-const RUN_PREFIX: &str = "run:";
 const RUN_GRANTS: [&str; 4] = [
     "tasks:check_in,show,boards,comment",
     "memory:recall,get_fact,get_note,profile,topics",
@@ -25,12 +25,7 @@ const RUN_GRANTS: [&str; 4] = [
 ];
 
 fn run_name(task: &str) -> String {
-    format!("{RUN_PREFIX}{task}")
-}
-
-/// The task that this agent is the run of.
-pub(super) fn task_of(agent: &Agent) -> Option<String> {
-    agent.name.strip_prefix(RUN_PREFIX).filter(|_| agent.is_lane_run()).map(str::to_owned)
+    format!("run:{task}")
 }
 
 impl Tasks {
@@ -62,6 +57,7 @@ impl Tasks {
             grants: patterns(&Vec::from_iter(grants))?,
             projects: Some(Projects::parse(Vec::from_iter(project)).map_err(Error::invalid_arguments)?),
             lanes: Some(Vec::new()),
+            guard: true,
             deny: own.deny,
             ask: own.ask,
             require: own.require,
@@ -70,12 +66,31 @@ impl Tasks {
             ..Default::default()
         };
         let name = run_name(&run.id);
+        // Its prompt is the task, and its worktree builds on the parents'.
+        let mut shown = Shown::default();
+        shown.add_text(&run.id);
         if let Engine::Sqlite(sqlite) = &self.engine {
-            let name = name.clone();
-            sqlite.write(move |transaction| transaction.watch_run(&run.id, &name)).await?;
+            let (name, id) = (name.clone(), run.id.clone());
+            let watching = sqlite.write(move |transaction| {
+                transaction.watch_run(&id, &name).and_then(|()| transaction.existing(&id))
+            });
+            watching.await?.parents.iter().for_each(|parent| shown.add_text(parent));
         }
-        let trusted = (!run.trusts_all).then_some(run.trusted);
-        Ok(Arc::new(Agent { lane_role: Some(LaneRole::Run { trusted }), ..Agent::new(name, settings) }))
+        let role = LaneRole::Run {
+            task: run.id,
+            agent: run.agent,
+            trusted: (!run.trusts_all).then_some(run.trusted),
+        };
+        let agent = Arc::new(Agent { lane_role: Some(role), ..Agent::new(name, settings) });
+        shown
+            .mark_reader(
+                &self.context,
+                &Caller::new(agent.clone(), Credential::Operator, Origin::local(Via::Admin)),
+                "tasks",
+                "show",
+            )
+            .await;
+        Ok(agent)
     }
 
     /// Every agent that can show the task reads this, so what may be a secret is left out.

@@ -85,12 +85,14 @@ impl Tasks {
 
     fn actor_of_call(&self, call: &ToolCall) -> Result<Actor, Error> {
         let token = call.arguments.get("claim_token").and_then(Value::as_str).unwrap_or_default();
-        Ok(Actor::new(
+        let mut actor = Actor::new(
             &call.caller,
             token,
             lanes(&self.context),
             Scope::of_call(self.context.sessions(), call)?,
-        ))
+        );
+        actor.mark.clone_from(&call.mark);
+        Ok(actor)
     }
 
     /// A project gets its board with its first task, or when somebody looks for it. Hermes' boards are its own.

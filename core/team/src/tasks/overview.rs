@@ -17,6 +17,8 @@ pub struct Claim {
     pub holder: String,
     /// As `2026-10-01T12:00:00Z`.
     pub expires: Option<String>,
+    /// Neither its id nor its title is to be told.
+    pub is_withheld: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,6 +41,7 @@ impl From<Task> for Claim {
             lane: task.assignee.unwrap_or_default(),
             id: task.id,
             title: task.title,
+            is_withheld: false,
         }
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchboard_model::Error;
+use switchboard_model::{Error, marks::items};
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::{self, Connection, Params, params};
 
@@ -14,6 +14,8 @@ use super::{
     holders::{self, Holder},
     rules::Actor,
 };
+
+use crate::marks::RESERVATIONS;
 
 const MAX_PATHS: usize = 100;
 const MAX_PATH_CHARS: usize = 300;
@@ -119,6 +121,7 @@ pub fn add(db: &Connection, actor: &Actor, request: Reserve, now: i64) -> Result
             folder
         ])?;
     }
+    items::stamp_as(db, RESERVATIONS, agent, actor.mark.as_ref())?;
     let counts = "SELECT sum(repo = ?), sum(agent = ?) FROM task_reservations";
     let (here, own): (usize, usize) =
         db.prepare_cached(counts)?.query_row((&repo, agent), |row| row.try_into())?;

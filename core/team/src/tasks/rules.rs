@@ -8,6 +8,8 @@ use switchboard_model::{
     identity::{Agent, Caller},
 };
 
+use switchboard_proto::v1::Mark;
+
 use super::{
     arguments::{Action, Edit, Verdict},
     holders::Holder,
@@ -28,6 +30,8 @@ pub struct Actor {
     /// The project in which it works, which a call's `project` does not change.
     pub project: Option<String>,
     pub source: Source,
+    /// What it had read when it made the call.
+    pub mark: Option<Mark>,
 }
 
 impl Actor {
@@ -41,7 +45,7 @@ impl Actor {
             folder: session.map(|session| session.start_folder().display().to_string()).unwrap_or_default(),
         };
         let (project, source) = (caller.project().map(str::to_owned), Source::of(caller));
-        Self { agent: caller.agent.clone(), window, lanes, scope, project, source }
+        Self { agent: caller.agent.clone(), window, lanes, scope, project, source, mark: None }
     }
 
     /// The operator has the inbox, and the runner reads the board.
@@ -312,6 +316,7 @@ impl Actor {
             agent: Arc::new(Agent::new(name, settings)),
             project: None,
             source: Source::Local,
+            mark: None,
             window: Holder { agent: name.into(), id: window.into(), ..Holder::default() },
             lanes: ["claude", "codex", "human"].map(String::from).into(),
             scope: Scope::default(),

@@ -34,10 +34,17 @@ impl Users {
         self.0.lock().retain(|_, (_, until)| Instant::now() < *until);
     }
 
-    /// Empty for an agent that is not granted the list.
+    /// Empty for an agent that is not granted the list, or whose call for it would be held.
     pub(super) async fn names(&self, policy: &Policy, call: &Call, lookup: impl Lookup) -> Names {
         let agent = &call.caller.agent;
-        if !policy.may_use(agent, &call.connector, TOOL) || agent.settings.ask.covers(&call.connector, TOOL) {
+        let is_guarded = || {
+            agent.settings.guard
+                && policy.is_action(&Call::of_tool(&call.caller, &call.connector, TOOL, ARGUMENTS.into()))
+        };
+        if !policy.may_use(agent, &call.connector, TOOL)
+            || policy.covers(&agent.settings.ask, &call.connector, TOOL)
+            || is_guarded()
+        {
             return Names::default();
         }
         let key = (call.caller.agent.name.clone(), call.connector.clone());

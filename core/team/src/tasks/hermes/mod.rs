@@ -7,7 +7,7 @@ use bridge::Bridge;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use switchboard_model::{Error, ErrorCode};
+use switchboard_model::{Error, ErrorCode, marks::items};
 use switchboard_store::{Store, rusqlite};
 use tokio::sync::{Mutex, MutexGuard, watch};
 
@@ -67,7 +67,7 @@ impl Hermes {
     pub async fn change(&self, actor: &Actor, change: Change) -> Result<Value> {
         let _turn = self.turn().await?;
         let outcome = match change {
-            Change::Create(create) => self.bridge.ask("create", actor.name(), json!(create)).await,
+            Change::Create(create) => self.create("create", actor, json!(create)).await,
             Change::Start(start) => self.start(actor, json!(start)).await,
             Change::Of(target, action) => self.act(actor, target, action).await,
         };
@@ -79,8 +79,18 @@ impl Hermes {
         turn.map_err(|_| error!(Busy, "Hermes is busy with other calls; this one did not run"))
     }
 
+    /// Only Hermes knows the new task's id, so its mark follows a moment later.
+    async fn create(&self, op: &str, actor: &Actor, args: Value) -> Result<Value> {
+        let data = self.bridge.ask(op, actor.name(), args).await?;
+        if let Some(mark) = actor.mark.clone() {
+            let Task { id, .. } = member(&data, "task")?;
+            self.record(move |db| items::stamp(db, &id, Some(&mark))).await?;
+        }
+        Ok(data)
+    }
+
     async fn start(&self, actor: &Actor, args: Value) -> Result<Value> {
-        let data = self.bridge.ask("start", actor.name(), args).await?;
+        let data = self.create("start", actor, args).await?;
         let task: Task = member(&data, "task")?;
         if data["existed"] == true {
             return Ok(rules::started_before(&task, self.window(&task).await?.as_ref(), actor));
@@ -93,6 +103,10 @@ impl Hermes {
         let task = self.show(actor, &target).await?;
         let held_in = self.window(&task).await?;
         rules::check(&action, &task, held_in.as_ref(), actor)?;
+        if let Some(mark) = actor.mark.clone().filter(|_| action.leaves_words()) {
+            let id = task.id.clone();
+            self.store.write(move |db| Ok::<_, Error>(items::stamp(db, &id, Some(&mark))?)).await?;
+        }
         let mut args = json!(action);
         (args["id"], args["board"]) = (json!(task.id), json!(task.board));
         // The bridge refuses if someone in Hermes has taken or freed the task since the check.

@@ -1,7 +1,7 @@
 //! The status machine.
 
 use serde_json::{Value, json};
-use switchboard_model::random::unused_id;
+use switchboard_model::{marks::items, random::unused_id};
 use switchboard_process::text::clip;
 use switchboard_store::rusqlite::params;
 
@@ -25,6 +25,7 @@ impl Transaction<'_> {
         let mut task = self.target(&actor.scope, &target)?;
         let held_in = holders::of(self.db, &task.id)?;
         rules::check(&action, &task, held_in.as_ref(), actor)?;
+        items::stamp(self.db, &task.id, actor.mark.as_ref().filter(|_| action.leaves_words()))?;
         let (agent, was_done) = (actor.name(), task.status == Status::Done);
         match action {
             Action::Claim(claim) => {
@@ -136,6 +137,7 @@ impl Transaction<'_> {
             ..Task::default()
         };
         let task = self.insert(task, parents, idempotency_key)?;
+        items::stamp(self.db, &task.id, actor.mark.as_ref())?;
         self.watch(&task, Role::Creator, actor)?;
         Ok(task)
     }

@@ -3,6 +3,7 @@
 use croner::parser::{CronParser, Seconds};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use switchboard_model::marks::items;
 
 use super::{Result, Transaction, rows::time};
 use crate::tasks::task::Task;
@@ -45,6 +46,11 @@ impl Transaction<'_> {
                 ..Task::default()
             };
             let copy = self.insert(copy, original.parents.clone(), None)?;
+            items::stamp(
+                self.db,
+                &copy.id,
+                items::passed_on(self.db, &[original.id.clone()].into())?.as_ref(),
+            )?;
             self.execute(
                 "INSERT INTO task_watchers SELECT ?, role, agent, project, '' FROM task_watchers
                  WHERE task_id = ? AND role = 'creator'",
