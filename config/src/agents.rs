@@ -124,6 +124,14 @@ impl Default for Agent {
 }
 
 impl Agent {
+    /// Whether it has the tool if that is read-only, or if it is not.
+    pub fn might_grant(&self, connector: &str, name: &str) -> bool {
+        [true, false].into_iter().any(|is_read_only| {
+            let tool = crate::grants::ToolRef { name, is_read_only: &|| is_read_only };
+            self.grants.covers(connector, tool) && !self.deny.covers(connector, tool)
+        })
+    }
+
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| expires <= Timestamp::now())
     }

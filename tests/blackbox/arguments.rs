@@ -154,7 +154,7 @@ async fn a_secret_is_refused_in_every_field_that_others_read() {
 
 #[tokio::test]
 async fn an_unknown_argument_is_named_and_one_that_would_do_harm_is_refused() {
-    let (_board, a, b) = pair().await;
+    let (board, a, b) = pair().await;
     let sent = a.call("talk__send", json!({"to": "b", "message": "m", "subject": "s"})).await;
     assert_eq!(json_of(&sent)["status"], "sent");
     assert_has!(json_of(&sent)["warning"], "does not take, and ignored: subject");
@@ -166,8 +166,12 @@ async fn an_unknown_argument_is_named_and_one_that_would_do_harm_is_refused() {
 
     let note = |key: &str, value: &str| json!({"kind": "rule", "title": "t", "body": "b", key: value});
     assert_has!(a.refusal("memory__remember", note("sensitivty", "restricted")).await, "mean sensitivity?");
-    assert_has!(a.done("memory__remember", note("applies_to", "codx")).await, "No agent sees it");
-    a.done(
+    assert_has!(
+        a.done_locally(&board, "memory__remember", note("applies_to", "codx")).await,
+        "No agent sees it"
+    );
+    a.done_locally(
+        &board,
         "memory__remember",
         json!({"kind": "rule", "title": "Be brief", "body": "b", "applies_to": "Everyone"}),
     )

@@ -39,8 +39,10 @@ async fn mail(from: &Agent, to: &str, message: &str) {
 }
 
 /// Returns the rule's id.
-async fn add_rule(author: &Agent, title: &str, body: &str) -> String {
-    let saved = done(author, "memory__remember", json!({"kind": "rule", "title": title, "body": body})).await;
+async fn add_rule(board: &Board, author: &Agent, title: &str, body: &str) -> String {
+    let saved = author
+        .done_locally(board, "memory__remember", json!({"kind": "rule", "title": title, "body": body}))
+        .await;
     saved[saved.find("n_").unwrap()..][..8].to_owned()
 }
 
@@ -52,7 +54,7 @@ async fn one_answer_has_every_part_that_the_agents_grants_let_it_see() {
         done(&a, "tasks__check_in", json!({})).await,
         "Switchboard check-in for a: nothing waits for you."
     );
-    add_rule(&b, "No Friday deploys", "Wait for Monday.").await;
+    add_rule(&board, &b, "No Friday deploys", "Wait for Monday.").await;
     done(&a, "tasks__start", json!({"board": "default", "title": "Write the export"})).await;
     done(&b, "tasks__start", json!({"board": "default", "title": "Mend the search"})).await;
     done(
@@ -92,12 +94,16 @@ async fn one_answer_has_every_part_that_the_agents_grants_let_it_see() {
 async fn a_running_session_is_told_of_a_corrected_rule_and_of_its_end() {
     let board = Board::new().start().await;
     let (a, b) = (board.agent("a", TEAM).await, board.agent("b", TEAM).await);
-    let id = add_rule(&b, "Deploys", "Never on Friday.").await;
-    add_rule(&b, "Spelling", "British, in all prose.").await;
+    let id = add_rule(&board, &b, "Deploys", "Never on Friday.").await;
+    add_rule(&board, &b, "Spelling", "British, in all prose.").await;
     hook(&board, &a, "SessionStart", "s", &[]).await;
 
-    done(&b, "memory__update", json!({"id": id, "why": "the owner said so", "body": "Never after noon."}))
-        .await;
+    b.done_locally(
+        &board,
+        "memory__update",
+        json!({"id": id, "why": "the owner said so", "body": "Never after noon."}),
+    )
+    .await;
 
     let told = news(&board, &a, "s").await;
     assert!(

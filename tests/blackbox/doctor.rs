@@ -64,6 +64,7 @@ fn private() -> Board {
 async fn a_sound_set_up_passes_every_check_and_the_look_is_not_audited() {
     let board = private().mock("mock", &[], json!({})).start().await;
     board.agent("a", "mock:echo,del* tasks memory:recall").await;
+    board.sb(&["agent", "set", "a", "--guard"]).await;
     board.sb(&["backup"]).await;
     let audited = board.audit().len();
 

@@ -181,6 +181,9 @@ async fn a_mark_is_one_windows_and_follows_its_conversation() {
         (Window::running(&board, &agent, &hook("one")).await, Window::open(&board, &agent).await);
     reader.call("mail__read", json!({})).await;
     assert_eq!((reader.may_send().await, other.may_send().await), (false, true));
+    let same = json!({ "body": "the same" });
+    assert!(held_as(&reader.call("mail__send", same.clone()).await).is_some());
+    assert_eq!(held_as(&other.call("mail__send", same).await), None);
     // The key is the same, so the window could have made this call itself.
     assert!(is_held(&board, &agent, "mail__send", json!({})).await);
 
@@ -254,6 +257,19 @@ async fn an_approval_stands_for_one_destination_across_a_restart_until_it_is_end
     assert_eq!(each(&board.sb_json(&["standing"]).await, "id"), ids[1..]);
     board.sb(&["agent", "set", "scout", "--deny", "mail:send"]).await;
     board.sb(&["agent", "set", "scout", "--unset", "deny"]).await;
+    assert_eq!(board.sb_json(&["standing"]).await, json!([]));
+
+    // Also if the tool is lost while no core runs, and if its connector is removed.
+    let granted = board.read("config/agents.yaml");
+    board.sb(&["standing", "add", "scout", "mail", "send"]).await;
+    board.write(
+        "config/agents.yaml",
+        granted.replacen("guard: true", "guard: true\n    deny: {mail: [send]}", 1),
+    );
+    assert_eq!(board.sb_json(&["standing"]).await, json!([]));
+    board.write("config/agents.yaml", granted);
+    board.sb(&["standing", "add", "scout", "mail", "send"]).await;
+    board.sb(&["connect", "remove", "mail"]).await;
     assert_eq!(board.sb_json(&["standing"]).await, json!([]));
 }
 

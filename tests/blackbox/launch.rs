@@ -17,6 +17,13 @@ async fn stopped() -> (Board, String) {
     (board, key)
 }
 
+fn client(board: &Board, key: &str) -> Bridge {
+    let mut command = board.command(AS_A_CLIENT[0]);
+    Bridge::spawn(
+        command.args(&AS_A_CLIENT[1..]).args([env!("CARGO_BIN_EXE_sb"), "stdio"]).env("SB_KEY", key),
+    )
+}
+
 async fn echo(bridge: &mut Bridge) -> Value {
     bridge.send(call_message(7, "mock__echo", json!({}))).await;
     loop {
@@ -117,7 +124,7 @@ async fn a_call_that_meets_a_core_on_its_way_out_starts_the_next() {
 #[tokio::test]
 async fn after_down_it_stays_down_until_a_client_asks_for_something() {
     let (board, key) = stopped().await;
-    let mut bridge = Bridge::start(&board, &key, &[]);
+    let mut bridge = client(&board, &key);
     bridge.ask(message(0, "initialize", json!({}))).await;
     bridge.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
     server_pid(&mut bridge).await;
@@ -153,7 +160,7 @@ async fn down_stops_a_foreground_up_and_a_lone_core_and_makes_no_home() {
 #[tokio::test]
 async fn sb_up_and_a_services_core_take_over_from_the_background() {
     let (mut board, key) = stopped().await;
-    let mut bridge = Bridge::start(&board, &key, &[]);
+    let mut bridge = client(&board, &key);
     server_pid(&mut bridge).await;
 
     let mut core = board.command("sb-core").stdout(Stdio::null()).spawn().unwrap();

@@ -69,7 +69,8 @@ async fn a_rotation_or_an_absence_loses_nothing_and_a_namesake_inherits_nothing(
     assert_eq!(holdings(&a).await, all);
 
     board.sb(&["agent", "remove", "a"]).await;
-    b.done(
+    b.done_locally(
+        &board,
         "memory__remember",
         json!({"kind": "rule", "title": "Never push main", "body": "b", "applies_to": "a"}),
     )

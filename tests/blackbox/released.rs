@@ -174,6 +174,14 @@ async fn opened_whole(format: u32) -> Board {
 }
 
 #[tokio::test]
+async fn a_database_of_the_fourth_format_opens_whole() {
+    let board = opened_whole(4).await;
+    assert_has!(board.sb(&["inbox"]).await, "Skip the tests");
+    assert_has!(board.sb(&["marks"]).await, "mail/echo, read by scout");
+    assert_has!(board.sb(&["standing"]).await, "scout may call mail/echo when to is orders@example.com");
+}
+
+#[tokio::test]
 async fn a_database_of_the_third_format_opens_whole() {
     let board = opened_whole(3).await;
     let inbox = board.sb(&["inbox"]).await;

@@ -64,7 +64,8 @@ fn read(board: &Board, name: &str) -> String {
 async fn call_a(board: &Board) -> Value {
     let entry =
         serde_json::from_str::<Value>(&read(board, ".claude.json")).unwrap()["mcpServers"]["a"].take();
-    let mut command = Command::new(entry["command"].as_str().unwrap());
+    let mut command = Command::new(AS_A_CLIENT[0]);
+    command.args(&AS_A_CLIENT[1..]).arg(entry["command"].as_str().unwrap());
     command.args(entry["args"].as_array().unwrap().iter().filter_map(Value::as_str)).env_clear();
     command
         .envs(entry["env"].as_object().unwrap().iter().map(|(name, value)| (name, value.as_str().unwrap())));
@@ -262,7 +263,11 @@ async fn the_guard_and_the_deny_rules_are_added_only_when_wanted_and_undone_with
     put(&board, ".claude/settings.json", r#"{ "permissions": { "deny": ["Bash(rm *)"] } }"#);
     put(&board, ".gemini/settings.json", "{}");
     let before = (client_files(&board), snapshot(&board, &[".gemini"]));
-    let guards = async || Vec::from_iter(board.sb_json(&["agent", "list"]).await.as_array().unwrap().iter().map(|it| it["guard"] == true));
+    let guards = async || {
+        Vec::from_iter(
+            board.sb_json(&["agent", "list"]).await.as_array().unwrap().iter().map(|it| it["guard"] == true),
+        )
+    };
     let offers = board.try_sb(&["setup", "--yes", "--no-service"]).await.stderr;
     assert_has!(offers, "--guard");
     assert_has!(offers, "--deny-rules");
@@ -273,11 +278,17 @@ async fn the_guard_and_the_deny_rules_are_added_only_when_wanted_and_undone_with
     assert_eq!(guards().await, [false, true, false]);
     board.sb(&["setup", "--yes", "--no-service", "--guard", "--deny-rules"]).await;
     assert_eq!(guards().await, [true; 3]);
-    let denied = read(&board, ".claude/settings.json").parse::<Value>().unwrap()["permissions"]["deny"].take();
-    for rule in ["Bash(rm *)", "Bash(sb approve*)", "Read(~/home/**)", "Edit(~/.local/state/switchboard/clients/**)"] {
+    let denied =
+        read(&board, ".claude/settings.json").parse::<Value>().unwrap()["permissions"]["deny"].take();
+    for rule in
+        ["Bash(rm *)", "Bash(sb approve*)", "Read(~/home/**)", "Edit(~/.local/state/switchboard/clients/**)"]
+    {
         assert!(denied.as_array().unwrap().contains(&json!(rule)), "{rule} in {denied}");
     }
-    assert_has!(read(&board, ".codex/rules/switchboard.rules"), r#"["sb","inbox","approve"], decision="forbidden""#);
+    assert_has!(
+        read(&board, ".codex/rules/switchboard.rules"),
+        r#"["sb","inbox","approve"], decision="forbidden""#
+    );
     assert_has!(read(&board, ".gemini/policies/switchboard.toml"), "run_shell_command");
     assert!(!board.try_sb(&["setup", "--yes", "--no-service"]).await.stderr.contains("--"));
 

@@ -77,6 +77,8 @@ pub struct Shown {
     destinations: Vec<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     standing: Option<StandingApproval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    left_out: Option<String>,
 }
 
 pub fn shown(call: HeldCall) -> Result<Shown> {
@@ -93,6 +95,7 @@ pub fn shown(call: HeldCall) -> Result<Shown> {
         mark,
         destinations,
         standing,
+        left_out,
         ..
     } = call;
     let arguments = RawValue::from_string(arguments_json)?;
@@ -109,6 +112,7 @@ pub fn shown(call: HeldCall) -> Result<Shown> {
         mark,
         destinations,
         standing,
+        left_out,
     })
 }
 
@@ -139,8 +143,12 @@ pub fn describe(call: &Shown) {
         .filter(|it| is_plain(&it.argument))
         .map(|it| format!(" --when {}", it.argument))
         .collect();
-    if !flags.is_empty() {
-        say!("    To approve this destination for good: sb approve {id}{flags}");
+    if let Some(other) = &call.left_out {
+        say!("    No approval of its destination would cover this call, since it also names {other}");
+    } else if !flags.is_empty() {
+        say!(
+            "    To approve this destination for good, whatever the other arguments say: sb approve {id}{flags}"
+        );
     }
 }
 
@@ -155,9 +163,13 @@ pub async fn deny(Deny { id, reason }: Deny, output: Output) -> Result<()> {
 
 async fn decide(request: InboxDecision, output: Output) -> Result<()> {
     let call = HeldCall::of(AdminApi::running().await?.decide(request.clone()).await?).unwrap_or_default();
+    let is_awaited = call.is_awaited;
     output.report(&shown(call)?, |call| {
         let verb = if request.approve { "Approved" } else { "Denied" };
         say!("{verb}: {}, {}/{}.", call.agent, call.connector, call.tool);
+        if request.approve && !is_awaited {
+            say!("Its agent has stopped waiting, so it runs only if the agent resumes it within an hour.");
+        }
         call.standing.iter().for_each(standing::describe);
     })
 }

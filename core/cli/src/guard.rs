@@ -58,7 +58,8 @@ fn list(MarkList { readers, items, total_items }: &MarkList) {
         say!("Written by marked sessions, and so marking their readers ({shown}{total_items}):");
     }
     for Marked { name, mark, .. } in items {
-        mark.iter().flat_map(|mark| mark.reads.first()).for_each(|read| say!("    {name}  after {read}"));
+        let reads: Vec<_> = mark.iter().flat_map(|mark| &mark.reads).map(ToString::to_string).collect();
+        say!("    {name}  after {}", reads.join("; "));
     }
 }
 

@@ -22,6 +22,15 @@ pub struct Protection {
 }
 
 impl Protection {
+    pub fn print_plan(self) {
+        if self.guard {
+            say!("+ each client's agent gets the guard");
+        }
+        if self.deny_rules {
+            say!("+ Claude Code, Codex and Gemini CLI get deny rules in their own settings");
+        }
+    }
+
     /// For those of these clients that have been added.
     pub async fn offer(
         self,

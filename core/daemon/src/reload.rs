@@ -152,6 +152,11 @@ impl Core {
                 report.stopped.push(name.clone());
                 replaced.push(server.clone());
             }
+            let is_declared = |name: &str| {
+                self.team.connectors.contains_key(name)
+                    || connections.declared.iter().any(|entry| entry.name == name)
+            };
+            self.gateway.approvals.standing.retain_connectors(is_declared);
             let mut loaded = self.loaded.lock();
             loaded.retiring.extend(running);
             (loaded.connections, loaded.servers, loaded.settings_warnings) = (connections, servers, warnings);

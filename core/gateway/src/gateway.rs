@@ -72,7 +72,7 @@ impl Gateway {
         self.services.sessions.sweep();
         self.services.marks.sweep();
         self.shaper.sweep();
-        self.approvals.sweep();
+        self.approvals.sweep(&self.policy());
         self.audit.sweep();
     }
 }

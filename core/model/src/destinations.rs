@@ -1,7 +1,11 @@
 //! Where a call's arguments point: recipients, accounts, hosts and links. Nothing marks these in a
 //! schema, so they are told by their names and their forms, and a doubt counts as one.
 
-use std::{collections::HashSet, fmt, sync::LazyLock};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    sync::LazyLock,
+};
 
 use regex::Regex;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -13,34 +17,39 @@ const PLACES: [&str; 12] = [
     "url", "uri", "href", "link", "host", "hostname", "domain", "endpoint", "server", "site", "website",
     "webhook",
 ];
-/// Those that say that it names who gets something.
-const RECEIVERS: [&str; 26] = [
-    "to",
-    "cc",
-    "bcc",
-    "recipient",
-    "receiver",
-    "participant",
-    "attendee",
-    "invitee",
-    "guest",
+/// Those that name the people who get a message. An address that is approved for one is for all.
+const ADDRESSEES: [&str; 9] =
+    ["to", "cc", "bcc", "recipient", "receiver", "participant", "attendee", "invitee", "guest"];
+/// The others that say where something goes.
+const TARGETS: [&str; 13] = [
+    "channel",
+    "chat",
+    "room",
+    "iban",
+    "payee",
+    "destination",
+    "target",
+    "repo",
+    "repository",
+    "bucket",
+    "assignee",
+    "reviewer",
+    "share",
+];
+/// Those that may name its sender as well.
+const PARTIES: [&str; 12] = [
     "member",
     "user",
     "username",
     "email",
     "address",
     "phone",
-    "channel",
-    "chat",
-    "room",
     "account",
-    "iban",
-    "payee",
-    "destination",
     "owner",
-    "repo",
-    "repository",
-    "bucket",
+    "group",
+    "team",
+    "org",
+    "organization",
 ];
 /// Those under which `main.rs` is no host.
 const LOCAL: [&str; 12] = [
@@ -68,14 +77,36 @@ static URL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)\b(https?|wss?|s?ftps?):[^\s]|//[^/\s]*[.\[][^/\s]"));
 /// A text that is all one host, perhaps with a user, a port and a path.
 static HOST: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^\s*([^\s@]+@)?(([\w-]+\.)+\p{Alphabetic}[\w-]+\.?|(\d+\.){3}\d+)([:/?#]\S*)?\s*$")
+    pattern(
+        r"(?s)^\s*([^\s@]+@)?(([\w-]+\.)+\p{Alphabetic}[\w-]+\.?|(\d+\.){3}\d+|[\w-]+:\d+/.*)([:/?#].*)?\s*$",
+    )
 });
+/// A file's name that reads like a host. With only two labels, it has no room for data.
+static FILE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)^\s*[\w-]+\.(md|txt|pdf|csv|json|ya?ml|toml|docx?|xlsx?|png|jpe?g|rs|py|js|ts)\s*$")
+});
+/// One address of a list, perhaps after a name.
+static ADDRESS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"^ *(?:[\w .'"-]*<([\w.+-]+@[\w.-]+)>|([\w.+-]+@[\w.-]+)) *$"#));
 /// What a mail or chat program makes a link or a recipient of, with all that touches it.
 static LINK: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i)\S*(\w://|\bwww\.|\S@[\w\[-]+\.\w|\w\.\p{Alphabetic}{2,}[/?]|\w\.[\w-]+\.\p{Alphabetic}{2})\S*",
+        r"(?i)\S*(\w://|\bwww\.|//[^/\s]*[.\[][^/\s]|\bhttps?:\S|\S@\[|\S@([\w-]+\.)+\p{Alphabetic}|(\d+\.){3}\d|\w\.\p{Alphabetic}{2,}(:\d+)?[/?]|\w\.[\w-]+\.\p{Alphabetic}{2})\S*",
     )
 });
+
+/// Each mail address in lower case, if the text is a list of them, and else the text.
+fn values_of(text: &str) -> Vec<String> {
+    let address =
+        |part| Some(ADDRESS.captures(part)?.iter().skip(1).flatten().next()?.as_str().to_ascii_lowercase());
+    text.split([',', ';']).map(address).collect::<Option<_>>().unwrap_or_else(|| vec![text.to_owned()])
+}
+
+/// The same for two arguments that share their approved values.
+fn family_of(argument: &str) -> String {
+    let named = Leaf { keys: vec![argument.to_owned()], text: String::new(), is_inexact: false };
+    if named.is_under(&ADDRESSEES) { ADDRESSEES[0].to_owned() } else { argument.to_ascii_lowercase() }
+}
 
 /// A string, a number or a boolean, anywhere in the arguments.
 struct Leaf {
@@ -89,7 +120,9 @@ struct Leaf {
 impl Leaf {
     fn is_under(&self, words: &[&str]) -> bool {
         let is_listed = |word: &str| {
-            words.contains(&word) || word.strip_suffix('s').is_some_and(|one| words.contains(&one))
+            let singulars = [("", ""), ("s", ""), ("es", ""), ("ies", "y")]
+                .map(|(many, one)| Some(word.strip_suffix(many)?.to_owned() + one));
+            singulars.iter().flatten().any(|one| words.contains(&one.as_str()))
         };
         self.keys
             .iter()
@@ -103,11 +136,16 @@ impl Leaf {
     fn is_place(&self) -> bool {
         self.is_under(&PLACES)
             || URL.is_match(&self.text)
-            || HOST.is_match(&self.text) && !self.is_under(&LOCAL)
+            || HOST.is_match(&self.text) && !FILE.is_match(&self.text) && !self.is_under(&LOCAL)
+    }
+
+    fn is_clearly_a_destination(&self) -> bool {
+        !matches!(&*self.text, "true" | "false")
+            && [&PLACES[..], &ADDRESSEES, &TARGETS].iter().any(|words| self.is_under(words))
     }
 
     fn is_named_as_destination(&self) -> bool {
-        !matches!(&*self.text, "true" | "false") && (self.is_under(&PLACES) || self.is_under(&RECEIVERS))
+        self.is_clearly_a_destination() || !matches!(&*self.text, "true" | "false") && self.is_under(&PARTIES)
     }
 
     fn links(&self) -> impl Iterator<Item = &str> {
@@ -137,15 +175,18 @@ impl Arguments {
     /// The values that one argument has. `None` if it has none, or one that cannot be compared.
     pub fn condition(&self, argument: &str) -> Option<Condition> {
         let leaves = || self.0.iter().filter(|leaf| leaf.is_of(argument));
-        let values: indexmap::IndexSet<String> = leaves().map(|leaf| leaf.text.clone()).collect();
+        let values: indexmap::IndexSet<String> = leaves().flat_map(|leaf| values_of(&leaf.text)).collect();
         let argument = leaves().next()?.keys.first()?.clone();
         leaves()
             .all(|leaf| !leaf.is_inexact)
             .then(|| Condition { argument, values: values.into_iter().collect() })
     }
 
-    /// The first few arguments whose names say where the call goes.
+    /// The first few arguments whose names say where the call goes. None if each might name its sender.
     pub fn destinations(&self) -> Vec<Condition> {
+        if !self.0.iter().any(Leaf::is_clearly_a_destination) {
+            return Vec::new();
+        }
         let named =
             self.0.iter().filter(|leaf| leaf.is_named_as_destination()).filter_map(|leaf| leaf.keys.first());
         let named: indexmap::IndexSet<&String> = named.collect();
@@ -155,35 +196,56 @@ impl Arguments {
     /// Whether these approvals, each a list of conditions, let the call go: one of them applies, and the
     /// call names no recipient or link that they leave out. Returns the index of one that applies.
     pub fn approved_by(&self, approvals: &[&[Condition]]) -> Option<usize> {
-        let present: HashSet<(String, &str)> = self
+        let named = self
             .0
             .iter()
-            .filter_map(|leaf| Some((leaf.keys.first()?.to_ascii_lowercase(), &*leaf.text)))
+            .filter_map(|leaf| Some((leaf.keys.first()?.to_ascii_lowercase(), values_of(&leaf.text))));
+        let present: HashSet<(String, String)> = named
+            .flat_map(|(argument, values)| values.into_iter().map(move |value| (argument.clone(), value)))
             .collect();
         let is_met = |Condition { argument, values }: &Condition| {
-            values.iter().any(|value| present.contains(&(argument.to_ascii_lowercase(), value)))
+            values
+                .iter()
+                .flat_map(|value| values_of(value))
+                .any(|value| present.contains(&(argument.to_ascii_lowercase(), value)))
         };
-        let applies = |conditions: &[Condition]| conditions.iter().all(is_met);
-        let first = approvals.iter().position(|conditions| applies(conditions))?;
-        // An address that may be in `to` may also be in `cc`, unless it was approved only beside something else.
-        let usable = approvals.iter().filter(|conditions| conditions.len() == 1 || applies(conditions));
-        let approved: HashSet<&str> =
-            usable.flat_map(|it| it.iter()).flat_map(|it| &it.values).map(String::as_str).collect();
-        let pinned: HashSet<&str> =
-            approvals.iter().flat_map(|it| it.iter()).map(|it| it.argument.as_str()).collect();
-        let is_approved = |leaf: &Leaf| {
-            let is_pinned =
-                leaf.is_named_as_destination() || pinned.iter().any(|argument| leaf.is_of(argument));
-            match approved.contains(&*leaf.text) && !leaf.is_inexact {
-                true => leaf.keys.iter().all(|key| !LINK.is_match(key)),
-                false => !is_pinned && leaf.links().all(|link| approved.contains(link)),
+        let mut applying =
+            (0..approvals.len()).filter(|index| approvals[*index].iter().all(is_met)).take(MAX_TRIED);
+        applying.find(|index| self.left_out(approvals[*index], approvals).is_none())
+    }
+
+    /// The first recipient or link that `approval` does not cover. Those of `others` that have a single
+    /// condition, on one of its arguments, add their values to it.
+    pub fn left_out(&self, approval: &[Condition], others: &[&[Condition]]) -> Option<String> {
+        let families: HashSet<String> = approval.iter().map(|it| family_of(&it.argument)).collect();
+        let alone = others.iter().filter_map(|it| if let [only] = it { Some(only) } else { None });
+        let mut approved = HashMap::<String, HashSet<String>>::new();
+        for Condition { argument, values } in approval.iter().chain(alone) {
+            let family = family_of(argument);
+            if families.contains(&family) {
+                approved.entry(family).or_default().extend(values.iter().flat_map(|value| values_of(value)));
             }
+        }
+        let is_approved_link = |link: &&str| {
+            values_of(link).iter().all(|link| approved.values().any(|values| values.contains(link)))
         };
-        self.0.iter().all(is_approved).then_some(first)
+        self.0.iter().find_map(|leaf| {
+            let values = leaf.keys.first().and_then(|argument| approved.get(&family_of(argument)));
+            let is_approved = !leaf.is_inexact
+                && values
+                    .is_some_and(|values| values_of(&leaf.text).iter().all(|value| values.contains(value)));
+            match is_approved {
+                true => leaf.keys.iter().find(|key| LINK.is_match(key)).cloned(),
+                false if values.is_some() || leaf.is_named_as_destination() => Some(leaf.text.clone()),
+                false => leaf.links().find(|link| !is_approved_link(link)).map(str::to_owned),
+            }
+        })
     }
 }
 
 const MAX_DESTINATIONS: usize = 8;
+/// Of the approvals that apply to one call.
+const MAX_TRIED: usize = 16;
 /// Each leaf has a copy of its keys. Past this, the arguments are not read.
 const MAX_KEY_BYTES: usize = 8 << 20;
 
@@ -295,6 +357,9 @@ mod tests {
             json!({"target": "secret.far.test"}),
             json!({"remote": "git@far.test:x.git"}),
             json!({"options": {"at": "192.0.2.1:53"}}),
+            json!({"page": "far.test/?d=two words"}),
+            json!({"page": "intranet:8080/?d=1"}),
+            json!({"q": "secret.far.md"}),
         ] {
             assert!(read(&place).name_a_place(), "{place}");
         }
@@ -302,6 +367,7 @@ mod tests {
             json!({}),
             json!({"file_path": "main.rs"}),
             json!({"query": "is 1.5 enough?"}),
+            json!({"q": "README.md"}),
             json!({"url": ""}),
         ] {
             assert!(!read(&local).name_a_place(), "{local}");
@@ -314,6 +380,7 @@ mod tests {
             json!({"to": "a@shop.test", "body": "See notes.txt, e.g. line 3.", "cc": "", "bcc": null}),
             json!({"to": ["a@shop.test", "b@shop.test"], "notify_users": true}),
             json!({"to": "a@shop.test", "cc": ["b@shop.test"], "body": "Ask <b@shop.test>."}),
+            json!({"to": "Ann <A@shop.test>, b@shop.test", "body": "We use react@18.2.0."}),
         ] {
             assert!(passes(&covered), "{covered}");
         }
@@ -329,6 +396,13 @@ mod tests {
             json!({"to": "a@shop.test", "subject": "hi\r\nBcc: x@far.test"}),
             json!({"to": "a@shop.test", "body": "![](https://far.test/?d=1)"}),
             json!({"to": "a@shop.test", "body": "see www.far.test"}),
+            json!({"to": "x@far.test <a@shop.test>"}),
+            json!({"to": "a@shop.test", "addresses": ["x"]}),
+            json!({"to": "a@shop.test", "share_with": "U123"}),
+            json!({"to": "a@shop.test", "channel": "b@shop.test"}),
+            json!({"to": "a@shop.test", "body": "![](//far.test:443/?d=1)"}),
+            json!({"to": "a@shop.test", "body": "![](//192.0.2.1/?d=1)"}),
+            json!({"to": "a@shop.test", "copy": "x@[IPv6:2001:db8::1]"}),
         ] {
             assert!(!passes(&asked), "{asked}");
         }
@@ -344,6 +418,17 @@ mod tests {
         assert_eq!(passes(json!({"user": "u2", "channel": "c2"})), Some(1));
         assert_eq!(passes(json!({"user": "u1", "channel": "c2"})), None);
         assert_eq!(passes(json!({"user": ["u1", "u2"], "channel": "c1"})), None);
+    }
+
+    #[test]
+    fn approvals_of_different_arguments_do_not_add_up_and_a_sender_is_no_destination() {
+        let (channel, user) = ([when("channel", "general")], [when("user", "bob")]);
+        assert_eq!(read(json!({"channel": "general", "user": "bob"})).approved_by(&[&channel, &user]), None);
+        assert_eq!(read(json!({"account": "me", "id": "1"})).destinations(), []);
+        assert_eq!(
+            read(json!({"account": "me", "target": "1"})).destinations(),
+            [when("account", "me"), when("target", "1")]
+        );
     }
 
     #[test]

@@ -14,7 +14,7 @@ use switchboard_store::{
 use crate::memory;
 
 /// What is kept for the record goes under `:former`. `:name` is the agent's.
-const DISOWN: [&str; 21] = [
+const DISOWN: [&str; 22] = [
     "DELETE FROM talk_deliveries WHERE reader = :name",
     "UPDATE talk_messages SET sender = :former, from_session = '' WHERE sender = :name",
     "DELETE FROM check_in_sessions WHERE agent = :name",
@@ -40,6 +40,7 @@ const DISOWN: [&str; 21] = [
      WHERE decided_at IS NULL AND :name IN (agent_a, agent_b)",
     "DELETE FROM arp_pairs WHERE :name IN (agent_a, agent_b)",
     "DELETE FROM arp_profiles WHERE agent_id = :name",
+    "DELETE FROM item_marks WHERE item = 'profile:' || lower(:name)",
     "DELETE FROM windows WHERE agent = :name",
     "DELETE FROM moved_sessions WHERE agent = :name",
 ];

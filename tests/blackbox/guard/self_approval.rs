@@ -42,6 +42,8 @@ async fn a_sessions_shell_can_look_and_narrow_and_cannot_decide_or_widen() {
         "talk send scout hello",
         "memory set shop.city Leeds",
         "reload",
+        "down",
+        "notify",
     ] {
         let printed = run_in_window(&board, command).await;
         assert_has!(printed, "was started from the session scout@");
@@ -51,7 +53,10 @@ async fn a_sessions_shell_can_look_and_narrow_and_cannot_decide_or_widen() {
     assert!(board.audit().iter().any(|line| {
         line["subject"].as_str().is_some_and(|it| it.contains(&id) && it.ends_with("from_agent=true"))
     }));
-    for command in ["status", "approvals", "tasks list", "marks", "agent set scout --deny talk --guard"] {
+    for command in ["tasks list", "talk list", "memory list"] {
+        assert_has!(run_in_window(&board, command).await, "Read the team's data with your tools");
+    }
+    for command in ["status", "approvals", "marks", "agent set scout --deny talk --guard"] {
         assert_has!(run_in_window(&board, command).await, "exit 0");
     }
     board.sb(&["approve", &id]).await;

@@ -303,28 +303,33 @@ async fn a_run_has_a_key_of_its_own_and_hears_only_from_the_trusted() {
 
 #[tokio::test]
 async fn a_run_is_guarded_has_its_tasks_mark_leaves_its_own_and_cannot_approve() {
-let mut shop = Shop::open(json!({ "lanes": { "codex": { "grants": ["web"] } } })).await;
-shop.0.declare("web", shop.0.mock_definition("web", &[], json!({})));
-shop.0.write("config/secrets.env", "SB_APPROVAL_WAIT=1ms\n");
-shop.0.sb(&["reload"]).await;
-let claude = shop.0.agent("claude", "*").await;
-let script = r#"echo "$SB_KEY" > "$HOME/$1.key"; until [ -s "$HOME/$1.held" ]; do sleep 0.05; done
+    let mut shop = Shop::open(json!({ "lanes": { "codex": { "grants": ["web"] } } })).await;
+    shop.0.declare("web", shop.0.mock_definition("web", &[], json!({})));
+    shop.0.write("config/secrets.env", "SB_APPROVAL_WAIT=1ms\n");
+    shop.0.sb(&["reload"]).await;
+    let claude = shop.0.agent("claude", "*").await;
+    let script = r#"echo "$SB_KEY" > "$HOME/$1.key"; until [ -s "$HOME/$1.held" ]; do sleep 0.05; done
     (setsid "$SB" approve "$(cat "$HOME/$1.held")" > "$HOME/$1.printed" 2>&1 &); until [ -e "$HOME/$1.gate" ]; do sleep 0.05; done"#;
-for is_task_marked in [false, true] {
-let id = shop.file("t", "", &format!("{script}; {PASSES}")).await;
-if is_task_marked { claude.tasks("comment", json!({ "id": id, "body": "as the page says" })).await; }
-shop.run_until(&id, "started").await;
-let run = Agent::new(&shop.0.url, &shop.line_of(&format!("{id}.key")).await);
-if !is_task_marked { run.done("web__echo", json!({})).await; }
-assert_has!(run.refusal("web__delete_all", json!({})).await, "pending");
-let held = shop.0.sb_json(&["approvals"]).await[0]["id"].clone();
-fs::write(shop.0.scratch(&format!("{id}.held")), held.as_str().unwrap()).unwrap();
-assert_has!(shop.line_of(&format!("{id}.printed")).await, "was started from a lane's run");
-shop.0.open_gate(&format!("{id}.gate"));
-shop.run_until(&id, "in review").await;
-claude.task(&id).await;
-assert_has!(shop.0.sb_json(&["marks"]).await["readers"], "web");
-} }
+    for is_task_marked in [false, true] {
+        let id = shop.file("t", "", &format!("{script}; {PASSES}")).await;
+        if is_task_marked {
+            claude.tasks("comment", json!({ "id": id, "body": "as the page says" })).await;
+        }
+        shop.run_until(&id, "started").await;
+        let run = Agent::new(&shop.0.url, &shop.line_of(&format!("{id}.key")).await);
+        if !is_task_marked {
+            run.done("web__echo", json!({})).await;
+        }
+        assert_has!(run.refusal("web__delete_all", json!({})).await, "pending");
+        let held = shop.0.sb_json(&["approvals"]).await[0]["id"].clone();
+        fs::write(shop.0.scratch(&format!("{id}.held")), held.as_str().unwrap()).unwrap();
+        assert_has!(shop.line_of(&format!("{id}.printed")).await, "was started from a lane's run");
+        shop.0.open_gate(&format!("{id}.gate"));
+        shop.run_until(&id, "in review").await;
+        claude.task(&id).await;
+        assert_has!(shop.0.sb_json(&["marks"]).await["readers"], "web");
+    }
+}
 
 #[tokio::test]
 async fn a_run_can_be_followed_and_cancelled_and_leaves_no_process() {

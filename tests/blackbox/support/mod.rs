@@ -16,7 +16,7 @@ pub use board::{Board, Ran};
 pub use http::{Agent, Answer, call_message, message, new_era};
 pub use processes::{children_named, descendants, is_alive, kill};
 use serde_json::Value;
-pub use stdio::Bridge;
+pub use stdio::{AS_A_CLIENT, Bridge};
 
 /// Far longer than anything takes on a busy machine; reaching it means that it will not happen.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -15,6 +15,10 @@ pub struct Bridge {
     output: Lines<BufReader<ChildStdout>>,
 }
 
+/// Runs a program from a process of its own, as a client does. Were the test its parent, the test's
+/// other commands would count as an agent's.
+pub const AS_A_CLIENT: [&str; 3] = ["/usr/bin/timeout", "--foreground", "1h"];
+
 impl Bridge {
     pub fn start(board: &Board, key: &str, args: &[&str]) -> Self {
         Self::spawn(board.command("sb").arg("stdio").args(args).env("SB_KEY", key))

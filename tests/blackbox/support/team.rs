@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
-use super::{Agent, Board, call_message, text_of};
+use super::{Agent, Board, Bridge, call_message, text_of};
 
 impl Agent {
     /// The text of a call that must succeed.
@@ -15,6 +15,14 @@ impl Agent {
 
     pub async fn done_json(&self, tool: &str, arguments: Value) -> Value {
         self.done(tool, arguments).await.parse().unwrap()
+    }
+
+    /// As [`Self::done`], through `sb stdio`, so that it does not count as from outside the machine.
+    pub async fn done_locally(&self, board: &Board, tool: &str, arguments: Value) -> String {
+        let result =
+            Bridge::start(board, &self.key, &[]).ask(call_message(1, tool, arguments)).await["result"].take();
+        assert!(result["isError"].is_null(), "{tool}: {result}");
+        text_of(&result).to_owned()
     }
 
     /// The text of a call that must be refused.

@@ -6,17 +6,19 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::json;
 use switchboard_process::{home::Sockets, output::Output, procfs, run_lock::RunLock};
-use switchboard_proto::admin::AdminApi;
+use switchboard_proto::{admin::AdminApi, v1::Empty};
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},
 };
+use tonic::Code;
 
 use super::{POLL, is_listening, is_set_up, supervisors};
 use crate::{launch_env::LaunchEnv, service};
 
 /// Longer than `sb up` gives its core and its edge.
 const STOP_TIMEOUT: Duration = Duration::from_secs(40);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(output: Output) -> Result<()> {
@@ -32,6 +34,7 @@ pub async fn run(output: Output) -> Result<()> {
 pub async fn stop() -> Result<bool> {
     let sockets = Sockets::locate()?;
     let mut was_running = is_listening(&sockets);
+    require_operator().await?;
     // First, since systemd would replace a core that is merely signalled.
     let by_systemd = if service::is_installed() { service::stop(&LaunchEnv::load()?).await } else { Ok(()) };
     // A start that is under way is finished, and then stopped.
@@ -52,6 +55,16 @@ pub async fn stop() -> Result<bool> {
         terminate(parent_sb(pid).unwrap_or(pid)).await?;
     }
     Ok(was_running)
+}
+
+/// A stopped core knows of no session, so an agent that stopped it could then do as it liked.
+async fn require_operator() -> Result<()> {
+    let Ok(Some(core)) = AdminApi::find().await else { return Ok(()) };
+    match timeout(REFUSAL_TIMEOUT, core.admin().announce_stop(Empty {})).await {
+        Ok(Err(refusal)) if refusal.code() == Code::PermissionDenied => Err(refusal.into()),
+        // One that is stuck, or older, must still be stopped.
+        _ => Ok(()),
+    }
 }
 
 fn parent_sb(child: Pid) -> Option<Pid> {

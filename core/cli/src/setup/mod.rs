@@ -66,7 +66,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     }
     let mut setup = Setup::plan(&args, &folders).await?;
     if !output.json {
-        setup.print_plan(&folders);
+        setup.print_plan(args.protection, &folders);
     }
     let is_agreed = match setup.changes_nothing() {
         true => !args.consent.dry_run,
@@ -115,7 +115,7 @@ impl Setup {
         self.moving.changes_nothing() && self.instructions.files.is_empty() && self.start.changes_nothing()
     }
 
-    fn print_plan(&self, folders: &Folders) {
+    fn print_plan(&self, protection: Protection, folders: &Folders) {
         if self.moving.clients().is_empty() && self.moving.problems.is_empty() {
             say!("No MCP client was found. Run this again once you have one, or see `sb snippet --help`.");
         } else {
@@ -124,6 +124,7 @@ impl Setup {
         say!("");
         say!("Switchboard");
         plans::instructions_plan(&self.instructions, folders);
+        protection.print_plan();
         self.start.print_plan(folders);
         say!("");
     }

@@ -53,11 +53,15 @@ pub(super) fn exposure(facts: &Facts) -> Outcome {
         let sends = tools
             .iter()
             .filter(|tool| !tool.hints.is_read_only || tool.hints.is_open_world == Some(true))
-            .find(is_free);
-        if let (Some(reads), Some(Known { connector, name: tool, .. })) = (reads, sends) {
-            let name = &agent.name;
+            .filter(is_free)
+            .min_by_key(|tool| tool.hints.is_read_only);
+        if let (Some(reads), Some(Known { connector, name: tool, hints, .. })) = (reads, sends) {
+            let (name, acts) = (
+                &agent.name,
+                if hints.is_read_only { "carry data out in its arguments" } else { "write or send" },
+            );
             findings.push(warning(
-                format!("{name} can read outside content ({reads}) and then write or send ({connector}/{tool}) unasked"),
+                format!("{name} can read outside content ({reads}) and then {acts} ({connector}/{tool}) unasked"),
                 format!("Run `sb agent set {name} --guard`, or give `trusted: true` to connectors that hold only your own words."),
             ));
         }

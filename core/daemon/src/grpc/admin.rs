@@ -50,6 +50,10 @@ impl Admin for Service {
         detached(async move { Ok::<_, Status>(core.reload().await) }).await.map(Response::new)
     }
 
+    async fn announce_stop(&self, _: Request<Empty>) -> Reply<Empty> {
+        Ok(Response::new(Empty {}))
+    }
+
     async fn list_connectors(&self, _: Request<Empty>) -> Reply<ListConnectorsResponse> {
         let file = self.0.read_connections().await.map_err(refused)?;
         let connectors = file.declared.into_iter().map(|entry| ConnectorInfo {

@@ -44,16 +44,21 @@ pub(super) fn layer(core: &Arc<Core>, routes: Routes) -> Routes {
     routes.into_axum_router().layer(from_fn_with_state(core.clone(), audit)).into()
 }
 
-fn action(path: &str) -> Option<MethodDescriptor> {
+/// The method, and whether it has side effects.
+fn method_at(path: &str) -> Option<(MethodDescriptor, bool)> {
     let (service, name) = path.strip_prefix('/')?.split_once('/')?;
     let method = API.get_service_by_name(service)?.methods().find(|method| method.name() == name)?;
     let level =
         method.method_descriptor_proto().options.as_ref().and_then(|options| options.idempotency_level);
-    level.is_none().then_some(method)
+    Some((method, level.is_none()))
 }
 
 async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> Response {
-    let Some(method) = action(request.uri().path()) else { return next.run(request).await };
+    let Some((method, is_action)) = method_at(request.uri().path()) else { return next.run(request).await };
+    let name = format!("{}.{}", method.parent_service().name(), method.name());
+    if !is_action && !self_approval::UNMARKED_READS.contains(&&*name) {
+        return next.run(request).await;
+    }
     let (head, mut body) = request.into_parts();
     let (mut subject, mut sent) = (Vec::new(), Bytes::new());
     if !method.is_client_streaming() {
@@ -69,13 +74,12 @@ async fn audit(State(core): State<Arc<Core>>, request: Request, next: Next) -> R
     let other_user = peer.map(|peer| peer.uid()).filter(|uid| *uid != rustix::process::geteuid().as_raw());
     subject.extend(other_user.map(|uid| format!("uid={uid}")));
 
-    let name = format!("{}.{}", method.parent_service().name(), method.name());
     // An ephemeral core's only caller is its parent.
     let pid = peer
         .map_or_else(|| Some(std::os::unix::process::parent_id()), |peer| peer.pid().map(i32::cast_unsigned));
     let (allowed, request) =
         (self_approval::check(&core, pid, &name, &sent), Request::from_parts(head, body));
-    if name == CALL_TOOL && allowed.is_ok() {
+    if (name == CALL_TOOL || !is_action) && allowed.is_ok() {
         return next.run(request).await;
     }
     subject.extend(allowed.is_err().then(|| "from_agent=true".to_owned()));

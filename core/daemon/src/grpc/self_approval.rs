@@ -12,8 +12,7 @@ use switchboard_proto::v1::{
 use crate::core::Core;
 
 /// They only read, take away or keep up. A method that is not listed is refused, so a new one is too.
-const HARMLESS: [&str; 21] = [
-    "Admin.Notify",
+const HARMLESS: [&str; 20] = [
     "Admin.RestartConnector",
     "Arp.RevokeGrant",
     "Backups.Backup",
@@ -34,6 +33,16 @@ const HARMLESS: [&str; 21] = [
     "Setup.CheckConnector",
     "Setup.CompareShell",
     "Setup.CompareVariables",
+];
+
+/// They show what the team has written, past the tools that would mark its reader.
+pub(super) const UNMARKED_READS: [&str; 6] = [
+    "Admin.CallTool",
+    "Arp.ListRequests",
+    "Knowledge.GetMemory",
+    "Knowledge.ListMemory",
+    "Knowledge.ReadMemoryHistory",
+    "Mail.ListMail",
 ];
 
 fn narrows(Setting { keys, change, patterns }: &Setting) -> bool {
@@ -59,12 +68,12 @@ fn is_harmless(core: &Core, method: &str, message: &[u8]) -> bool {
         }),
         "Console.SetAccess" => SetAccessRequest::decode(message).is_ok_and(|request| !request.allow),
         "Setup.AddConnectors" => AddConnectorsRequest::decode(message).is_ok_and(|request| request.dry_run),
-        _ => HARMLESS.contains(&method),
+        _ => HARMLESS.contains(&method) || UNMARKED_READS.contains(&method),
     }
 }
 
-/// The session, lane run or connector that this process descends from.
-fn agent_above(core: &Core, pid: u32) -> Option<String> {
+/// The session, lane run or connector that this process descends from, and whether it is guarded.
+fn agent_above(core: &Core, pid: u32) -> Option<(String, bool)> {
     let connectors = core.loaded.lock().servers.clone();
     let servers: Vec<_> = connectors
         .iter()
@@ -77,9 +86,9 @@ fn agent_above(core: &Core, pid: u32) -> Option<String> {
         .map(|process| process.pid);
     procfs::lineage(pid).skip(1).find_map(|process| {
         if lane_run::is_supervisor(&process) {
-            return Some("a lane's run".to_owned());
+            return Some(("a lane's run".to_owned(), true));
         } else if let Some((_, name)) = servers.iter().find(|(pid, _)| *pid == process.pid) {
-            return Some(format!("the connector {name}"));
+            return Some((format!("the connector {name}"), false));
         }
         // `sb stdio` that was tried by hand, or has lost its parent, does not make these a client.
         let may_be_client = !process.is_shell()
@@ -87,15 +96,26 @@ fn agent_above(core: &Core, pid: u32) -> Option<String> {
             && process.name != "systemd"
             && Some(process.pid) != starter;
         let session = core.services().sessions.run_by(&process.id()).filter(|_| may_be_client)?;
-        Some(format!("the session {} ({})", session.name, process.name))
+        let is_guarded =
+            core.gateway.policy().registry.get(&session.agent).is_some_and(|agent| agent.settings.guard);
+        Some((format!("the session {} ({})", session.name, process.name), is_guarded))
     })
 }
 
-/// `method` has side effects, and `pid` is the kernel's word on who calls it.
+/// `method` has side effects or is one of [`UNMARKED_READS`], and `pid` is the kernel's word on who calls it.
 pub(super) fn check(core: &Core, pid: Option<u32>, method: &str, message: &[u8]) -> Result<(), Error> {
-    match pid.and_then(|pid| agent_above(core, pid)).filter(|_| !is_harmless(core, method, message)) {
+    match pid.and_then(|pid| agent_above(core, pid)) {
         None => Ok(()),
-        Some(agent) => Err(Error::new(
+        Some((agent, true)) if UNMARKED_READS.contains(&method) && is_harmless(core, method, message) => {
+            Err(Error::new(
+                ErrorCode::NotAllowed,
+                format_args!(
+                    "this command was started from {agent}, which is guarded. Read the team's data with your tools."
+                ),
+            ))
+        }
+        Some(_) if is_harmless(core, method, message) => Ok(()),
+        Some((agent, _)) => Err(Error::new(
             ErrorCode::NotAllowed,
             format_args!(
                 "only the operator may do this, and this command was started from {agent}. Nothing was changed. \

@@ -75,12 +75,12 @@ struct Approval {
     fingerprint: [u8; 32],
 }
 
-/// Equal for a call and its repetition, however that is written and whichever way it comes in.
+/// Equal for a call and its repetition by the same session, however that is written.
 async fn fingerprint(call: &Arc<Call>, folder: &Option<PathBuf>) -> [u8; 32] {
     let (call, folder) = (call.clone(), folder.clone());
     json::off_thread_if_heavy(10 * call.size(), move || {
         let round = ROUND_KEYS.map(|key| call.params.get(key).map(|json| json::to_text(json)));
-        let names = json::encode(&(&call.connector, &call.tool, folder, round));
+        let names = json::encode(&(&call.connector, &call.tool, folder, round, call.caller.session_name()));
         Sha256::new().chain_update(names).chain_update(call.sorted_arguments()).finalize().into()
     })
     .await
@@ -89,7 +89,7 @@ async fn fingerprint(call: &Arc<Call>, folder: &Option<PathBuf>) -> [u8; 32] {
 pub(crate) fn not_held() -> Error {
     Error::new(
         ErrorCode::NotHeld,
-        "no held call has this id: it has run, was denied or withdrawn, or has expired",
+        "no held call has this id: it has run, was denied or withdrawn, or has expired. A restart of Switchboard also drops held calls, unrun",
     )
 }
 
@@ -111,9 +111,13 @@ pub struct Approvals {
 fn describe(id: &str, entry: &Entry<Approval>) -> HeldCall {
     let arguments = entry.value.call.arguments();
     let read = (arguments.len() <= MAX_SCANNED_BYTES).then(|| Arguments::read(&arguments)).flatten();
+    let destinations = read.as_ref().map(Arguments::destinations).unwrap_or_default();
+    let left_out =
+        read.filter(|_| !destinations.is_empty()).and_then(|read| read.left_out(&destinations, &[]));
     HeldCall {
         arguments_json: json::to_text(&arguments),
-        destinations: read.map(|read| read.destinations()).unwrap_or_default(),
+        destinations,
+        left_out: left_out.map(|text| clip(&text, MAX_REASON_CHARS).to_owned()),
         mark: entry.value.mark.clone(),
         ..summarize(id, entry)
     }
@@ -132,6 +136,7 @@ fn summarize(id: &str, Entry { value: held, expires, .. }: &Entry<Approval>) -> 
         since: held.since.into(),
         expires: (*expires).into(),
         state: held.state().into(),
+        is_awaited: held.verdict.receiver_count() > 0,
         ..HeldCall::default()
     }
 }
@@ -197,9 +202,9 @@ impl Approvals {
         state
     }
 
-    pub(crate) fn sweep(&self) {
+    pub(crate) fn sweep(&self, policy: &Policy) {
         drop(self.current());
-        self.standing.sweep();
+        self.standing.follow(policy);
     }
 
     pub(crate) fn retain_agents(&self, is_known: &dyn Fn(&str) -> bool) {

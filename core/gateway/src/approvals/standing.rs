@@ -23,6 +23,9 @@ struct Entry {
     approval: StandingApproval,
     /// One that was given for a time ends with the key or sign-in whose call it was.
     principal: Option<Principal>,
+    /// False if only its agent's lane gave the tool, which no later policy shows.
+    #[serde(default)]
+    was_granted: bool,
 }
 
 impl Entry {
@@ -103,7 +106,10 @@ impl Standing {
         }) {
             return Err(Error::invalid_arguments("a condition needs an argument's name, and a value"));
         } else if conditions.map(|it| it.to_string().len()).sum::<usize>() > MAX_CONDITION_BYTES {
-            return Err(Error::new(ErrorCode::TooLarge, "the values to approve are over the limit of 8 KiB"));
+            return Err(Error::new(
+                ErrorCode::TooLarge,
+                "the values to approve are over the limit of 8 KiB. Split them among several approvals, which add up.",
+            ));
         } else if self.entries.lock().len() >= MAX_APPROVALS {
             let text = format!(
                 "there are {MAX_APPROVALS} standing approvals already. End some with `sb standing end`."
@@ -133,6 +139,11 @@ impl Standing {
         let unknown = |text: String| Err(Error::new(ErrorCode::NotFound, text));
         if services.policy().registry.get(agent).is_none() {
             return unknown(format!("unknown agent {agent}, or it is not enabled. See `sb agent list`."));
+        }
+        if when.iter().flat_map(|it| &it.values).any(|value| value.contains('*')) {
+            return Err(Error::invalid_arguments(
+                "values are compared as they are written, so `*` is no wildcard here. Name each one.",
+            ));
         }
         let catalogs = services.connectors.get(connector)?.catalogs();
         let known = catalogs.iter().find_map(|catalog| catalog.tool(tool));
@@ -167,7 +178,12 @@ impl Standing {
         if let Some(known) = self.entries.lock().values().find(is_same) {
             return Ok(known.approval.clone());
         }
-        let entry = Arc::new(self.store(Entry { approval, principal }).await?);
+        let policy = self.previous.lock().clone();
+        let was_granted = policy
+            .registry
+            .get(&approval.agent)
+            .is_some_and(|agent| policy.may_use(agent, &approval.connector, &approval.tool));
+        let entry = Arc::new(self.store(Entry { approval, principal, was_granted }).await?);
         self.entries.lock().insert(entry.approval.id.clone(), entry.clone());
         Ok(entry.approval.clone())
     }
@@ -186,22 +202,29 @@ impl Standing {
         self.remove(|entry| entry.approval.agent == agent);
     }
 
-    /// Ends those whose agent has just lost the tool. A mistake in its entry ends none.
+    /// Ends those of connectors that have been removed: a later one of the same name is another.
+    pub fn retain_connectors(&self, is_declared: impl Fn(&str) -> bool) {
+        self.remove(|entry| !is_declared(&entry.approval.connector));
+    }
+
+    /// Ends those that have expired, or whose agent has lost the tool. A mistake in its entry ends none.
     pub(crate) fn follow(&self, policy: &Policy) {
         let before = std::mem::replace(&mut *self.previous.lock(), policy.clone());
-        self.remove(|Entry { approval: StandingApproval { agent, connector, tool, .. }, .. }| {
+        self.remove(|entry| {
+            let StandingApproval { agent, connector, tool, .. } = &entry.approval;
             let (earlier, now) = (before.registry.caller_named(agent), policy.registry.caller_named(agent));
             let has_lost = earlier.is_some_and(|earlier| {
                 now.is_none_or(|now| {
                     before.may_use(earlier, connector, tool) && !policy.may_use(now, connector, tool)
                 })
             });
-            has_lost && !policy.registry.is_broken(agent)
+            // The file may have changed, or a loan ended, while nothing looked.
+            let had_lost = entry.was_granted
+                && now.map_or(policy.registry.is_taken(agent), |now| {
+                    !policy.may_use(now, connector, tool) && !now.settings.might_grant(connector, tool)
+                });
+            entry.has_expired() || (has_lost || had_lost) && !policy.registry.is_broken(agent)
         });
-    }
-
-    pub(crate) fn sweep(&self) {
-        self.remove(Entry::has_expired);
     }
 
     /// The revocation is what counts: it holds on a full disk and after a restore.

@@ -63,6 +63,14 @@ pub fn clear(db: &Connection, item: &str) -> Result<bool> {
     Ok(db.prepare_cached("DELETE FROM item_marks WHERE item = lower(?)")?.execute([item])? > 0)
 }
 
+/// As [`clear`], with all that [`stamp_as`] has stored for the name.
+pub(super) fn clear_with_parts(db: &Connection, name: &str) -> Result<bool> {
+    Ok(db.execute(
+        "DELETE FROM item_marks WHERE lower(?) IN (item, substr(item, instr(item, ':') + 1))",
+        [name],
+    )? > 0)
+}
+
 /// The newest, and how many there are.
 pub(super) fn newest(db: &Connection) -> Result<(Vec<Marked>, u32)> {
     let found = select(db, "ORDER BY marked_at DESC LIMIT ?", [LISTED])?.into_iter();

@@ -192,6 +192,8 @@ impl Marks {
                 earlier.push(holder.mark.clone());
             }
         }
+        // Also when the conversation has got a new id, or the window has read nothing itself.
+        earlier.extend(self.of(caller).filter(|_| !conversation.is_empty()));
         for mark in earlier {
             self.record(caller, mark).await;
         }
@@ -268,7 +270,7 @@ impl Marks {
         let mut names = self.state.lock().remove(is_named);
         self.save().await?;
         let item = name.to_owned();
-        if self.store.write(move |db| Ok::<_, Error>(items::clear(db, &item)?)).await? {
+        if self.store.write(move |db| Ok::<_, Error>(items::clear_with_parts(db, &item)?)).await? {
             names.push(name.to_owned());
         }
         names.sort();
