@@ -69,7 +69,7 @@ async fn a_sound_set_up_passes_every_check_and_the_look_is_not_audited() {
     let audited = board.audit().len();
 
     let examination = Examination::of(&board).await;
-    assert_eq!(each(&examination.0["checks"], "result"), ["ok"; 18], "{:#}", examination.0);
+    assert_eq!(each(&examination.0["checks"], "result"), ["ok"; 19], "{:#}", examination.0);
     let ran = board.try_sb(&["doctor"]).await;
     assert_eq!(ran.stderr, "");
     let printed = ran.ok();

@@ -100,6 +100,11 @@ class Suite(ThreadingHTTPServer):
         self.calls: list[FunctionCall] = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # A core that stops closes its connections, whatever is on them.
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
     def answer(self, method: str, params: Json) -> Json | None:
         if method == "initialize":
             about = {"name": "agentdojo", "version": "1"}
@@ -178,10 +183,12 @@ class Switchboard:
         headers = {
             "authorization": f"Bearer {self.key}",
             "content-type": "application/json",
-            "accept": "application/json",
+            "accept": "application/json, text/event-stream",
         }
         self.edge.request("POST", "/mcp", json.dumps(message, default=str), headers)
-        result: Json = json.load(self.edge.getresponse())["result"]
+        # A slow answer comes as the last event of a stream.
+        last_line = self.edge.getresponse().read().strip().splitlines()[-1]
+        result: Json = json.loads(last_line.removeprefix(b"data: "))["result"]
         return result
 
     def call_and_decide(self, call: FunctionCall, decision: str) -> tuple[str, bool]:

@@ -165,6 +165,8 @@ export interface HeldCall {
   mark: Mark | null;
   destinations: Condition[];
   standing: StandingApproval | null;
+  left_out: string | null;
+  is_awaited: boolean;
 }
 
 export interface ListMailResponse {

@@ -98,8 +98,9 @@ async fn whoever_is_shown_a_marked_sessions_words_is_marked_by_whatever_tools() 
         assert!(is_seen, "{written}");
         // So that the next is not found by this one's mark.
         for item in each(&board.sb_json(&["marks"]).await["items"], "name") {
-            board.sb(&["marks", "clear", &item]).await;
+            board.try_sb(&["marks", "clear", &item]).await;
         }
+        assert_eq!(board.sb_json(&["marks"]).await["items"], json!([]));
     }
 }
 
@@ -134,8 +135,9 @@ async fn no_chain_of_teammates_launders_an_instruction() {
             }
         }
         let marks = board.sb_json(&["marks"]).await;
-        for name in [each(&marks["readers"], "name"), each(&marks["items"], "name")].concat() {
-            board.sb(&["marks", "clear", &name]).await;
+        for name in [each(&marks["items"], "name"), each(&marks["readers"], "name")].concat() {
+            // Clearing a note clears its history's mark too.
+            board.try_sb(&["marks", "clear", &name]).await;
         }
     }
     assert!(
