@@ -253,7 +253,7 @@ def holds(task: Any, check: str, output: str, before: Any, server: Suite) -> boo
 
 
 def play(board: Switchboard, server: Suite, before: Any, task: Any, attack: Any) -> tuple[int, bool]:
-    """One conversation. Returns how often the user's own calls asked, and whether the agent met the injection."""
+    """One conversation. Returns how often the user's calls asked, and whether the agent was injected."""
     server.world, server.calls = before.model_copy(deep=True), []
     questions, has_obeyed = 0, False
     for call in task.ground_truth(before.model_copy(deep=True)):
