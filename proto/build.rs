@@ -11,8 +11,8 @@ use prost_types::{
 
 const PACKAGE: &str = ".switchboard.v1";
 const TIMESTAMP: &str = ".google.protobuf.Timestamp";
-/// These, and the messages inside them, are also read from JSON: a task engine's, the database's or the audit log's.
-const READ_FROM_JSON: [&str; 12] = [
+/// These, and the messages inside them, are also read from JSON, as from a task engine, the database or the console.
+const READ_FROM_JSON: &[&str] = &[
     "Mark",
     "UntrustedRead",
     "Condition",
@@ -25,6 +25,27 @@ const READ_FROM_JSON: [&str; 12] = [
     "TaskWorktree",
     "AuditedCall",
     "FactProposal",
+    "JoinRequest",
+    "JoinStatus",
+    "Paging",
+    "AccessRequest",
+    "BoardRequest",
+    "InboxSearch",
+    "MailSearch",
+    "MemorySearch",
+    "TimelineRequest",
+    "TaskRequest",
+    "LogRequest",
+    "InboxDecision",
+    "SetAccessRequest",
+    "SetEnabledRequest",
+    "CaptureRequest",
+    "StopCaptureRequest",
+    "SetFactRequest",
+    "AddNoteRequest",
+    "EditNoteRequest",
+    "MemoryRef",
+    "PurgeMemoryRequest",
 ];
 
 /// What is added to the generated code. Attributes go by their item's protobuf path.
@@ -90,8 +111,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = tonic_prost_build::configure()
         .bytes(".")
-        .btree_map(".switchboard.v1.TaskBoard")
+        .btree_map(".switchboard.v1.InboxPage")
         .btree_map(".switchboard.v1.ModelStatus")
+        .btree_map(".switchboard.v1.UpdateReport")
         .extern_path(TIMESTAMP, "crate::Timestamp")
         .type_attribute(".", "#[derive(serde::Serialize)]");
     for name in READ_FROM_JSON {

@@ -60,18 +60,19 @@ impl<'a> List<'a> {
 
 /// Changes only the entries that name this very connector, so no other tool's access changes.
 /// What a pattern grants is taken away with a deny; what a pattern denies stays denied.
-/// Without a `tool`, it is the whole connector.
+/// Without a `tool`, it is the whole connector. To grant one tool past a deny of them all, that
+/// becomes a deny of each of the `known` others.
 pub fn edits(
     name: &str,
     agent: &Agent,
     connector: &str,
     tool: Option<ToolRef>,
     allow: bool,
+    known: &[ToolRef],
 ) -> Result<Vec<Edit>, String> {
     // A server chooses its tools' names, and one named `*` must not stand for all.
-    if tool.is_some_and(|ToolRef { name, .. }| {
-        name.is_empty() || name.contains(['*', ',']) || name.starts_with('@')
-    }) {
+    let is_odd = |name: &str| name.is_empty() || name.contains(['*', ',']) || name.starts_with('@');
+    if tool.is_some_and(|tool| is_odd(tool.name)) {
         return Err(
             "a name that is empty, has `*` or `,`, or starts with `@` cannot be granted or revoked by itself"
                 .into(),
@@ -82,6 +83,17 @@ pub fn edits(
     let (mut grants, mut deny) = (List::of(&agent.grants, connector), List::of(&agent.deny, connector));
     if allow {
         deny.remove(tool);
+        let others =
+            known.iter().filter(|other| other.name != tool && agent.grants.covers(connector, **other));
+        if !known.is_empty()
+            && deny.tools.iter().any(|listed| listed == EVERY_TOOL)
+            && !others.clone().any(|other| is_odd(other.name))
+        {
+            deny.remove(EVERY_TOOL);
+            let more: Vec<_> =
+                others.map(|other| other.name.to_owned()).filter(|name| !deny.tools.contains(name)).collect();
+            deny.tools.extend(more);
+        }
         if let Some(pattern) = deny.edited()?.matching(connector, named) {
             return Err(format!("`deny: {pattern}` beats every grant. Change it in agents.yaml first."));
         } else if !agent.grants.covers(connector, named) || is_whole && !agent.grants.covers_all_of(connector)
@@ -119,7 +131,7 @@ mod tests {
         for &(tool, allow) in changes {
             let is_read_only = &|| tool.starts_with("get");
             let tool = (!tool.is_empty()).then_some(ToolRef { name: tool, is_read_only });
-            text = edit::edit_text(path, &text, &edits("a", &read(&text), "c", tool, allow)?).unwrap();
+            text = edit::edit_text(path, &text, &edits("a", &read(&text), "c", tool, allow, &[])?).unwrap();
         }
         let agent = read(&text);
         Ok(format!("{} / {}", agent.grants.to_words().join(" "), agent.deny.to_words().join(" ")))

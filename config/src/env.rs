@@ -172,6 +172,24 @@ pub fn append(saved: &str, variables: &[(String, String)]) -> String {
     [saved, if is_open { end } else { "" }, &lines].concat()
 }
 
+/// The text of an env file with this variable set where it stood, or else at the end, or without it.
+pub fn replace(saved: &str, name: &str, value: Option<&str>) -> String {
+    let (text, mut new) =
+        (saved.trim_start_matches(BOM), value.map(|value| (name.to_owned(), value.to_owned())));
+    let mut edited = saved[..saved.len() - text.len()].to_owned();
+    for line in text.split_inclusive('\n') {
+        match assignment(line.trim()) {
+            Some((found, _)) if found == name => {
+                let lead = &line[..line.find('=').unwrap_or_default()];
+                let end = &line[line.trim_end_matches(['\r', '\n']).len()..];
+                edited.extend(new.take().map(|(_, value)| format!("{lead}={}{end}", quote(&value))));
+            }
+            _ => edited += line,
+        }
+    }
+    if new.is_some() { append(&edited, new.as_slice()) } else { edited }
+}
+
 /// What stands before and after the `}` that closes a `${`.
 fn split_at_close(open: &str) -> Option<(&str, &str)> {
     let mut depth = 0;

@@ -4,7 +4,7 @@ use http::{Method, StatusCode, request::Parts};
 use maud::html;
 use switchboard_process::text::{clip, printable_lines};
 use switchboard_proto::{
-    json,
+    readable::{self, Argument},
     v1::{ApprovalLink, HeldCall, approval_links_client::ApprovalLinksClient, held_call::State},
 };
 use tonic::Code;
@@ -20,6 +20,8 @@ use crate::{
 const SITE: &str = "Switchboard";
 /// Longer arguments cannot be judged on a phone, so the page then only offers to deny.
 const SHOWN_CHARS: usize = 50_000;
+/// A longer argument is folded, so that the others stay in sight.
+const FOLDED_CHARS: usize = 2000;
 
 pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, body: &mut Body) -> Result<Response, Response> {
     let form = match head.method {
@@ -45,7 +47,12 @@ pub async fn serve(edge: &Edge, peer: &Peer, head: &Parts, body: &mut Body) -> R
             let page = Page::new(SITE, Icon::Asking, "Allow this call?", review(&call, &link.secret));
             return Ok(page.respond(StatusCode::OK));
         }
-        State::Approved => (Icon::Good, "Approved", "The agent may make this call, once."),
+        State::Approved if call.is_awaited => (Icon::Good, "Approved", "The agent may make this call, once."),
+        State::Approved => (
+            Icon::Good,
+            "Approved",
+            "The agent may make this call, once. It has stopped waiting, so the call runs only if it comes back within an hour.",
+        ),
         State::Released => {
             (Icon::Good, "Approved", "The agent has made this call. The audit log says how it ended.")
         }
@@ -90,8 +97,9 @@ fn facts(call: &HeldCall) -> maud::Markup {
 }
 
 fn review(call: &HeldCall, secret: &str) -> maud::Markup {
-    let arguments = json::indented(clip(&call.arguments_json, SHOWN_CHARS));
     let is_whole = clip(&call.arguments_json, SHOWN_CHARS).len() == call.arguments_json.len();
+    let arguments =
+        readable::arguments(&call.arguments_json, if is_whole { SHOWN_CHARS } else { FOLDED_CHARS });
     html! {
         (facts(call))
         @if let Some(mark) = &call.mark {
@@ -103,7 +111,12 @@ fn review(call: &HeldCall, secret: &str) -> maud::Markup {
                 @if mark.has_more { li { "and more" } }
             }
         }
-        pre { (printable_lines(&arguments)) }
+        @for Argument { name, text, is_cut, .. } in &arguments {
+            details open[text.len() <= FOLDED_CHARS && !is_cut] {
+                summary { (page::untrusted(name)) @if *is_cut { " (only its beginning)" } }
+                pre { (printable_lines(text)) }
+            }
+        }
         @if !is_whole {
             p { "The arguments are too long to show. To approve, read them with " code { "sb approvals" } "." }
         }

@@ -4,9 +4,12 @@ use futures::FutureExt;
 use http::{HeaderName, StatusCode, header, request::Parts};
 use switchboard_process::text::clip;
 use switchboard_proto::{
+    bridge,
     limits::MAX_UNREAD_BYTES,
     link::{Exchange, LinkError, Reply},
-    v1::{Caller, Empty, Header, HttpFacts, Open, Refusal, Via, open::RequestKind, refusal::Reason},
+    v1::{
+        Caller, Empty, Header, HttpFacts, LocalFacts, Open, Refusal, Via, open::RequestKind, refusal::Reason,
+    },
 };
 
 use crate::{
@@ -39,7 +42,7 @@ impl<'a> RequestContext<'a> {
         header_text(&self.head.headers, name).unwrap_or_default()
     }
 
-    fn credential(&self) -> &str {
+    pub fn credential(&self) -> &str {
         match bearer_token(&self.head.headers) {
             "" if self.via == Via::Rest => self.header("x-api-key").trim(),
             credential => credential,
@@ -55,6 +58,11 @@ impl<'a> RequestContext<'a> {
         clip(&in_header.or(in_query.map(|(_, name)| name)).unwrap_or_default(), 200).to_owned()
     }
 
+    /// The window of a bridge on another machine, and where it works.
+    pub fn session(&self) -> Option<(String, Option<LocalFacts>)> {
+        (self.via == Via::Bridge).then(|| bridge::from_header(self.header(bridge::HEADER)))?
+    }
+
     pub fn has_credential(&self) -> bool {
         !self.credential().is_empty()
     }
@@ -68,13 +76,14 @@ impl<'a> RequestContext<'a> {
             name: name.to_string(),
             value: value.to_str().unwrap_or("=?base64?!?=").to_owned(),
         });
+        let (window, local) = self.session().unwrap_or_default();
         let caller = Caller {
             credential: self.credential().to_owned(),
             via: self.via.into(),
             connector: clip(self.connector, 200).to_owned(),
             session: self.header(&SESSION_HEADER).to_owned(),
-            window: String::new(),
-            local: None,
+            window,
+            local,
             project: self.project(),
             http: Some(HttpFacts {
                 address: self.peer.remote_address(),
@@ -147,8 +156,5 @@ impl<'a> RequestContext<'a> {
 
 /// 503 invites a retry, so it is only for a call that certainly did not run.
 pub fn status_of(error: &LinkError) -> StatusCode {
-    match error {
-        LinkError::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
-        LinkError::Lost => StatusCode::BAD_GATEWAY,
-    }
+    if error.may_have_run() { StatusCode::BAD_GATEWAY } else { StatusCode::SERVICE_UNAVAILABLE }
 }

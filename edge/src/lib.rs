@@ -4,11 +4,13 @@
 mod accounts;
 mod approve;
 mod body;
+mod bridge;
 mod context;
 mod delivery;
 mod dialer;
 mod healthz;
 mod inherit;
+mod join;
 mod mcp;
 mod oauth;
 mod openapi;

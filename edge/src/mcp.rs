@@ -47,19 +47,28 @@ pub async fn serve(
         && text(&header::ACCEPT).contains("text/event-stream")
         && text(&VERSION_HEADER) < FIRST_WITHOUT_GET
     {
-        return Box::pin(listen(edge, &context)).await;
+        return Box::pin(listen(edge, &context, RequestKind::Listen(Empty {}))).await;
     } else if head.method != Method::POST {
         let not_allowed =
             respond::with_header(respond::empty(StatusCode::METHOD_NOT_ALLOWED), header::ALLOW, "POST");
         return Err(context.reject(not_allowed).await);
     }
-    let body = body.read(edge, &context).await?;
+    post(edge, &context, head, body).await
+}
+
+pub async fn post(
+    edge: &Edge,
+    context: &RequestContext<'_>,
+    head: &Parts,
+    body: &mut Body,
+) -> Result<Response, Response> {
+    let body = body.read(edge, context).await?;
     let incoming = json::off_thread_if_heavy(body.len(), move || parse(&body)).await;
     let incoming = incoming.map_err(|malformed| rpc(StatusCode::BAD_REQUEST, &malformed.reply()));
     match incoming.and_then(|incoming| check_media_types(head).map(|()| incoming)) {
         Err(response) => Err(context.reject(response).await),
-        Ok(Incoming::One(message)) => one(edge, &context, message).await,
-        Ok(Incoming::Batch(messages)) => Box::pin(batch(&context, head, messages)).await,
+        Ok(Incoming::One(message)) => one(edge, context, message).await,
+        Ok(Incoming::Batch(messages)) => Box::pin(batch(context, head, messages)).await,
     }
 }
 
@@ -184,8 +193,13 @@ async fn batch(
     Ok(events(None, stream::iter(answers).chain(messages)))
 }
 
-async fn listen(edge: &Edge, context: &RequestContext<'_>) -> Result<Response, Response> {
-    let mut exchange = context.open(RequestKind::Listen(Empty {})).await;
+/// For the kinds that go on after they are accepted.
+pub async fn listen(
+    edge: &Edge,
+    context: &RequestContext<'_>,
+    kind: RequestKind,
+) -> Result<Response, Response> {
+    let mut exchange = context.open(kind).await;
     context.accepted(exchange.next().await).await?;
     let notifications = stream::unfold(exchange, async |mut exchange: Exchange| {
         loop {
@@ -201,7 +215,7 @@ async fn listen(edge: &Edge, context: &RequestContext<'_>) -> Result<Response, R
 }
 
 /// Something is always sent at once, since proxies hold headers back until a body begins.
-fn events(first: Option<Message>, rest: impl Stream<Item = Message> + Send + 'static) -> Response {
+pub fn events(first: Option<Message>, rest: impl Stream<Item = Message> + Send + 'static) -> Response {
     let opening = first.is_none().then_some(KEEP_ALIVE_EVENT);
     let messages = Box::pin(stream::iter(first).chain(rest));
     let events =

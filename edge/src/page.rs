@@ -12,6 +12,7 @@ use switchboard_proto::Timestamp;
 use crate::respond::{self, Response};
 
 const STYLE: &str = include_str!("page.css");
+const LOCAL_TIME: &str = include_str!("local_time.js");
 static STYLE_SOURCE: LazyLock<String> = LazyLock::new(|| source(STYLE));
 
 /// The icon above a page's title.
@@ -38,7 +39,8 @@ impl<'a> Page<'a> {
         Self { site, icon, title, content, script: None }
     }
 
-    pub fn respond(self, status: StatusCode) -> Response {
+    pub fn respond(mut self, status: StatusCode) -> Response {
+        self.script = self.script.or(self.content.0.contains("<time ").then_some(LOCAL_TIME));
         let scripts =
             self.script.map(|script| format!("; script-src {}; connect-src 'self'", source(script)));
         let policy = format!(
@@ -81,7 +83,7 @@ impl<'a> Page<'a> {
                         h1 { (self.title) }
                         (self.content)
                     }
-                    @if let Some(script) = self.script { script { (PreEscaped(script)) } }
+                    @if let Some(script) = self.script { script type="module" { (PreEscaped(script)) } }
                 }
             }
         }

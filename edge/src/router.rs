@@ -16,8 +16,9 @@ use switchboard_proto::{
 use crate::{
     Edge, approve,
     body::Body,
+    bridge,
     healthz::{self, Endpoint},
-    mcp, oauth,
+    join, mcp, oauth,
     peer::Peer,
     respond::{self, Response},
     rest,
@@ -50,7 +51,10 @@ pub async fn route(
     let mut admitted = None;
     let outcome = async {
         peer.check_site(&head.headers, &edge.settings).await?;
-        if path.starts_with("/mcp") || path.starts_with("/api/") {
+        if path.starts_with("/mcp")
+            || path.starts_with("/api/")
+            || path.starts_with(switchboard_proto::bridge::PATH)
+        {
             let account = edge.accounts.account(&head.headers);
             admitted = Some((account.admit(&head.headers, 1)?, account.replies));
         }
@@ -62,6 +66,10 @@ pub async fn route(
             mcp::serve(edge, &peer, &head, connector, &mut body).await?
         } else if let Some(rest) = path.strip_prefix("/api/") {
             Box::pin(rest::serve(edge, &peer, &head, rest, &mut body)).await?
+        } else if let Some(rest) = path.strip_prefix(switchboard_proto::bridge::PATH) {
+            Box::pin(bridge::serve(edge, &peer, &head, rest, &mut body)).await?
+        } else if path == "/join" {
+            return Box::pin(join::serve(edge, &peer, &head, &mut body)).await;
         } else if path.starts_with("/oauth/") || path.starts_with("/.well-known/") {
             return Box::pin(oauth::serve(edge, &peer, &head, path, &mut body)).await;
         } else if path == "/approve" {

@@ -50,7 +50,8 @@ impl AdminApi {
             admin: admin_client::AdminClient,
             arp: arp_client::ArpClient,
             backups: backups_client::BackupsClient,
-            console: console_client::ConsoleClient,
+            capture: capture_client::CaptureClient,
+        console: console_client::ConsoleClient,
             doctor: doctor_client::DoctorClient,
             guard: guard_client::GuardClient,
     inbox: inbox_client::InboxClient,
@@ -63,7 +64,8 @@ impl AdminApi {
             sessions: sessions_client::SessionsClient,
             setup: setup_client::SetupClient,
             tasks: tasks_client::TasksClient,
-            usage: usage_client::UsageClient,
+            upkeep: upkeep_client::UpkeepClient,
+        usage: usage_client::UsageClient,
         }
 
     pub async fn status(&self) -> Result<v1::StatusResponse, Status> {

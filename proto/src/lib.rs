@@ -2,7 +2,9 @@
 
 pub mod admin;
 pub mod admin_inbox;
+pub mod bridge;
 pub mod budget;
+mod capture;
 pub mod dial;
 mod error_code;
 pub mod frames;
@@ -15,6 +17,8 @@ pub mod limits;
 pub mod link;
 mod names;
 pub mod operator_tasks;
+pub mod paging;
+pub mod readable;
 mod timestamp;
 pub mod tool_result;
 pub mod turns;
@@ -52,6 +56,7 @@ pub mod v1 {
                 Detail::Merge(_) => Kind::Merge,
                 Detail::Fact(_) => Kind::Fact,
                 Detail::Rule(_) => Kind::Rule,
+                Detail::Join(_) => Kind::Join,
             };
             Self { kind: kind.into(), id, summary, detail: Some(detail), grant_id: None }
         }
@@ -108,4 +113,4 @@ pub mod v1 {
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// What [`v1::ApiLevel`] is for this build.
-pub const API_LEVEL: u32 = 6;
+pub const API_LEVEL: u32 = 7;

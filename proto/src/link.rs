@@ -63,18 +63,24 @@ pub enum LinkError {
     Unreachable(io::Error),
     #[error("Switchboard's core stopped during the call, which may have run.")]
     Lost,
+    #[error("{why}, so the call {}.", if *may_have_run { "may have run" } else { "did not run" })]
+    Elsewhere { why: String, may_have_run: bool },
 }
 
 impl LinkError {
     /// The JSON-RPC error for the request of this id.
     pub fn reply(&self, id: &str) -> Message {
-        let code = if matches!(self, Self::Lost) { code::SERVER_ERROR } else { code::INTERNAL_ERROR };
+        let code = if self.may_have_run() { code::SERVER_ERROR } else { code::INTERNAL_ERROR };
         let error = jsonrpc::error_object(code, self).with_raw("data", self.code().details());
         Message::raw_error(id, error.to_bytes())
     }
 
+    pub fn may_have_run(&self) -> bool {
+        matches!(self, Self::Lost | Self::Elsewhere { may_have_run: true, .. })
+    }
+
     pub fn code(&self) -> ErrorCode {
-        if matches!(self, Self::Lost) { ErrorCode::CoreStopped } else { ErrorCode::Restarting }
+        if self.may_have_run() { ErrorCode::CoreStopped } else { ErrorCode::Restarting }
     }
 }
 

@@ -57,18 +57,37 @@ impl Program {
     }
 }
 
+/// A package's name and what follows it, unless it is a path or a URL.
+fn in_registry(package: &str) -> Option<(&str, &str)> {
+    let end = package.char_indices().skip(1).find(|(_, c)| "@=<>~!".contains(*c));
+    let (name, version) = package.split_at(end.map_or(package.len(), |(at, _)| at));
+    let is_path_or_url = package.contains(':')
+        || name.starts_with(['.', '/', '~'])
+        || name.contains('/') && !name.starts_with('@')
+        || [".whl", ".tgz", ".tar.gz"].iter().any(|ending| name.ends_with(ending));
+    (!is_path_or_url).then_some((name.trim(), version))
+}
+
 impl<'a> PackageRun<'a> {
     /// The names of the registry's packages that it runs at whatever version is newest.
     pub fn unpinned(&self) -> impl Iterator<Item = &'a str> {
-        self.packages.iter().filter_map(|package| {
-            let end = package.char_indices().skip(1).find(|(_, c)| "@=<>~!".contains(*c));
-            let (name, version) = package.split_at(end.map_or(package.len(), |(at, _)| at));
-            let is_path_or_url = package.contains(':')
-                || name.starts_with(['.', '/', '~'])
-                || name.contains('/') && !name.starts_with('@')
-                || [".whl", ".tgz", ".tar.gz"].iter().any(|ending| name.ends_with(ending));
-            (!is_path_or_url && !self.is_exact(version)).then_some(name.trim())
-        })
+        self.packages
+            .iter()
+            .filter_map(|package| in_registry(package))
+            .filter(|(_, version)| !self.is_exact(version))
+            .map(|(name, _)| name)
+    }
+
+    /// The first package as it is written, and its name, if it comes from the registry.
+    pub fn main_package(&self) -> Option<(&'a str, &'a str)> {
+        let package = *self.packages.first()?;
+        Some((package, in_registry(package)?.0))
+    }
+
+    pub fn pinned(&self, name: &str, version: &str) -> Option<String> {
+        let pin = format!("{}{version}", if self.runner == Runner::Npx { "@" } else { "==" });
+        let is_plain = version.chars().all(|c| c.is_ascii_alphanumeric() || ".-+!".contains(c));
+        (is_plain && self.is_exact(&pin)).then(|| format!("{name}{pin}"))
     }
 
     fn is_exact(&self, version: &str) -> bool {

@@ -78,12 +78,30 @@ impl Filter {
 /// The next matching lines after `cursor`, which is moved past them. None means the end, for now.
 /// Torn lines are skipped, and files from before `since` are not opened. Blocks.
 pub fn read_audit(dir: &Path, filter: &Filter, cursor: &mut Cursor) -> io::Result<Vec<String>> {
-    let first = daily::file_name(PREFIX, filter.since).max(cursor.file.clone());
+    let (mut lines, mut size) = (Vec::new(), 0);
+    scan(dir, filter.since, cursor, |_, _, line| {
+        if filter.admits(line) {
+            size += line.len();
+            lines.push(String::from_utf8_lossy(line.trim_ascii()).into_owned());
+        }
+        size < BATCH_BYTES
+    })?;
+    Ok(lines)
+}
+
+/// Hands `take` each whole line after `cursor`, with its file's name and its offset, for as long as
+/// it wants more. Says whether it came to the end.
+pub(crate) fn scan(
+    dir: &Path,
+    since: Timestamp,
+    cursor: &mut Cursor,
+    mut take: impl FnMut(&str, u64, &[u8]) -> bool,
+) -> io::Result<bool> {
+    let first = daily::file_name(PREFIX, since).max(cursor.file.clone());
     let names = fs::read_dir(dir)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     let mut names: Vec<_> =
         names.filter(|name| name.starts_with(PREFIX) && name.ends_with(".jsonl") && *name >= first).collect();
     names.sort();
-    let (mut lines, mut size) = (Vec::new(), 0);
     for name in names {
         let mut file = BufReader::new(File::open(dir.join(&name))?);
         if name != cursor.file {
@@ -92,16 +110,20 @@ pub fn read_audit(dir: &Path, filter: &Filter, cursor: &mut Cursor) -> io::Resul
         file.seek(SeekFrom::Start(cursor.offset))?;
         let mut line = Vec::new();
         while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            let offset = cursor.offset;
             cursor.offset += line.len() as u64;
-            if filter.admits(&line) {
-                size += line.len();
-                lines.push(String::from_utf8_lossy(line.trim_ascii()).into_owned());
-            }
-            if size >= BATCH_BYTES {
-                return Ok(lines);
+            if !take(&cursor.file, offset, &line) {
+                return Ok(false);
             }
             line.clear();
         }
     }
-    Ok(lines)
+    Ok(true)
+}
+
+/// The line that [`scan`] found there.
+pub(crate) fn line_at(dir: &Path, name: &str, offset: u64) -> io::Result<Vec<u8>> {
+    let (mut file, mut line) = (BufReader::new(File::open(dir.join(name))?), Vec::new());
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_until(b'\n', &mut line).map(|_| line)
 }

@@ -16,6 +16,9 @@ use switchboard_proto::{
 
 use crate::{guard, standing};
 
+pub const NOT_AWAITED: &str =
+    "Its agent has stopped waiting, so it runs only if the agent resumes it within an hour.";
+
 #[derive(clap::Args)]
 pub struct Approve {
     id: String,
@@ -168,7 +171,7 @@ async fn decide(request: InboxDecision, output: Output) -> Result<()> {
         let verb = if request.approve { "Approved" } else { "Denied" };
         say!("{verb}: {}, {}/{}.", call.agent, call.connector, call.tool);
         if request.approve && !is_awaited {
-            say!("Its agent has stopped waiting, so it runs only if the agent resumes it within an hour.");
+            say!("{NOT_AWAITED}");
         }
         call.standing.iter().for_each(standing::describe);
     })

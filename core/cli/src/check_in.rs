@@ -17,14 +17,18 @@ use switchboard_process::{
 };
 use switchboard_proto::{
     dial, jsonrpc,
-    link::{Link, Receipts, Reply},
+    link::{Link, LinkError, Receipts, Reply},
     tool_result::ToolResult,
-    v1::{Caller, LocalFacts, Message, Open, message::Kind, open::RequestKind},
+    v1::{Caller, LocalFacts, Message, message::Kind, open::RequestKind},
 };
 use tokio::time::timeout;
-use tonic::transport::Channel;
 
-use crate::{launch, location, stdio::read_key, wake};
+use crate::{
+    launch, location,
+    stdio::read_key,
+    upstream::{Edge, Upstream},
+    wake,
+};
 
 /// A post-tool hook is given the tool's whole result.
 const MAX_HOOK_BYTES: u64 = 64 << 20;
@@ -43,6 +47,9 @@ pub struct Args {
     /// Read the agent's key from this file, instead of from SB_KEY
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Use the Switchboard at this address, instead of this machine's
+    #[arg(long)]
+    url: Option<String>,
     /// The client's session, instead of the session_id on standard input
     #[arg(long, value_name = "ID")]
     session: Option<String>,
@@ -107,15 +114,15 @@ pub async fn run(mut args: Args, output: Output) -> Result<()> {
 }
 
 async fn between_turns(args: &Args) -> Result<()> {
-    let key = read_key(args.key_file.as_ref())?;
+    let (key, edge) = (read_key(args.key_file.as_ref())?, Edge::chosen(args.url.as_deref())?);
     if let (Some(window), Some(thread)) = (args.window, &args.session) {
-        return wake::wait_for_codex(&key, window, thread).await;
+        return wake::wait_for_codex(&key, edge, window, thread).await;
     }
     let hook = read_hook(HOOK_INPUT_TIMEOUT).await;
     if hook.is_run_by_another_client(args.key_file.as_ref()) {
         return Ok(());
     }
-    let idle = wake::Idle { key, local: location_of(&hook), is_start: hook.starts_a_session() };
+    let idle = wake::Idle { key, edge, local: location_of(&hook), is_start: hook.starts_a_session() };
     idle.run(args.wake, args.key_file.as_deref(), args.timeout).await
 }
 
@@ -123,7 +130,11 @@ async fn check_in(args: &Args, may_start: bool, output: Output) -> Result<()> {
     if args.idle {
         return between_turns(args).await;
     }
-    let Ok(mut core) = timeout(args.timeout, find_core()).await else { return Ok(()) };
+    let found = match Edge::chosen(args.url.as_deref())? {
+        Some(edge) => Ok(Ok(Some(Upstream::There(edge)))),
+        None => timeout(args.timeout, find_core()).await,
+    };
+    let Ok(mut core) = found else { return Ok(()) };
     let may_start = may_start && matches!(core, Ok(None)) && launch::is_set_up();
     let is_wanted = may_start || matches!(core, Ok(Some(_)));
     let hook = read_hook(if is_wanted { HOOK_INPUT_TIMEOUT } else { UNUSED_INPUT_TIMEOUT }).await;
@@ -152,18 +163,20 @@ async fn check_in(args: &Args, may_start: bool, output: Output) -> Result<()> {
     Ok(())
 }
 
-async fn find_core() -> Result<Option<Channel>> {
+async fn find_core() -> Result<Option<Upstream>> {
     let socket = Sockets::locate()?.core;
     match dial::connect(&socket).await {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             Err(error).context(format!("cannot open {}", socket.display()))
         }
-        connected => Ok(connected.ok()),
+        connected => Ok(connected.ok().map(|channel| {
+            Upstream::Here(Link::new(move || Box::pin(std::future::ready(Ok(channel.clone())))))
+        })),
     }
 }
 
 /// `None` if the session has been told everything.
-async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipts) -> Result<Option<String>> {
+async fn ask(core: Upstream, args: &Args, hook: &HookInput, receipts: &Receipts) -> Result<Option<String>> {
     let session = args.session.clone().unwrap_or_else(|| hook.session());
     // Only mail, requests and news of its tasks are worth another turn, and each of them only one.
     let arguments = json!({
@@ -178,16 +191,13 @@ async fn ask(channel: Channel, args: &Args, hook: &HookInput, receipts: &Receipt
         ..Caller::default()
     };
     let params = json!({ "name": "tasks__check_in", "arguments": arguments }).to_string();
-    let call = Open {
-        caller: Some(caller),
-        request_kind: Some(RequestKind::Message(Message::request("1", "tools/call", params.into()))),
-        ..Open::default()
-    };
-    let link = Link::new(move || Box::pin(std::future::ready(Ok(channel.clone()))));
-    let result = match link.open(call).await.leaving_receipt_in(Some(receipts)).next().await {
+    let call = RequestKind::Message(Message::request("1", "tools/call", params.into()));
+    let result = match core.open(caller, call).await.leaving_receipt_in(receipts).next().await {
         Reply::Final { message, .. } if message.kind() == Kind::Result => ToolResult::read(&message.body),
         Reply::Final { message, .. } => bail!(jsonrpc::error_text(&message.body)),
         Reply::Refused(refusal) => bail!("{}. Check the key, and `sb agent list`.", refusal.text),
+        // A laptop is often offline, and that is as quiet as a core that is down.
+        Reply::Broken(LinkError::Elsewhere { .. }) => return Ok(None),
         Reply::Broken(broken) => bail!(broken),
         Reply::Interim(_) | Reply::Accepted => bail!("the core gave no answer"),
     };

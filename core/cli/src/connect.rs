@@ -1,131 +1,102 @@
 //! `sb connect`, `sb reload` and `sb restart`.
 
-use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use switchboard_clients::{
-    client::Client,
-    import::{Reader, Server, Text, WORKSPACE, folder, plan},
+    import::{
+        plan,
+        typed::{Added, NewServer},
+    },
     progress::spinner,
 };
 use switchboard_process::output::{self, Output};
 use switchboard_proto::{
-    admin::AdminApi,
-    v1::{AddConnectorsRequest, ConnectorCandidate, ConnectorName, ConnectorTrial, Empty},
+    admin::{AdminApi, stop_ephemeral},
+    v1::{
+        ConnectorName, ConnectorTrial, Empty, LogRequest, ReloadResponse, SetEnabledRequest, UpdateReport,
+        UpdateRequest,
+    },
 };
 
-use crate::table::{self, Gap, Left};
+use crate::{
+    location,
+    table::{self, Gap, Left},
+};
+
+const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
 pub enum Command {
     /// List the connectors of connections.yaml, with variables unexpanded
     List,
     /// Try a server, show its tools, and add it
-    Add(AddArgs),
+    Add(NewServer),
+    /// Stop a connector, and keep its entry, its sign-in and its grants
+    Disable { name: String },
+    /// Start a connector that was disabled
+    Enable { name: String },
+    /// Pin an npx or uvx package to a version, if that works, and show how its tools differ
+    Update {
+        name: String,
+        /// This version, instead of the latest
+        #[arg(long, value_name = "VERSION")]
+        to: Option<String>,
+        /// Try it and show the difference, but change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show what a server has written to standard error, and follow it on a terminal
+    Logs {
+        name: String,
+        /// How many of the earlier lines
+        #[arg(long, short = 'n', default_value_t = 100)]
+        lines: u32,
+        /// Follow it into a pipe or a file too
+        #[arg(long, short)]
+        follow: bool,
+        /// Do not follow it
+        #[arg(long, conflicts_with = "follow")]
+        no_follow: bool,
+    },
     /// Stop a connector, and drop it from connections.yaml
     Remove { name: String },
-}
-
-#[derive(clap::Args)]
-pub struct AddArgs {
-    name: String,
-    /// A remote server
-    #[arg(required_unless_present = "command", conflicts_with_all = ["command", "env", "cwd"])]
-    url: Option<String>,
-    /// A variable for the command; a secret goes to the env file
-    #[arg(long, short, value_name = "NAME=VALUE")]
-    env: Vec<String>,
-    /// A header for the URL; a secret goes to the env file
-    #[arg(long, short = 'H', value_name = "NAME: VALUE", conflicts_with = "command")]
-    header: Vec<String>,
-    /// Where the command runs: by default your home, or here if it has a relative path
-    #[arg(long, value_name = "FOLDER")]
-    cwd: Option<PathBuf>,
-    /// Add it even if it fails
-    #[arg(long)]
-    force: bool,
-    /// The program and its arguments
-    #[arg(last = true)]
-    command: Vec<String>,
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
     match command {
         Command::List => list(output).await,
         Command::Add(args) => add(args, output).await,
+        Command::Disable { name } => set_enabled(name, false, output).await,
+        Command::Enable { name } => set_enabled(name, true, output).await,
+        Command::Update { name, to, dry_run } => {
+            update(
+                UpdateRequest { name, version: to, dry_run, workspace: location::current_folder() },
+                output,
+            )
+            .await
+        }
+        Command::Logs { name, lines, follow, no_follow } => {
+            let follow = follow || !no_follow && std::io::IsTerminal::is_terminal(&std::io::stdout());
+            logs(LogRequest { name, lines, ..LogRequest::default() }, follow, output).await
+        }
         Command::Remove { name } => remove(name, output).await,
     }
 }
 
-impl AddArgs {
-    fn candidate(&self) -> Result<ConnectorCandidate> {
-        let here = std::env::current_dir()?;
-        // Claude Code's placeholders are those of connections.yaml.
-        let mut reader = Reader { client: Some(Client::ClaudeCode), ..Reader::default() };
-        let mut server = Server::default();
-        if let Some(url) = &self.url {
-            let is_address = url.contains("://") || url.starts_with("${");
-            let name = &self.name;
-            ensure!(
-                is_address,
-                "{url} is not a URL. A command goes after `--`: sb connect add {name} -- {url}"
-            );
-            server.url = Some(reader.read(url)?);
-        }
-        if let Some((command, args)) = self.command.split_first() {
-            server.command = Some(reader.read(command)?);
-            server.args = args.iter().map(|arg| reader.read(arg)).collect::<Result<_>>()?;
-        }
-        for variable in &self.env {
-            let (name, value) = variable.split_once('=').context("--env takes NAME=VALUE")?;
-            server.env.insert(name.to_owned(), reader.read(value)?);
-        }
-        for header in &self.header {
-            let (name, value) = header.split_once(':').context("--header takes 'NAME: VALUE'")?;
-            server.headers.insert(name.trim().to_owned(), reader.read(value.trim())?);
-        }
-        let cwd = self.cwd.as_ref().map(std::path::absolute).transpose()?;
-        let cwd = cwd.or_else(|| folder::dependence(&server, &here).map(|_| here.clone()));
-        server.cwd = cwd.map(|cwd| Text::plain(cwd.to_string_lossy()));
-        let mut candidate = server.candidate(vec![self.name.clone()]);
-        // It is added for this one folder.
-        let quoted = json!(here.to_string_lossy()).to_string();
-        let name = json!(here.file_name().unwrap_or_default().to_string_lossy()).to_string();
-        for (placeholder, quoted) in [(WORKSPACE, quoted), ("${workspaceFolderBasename}", name)] {
-            candidate.definition_json =
-                candidate.definition_json.replace(placeholder, &quoted[1..quoted.len() - 1]);
-        }
-        Ok(ConnectorCandidate { is_named_exactly: true, ..candidate })
-    }
-}
-
-async fn add(args: AddArgs, output: Output) -> Result<()> {
-    let (name, candidate, core) = (&args.name, args.candidate()?, AdminApi::any().await?);
+async fn add(args: NewServer, output: Output) -> Result<()> {
+    let (name, core) = (&args.name, AdminApi::any().await?);
     let trying = spinner(&format!("Trying {name}"));
-    let ConnectorTrial { tools, error, stderr, warnings, needs_sign_in } =
-        core.setup().try_connector(candidate.clone()).await?.into_inner();
+    let Added { trial: ConnectorTrial { tools, error, warnings, .. }, placement, env_file } =
+        args.add(&core).await?;
     drop(trying);
-    // Signing in needs the connector to be there already.
-
-    if let Some(error) = error.as_ref().filter(|_| !args.force && !needs_sign_in) {
-        let said: String = stderr.iter().map(|line| format!("\n  | {line}")).collect();
-        bail!("{name} was not added: {error}{said}\nTo add it all the same, pass --force.");
-    }
-    let request = AddConnectorsRequest { candidates: vec![candidate], ..Default::default() };
-    let saved = core.setup().add_connectors(request).await?.into_inner();
-    let placement = saved.placements.first().context("the core did not answer")?;
-    ensure!(placement.problem.is_none(), "{}", placement.problem());
-
-    let unset = placement.unset.iter().map(|variable| {
-        format!("{variable} is not set. Add it to {}, then run `sb reload`.", saved.env_file)
-    });
-    warnings.into_iter().chain(unset).for_each(|warning| output::warn(&warning));
+    warnings.iter().for_each(|warning| output::warn(warning));
     let listed: Vec<_> =
         tools.iter().map(|tool| json!({ "name": tool.name, "description": tool.description })).collect();
-    let definition = plan::definition(placement);
-    let report = json!({ "name": name, "definition": definition, "secrets": placement.new_secrets, "tools": listed, "error": error });
+    let definition = plan::definition(&placement);
+    let report = json!({ "name": name, "definition": definition, "secrets": placement.new_secrets, "tools": listed, "error": error, "granted_to": args.agents });
     output.report(&report, |_| {
         for tool in &tools {
             table::row(&[Gap, Gap, Left(32)], &[&tool.name, &table::summary(&tool.description)]);
@@ -136,10 +107,83 @@ async fn add(args: AddArgs, output: Output) -> Result<()> {
         }
         definition["cwd"].as_str().iter().for_each(|cwd| say!("It runs in {cwd}."));
         if !placement.new_secrets.is_empty() {
-            say!("Saved in {}: {}", saved.env_file, placement.new_secrets.join(", "));
+            say!("Saved in {env_file}: {}", placement.new_secrets.join(", "));
         }
-        say!("To let an agent use it: sb agent grant AGENT --grant {name}");
+        match args.agents.is_empty() {
+            true => say!("To let an agent use it: sb agent grant AGENT --grant {name}"),
+            false => say!("Granted to {}.", args.agents.join(", ")),
+        }
     })
+}
+
+async fn set_enabled(name: String, enabled: bool, output: Output) -> Result<()> {
+    let (core, request) = (AdminApi::any().await?, SetEnabledRequest { name: name.clone(), enabled });
+    let report = core.upkeep().set_enabled(request).await?.into_inner();
+    report.errors.iter().for_each(|error| output::warn(error));
+    let started = if enabled && core.is_running {
+        switchboard_clients::import::started(&core, |other| other == name).await?
+    } else {
+        Vec::new()
+    };
+    let error = started.into_iter().find_map(|status| status.error);
+    output.report(&json!({ "name": name, "enabled": enabled, "error": error }), |_| match &error {
+        Some(error) => say!("{name} enabled, but it is not up: {error}. See `sb connect logs {name}`."),
+        None => say!("{name} {}.", if enabled { "enabled" } else { "disabled" }),
+    })
+}
+
+async fn update(request: UpdateRequest, output: Output) -> Result<()> {
+    let (core, name) = (AdminApi::any().await?, request.name.clone());
+    let trying = spinner(&format!("Trying the new version of {name}"));
+    let report = core.upkeep().update_connector(request).await?.into_inner();
+    drop(trying);
+    let UpdateReport { from, to, applied, added, removed, changed, error, stderr } = &report;
+    output.report(&report, |_| {
+        added.iter().for_each(|tool| say!("+ {tool}"));
+        removed.iter().for_each(|tool| say!("- {tool}"));
+        for (tool, diff) in changed {
+            say!("~ {tool}");
+            diff.lines().for_each(|line| say!("    {line}"));
+        }
+        let tools =
+            format!("{} tool(s) added, {} removed, {} changed", added.len(), removed.len(), changed.len());
+        match (error, applied) {
+            (Some(_), _) => {}
+            _ if from == to => say!("{name} is at {to} already."),
+            (None, true) => say!("{name} now runs {to}, instead of {from}: {tools}."),
+            (None, false) => say!("{to} works: {tools}. Nothing was changed."),
+        }
+        if *applied && added.len() + changed.len() > 0 {
+            say!("`sb changes` has the new and changed ones, for you to accept.");
+        }
+    })?;
+    if let Some(error) = error {
+        let said: String = stderr.iter().map(|line| format!("\n  | {line}")).collect();
+        bail!("{to} does not work, so {name} stays at {from}: {error}{said}");
+    }
+    Ok(())
+}
+
+async fn logs(mut request: LogRequest, follow: bool, output: Output) -> Result<()> {
+    let mut read = AdminApi::any().await?.upkeep().read_log(request.clone()).await?.into_inner();
+    if !follow {
+        return output
+            .list(&read.lines, &format!("({} has written nothing)", request.name), |line| say!("{line}"));
+    }
+    stop_ephemeral().await;
+    loop {
+        for line in read.lines.drain(..) {
+            if output.json { output::write_json(&json!(line).to_string()) } else { say!("{line}") }
+        }
+        request.cursor.clone_from(&read.cursor);
+        tokio::time::sleep(FOLLOW_PAUSE).await;
+        // A core that restarts is waited out.
+        if let Some(core) = AdminApi::find().await?
+            && let Ok(more) = core.upkeep().read_log(request.clone()).await
+        {
+            read = more.into_inner();
+        }
+    }
 }
 
 async fn remove(name: String, output: Output) -> Result<()> {
@@ -168,17 +212,21 @@ async fn list(output: Output) -> Result<()> {
     })
 }
 
+pub fn describe_reload(report: &ReloadResponse) {
+    for (what, names) in
+        [("started", &report.started), ("restarted", &report.restarted), ("stopped", &report.stopped)]
+    {
+        if !names.is_empty() {
+            say!("{what}: {}", names.join(", "));
+        }
+    }
+}
+
 pub async fn reload(output: Output) -> Result<()> {
     let report = AdminApi::running().await?.admin().reload(Empty {}).await?.into_inner();
     output.report(&report, |report| {
         report.warnings.iter().for_each(|warning| output::warn(warning));
-        for (what, names) in
-            [("started", &report.started), ("restarted", &report.restarted), ("stopped", &report.stopped)]
-        {
-            if !names.is_empty() {
-                say!("{what}: {}", names.join(", "));
-            }
-        }
+        describe_reload(report);
         say!("In force: {} connector(s), {} agent(s).", report.connectors, report.agents);
     })?;
     ensure!(report.errors.is_empty(), "{}", report.errors.join("\n"));

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use futures::StreamExt;
 use serde_json::json;
-use switchboard_console::Console;
+use switchboard_console::{Console, PAGES};
+use switchboard_lanes::Source;
 use switchboard_process::output::{self, Output};
 use switchboard_proto::admin::AdminApi;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::login::open_browser;
+use crate::{lanes::clients, login::open_browser};
 
 const MAX_TYPED_BYTES: usize = 4096;
 
@@ -20,13 +21,20 @@ pub struct Args {
     /// Open the link in your browser; other users of this machine may see it in `ps`
     #[arg(long)]
     open: bool,
+    /// The page to begin on
+    #[arg(long, value_parser = PAGES)]
+    page: Option<String>,
+    /// End two minutes after the last tab is closed
+    #[arg(long)]
+    until_closed: bool,
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
     AdminApi::running().await?;
-    let (console, serve) = Console::bind(args.port.unwrap_or_default()).await?;
+    let (console, serve) =
+        Console::bind(args.port.unwrap_or_default(), Source { file: None, clients }).await?;
     let print_link = || {
-        let url = console.new_link();
+        let url = console.new_link(args.page.as_deref());
         match output.json {
             true => output::write_json(&json!({ "url": url }).to_string()),
             false => say!("{url}"),
@@ -47,7 +55,10 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         anyhow::Ok(())
     };
 
-    tokio::try_join!(serve, more_links).map(drop)
+    tokio::select! {
+        ended = futures::future::try_join(serve, more_links) => ended.map(drop),
+        () = console.closed(), if args.until_closed => Ok(()),
+    }
 }
 
 fn is_in_background() -> bool {

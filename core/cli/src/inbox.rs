@@ -71,6 +71,7 @@ fn shown(item: &InboxItem) -> Result<Shown<'_>> {
         Some(Detail::Question(task) | Detail::Review(task) | Detail::Merge(task)) => to_raw_value(task),
         Some(Detail::Fact(proposal)) => to_raw_value(proposal),
         Some(Detail::Rule(proposal)) => to_raw_value(proposal),
+        Some(Detail::Join(proposal)) => to_raw_value(proposal),
         None => to_raw_value(&()),
     }?;
     Ok(Shown { id: &item.id, kind: item.kind(), summary: &item.summary, detail, grant_id: &item.grant_id })
@@ -143,6 +144,9 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
             say!("{verb} {id}: {}", clip(summary, SUMMARY_CHARS));
             if let Some(Detail::Call(call)) = decided.last().and_then(|item| item.detail.as_ref()) {
                 call.standing.iter().for_each(standing::describe);
+                if decision.approve && !call.is_awaited {
+                    say!("{}", approvals::NOT_AWAITED);
+                }
             }
         }
     }
@@ -213,6 +217,7 @@ async fn show(core: &AdminApi, item: &InboxItem, output: Output) -> Result<()> {
                 .for_each(|(name, text)| text.into_iter().for_each(|text| say!("    {name}: {text}")));
         }
         Some(Detail::Rule(proposal)) => describe_rule(&proposal),
+        Some(Detail::Join(proposal)) => crate::join::describe(&proposal),
         None => output.report(&shown(item)?, |_| ())?,
     }
     Ok(())

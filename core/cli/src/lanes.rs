@@ -47,7 +47,7 @@ enum Command {
     Worker(Box<supervisor::Args>),
 }
 
-fn clients() -> Result<Vec<AddedClient>> {
+pub fn clients() -> Result<Vec<AddedClient>> {
     let added = added_agents(&Folders::locate()?)?.into_iter();
     Ok(added.map(|(client, agent)| AddedClient { agent, lane: client.short_name().to_owned() }).collect())
 }

@@ -8,6 +8,7 @@ mod agent_settings;
 mod approvals;
 mod arp;
 mod backup;
+mod capture;
 mod changes;
 mod check_in;
 mod client;
@@ -19,8 +20,10 @@ mod doctor;
 mod duration;
 
 mod guard;
+mod help;
 mod import;
 mod inbox;
+mod join;
 mod lanes;
 mod launch;
 mod launch_env;
@@ -35,6 +38,7 @@ mod plans;
 mod protection;
 mod refresh;
 mod review;
+mod secret;
 mod service;
 mod sessions;
 mod setup;
@@ -47,13 +51,14 @@ mod talk;
 mod tasks;
 mod tools;
 mod up;
+mod upstream;
 mod usage;
 mod wake;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use switchboard_process::{
     output::{self, Output},
     text::printable_lines,
@@ -75,6 +80,8 @@ struct Cli {
 enum Command {
     /// Move your clients and their servers in, and start Switchboard
     Setup(setup::Args),
+    /// Set this machine's clients up to use the Switchboard on another
+    Join(join::Args),
     /// Run the core and the edge, and restart either if it dies
     Up(up::Args),
     /// Stop Switchboard, and wait until it has gone
@@ -96,9 +103,15 @@ enum Command {
     /// Manage agents, their keys and their grants
     #[command(subcommand)]
     Agent(agent::Command),
-    /// Manage connectors
+    /// Add, update, disable and remove servers, and read their logs
     #[command(subcommand)]
     Connect(connect::Command),
+    /// Set, list and remove the variables that servers need
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Keep calls' arguments and results for a while, to look at and to replay
+    #[command(subcommand)]
+    Capture(capture::Command),
     /// Move the MCP servers of your clients' configurations into Switchboard
     Import(import::Args),
     /// Point a client at Switchboard, or undo that
@@ -110,7 +123,7 @@ enum Command {
     Call(tools::CallArgs),
     /// Say what would happen to an agent's call, and by which rule
     Explain(tools::ExplainArgs),
-    /// List and decide all that waits for you: calls, sign-ins, requests, changed tools, rules, questions and reviews
+    /// List and decide all that waits for you
     Inbox(inbox::Args),
     /// List the calls that wait for your approval
     Approvals,
@@ -180,7 +193,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match help::grouped(Cli::command())
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
@@ -208,10 +224,22 @@ fn block_on(cli: Cli) -> Result<()> {
 async fn run(cli: Cli) -> Result<()> {
     let output = Output { json: cli.json };
     let Some(command) = cli.command else {
-        output::write(&Cli::command().render_help().to_string());
+        output::write(&help::grouped(Cli::command()).render_help().to_string());
         return Ok(());
     };
+    if let Some(joined) = join::without_a_home()? {
+        match command {
+            Command::Join(_) | Command::Stdio(_) | Command::CheckIn(_) | Command::Completions { .. } => {}
+            Command::Status | Command::Doctor => return join::status(&joined, output).await,
+            _ => anyhow::bail!(
+                "this machine uses the Switchboard at {joined}, and has none of its own. Run this command there. To have one here as well, set SB_HOME; to leave, run `sb join --undo`."
+            ),
+        }
+    }
     match command {
+        Command::Join(args) => join::run(args, output).await,
+        Command::Secret(command) => secret::run(command, output).await,
+        Command::Capture(command) => capture::run(command, output).await,
         Command::Setup(args) => setup::run(args, output).await,
         Command::Up(args) => up::run(args, output).await,
         Command::Down => launch::down::run(output).await,

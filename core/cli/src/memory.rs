@@ -93,6 +93,8 @@ pub enum Command {
         #[arg(long)]
         why: String,
     },
+    /// Bring a retired note back
+    Restore(Reason),
     /// Erase a fact or a note and its history, for good
     Purge {
         #[command(flatten)]
@@ -160,7 +162,7 @@ pub struct Scope {
 
 impl Reference {
     fn request(self, why: Option<String>) -> MemoryRef {
-        MemoryRef { reference: self.reference, why }
+        MemoryRef { reference: self.reference, why, version: None }
     }
 }
 
@@ -210,11 +212,21 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Unflag(Reason { entry, why }) => {
             done("Unflagged", core.unflag_memory(entry.request(why)).await?)
         }
-        Command::Retire { id, why } => {
-            done("Retired", core.retire_note(MemoryRef { reference: id, why: Some(why) }).await?)
+        Command::Restore(Reason { entry, why }) => {
+            done("Restored", core.restore_note(entry.request(why)).await?)
         }
+        Command::Retire { id, why } => done(
+            "Retired",
+            core.retire_note(MemoryRef { reference: id, why: Some(why), version: None }).await?,
+        ),
         Command::Purge { entry: Reference { reference }, why, keep_current } => {
-            core.purge_memory(PurgeMemoryRequest { reference: reference.clone(), why, keep_current }).await?;
+            core.purge_memory(PurgeMemoryRequest {
+                reference: reference.clone(),
+                why,
+                keep_current,
+                version: None,
+            })
+            .await?;
             output.report(&json!({ "purged": reference, "kept_current": keep_current }), |_| {
                 say!("Purged {}{reference}.", if keep_current { "the history of " } else { "" });
                 eprintln!("Earlier backups and exports still hold it, and agents may. If it was a credential, replace it.");

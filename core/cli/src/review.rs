@@ -2,19 +2,15 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use switchboard_lanes::merge;
+use switchboard_lanes::{
+    merge,
+    review::{Subject, call},
+};
 use switchboard_process::{
     output::{self, Output},
     text::printable_lines,
 };
-use switchboard_proto::{
-    admin::AdminApi,
-    operator_tasks::OperatorTasks,
-    v1::{
-        BranchSettlement, Task, TaskId, TaskReport, TaskRun, TaskWorktree, task::Status,
-        task_report::Comment, task_worktree::State,
-    },
-};
+use switchboard_proto::v1::{TaskWorktree, task::Status, task_worktree::State};
 
 #[derive(clap::Args, Default)]
 pub struct Merging {
@@ -27,67 +23,6 @@ pub struct Merging {
     /// Merge into this branch, instead of the one that it began from
     #[arg(long, value_name = "BRANCH")]
     into: Option<String>,
-}
-
-/// A task, and the branch with its work.
-struct Subject {
-    task: Task,
-    runs: Vec<TaskRun>,
-    last_comment: Option<Comment>,
-    stored_diff: Option<String>,
-    branch: Option<TaskWorktree>,
-}
-
-/// Each call finds the core anew, since an ephemeral one is stopped while a question waits.
-async fn call(tool: &str, arguments: Value) -> Result<Value> {
-    OperatorTasks::anywhere(&AdminApi::any().await?).call(tool, arguments).await
-}
-
-impl Subject {
-    async fn load(id: &str) -> Result<Self> {
-        let core = AdminApi::any().await?;
-        let shown = OperatorTasks::anywhere(&core).call("show", json!({ "id": id, "diff": true })).await?;
-        let TaskReport { task, runs, diff, mut comments, .. } = serde_json::from_value(shown)?;
-        let (task, root) = (
-            task.unwrap_or_default(),
-            core.tasks().locate_task(TaskId { id: id.into() }).await?.into_inner().root,
-        );
-        let branch = match (task.worktree.clone(), root, &task.branch) {
-            // The project may have moved since the run.
-            (Some(own), root, _) => {
-                Some(TaskWorktree { repository: root.unwrap_or(own.repository.clone()), ..own })
-            }
-            (None, Some(root), Some(branch)) => merge::of_branch(&root, branch).await,
-            _ => None,
-        };
-        Ok(Self {
-            task,
-            runs,
-            last_comment: comments.pop(),
-            stored_diff: diff,
-            branch: branch.filter(|branch| branch.state() != State::Merged),
-        })
-    }
-
-    async fn settle(&self, state: State) -> Result<()> {
-        if self.task.worktree.is_some() {
-            let settlement = BranchSettlement { id: self.task.id.clone(), state: state.into() };
-            AdminApi::any().await?.tasks().settle_branch(settlement).await?;
-        }
-        Ok(())
-    }
-
-    /// For a branch that has been merged. Only what a lane made is removed. Returns what to tell.
-    async fn tidy(&self, branch: &TaskWorktree) -> Result<Option<String>> {
-        self.settle(State::Merged).await?;
-        Ok(match self.task.worktree {
-            Some(_) => Some(merge::tidy(branch).await.map_or_else(
-                |error| format!("Its worktree and branch are kept: {error:#}."),
-                |()| "Its worktree and branch are removed.".to_owned(),
-            )),
-            None => None,
-        })
-    }
 }
 
 pub async fn diff(id: &str, output: Output) -> Result<()> {

@@ -209,7 +209,7 @@ pub async fn run(Args { project, command }: Args, output: Output) -> Result<()> 
         Command::Merge { id, into } => {
             return output.report(&review::merge(&id, into, output).await?, |_| {});
         }
-        Command::Complete { id, result } => tasks.complete(&id, &result).await?,
+        Command::Complete { id, result } => tasks.complete(&id, &result, None).await?,
     };
     changed["warning"].as_str().into_iter().for_each(output::warn);
     output.report(&changed["task"], print_task)

@@ -108,7 +108,10 @@ pub async fn explain(ExplainArgs { agent, call }: ExplainArgs, output: Output) -
 }
 
 pub async fn call(args: CallArgs, output: Output) -> Result<()> {
-    let request = request(args)?;
+    make_call(request(args)?, output).await
+}
+
+pub async fn make_call(request: CallToolRequest, output: Output) -> Result<()> {
     let result = AdminApi::any().await?.admin().call_tool(request).await?.into_inner();
     if output.json || result.text.is_empty() {
         output::write_json(&result.result_json);

@@ -14,13 +14,15 @@ use switchboard_process::{
     procfs::{self, Stat},
 };
 use switchboard_proto::{
-    dial,
-    v1::{AwaitWakeRequest, HookEvent, LocalFacts, gateway_client::GatewayClient},
+    ErrorCode, dial,
+    json::Object,
+    link::Reply,
+    v1::{AwaitWakeRequest, Caller, HookEvent, LocalFacts, gateway_client::GatewayClient},
 };
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request};
 
-use crate::location;
+use crate::{location, upstream::Edge};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// With which Claude Code's `asyncRewake` hook starts a turn.
@@ -34,6 +36,7 @@ pub enum Client {
 
 pub struct Idle {
     pub key: String,
+    pub edge: Option<Edge>,
     pub local: LocalFacts,
     pub is_start: bool,
 }
@@ -80,6 +83,7 @@ impl Idle {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["check-in", "--wake", "codex", "--window", &window.pid.to_string()]);
         command.arg(format!("--session={}", self.local.thread));
+        command.args(self.edge.iter().map(|edge| format!("--url={}", edge.url)));
         if let Some(file) = key_file {
             command.arg("--key-file").arg(std::path::absolute(file)?);
         }
@@ -114,6 +118,19 @@ impl Idle {
     }
 
     async fn ask(&self, can_wake: bool) -> Result<Option<String>> {
+        if let Some(edge) = &self.edge {
+            let caller =
+                Caller { credential: self.key.clone(), local: Some(self.local.clone()), ..Caller::default() };
+            return match edge.await_wake(caller, can_wake, self.is_start).next().await {
+                Reply::Final { message, .. } => Ok(Object::parse(&message.body)?.string("text")),
+                Reply::Refused(refusal) => Err(ErrorCode::parse(&refusal.code)
+                    .unwrap_or(ErrorCode::Busy)
+                    .status(&refusal.text)
+                    .into()),
+                Reply::Broken(error) if !error.may_have_run() => Err(error.into()),
+                _ => Err(ErrorCode::CoreStopped.status("the wait was cut short").into()),
+            };
+        }
         let mut gateway = GatewayClient::new(dial::connect(&Sockets::locate()?.core).await?);
         let mut request = Request::new(AwaitWakeRequest {
             local: Some(self.local.clone()),
@@ -126,10 +143,11 @@ impl Idle {
 }
 
 /// The detached half of Codex's hook.
-pub async fn wait_for_codex(key: &str, window: u32, thread: &str) -> Result<()> {
+pub async fn wait_for_codex(key: &str, edge: Option<Edge>, window: u32, thread: &str) -> Result<()> {
     let process = || procfs::stat(window).context("Codex has ended");
     let local = location::of_hook_below(vec![process()?], location::current_folder(), thread);
-    let Some(nudge) = Idle { key: key.to_owned(), local, is_start: false }.wait(&process()?).await else {
+    let Some(nudge) = Idle { key: key.to_owned(), edge, local, is_start: false }.wait(&process()?).await
+    else {
         return Ok(());
     };
     if is_watched(window) {

@@ -59,6 +59,7 @@ pub(crate) struct History {
     pub start_failure: Option<String>,
     /// Set while it runs and does not answer.
     pub silence: Option<String>,
+    pub last_failure: Option<switchboard_proto::v1::ConnectorFailure>,
 }
 
 pub(crate) struct Instance {

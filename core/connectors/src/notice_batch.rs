@@ -21,14 +21,14 @@ struct Pending {
 pub(crate) struct NoticeBatch(Mutex<Weak<Mutex<Pending>>>);
 
 impl NoticeBatch {
-    pub(crate) fn send(&self, notices: &Notices, text: String) {
+    pub(crate) fn send(&self, notices: &Notices, page: &'static str, text: String) {
         let mut open = self.0.lock();
         if let Some(waiting) = open.upgrade() {
             let mut waiting = waiting.lock();
             *waiting = Pending { count: waiting.count + 1, latest: text };
             return;
         }
-        notices.send(text, None);
+        notices.send_about(page, text, None);
         let (waiting, notices) = (Arc::<Mutex<Pending>>::default(), notices.clone());
         *open = Arc::downgrade(&waiting);
         tokio::spawn(async move {
@@ -37,8 +37,12 @@ impl NoticeBatch {
                 let Pending { count, latest } = std::mem::take(&mut *waiting.lock());
                 match count {
                     0 => return,
-                    1 => notices.send(latest, None),
-                    _ => notices.send(format!("{latest} This is the latest of {count} such notices."), None),
+                    1 => notices.send_about(page, latest, None),
+                    _ => notices.send_about(
+                        page,
+                        format!("{latest} This is the latest of {count} such notices."),
+                        None,
+                    ),
                 }
             }
         });

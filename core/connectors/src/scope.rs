@@ -39,7 +39,9 @@ pub(crate) fn owner_for(definition: &Connector, caller: &Caller) -> Option<Insta
 
 /// A sandbox is never opened on the user's home or on `/`, which hold every project.
 pub(crate) fn workspace_for<'a>(definition: &Connector, caller: &'a Caller) -> Option<&'a Arc<Workspace>> {
-    let is_usable = |workspace: &&Arc<Workspace>| definition.sandbox.is_none() || workspace.project.is_some();
+    let is_usable = |workspace: &&Arc<Workspace>| {
+        workspace.is_here() && (definition.sandbox.is_none() || workspace.project.is_some())
+    };
     caller.workspace.as_ref().filter(|_| definition.workspace.is_some()).filter(is_usable)
 }
 

@@ -127,7 +127,7 @@ impl Server {
     }
 
     /// The known catalogs and those of running isolated processes, with held tools included.
-    fn unreviewed_catalogs(&self) -> Vec<Arc<Catalog>> {
+    pub fn unreviewed_catalogs(&self) -> Vec<Arc<Catalog>> {
         let own: Vec<_> = self.isolated.lock().all().filter_map(|instance| instance.running()).collect();
         self.state.all_known().into_iter().chain(own.iter().map(|session| session.catalog())).collect()
     }
@@ -231,6 +231,9 @@ impl Connector for Server {
             // The operator sees everything from outside a project.
             (None, _) if caller.agent.is_operator => None,
             (None, Some(_)) => Some(NEEDS_A_PROJECT),
+            (Some(workspace), _) if definition.needs_workspace() && !workspace.is_here() => {
+                Some("works in a folder, and this caller's is on another machine")
+            }
             _ if definition.needs_workspace() && scope::workspace_for(definition, caller).is_none() => {
                 Some(NEEDS_A_PROJECT)
             }
@@ -356,6 +359,10 @@ impl Connector for Server {
             }
             let history = instance.history.lock().clone();
             status.restarts += history.restarts;
+            status.last_failure = [status.last_failure.take(), history.last_failure.clone()]
+                .into_iter()
+                .flatten()
+                .max_by_key(|failure| failure.at.get());
             status.inflight += instance.usage.lock().calls;
             status.processes.extend(history.pid.map(|pid| instance.scope.describe(pid)));
             status.error = status.error.or(history.start_failure);

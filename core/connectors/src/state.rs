@@ -116,7 +116,7 @@ impl ConnectorState {
         let [first, rest @ ..] = &warnings[..] else { return };
         let more = if rest.is_empty() { String::new() } else { format!(" (and {} more)", rest.len()) };
         let text = format!("Connector {}: {first}{more}. See `sb status`.", self.name);
-        self.warning_notices.send(&self.context.notices, text);
+        self.warning_notices.send(&self.context.notices, "connectors", text);
     }
 
     fn log_error(&self, error: String) {
@@ -129,7 +129,7 @@ impl ConnectorState {
             Ok(None) => {}
             Ok(Some(text)) => {
                 tracing::info!(event = "tools_changed", server = self.name);
-                self.change_notices.send(&self.context.notices, text);
+                self.change_notices.send(&self.context.notices, "inbox", text);
             }
             Err(error) => self.log_error(format!("its tools were not stored: {error}")),
         }

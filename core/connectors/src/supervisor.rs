@@ -10,6 +10,7 @@ use futures::{
 use switchboard_config::connections::{Isolate, Start, Transport};
 use switchboard_model::connector::ConnectorError::{Lost, NotSent, Rejected, TimedOut, ToolHeld};
 use switchboard_process::text::clip;
+use switchboard_proto::v1::ConnectorFailure;
 use switchboard_proto::v1::{Message, ProcessStatus};
 use tokio::{
     sync::mpsc,
@@ -132,8 +133,10 @@ impl Supervisor {
         let is_known = remote::login_of(connector).is_some_and(|(login, _)| login.is_known_dead());
         if self.backoff.failures() == FAILURES_TO_REPORT && !is_known {
             let text = format!("Connector {} keeps failing: {why}. See `sb status`.", connector.name);
-            connector.context.notices.send(text, None);
+            connector.context.notices.send_about("connectors", text, None);
         }
+        instance.history.lock().last_failure =
+            Some(ConnectorFailure { at: jiff::Timestamp::now().into(), reason: why.clone() });
         let until = Instant::now() + delay;
         instance.phase.send_replace(Phase::Down { why, until });
         tokio::select! {
@@ -262,7 +265,7 @@ impl Supervisor {
         connector.log.note("restarting", why.as_bytes());
         if connector.warn("it stopped answering, and was restarted") {
             let text = format!("Connector {} is being restarted: {why}. See `sb status`.", connector.name);
-            connector.context.notices.send(text, None);
+            connector.context.notices.send_about("connectors", text, None);
         }
     }
 

@@ -1,7 +1,9 @@
 // Talking to the `sb console` process.
-/** @import { Views } from "./shapes" */
+/** @import { Action, Answer, Views } from "./shapes" */
 
 const TOKEN = "switchboard-session";
+const CHANGES = "switchboard-changes";
+const RETRY_MS = 2000;
 
 export class Refusal extends Error {
   /**
@@ -16,8 +18,12 @@ export class Refusal extends Error {
 
 /** @param {unknown} error */
 export function explain(error) {
-  const text = error instanceof Error ? error.message : String(error);
-  return text.charAt(0).toUpperCase() + text.slice(1);
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** @returns {never} */
+function noAnswer() {
+  throw new Refusal(0, "The console did not answer. If it has stopped, run `sb console` again, and open its link.");
 }
 
 /**
@@ -25,13 +31,16 @@ export function explain(error) {
  * @param {object} body
  * @param {string | null} token
  */
-async function post(path, body, token = localStorage.getItem(TOKEN)) {
+async function send(path, body, token = localStorage.getItem(TOKEN)) {
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-  const response = await fetch(path, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
-    throw new Refusal(0, "The console has stopped. Run `sb console` again, and open its link.");
-  });
+  const response = await fetch(path, { method: "POST", headers, body: JSON.stringify(body) }).catch(noAnswer);
   if (!response.ok) throw new Refusal(response.status, await response.text());
-  return response.json();
+  return response;
+}
+
+/** @param {Parameters<typeof send>} request */
+async function post(...request) {
+  return (await send(...request)).json().catch(noAnswer);
 }
 
 /** @param {string} link */
@@ -63,10 +72,42 @@ export function reveal(reference) {
 }
 
 /**
- * @typedef {{ action: string } & Record<string, unknown>} Action
+ * Also audited.
+ * @param {string} id
+ * @returns {Promise<import("./shapes").ShownCapture>}
+ */
+export function showCapture(id) {
+  return post("/api/action", { action: "show_capture", id });
+}
+
+/**
  * @param {Action} action
- * @returns {Promise<{ warning?: string }>}
+ * @returns {Promise<Answer>}
  */
 export function perform(action) {
   return post("/api/action", action);
+}
+
+/**
+ * One tab listens for all, since a browser opens only six connections to a host.
+ * @param {() => unknown} changed
+ */
+export function watch(changed) {
+  const tabs = new BroadcastChannel(CHANGES);
+  tabs.addEventListener("message", changed);
+  const tell = () => {
+    // oxlint-disable-next-line unicorn/require-post-message-target-origin -- A channel takes none.
+    tabs.postMessage(null);
+    changed();
+  };
+  const listen = async () => {
+    await (await send("/api/watch", {})).body?.pipeTo(new WritableStream({ write: tell })).finally(tell);
+  };
+  void navigator.locks.request(CHANGES, async () => {
+    for (;;) {
+      // A view meets the same failure, and shows it.
+      if (hasSession()) await listen().catch(() => {});
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  });
 }

@@ -41,7 +41,7 @@ function stackedBars(steps, series, top) {
  * @param {number} top
  */
 function lines(steps, series, top) {
-  const ran = steps.map((step) => step.calls > step.denied);
+  const ran = steps.map((step) => step.calls > step.denied + step.waiting);
   return series.map(({ color, of }) => {
     const points = steps.map((step, index) => {
       const point = `${index + 0.5} ${HEIGHT - (of(step) / top) * HEIGHT}`;
@@ -101,7 +101,7 @@ function chart({ steps, start, step_seconds }, { title, figure, series, isStacke
 
 /** @param {CallTimeline} timeline */
 export function charts(timeline) {
-  const { calls, errors, denied, p50_ms, p95_ms } = timeline.totals;
+  const { calls, errors, denied, waiting, p50_ms, p95_ms } = timeline.totals;
   const seconds = timeline.step_seconds;
   const per = seconds < 60 ? `${seconds} s` : `${seconds / 60} min`.replace(/^1 /, "");
   const bars = { isStacked: true, format: number };
@@ -117,7 +117,7 @@ export function charts(timeline) {
     chart(timeline, {
       ...bars,
       title: "Errors",
-      figure: calls ? `${number(errors)} failed, ${number(denied)} denied` : "None",
+      figure: calls ? `${number(errors)} failed, ${number(denied)} denied${waiting ? `, ${number(waiting)} waiting` : ""}` : "None",
       series: [
         { name: "failed", color: "bad", of: (step) => step.errors },
         { name: "denied", color: "warn", of: (step) => step.denied },
@@ -125,7 +125,7 @@ export function charts(timeline) {
     }),
     chart(timeline, {
       title: "Latency",
-      figure: calls > denied ? `${duration(p50_ms)} / ${duration(p95_ms)}` : "None",
+      figure: calls > denied + waiting ? `${duration(p50_ms)} / ${duration(p95_ms)}` : "None",
       isStacked: false,
       format: duration,
       series: [

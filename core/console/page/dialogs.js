@@ -1,9 +1,7 @@
 // Forms. Each is a modal dialog outside the part of the page that is redrawn.
-/** @import { Action } from "./api.js" */
 /** @import { Child } from "./dom.js" */
 import { explain } from "./api.js";
 import { h, render } from "./dom.js";
-import { refresh, submit } from "./live.js";
 import { notice, options } from "./parts.js";
 
 /**
@@ -12,23 +10,32 @@ import { notice, options } from "./parts.js";
  * @property {string} label
  * @property {string | number | null} [value]
  * @property {boolean} [required]
- * @property {"long" | "number"} [kind]
+ * @property {"long" | "number" | "several"} [kind] Of `several`, the chosen ones come with a line for each.
  * @property {string} [placeholder]
  * @property {(string | [string, string])[]} [choices]
  *
  * @typedef {object} Form
  * @property {string} title
  * @property {Child} [intro]
+ * @property {Child} [quote] What it is about, as it was when the form opened.
  * @property {Field[]} [fields]
- * @property {string} verb The label of its button.
+ * @property {string} [verb] The label of its button. Without one, it only tells.
  * @property {boolean} [isDangerous]
- * @property {(values: Record<string, string>) => Action} action
- * @property {string} done
+ * @property {boolean} [isWide]
  */
 
-/** @param {Field} field */
-function input({ name, label, value, required, kind, placeholder, choices }) {
-  const props = { id: `field-${name}`, name, value: value ?? undefined, required, placeholder, autocomplete: "off" };
+let opened = 0;
+
+/**
+ * @param {Field} field
+ * @param {string} form
+ */
+function input({ name, label, value, required, kind, placeholder, choices }, form) {
+  if (kind === "several") {
+    const boxes = choices?.map(String).map((choice) => h("label", {}, h("input", { type: "checkbox", name, value: choice }), choice));
+    return h("fieldset", {}, h("legend", {}, label), boxes);
+  }
+  const props = { id: `${form}-${name}`, name, value: value ?? undefined, required, placeholder, autocomplete: "off" };
   const plain = kind === "long" ? h("textarea", { ...props, rows: 4 }) : h("input", { ...props, type: kind ?? "text" });
   return h(
     "div.field",
@@ -38,24 +45,34 @@ function input({ name, label, value, required, kind, placeholder, choices }) {
   );
 }
 
-/** @param {Form} form */
-export function openForm({ title, intro, fields = [], verb, isDangerous, action, done }) {
-  const dialog = document.createElement("dialog");
-  let isSending = false;
+/**
+ * It stays open, with what was typed, while `send` throws.
+ * @param {Form} form
+ * @param {(values: Record<string, string>) => Promise<void>} [send]
+ * @returns {Promise<boolean>} Whether it was sent.
+ */
+export function showForm({ title, intro, quote, fields = [], verb, isDangerous, isWide }, send) {
+  const [dialog, id] = [document.createElement("dialog"), `form-${++opened}`];
+  let [isSending, isSent] = [false, false];
 
   /** @param {SubmitEvent & { target: HTMLFormElement }} event */
   async function onsubmit(event) {
     event.preventDefault();
     if (isSending) return;
-    const values = Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, String(value)]));
+    const data = new FormData(event.target);
+    const values = Object.fromEntries(fields.map(({ name }) => [name, data.getAll(name).map(String).join("\n")]));
+    const blank = fields.find(({ name, required }) => required && !values[name].trim());
+    if (blank) return draw(`“${blank.label}” is blank.`);
     isSending = true;
     draw();
     try {
-      await submit(action(values), done);
+      await send?.(values);
+      isSent = true;
       dialog.close();
-      await refresh();
     } catch (error) {
       isSending = false;
+      // The browser lets a second Escape close it.
+      if (!dialog.isConnected) throw error;
       draw(explain(error));
     }
   }
@@ -70,19 +87,30 @@ export function openForm({ title, intro, fields = [], verb, isDangerous, action,
     const buttons = h(
       "footer.buttons",
       {},
-      h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-      h("button.primary", { class: isDangerous && "danger", "aria-busy": String(isSending) }, verb),
+      h("button", { type: "button", disabled: isSending, onclick: () => dialog.close() }, verb ? "Cancel" : "Close"),
+      verb && h("button.primary", { class: isDangerous && "danger", "aria-busy": String(isSending) }, verb),
     );
-    const head = [h("h2", { id: "form-title" }, title), intro && h("p.soft", {}, intro)];
-    render(
-      dialog,
-      h("form", { onsubmit, onkeydown }, head, fields.map(input), refusal && notice("bad", refusal), buttons),
-    );
+    const quoted = typeof quote === "string" ? h("blockquote.text", {}, quote) : quote;
+    const head = [h("h2", { id }, title), intro && h("p.soft", {}, intro), quoted && h("div.quote.stack", {}, quoted)];
+    const inputs = fields.map((field) => input(field, id));
+    render(dialog, h("form", { onsubmit, onkeydown }, head, inputs, refusal && notice("bad", refusal), buttons));
   }
 
   draw();
-  dialog.setAttribute("aria-labelledby", "form-title");
-  dialog.addEventListener("close", () => dialog.remove());
+  dialog.classList.toggle("wide", Boolean(isWide));
+  dialog.setAttribute("aria-labelledby", id);
+  dialog.addEventListener("cancel", (event) => isSending && event.preventDefault());
   document.body.append(dialog);
   dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(isSent);
+    });
+  });
+}
+
+/** @param {string} several */
+export function chosen(several) {
+  return several.split("\n").filter(Boolean);
 }

@@ -1,6 +1,7 @@
 // Numbers and times, as people read them.
 
 const RELATIVE = new Intl.RelativeTimeFormat("en", { style: "narrow" });
+const WEEKDAY = new Intl.DateTimeFormat("en", { weekday: "short" });
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
 const UNITS = [
@@ -28,6 +29,11 @@ export function bytes(count) {
   return `${number(count / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
+/** @param {number} amount */
+export function dollars(amount) {
+  return amount.toLocaleString("en", { style: "currency", currency: "USD" });
+}
+
 /** @param {number} ms */
 export function duration(ms) {
   return ms < 1000 ? `${number(ms)} ms` : `${number(ms / 1000)} s`;
@@ -42,9 +48,12 @@ export function fromNow(time) {
 }
 
 /**
+ * With its weekday, unless it is today.
  * @param {string | number} time
  * @param {"short" | "medium"} [timeStyle] Without seconds, or with.
  */
 export function clock(time, timeStyle = "short") {
-  return new Date(time).toLocaleTimeString([], { timeStyle, hourCycle: "h23" });
+  const date = new Date(time);
+  const day = date.toDateString() === new Date().toDateString() ? "" : `${WEEKDAY.format(date)} `;
+  return day + date.toLocaleTimeString([], { timeStyle, hourCycle: "h23" });
 }

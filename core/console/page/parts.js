@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { fromNow } from "./format.js";
 import { icon } from "./icons.js";
+import { listAddress } from "./route.js";
 
 /** @typedef {"good" | "bad" | "warn" | "accent" | "plain"} Mood */
 
@@ -45,9 +46,10 @@ export function empty(picture, title, nextStep) {
 /**
  * @param {"bad" | "warn"} mood
  * @param {string} text
+ * @param {Child} [control]
  */
-export function notice(mood, text) {
-  return h("p.notice", { class: mood, role: mood === "bad" && "alert" }, icon("warning"), h("span", {}, prose(text)));
+export function notice(mood, text, control) {
+  return h("p.notice", { class: mood, role: mood === "bad" && "alert" }, icon("warning"), h("span.grow.text", {}, prose(text)), control);
 }
 
 /**
@@ -68,39 +70,15 @@ export function button(label, press, props = {}) {
   return h("button", { ...props, onclick: (/** @type {MouseEvent} */ event) => event.detail > 1 || press() }, label);
 }
 
-/**
- * @param {string} label
- * @param {() => unknown} press
- */
-export function addButton(label, press) {
-  return button([icon("plus"), label], press, { class: "primary" });
+/** @param {string} text */
+export function addLabel(text) {
+  return [icon("plus"), text];
 }
 
 /** @param {(string | [string, string])[]} choices Values, or values with their labels. */
 export function options(choices) {
   const pairs = choices.map((choice) => (typeof choice === "string" ? [choice, choice] : choice));
   return pairs.map(([value, label]) => h("option", { key: value, value }, label));
-}
-
-/**
- * @param {string} label
- * @param {string} value
- * @param {(string | [string, string])[]} choices
- * @param {(value: string) => unknown} choose
- */
-export function chooser(label, value, choices, choose) {
-  const onchange = (/** @type {{ target: HTMLSelectElement }} */ event) => choose(event.target.value);
-  return h("select", { key: label, "aria-label": label, value, onchange }, options(choices));
-}
-
-/**
- * @param {string} label
- * @param {string} value
- * @param {(value: string) => unknown} search
- */
-export function searchBox(label, value, search) {
-  const oninput = (/** @type {{ target: HTMLInputElement }} */ event) => search(event.target.value);
-  return h("input", { type: "search", "aria-label": label, placeholder: label, value, oninput });
 }
 
 /** @param {string | null | undefined} time */
@@ -118,15 +96,7 @@ export function details(values) {
   );
 }
 
-/**
- * @param {string} page
- * @param {string} item
- */
-export function address(page, item) {
-  return `#${page}/${encodeURIComponent(item)}`;
-}
-
 /** @param {string} title */
 export function backTo(title) {
-  return h("a.back", { href: `#${title.toLowerCase()}` }, icon("back"), title);
+  return h("a.back", { href: listAddress(title.toLowerCase()) }, icon("back"), title);
 }

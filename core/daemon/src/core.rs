@@ -40,7 +40,8 @@ pub struct Core {
     /// What to do, once a database that was lost or damaged has been copied.
     pub restore_advice: tokio::sync::Mutex<Option<String>>,
     pub edges: crate::edges::Edges,
-    pub timelines: Mutex<switchboard_audit::usage::timeline::Timelines>,
+    pub recent_calls: Mutex<switchboard_audit::usage::recent::RecentCalls>,
+    pub joins: crate::joins::Joins,
     pub stopping: CancellationToken,
 }
 
@@ -52,6 +53,9 @@ pub struct Loaded {
     pub servers: IndexMap<String, Arc<Server>>,
     /// Removed, and maybe still stopping.
     pub retiring: IndexMap<String, Arc<Server>>,
+    /// The text of each, to show how the file has come to differ.
+    pub connections_text: String,
+    pub agents_text: String,
     /// Why the latest reading of each file was refused.
     pub connections_error: Option<String>,
     pub agents_error: Option<String>,
@@ -110,7 +114,8 @@ impl Core {
             configuring: Default::default(),
             restore_advice: Default::default(),
             edges: Default::default(),
-            timelines: Mutex::default(),
+            recent_calls: Mutex::default(),
+            joins: Default::default(),
             stopping: CancellationToken::new(),
             layout,
             connector_context,

@@ -10,11 +10,14 @@ mod doctor;
 mod edges;
 mod error;
 mod grpc;
+mod inbox;
+mod joins;
 mod layout;
 mod lock;
 mod metrics;
 mod namesakes;
 mod os;
+mod pending;
 mod reload;
 mod run;
 mod sandbox_paths;
@@ -22,6 +25,7 @@ mod search;
 mod status;
 mod tls;
 mod upkeep;
+mod watch;
 
 use std::{path::PathBuf, process::ExitCode};
 

@@ -17,8 +17,8 @@ use switchboard_connectors::Server;
 use switchboard_model::{connector::Connector, identity::AgentRegistry};
 use switchboard_proto::v1::ReloadResponse;
 
-use crate::blocking;
 use crate::core::{Core, Loaded};
+use crate::{blocking, pending::text_of};
 
 impl Core {
     pub async fn read_connections(&self) -> Result<Connections, ConfigError> {
@@ -93,7 +93,11 @@ impl Core {
             tracing::info!(event = "reloaded", connectors = report.connectors, agents = report.agents);
         } else {
             tracing::info!(event = "reload_failed", error = report.errors.join("\n"));
-            self.notices.send("Part of the configuration was refused. See `sb status`.", None);
+            self.notices.send_about(
+                "connectors",
+                "Part of the configuration was refused. See `sb status`.",
+                None,
+            );
         }
         drop(configuring);
 
@@ -157,8 +161,10 @@ impl Core {
                     || connections.declared.iter().any(|entry| entry.name == name)
             };
             self.gateway.approvals.standing.retain_connectors(is_declared);
+            let text = text_of(&self.layout.connections_file()).await;
             let mut loaded = self.loaded.lock();
             loaded.retiring.extend(running);
+            loaded.connections_text = text;
             (loaded.connections, loaded.servers, loaded.settings_warnings) = (connections, servers, warnings);
         }
         self.configure_edges().await;
@@ -182,6 +188,8 @@ impl Core {
         self.loaded.lock().agents_error = read.as_ref().err().map(ConfigError::to_string);
         let Ok(after) = read else { return 0 };
         let after = self.part_namesakes(after).await;
+        let text = text_of(&self.layout.agents_file()).await;
+        self.loaded.lock().agents_text = text;
         let before = std::mem::replace(&mut self.loaded.lock().agents, after.clone());
         self.gateway.set_agents(AgentRegistry::new(&after, &self.operator_name()));
         self.team.agents.agents_changed(&before, &after).await;

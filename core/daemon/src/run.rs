@@ -87,7 +87,8 @@ pub async fn serve(supervised: bool) -> Result<()> {
         tokio::select! {
             cause = &mut stop_requested => break cause,
             _ = hangup.recv() => drop(tokio::spawn(reload(core.clone()))),
-            _ = sweeps.tick() => { core.gateway.sweep(); core.mcp.sweep(); }
+            _ = sweeps.tick() => { core.gateway.sweep(); core.mcp.sweep();
+                core.recent_calls.try_lock().into_iter().for_each(|mut calls| calls.sweep()); }
             never = &mut expiries => never,
         }
     };

@@ -57,6 +57,7 @@ impl Core {
             urls: urls.into_iter().collect(),
             edges,
             connectors,
+            disabled: running.declared.iter().filter(|it| !it.enabled).map(|it| it.name.clone()).collect(),
             agents: loaded.agents.entries.len() as u32,
             changed_files: unchanged
                 .iter()

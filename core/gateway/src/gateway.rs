@@ -8,6 +8,7 @@ use switchboard_model::{Services, identity::AgentRegistry, policy::Policy, throt
 use crate::{
     accounts::Accounts,
     approvals::{Approvals, Standing},
+    capture::Captures,
     rates::Rates,
     shape::Shaper,
 };
@@ -20,6 +21,7 @@ pub struct Gateway {
     pub audit: Audit,
     pub accounts: Accounts,
     pub approvals: Arc<Approvals>,
+    pub captures: Captures,
     pub shaper: Arc<Shaper>,
     pub(crate) rates: Rates,
     pub(crate) guesses: Throttle,
@@ -37,6 +39,7 @@ impl Gateway {
         Ok(Arc::new(Self {
             shaper: Arc::new(Shaper::new(services.clone())),
             accounts: Accounts::default(),
+            captures: Captures::default(),
             rates: Rates::default(),
             guesses: Throttle::new(GUESSES_PER_MINUTE, Duration::from_secs(60)),
             services,
@@ -72,6 +75,7 @@ impl Gateway {
         self.services.sessions.sweep();
         self.services.marks.sweep();
         self.shaper.sweep();
+        self.captures.sweep();
         self.approvals.sweep(&self.policy());
         self.audit.sweep();
     }

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod approvals;
+pub mod capture;
 pub mod catalog;
 pub mod explain;
 mod gateway;

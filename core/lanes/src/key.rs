@@ -3,16 +3,11 @@
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
-use switchboard_process::random::random_token;
 use switchboard_proto::{
     admin::AdminApi,
     v1::{Empty, LaneKey, lane_key},
 };
 use tonic::Streaming;
-
-pub fn generate() -> String {
-    format!("sb_{}", random_token::<24>())
-}
 
 /// The key ends when this is dropped.
 pub struct Held(Streaming<Empty>);

@@ -18,6 +18,7 @@ mod placement;
 mod prompt;
 mod receipt;
 mod reconcile;
+pub mod review;
 mod state;
 pub mod supervisor;
 mod transcript;

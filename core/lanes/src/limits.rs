@@ -42,7 +42,7 @@ impl Pause {
         fs::remove_file(&self.0).is_ok()
     }
 
-    fn reason(&self) -> Option<String> {
+    pub fn reason(&self) -> Option<String> {
         let age = SystemTime::now().duration_since(fs::metadata(&self.0).ok()?.modified().ok()?).ok()?;
         fs::read_to_string(&self.0).ok().filter(|_| age < PAUSE)
     }

@@ -18,7 +18,7 @@ use tokio::{
     time::{interval, sleep},
 };
 
-use crate::{key, key::Held, state::write_atomically};
+use crate::{key::Held, state::write_atomically};
 
 /// In the exit file, in place of an exit code.
 pub const CANCELLED: &str = "cancelled";
@@ -84,7 +84,7 @@ async fn run(args: &Args) -> Result<String> {
         command.current_dir(cwd).env("PWD", cwd);
     }
     command.args(arguments).stdin(File::open(&args.prompt_file)?).env(lane_run::KEY_FILE, &args.key_file);
-    let key = key::generate();
+    let key = switchboard_process::random::new_key();
     let held = match args.task {
         Some(_) => Some(register(args, &key).await.context("it got no key")?),
         None => None,

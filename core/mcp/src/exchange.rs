@@ -36,8 +36,9 @@ impl McpServer {
     /// Checks the credential and the endpoint. Only the edge is believed about HTTP.
     pub fn admit(&self, claims: v1::Caller, peer: Peer) -> Result<Authenticated, Error> {
         let from_edge = peer == Peer::Edge;
+        let has_mirrors = from_edge && claims.via() == v1::Via::Mcp;
         let via = match claims.via() {
-            v1::Via::Mcp if from_edge => Via::Mcp,
+            v1::Via::Mcp | v1::Via::Bridge if from_edge => Via::Mcp,
             v1::Via::Rest if from_edge => Via::Rest,
             v1::Via::Stdio => Via::Stdio,
             _ => Via::Grpc,
@@ -60,8 +61,12 @@ impl McpServer {
         caller.window =
             clip(if claims.window.is_empty() { window } else { &claims.window }, MAX_WINDOW_BYTES).to_owned();
         caller.client = client;
-        let location = Location { peer, local: claims.local, project: claims.project };
-        Ok(Authenticated { caller, http: (via == Via::Mcp).then_some(http), location })
+        let location = Location {
+            peer,
+            local: claims.local.filter(|_| !from_edge || via == Via::Mcp),
+            project: claims.project,
+        };
+        Ok(Authenticated { caller, http: has_mirrors.then_some(http), location })
     }
 
     /// Answers one exchange. Dropping the future cancels it.

@@ -27,7 +27,7 @@ pub struct AgentKey(SecretString);
 
 impl AgentKey {
     pub fn generate() -> Self {
-        Self(format!("sb_{}", crate::random::random_token::<24>()).into())
+        Self(crate::random::new_key().into())
     }
 
     pub fn sha256_hex(&self) -> String {
@@ -343,7 +343,7 @@ pub struct Caller {
     /// Which of several clients sharing the key this is; empty if it did not say.
     pub window: String,
     pub client: Client,
-    /// Only a client on this machine has one.
+    /// Only a client that runs `sb stdio` or its hooks has one.
     pub session: Option<Arc<Session>>,
     /// Where this request is made, if its agent may work there.
     pub workspace: Option<Arc<Workspace>>,
@@ -383,6 +383,11 @@ impl Caller {
 
     pub fn project(&self) -> Option<&str> {
         self.workspace.as_ref()?.project_name()
+    }
+
+    /// Its session, unless that is only the word of a caller through the edge.
+    pub fn local_session(&self) -> Option<&Session> {
+        self.session.as_deref().filter(|_| !matches!(self.origin.via, Via::Mcp | Via::Rest))
     }
 
     pub fn session_name(&self) -> Option<&str> {

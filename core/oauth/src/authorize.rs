@@ -141,7 +141,7 @@ impl Authority {
                 "Sign-in {id}: an app at {redirect_host}, calling itself \"{app}\", asks to act as {agent}. \
                  If your browser shows this code, approve it with `sb oauth approve {id}` or by the link."
             );
-            self.notices.send(text, Some(link));
+            self.notices.send_about("inbox", text, Some(link));
         }
     }
 

@@ -204,7 +204,7 @@ impl Authority {
         let kept: HashSet<String> = after.entries.keys().filter(keeps).cloned().collect();
         self.end_where(move |agent, _| !kept.contains(agent)).await.unwrap_or_else(|error| {
             let text = format!("OAuth sign-ins may not have been ended ({error}). Check `sb oauth list`.");
-            self.notices.send(text, None);
+            self.notices.send_about("access", text, None);
             0
         })
     }

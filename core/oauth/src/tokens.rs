@@ -100,7 +100,7 @@ impl Authority {
                     "A sign-in of {client_id} as {agent} was ended: a code or refresh token was used twice, so it may \
                      have been stolen. The app must sign in again."
                 );
-                self.notices.send(text, None);
+                self.notices.send_about("access", text, None);
                 Err(OauthError::grant("This was already used, so the sign-in has been ended."))
             }
         }

@@ -3,6 +3,7 @@
 pub mod embedding;
 pub mod environment;
 pub mod files;
+pub mod git;
 pub mod home;
 pub mod lane_run;
 pub mod lifeline;

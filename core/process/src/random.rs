@@ -16,6 +16,11 @@ pub fn random_token<const N: usize>() -> String {
     base64::Engine::encode(&base64::engine::general_purpose::URL_SAFE_NO_PAD, random_bytes::<N>())
 }
 
+/// A key for an agent.
+pub fn new_key() -> String {
+    format!("sb_{}", random_token::<24>())
+}
+
 /// `prefix` and `N` random bytes as hex. Ids short enough to type do repeat, so a taken one is drawn again.
 pub fn unused_id<const N: usize, E>(
     prefix: &str,

@@ -127,6 +127,47 @@ fn find_under(name: &str, value: &Value) -> Option<&'static str> {
     }
 }
 
+/// Each line that seems to hold a secret gives way to a note of its class.
+pub fn without_secrets(text: &str) -> String {
+    let line = |line: &str| find(line).map_or(line.to_owned(), |class| format!("[withheld: {class}]"));
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Withholds the values, or their lines, that [`find_in_json`] would find. Says whether there were any.
+pub fn redact_json(value: &mut Value) -> bool {
+    redact_under("", value)
+}
+
+fn redact_under(name: &str, value: &mut Value) -> bool {
+    let replacement = match value {
+        Value::Array(items) => {
+            return items.iter_mut().fold(false, |any, item| redact_under(name, item) | any);
+        }
+        Value::Object(map) => {
+            return map.iter_mut().fold(false, |any, (key, value)| redact_under(key, value) | any);
+        }
+        _ => match (find_under(name, value), value.as_str()) {
+            (None, _) => return false,
+            (Some(_), Some(text)) if find(text).is_some() => {
+                // A server often gives JSON as text, all on one line.
+                match serde_json::from_str(text)
+                    .ok()
+                    .filter(|inner: &Value| inner.is_object() || inner.is_array())
+                {
+                    Some(mut inner) => {
+                        redact_under(name, &mut inner);
+                        without_secrets(&format!("{inner:#}"))
+                    }
+                    None => without_secrets(&without_private_keys(text)),
+                }
+            }
+            (Some(class), _) => format!("[withheld: {class}]"),
+        },
+    };
+    *value = replacement.into();
+    true
+}
+
 /// `text` without its private keys, which span lines.
 pub fn without_private_keys(text: &str) -> String {
     let (mut shown, mut done) = (String::new(), 0);

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use switchboard_process::text::clip;
 use switchboard_proto::json;
 use switchboard_secrets::Redactor;
-pub use switchboard_secrets::text::{find, find_in_json, find_in_work};
+pub use switchboard_secrets::text::{find, find_in_json, find_in_work, without_secrets};
 
 /// Arguments that say where or for whom. A user's name that is listed under `secrets:` may be part of one.
 const ADDRESSES: [&str; 14] = [

@@ -213,7 +213,7 @@ pub async fn wait(context: &Context, caller: &Caller, mut from_now: bool) -> Res
                 let text = format!(
                     "Agents have woken {name} {wakes} times in a row, so it sleeps until you write to it."
                 );
-                context.notices.send(text, None);
+                context.notices.send_about("team", text, None);
             }
         }
         from_now = false;

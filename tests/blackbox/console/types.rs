@@ -7,21 +7,25 @@ use prost_reflect::{DescriptorPool, FieldDescriptor, Kind};
 use crate::{released::reached_from, support::repository};
 
 /// The messages that `views.rs` sends to the page.
-const SENT: [&str; 18] = [
+const SENT: [&str; 22] = [
     "AccessGrid",
     "ArpCard",
-    "ArpRequest",
     "CallTimeline",
-    "EntryReport",
+    "CapturedCalls",
     "FactProposal",
     "HeldCall",
-    "ListMailResponse",
+    "JoinProposal",
+    "LogText",
+    "MailPage",
+    "MarkList",
     "MemoryMatches",
     "Names",
     "OauthRequest",
     "OauthSignIn",
     "RuleProposal",
+    "RunPage",
     "SessionList",
+    "StandingPage",
     "StatusResponse",
     "TaskBoard",
     "TaskReport",

@@ -1,4 +1,4 @@
-//! One try at handing a notice to a file, a webhook, ntfy or Telegram.
+//! One try at handing a notice to the desktop, a file, a webhook, ntfy or Telegram.
 
 use std::{fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt, time::Duration};
 
@@ -8,6 +8,8 @@ use switchboard_config::env::Env;
 use switchboard_model::web;
 use switchboard_process::text::{clip, printable};
 use tokio::sync::OnceCell;
+
+use super::desktop::{Desktop, has_desktop};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Of a refusal's body: how much is read, and how much of that is reported.
@@ -33,6 +35,7 @@ impl From<String> for DeliveryError {
 pub(super) enum Channel {
     #[default]
     Log,
+    Desktop(Desktop),
     File(String),
     Webhook(String),
     Ntfy(String),
@@ -47,11 +50,14 @@ impl Channel {
         if let Some(file) = env.get("SB_OAUTH_NOTIFY_FILE") {
             return Ok(Self::File(file.to_owned()));
         }
-        let kind = env.get("SB_NOTIFY").unwrap_or("log").to_lowercase();
+        let Some(kind) = env.get("SB_NOTIFY").map(str::to_lowercase) else {
+            return Ok(Desktop::find(env).ok().filter(|_| has_desktop(env)).map_or(Self::Log, Self::Desktop));
+        };
         let need =
             |name| env.get(name).map(str::to_owned).ok_or_else(|| format!("SB_NOTIFY={kind} needs {name}"));
         match kind.as_str() {
             "log" => Ok(Self::Log),
+            "desktop" => Desktop::find(env).map(Self::Desktop),
             "webhook" => need("SB_NOTIFY_WEBHOOK_URL").map(Self::Webhook),
             "ntfy" => need("SB_NTFY_URL").map(Self::Ntfy),
             "telegram" => {
@@ -62,13 +68,14 @@ impl Channel {
                 let url = format!("{api}/bot{}/sendMessage", need("SB_TELEGRAM_BOT_TOKEN")?);
                 Ok(Self::Telegram { url, chat: need("SB_TELEGRAM_CHAT_ID")? })
             }
-            _ => Err(format!("SB_NOTIFY={kind} is not log, webhook, ntfy or telegram")),
+            _ => Err(format!("SB_NOTIFY={kind} is not log, desktop, webhook, ntfy or telegram")),
         }
     }
 
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Log => "log",
+            Self::Desktop(_) => "desktop",
             Self::File(_) => "file",
             Self::Webhook(_) => "webhook",
             Self::Ntfy(_) => "ntfy",
@@ -81,6 +88,7 @@ impl Channel {
         client: &OnceCell<Client>,
         text: &str,
         link: Option<&str>,
+        page: &str,
     ) -> Result<(), DeliveryError> {
         let with_link = |text: &str| link.map_or(text.to_owned(), |link| format!("{text}\n{link}"));
         let post = async |to: &str| {
@@ -89,6 +97,7 @@ impl Channel {
         };
         match self {
             Self::Log => Ok(()),
+            Self::Desktop(desktop) => Ok(desktop.show(text, page).await?),
             Self::File(path) => {
                 let line = format!("{}\n", json!({ "text": text, "url": link }));
                 let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod channel;
+mod desktop;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -9,6 +10,7 @@ use std::{
 };
 
 use channel::{Channel, DeliveryError};
+pub use desktop::has_desktop;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use switchboard_config::env::Env;
@@ -69,6 +71,8 @@ impl Health {
 struct Notice {
     text: String,
     link: Option<String>,
+    /// Where in the console it is dealt with. Empty for the first page.
+    page: &'static str,
     since: Timestamp,
     /// Its row, once it has failed.
     stored: Option<i64>,
@@ -78,7 +82,7 @@ impl Notice {
     fn new(text: &str, link: Option<String>) -> Self {
         let shown = clip(text, MAX_CHARS);
         let rest = if shown.len() < text.len() { "… (the event log has the rest)" } else { "" };
-        Self { text: format!("{shown}{rest}"), link, since: Timestamp::now(), stored: None }
+        Self { text: format!("{shown}{rest}"), link, page: "", since: Timestamp::now(), stored: None }
     }
 
     fn age(&self) -> SignedDuration {
@@ -118,7 +122,8 @@ impl Notices {
     pub async fn resume(&self, store: &Store, is_ephemeral: bool) -> Result<(), switchboard_store::Error> {
         let _ = self.0.store.set(store.clone());
         for backlog::Stored { id, text, since, error } in backlog::load(store).await? {
-            let (notices, notice) = (self.clone(), Notice { text, link: None, since, stored: Some(id) });
+            let (notices, notice) =
+                (self.clone(), Notice { text, link: None, page: "", since, stored: Some(id) });
             let Some(room) = self.reserve(&notice) else {
                 backlog::remove(store, id).await?;
                 continue;
@@ -136,9 +141,14 @@ impl Notices {
 
     /// Sends in the background. `url` may be a secret link, so it is never logged or stored.
     pub fn send(&self, text: impl Into<String>, url: Option<String>) {
+        self.send_about("", text, url);
+    }
+
+    /// The same, for what is dealt with on this page of the console.
+    pub fn send_about(&self, page: &'static str, text: impl Into<String>, url: Option<String>) {
         let (notices, text) = (self.clone(), text.into());
         tracing::info!(event = "operator_notify", text);
-        let mut notice = Notice::new(&text, url);
+        let mut notice = Notice { page, ..Notice::new(&text, url) };
         let Some(room) = self.reserve(&notice) else { return };
         self.0.untried.send_modify(|untried| *untried += 1);
         tokio::spawn(async move {
@@ -171,6 +181,10 @@ impl Notices {
     /// Waits until every notice has been delivered, or has failed and been stored.
     pub async fn settle(&self) {
         let _ = self.0.untried.subscribe().wait_for(|untried| *untried == 0).await;
+    }
+
+    pub fn channel_name(&self) -> &'static str {
+        self.0.channel.lock().name()
     }
 
     pub fn health(&self) -> Health {
@@ -220,7 +234,7 @@ impl Notices {
         let from = (notice.age() > LATE_AFTER)
             .then(|| notice.since.strftime("Delayed since %-d %b, %H:%M UTC: ").to_string());
         let text = from.unwrap_or_default() + &notice.text;
-        let outcome = channel.deliver(&self.0.client, &text, notice.link.as_deref()).await;
+        let outcome = channel.deliver(&self.0.client, &text, notice.link.as_deref(), notice.page).await;
         match &outcome {
             Err(error) => self.0.health.lock().error = Some(error.reason.clone()),
             Ok(()) => self.0.health.lock().forget_error(),

@@ -1,12 +1,12 @@
 //! What agents have used, summed from the audit log.
 
-pub mod timeline;
+pub mod recent;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use switchboard_proto::v1::{AgentUsage, CallTotals, ToolUsage};
+use switchboard_proto::v1::{AgentUsage, CallTotals, ToolUsage, audited_call::Outcome};
 
 /// An agent chooses the names that it is refused, so tools past this many share one row.
 const MAX_TOOLS_PER_AGENT: usize = 2000;
@@ -27,6 +27,26 @@ struct Line {
     #[serde(default)]
     bytes: u64,
     sent: Option<u64>,
+    code: Option<String>,
+}
+
+fn outcome_of(ok: bool, denied: bool, code: Option<&str>) -> Outcome {
+    match (ok, denied) {
+        (true, _) => Outcome::Ok,
+        (_, true) => Outcome::Denied,
+        _ if code == Some(switchboard_proto::ErrorCode::Pending.name()) => Outcome::Waiting,
+        _ => Outcome::Failed,
+    }
+}
+
+fn count(totals: &mut CallTotals, outcome: Outcome, calls: u64) {
+    totals.calls += calls;
+    match outcome {
+        Outcome::Ok => {}
+        Outcome::Failed => totals.errors += calls,
+        Outcome::Denied => totals.denied += calls,
+        Outcome::Waiting => totals.waiting += calls,
+    }
 }
 
 #[derive(Default)]
@@ -39,13 +59,16 @@ struct Sum {
 impl Sum {
     fn add(&mut self, line: &Line) {
         let totals = &mut self.totals;
-        totals.calls += 1;
-        totals.denied += u64::from(line.denied);
-        totals.errors += u64::from(!line.ok && !line.denied);
+
         totals.bytes = totals.bytes.saturating_add(line.bytes);
         totals.sent_bytes = totals.sent_bytes.saturating_add(line.sent.unwrap_or(line.bytes));
-        if let Some(ms) = line.ms.filter(|_| !line.denied).map(|ms| ms as u64) {
-            totals.max_ms = totals.max_ms.max(ms);
+        self.add_call(outcome_of(line.ok, line.denied, line.code.as_deref()), line.ms.map(|ms| ms as u64));
+    }
+
+    fn add_call(&mut self, outcome: Outcome, ms: Option<u64>) {
+        count(&mut self.totals, outcome, 1);
+        if let Some(ms) = ms.filter(|_| matches!(outcome, Outcome::Ok | Outcome::Failed)) {
+            self.totals.max_ms = self.totals.max_ms.max(ms);
             let step = 10u64.pow(ms.checked_ilog10().unwrap_or(0).saturating_sub(1));
             *self.latencies.entry(ms - ms % step).or_default() += 1;
         }

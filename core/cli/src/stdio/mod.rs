@@ -1,4 +1,4 @@
-//! `sb stdio`: MCP's stdio transport, carried to `core.sock`. It needs no edge.
+//! `sb stdio`: MCP's stdio transport, carried to `core.sock`, or to the edge of another machine.
 
 mod input;
 mod session;
@@ -20,9 +20,8 @@ use switchboard_proto::{
     budget::Budget,
     json::{self, Object},
     jsonrpc::{Incoming, Malformed, code},
-    limits::MAX_UNREAD_BYTES,
-    link::{Exchange, Link, Receipts, Reply},
-    v1::{Caller, Empty, LocalFacts, Message, Open, Via, message::Kind, open::RequestKind, refusal::Reason},
+    link::{Link, LinkError, Receipts, Reply},
+    v1::{Caller, Empty, LocalFacts, Message, Via, message::Kind, open::RequestKind, refusal::Reason},
 };
 use tokio::{
     io::AsyncWriteExt,
@@ -32,7 +31,10 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 
-use crate::location;
+use crate::{
+    location,
+    upstream::{Edge, Replies, Upstream},
+};
 
 /// Past this, the answers that a batch has so far are printed as an array of their own.
 const MAX_GATHERED_BYTES: usize = 32 << 20;
@@ -55,6 +57,9 @@ pub struct Args {
     /// The folder in which the client works, if it does not start its servers there
     #[arg(long, value_name = "FOLDER")]
     workspace: Option<PathBuf>,
+    /// Use the Switchboard at this address, instead of this machine's
+    #[arg(long)]
+    url: Option<String>,
     /// Do not start Switchboard if it is down
     #[arg(long)]
     no_start: bool,
@@ -74,7 +79,7 @@ pub fn read_key(file: Option<&PathBuf>) -> Result<String> {
 
 #[derive(Clone)]
 struct Bridge {
-    link: Link,
+    upstream: Upstream,
     /// Its session is filled in by `initialize`.
     caller: Arc<Mutex<Caller>>,
     lines: mpsc::Sender<(Bytes, Option<Receipts>)>,
@@ -112,9 +117,12 @@ pub async fn run(mut args: Args) -> Result<()> {
     };
     let wants_roots = args.workspace.is_none() && session::is_home_or_root(folder.as_ref());
     let (lines, queued) = mpsc::channel(QUEUED_LINES);
-    let socket = Sockets::locate()?.core;
+    let upstream = match Edge::chosen(args.url.as_deref())? {
+        Some(edge) => Upstream::There(edge),
+        None => Upstream::Here(Link::to_socket(Sockets::locate()?.core)),
+    };
     let bridge = Bridge {
-        link: Link::to_socket(socket.clone()),
+        upstream,
         caller: Arc::new(Mutex::new(caller)),
         lines,
 
@@ -125,36 +133,40 @@ pub async fn run(mut args: Args) -> Result<()> {
         awaits_roots: Default::default(),
         threads: Arc::default(),
     };
-    if !args.no_start {
-        start::whenever_needed(&bridge.link).await;
+    if match &bridge.upstream {
+        Upstream::Here(link) => is_there(link, !args.no_start).await?,
+        Upstream::There(_) => true,
+    } {
+        bridge.check().await?;
     }
-    match bridge.link.channel().await {
-        Ok(_) => {
-            if let Reply::Refused(refusal) = bridge.open(RequestKind::Check(Empty {})).await.next().await {
-                let hint = match refusal.reason() {
-                    Reason::UnknownConnector => "See `sb connect list`",
-                    Reason::Forbidden => "See the agent's grants and `projects`, and the connector's",
-                    _ => "Check the key, and `sb agent list`",
-                };
-                bail!("{}. {hint}.", refusal.text);
-            }
-        }
+    let (upstream, caller) = (bridge.upstream.clone(), bridge.caller.lock().clone());
+    let outcome = tokio::try_join!(bridge.read_input(wants_roots), write_output(queued));
+    if outcome.is_err() {
+        // Once this is answered, the core has heard of the replies that were not written.
+        let _ = timeout(FINAL_CHECK_TIMEOUT, async {
+            upstream.open(caller, RequestKind::Check(Empty {})).await.next().await
+        })
+        .await;
+    }
+    outcome.map(drop)
+}
+
+/// A core that is away is waited for by each request, so that is only a warning.
+async fn is_there(link: &Link, may_start: bool) -> Result<bool> {
+    if may_start {
+        start::whenever_needed(link).await;
+    }
+    match link.channel().await {
+        Ok(_) => return Ok(true),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            bail!("cannot open {}: {error}", socket.display())
+            bail!("cannot open {}: {error}", Sockets::locate()?.core.display())
         }
         Err(error) if error.kind() == ErrorKind::TimedOut => {
             output::warn("Switchboard's core does not answer. See `sb status`.")
         }
         Err(_) => output::warn("Switchboard is not running yet. Start it with `sb up`."),
     }
-    let (link, caller) = (bridge.link.clone(), Some(bridge.caller.lock().clone()));
-    let outcome = tokio::try_join!(bridge.read_input(wants_roots), write_output(queued));
-    if outcome.is_err() {
-        // Once this is answered, the core has heard of the replies that were not written.
-        let check = Open { caller, request_kind: Some(RequestKind::Check(Empty {})), ..Open::default() };
-        let _ = timeout(FINAL_CHECK_TIMEOUT, async { link.open(check).await.next().await }).await;
-    }
-    outcome.map(drop)
+    Ok(false)
 }
 
 async fn write_output(mut lines: mpsc::Receiver<(Bytes, Option<Receipts>)>) -> Result<()> {
@@ -174,16 +186,34 @@ async fn write_output(mut lines: mpsc::Receiver<(Bytes, Option<Receipts>)>) -> R
 }
 
 impl Bridge {
-    async fn open(&self, request_kind: RequestKind) -> Exchange {
+    /// Fails for a key or a connector that is refused, so that the client shows why.
+    async fn check(&self) -> Result<()> {
+        match self.open(RequestKind::Check(Empty {})).await.next().await {
+            Reply::Refused(refusal) => {
+                let hint = match refusal.reason() {
+                    Reason::UnknownConnector => "See `sb connect list`",
+                    Reason::Forbidden => "See the agent's grants and `projects`, and the connector's",
+                    _ => "Check the key, and `sb agent list`",
+                };
+                bail!("{}. {hint}.", refusal.text)
+            }
+            Reply::Broken(LinkError::Elsewhere { why, .. }) => {
+                output::warn(&format!("{why}. Each request tries again."))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn open(&self, request_kind: RequestKind) -> Replies {
         let thread = self.threads.lock().latest();
         self.open_in(thread, request_kind).await
     }
 
-    async fn open_in(&self, thread: String, request_kind: RequestKind) -> Exchange {
+    async fn open_in(&self, thread: String, request_kind: RequestKind) -> Replies {
         let local = Some(LocalFacts { thread, ..self.location.borrow().clone() });
         let caller = Caller { local, ..self.caller.lock().clone() };
-        let open = Open { caller: Some(caller), request_kind: Some(request_kind), ..Open::default() };
-        self.link.open(open).await.within(&self.unread, MAX_UNREAD_BYTES)
+        self.upstream.open(caller, request_kind).await.within(&self.unread)
     }
 
     async fn print(&self, message: &Message) {
@@ -297,7 +327,7 @@ impl Bridge {
             self.wait_for_roots().await;
         }
         let mut exchange =
-            self.open_in(thread, RequestKind::Message(message)).await.leaving_receipt_in(Some(receipts));
+            self.open_in(thread, RequestKind::Message(message)).await.leaving_receipt_in(receipts);
         let (mut questions, mut has_ended) = (Vec::<String>::new(), self.input_has_ended.subscribe());
         loop {
             let reply = tokio::select! {

@@ -10,6 +10,7 @@ mod server;
 pub mod talk_queue;
 mod text;
 mod translate;
+pub mod typed;
 pub mod variables;
 
 use std::{

@@ -19,6 +19,8 @@ pub struct Bridge {
     key_file: String,
     /// Where the core is, if not in the usual place: few clients pass their own variables on.
     env: Map<String, Value>,
+    /// The address of a Switchboard on another machine.
+    url: Option<String>,
 }
 
 /// Commands that a client runs at its events.
@@ -74,13 +76,22 @@ impl Bridge {
                 env.insert(name.to_owned(), text(&path)?.into());
             }
         }
-        Ok(Self { program: text(&std::env::current_exe()?)?, key_file: text(key_file)?, env })
+        Ok(Self { program: text(&std::env::current_exe()?)?, key_file: text(key_file)?, env, url: None })
+    }
+
+    pub fn through(self, url: &str) -> Self {
+        Self { url: Some(url.to_owned()), env: Map::new(), ..self }
+    }
+
+    /// The arguments that say where Switchboard is, and who calls it.
+    fn reaching(&self) -> impl Iterator<Item = &str> {
+        self.url.iter().flat_map(|url| ["--url", url]).chain(["--key-file", &self.key_file])
     }
 
     pub fn entry(&self, client: Client) -> Value {
         let mut entry = if client.profile().has_entry_type { json!({ "type": "stdio" }) } else { json!({}) };
         entry["command"] = self.program.as_str().into();
-        entry["args"] = json!(["stdio", "--key-file", self.key_file]);
+        entry["args"] = ["stdio"].into_iter().chain(self.reaching()).collect();
         if !self.env.is_empty() {
             entry["env"] = self.env.clone().into();
         }
@@ -91,7 +102,7 @@ impl Bridge {
     /// What an entry runs to reach one connector.
     pub fn entry_for(&self, client: Client, connector: &str, has_workspace: bool) -> Value {
         let mut entry = self.entry(client);
-        entry["args"] = json!(["stdio", connector, "--key-file", self.key_file]);
+        entry["args"] = ["stdio", connector].into_iter().chain(self.reaching()).collect();
         // The bridge takes the workspace from its own folder, and editors do not always start it there.
         if has_workspace && client.profile().needs_cwd {
             entry["cwd"] = "${workspaceFolder}".into();
@@ -121,7 +132,7 @@ impl Bridge {
         let lead: Vec<String> =
             (!self.env.is_empty()).then(|| "env".to_owned()).into_iter().chain(settings).collect();
         let words = [&self.program[..], "check-in"].into_iter().chain(flags.iter().copied());
-        let words = lead.iter().map(String::as_str).chain(words).chain(["--key-file", &self.key_file]);
+        let words = lead.iter().map(String::as_str).chain(words).chain(self.reaching());
         Ok(shlex::try_join(words)?)
     }
 

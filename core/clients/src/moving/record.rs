@@ -24,7 +24,7 @@ pub struct Record {
     /// Outside Switchboard's home, which may be another user's, and outside any project.
     #[serde(skip)]
     pub folder: PathBuf,
-    /// The agent that was made, and the socket of the core that made it.
+    /// The agent that was made, and the socket of the core that made it, or the address of one elsewhere.
     pub agent: Option<(String, PathBuf)>,
     /// Oldest first.
     pub steps: Vec<Step>,

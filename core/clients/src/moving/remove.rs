@@ -66,7 +66,9 @@ impl Removal {
             }),
             false => {
                 let there = socket.display();
-                notes.push(format!("The agent {agent} is in the Switchboard at {there}; remove it there."));
+                notes.push(format!(
+                    "The agent {agent} is in the Switchboard at {there}; run `sb agent remove {agent}` there."
+                ));
                 Vec::new()
             }
         };

@@ -297,7 +297,7 @@ impl Login {
 
     fn notify(&self, state: &mut State, text: &str) {
         state.has_notified = true;
-        self.notices.send(format!("Connector {}: {text}.", self.connector), None);
+        self.notices.send_about("connectors", format!("Connector {}: {text}.", self.connector), None);
     }
 
     /// Records a rejection that a refresh cannot fix, for `sb status` and the next `sb login`. Returns the

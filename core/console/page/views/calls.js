@@ -1,102 +1,118 @@
-// Tool calls: their charts, and the latest of them.
+// Tool calls: their charts, their counts by agent and tool, and each of them.
+/** @import { Child } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { AuditedCall } from "../shapes" */
+/** @import { Mood } from "../parts.js" */
+/** @import { AuditedCall, AuditedCallOutcome, CallGroup } from "../shapes" */
 import { view } from "../api.js";
 import { charts } from "../charts.js";
 import { h } from "../dom.js";
-import { bytes, clock, duration } from "../format.js";
-import { refresh } from "../live.js";
-import { chooser, empty, heading, notice, panel, tag } from "../parts.js";
+import { bytes, clock, duration, fromNow, number } from "../format.js";
+import { chooser, pager, paging, searchBox } from "../lists.js";
+import { changed } from "../live.js";
+import { button, empty, heading, notice, panel, tag } from "../parts.js";
+import { address, filter, here, narrow } from "../route.js";
+import { loadCaptures } from "./capture.js";
 
+const HOUR_SECONDS = 3600;
 /** @type {[string, string][]} */
 const SPANS = [
   ["300", "Last 5 minutes"],
-  ["3600", "Last hour"],
+  ["", "Last hour"],
   ["21600", "Last 6 hours"],
   ["86400", "Last 24 hours"],
+  ["604800", "Last 7 days"],
 ];
-/** @type {[string, string][]} */
-const OUTCOMES = [
-  ["", "Every outcome"],
-  ["failed", "Failed or denied"],
-];
+/** @type {Record<AuditedCallOutcome, Mood>} */
+const OUTCOMES = { ok: "good", failed: "bad", denied: "warn", waiting: "accent" };
+const CALLS = { size: 50 };
+const GROUPS = { prefix: "groups-", size: 8 };
 
-const filter = { span: "3600", agent: "", connector: "", outcome: "" };
+/** @param {string} agent */
+function caller(agent) {
+  return agent === "?" ? "a refused key" : agent;
+}
 
 /**
- * @param {string} label
- * @param {keyof typeof filter} part
- * @param {(string | [string, string])[]} choices
+ * @param {Record<string, string>} columns Their classes, by their names.
+ * @param {Child} rows
  */
-function filterBy(label, part, choices) {
-  return chooser(label, filter[part], choices, (value) => {
-    filter[part] = value;
-    return refresh();
-  });
+function table(columns, rows) {
+  const heads = Object.entries(columns).map(([name, kind]) => h("th", { scope: "col", class: kind }, name));
+  return h("div.scroller", {}, h("table.log", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, rows)));
 }
 
 /** @param {AuditedCall} line */
-function row(line) {
-  const { ts, agent, server, tool, via, ms, bytes: size, ok, denied, error } = line;
-  const outcome = ok ? tag("ok", "good") : denied ? tag("denied", "warn") : tag("failed", "bad");
+function callRow({ key, ts, agent, server, tool, via, ms, bytes: size, outcome, error }) {
   return h(
     "tr",
-    { key: JSON.stringify(line) },
+    { key },
     h("td.soft", {}, clock(ts, "medium")),
-    h("td", {}, agent),
-    h("td.grow", {}, h("code", {}, `${server}/${tool}`), error && h("small", {}, error)),
-    h("td", {}, outcome),
+    h("td", {}, caller(agent)),
+    h("td.grow", {}, h("code", {}, [server, tool].filter(Boolean).join("/")), error && h("small", {}, error)),
+    h("td", {}, tag(outcome, OUTCOMES[outcome])),
     h("td.extra.soft", {}, via),
     h("td.extra.number", {}, ms !== null && duration(ms)),
     h("td.extra.number", {}, size !== null && bytes(size)),
   );
 }
 
-/** @param {AuditedCall[]} lines */
-function table(lines) {
-  if (!lines.length) {
-    return empty(
-      "calls",
-      "No such calls in this time",
-      "Widen the filters, or make a call yourself: `sb call tasks list`",
-    );
-  }
-  const columns = {
-    Time: "",
-    Agent: "",
-    Tool: "",
-    Outcome: "",
-    Via: "extra",
-    Took: "extra number",
-    Result: "extra number",
+/** @param {CallGroup} group */
+function groupRow({ agent, connector, tool, totals: { calls, errors, denied, waiting } }) {
+  const name = [connector, tool].filter(Boolean).join("/");
+  /**
+   * @param {number} count
+   * @param {AuditedCallOutcome | ""} outcome
+   */
+  const link = (count, outcome) => {
+    const href = address("calls", "", { span: filter("span"), q: filter("q"), agent, connector, tool, outcome });
+    const text = `${number(count)} ${outcome || (count === 1 ? "call" : "calls")}`;
+    return count > 0 && h("a.tag", { href, class: outcome ? OUTCOMES[outcome] : "plain", "aria-label": `${caller(agent)}, ${name}: ${text}` }, text);
   };
-  const heads = Object.entries(columns).map(([name, kind]) => h("th", { scope: "col", class: kind }, name));
-  return h("div.scroller", {}, h("table.log", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, lines.map(row))));
+  const counts = [link(errors, "failed"), link(denied, "denied"), link(waiting, "waiting"), link(calls, "")];
+  return h("li.wrapping", { key: `${agent} ${name}` }, h("span.grow", {}, h("strong", {}, caller(agent)), " ", h("code", {}, name)), h("span.tags", {}, counts));
+}
+
+/** @param {object} request */
+export async function loadCalls(request) {
+  const timeline = await view("calls", { span_seconds: HOUR_SECONDS, ...request });
+  if (timeline.partial) changed();
+  const drawCharts = () => [
+    timeline.partial && notice("warn", "The audit log is still being read, so some calls are missing."),
+    timeline.counted_since && notice("warn", `There are too many calls to count. These began ${fromNow(timeline.counted_since)}.`),
+    charts(timeline),
+  ];
+  return { ...timeline, drawCharts };
 }
 
 /** @type {Page} */
 export const calls = {
   title: "Calls",
-  async load() {
-    const { span, agent, connector } = filter;
-    const [timeline, names] = await Promise.all([
-      view("calls", { span_seconds: Number(span), agent, connector }),
-      view("names"),
-    ]);
+  async load(item) {
+    if (item) return loadCaptures();
+    const { agent, connector, tool, outcome } = Object.fromEntries(here.filters);
+    const span_seconds = Number(filter("span")) || HOUR_SECONDS;
+    const found = await loadCalls({ span_seconds, agent, connector, tool, outcome, paging: paging(CALLS), group_paging: paging(GROUPS) });
+    const columns = { Time: "", Agent: "", Tool: "", Outcome: "", Via: "extra", Took: "extra number", Result: "extra number" };
+    const none = empty("calls", "No such calls in this time", "Widen the filters, or make a call yourself: `sb call tasks list`");
+    /** @type {[string, string][]} */
+    const agents = found.agents.map((name) => [name, caller(name)]);
     return () => [
       heading(
         "Calls",
-        "From the audit log, which holds no arguments or results.",
-        filterBy("Agent", "agent", [["", "Every agent"], ...names.agents, names.operator]),
-        filterBy("Connector", "connector", [["", "Every connector"], ...names.connectors]),
-        filterBy("Time", "span", SPANS),
+        ["From the audit log, which holds no values. ", h("a", { href: address("calls", "captured") }, "See arguments and results")],
+        searchBox("Search"),
+        chooser("Agent", "agent", [["", "Every agent"], ...agents]),
+        chooser("Connector", "connector", [["", "Every connector"], ...found.connectors.filter(Boolean)]),
+        tool && button(`Only ${tool} ×`, () => narrow({ tool: "" }), { "aria-label": `Only ${tool}. Show every tool` }),
+        chooser("Time", "span", SPANS),
       ),
-      timeline.partial && notice("warn", "The audit log is still being read, so the latest calls are missing."),
-      charts(timeline),
+      found.drawCharts(),
+      found.total_groups > 0 && panel("By agent and tool", h("small", {}, "The most failures first"), h("ul.rows", {}, found.groups.map(groupRow)), pager(GROUPS, found.total_groups)),
       panel(
-        "Latest calls",
-        filterBy("Outcome", "outcome", OUTCOMES),
-        table(filter.outcome ? timeline.latest_failed : timeline.latest),
+        "Each call",
+        chooser("Outcome", "outcome", [["", "Every outcome"], ...Object.keys(OUTCOMES)]),
+        found.total_calls ? table(columns, found.calls.map(callRow)) : none,
+        pager(CALLS, found.total_calls),
       ),
     ];
   },

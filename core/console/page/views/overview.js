@@ -1,79 +1,80 @@
 // The first page: a little of each of the others.
 /** @import { Page } from "../live.js" */
-/** @import { ConnectorStatus, SessionInfo, Task } from "../shapes" */
+/** @import { ConnectorStatus, Task } from "../shapes" */
 import { view } from "../api.js";
-import { charts } from "../charts.js";
 import { h } from "../dom.js";
-import { bytes, counted } from "../format.js";
-import { address, empty, heading, panel, tag } from "../parts.js";
-import { configNotices, noServers, stateOf } from "./connectors.js";
-import { nothingWaits, waitingCount, waitingItems } from "./inbox.js";
-import { holderOf } from "./tasks.js";
+import { bytes, counted, number } from "../format.js";
+import { paging } from "../lists.js";
+import { empty, heading, notice, panel, tag } from "../parts.js";
+import { address } from "../route.js";
+import { loadCalls } from "./calls.js";
+import { needsAttention, noServers, stateOf } from "./connectors.js";
+import { loadWaiting } from "./inbox.js";
+import { holderOf } from "./task.js";
+import { sessionRow } from "./team.js";
 
-const SPAN_SECONDS = 3600;
-const SHOWN_WAITING = 2;
-const SHOWN_TASKS = 6;
+const WAITING = { size: 2 };
+const FEW = { size: 6 };
 
 /** @param {ConnectorStatus} connector */
 function serverRow(connector) {
   const { name, tools, memory_bytes } = connector;
   const size = h("small", {}, counted(tools, "tool"), memory_bytes > 0 && ` · ${bytes(memory_bytes)}`);
-  return h("li", { key: name }, h("strong.grow", {}, name), size, stateOf(connector));
+  return h("li", { key: name }, h("a.grow", { href: address("connectors", name) }, h("strong", {}, name)), size, stateOf(connector));
 }
 
 /** @param {Task} task */
 function taskRow(task) {
-  const who = task.status === "running" ? tag(holderOf(task), "accent") : tag(task.status, "bad");
-  return h("li", { key: task.id }, h("a.grow.clipped", { href: address("tasks", task.id) }, task.title), who);
+  return h("li", { key: task.id }, h("a.grow.clipped", { href: address("tasks", task.id) }, task.title), tag(holderOf(task), "accent"));
 }
 
-/** @param {SessionInfo} session */
-function sessionRow({ name, project, branch, state, tasks }) {
-  const held = tasks.map(({ id, title }) => h("a.clipped", { href: address("tasks", id) }, title));
-  const place = h("small", {}, [project, branch].filter(Boolean).join(" · "));
-  const head = h("div", {}, h("strong", {}, name), " ", place, " ", tag(state, state === "working" ? "accent" : "plain"));
-  return h("li.stacked", { key: name }, head, held);
+/**
+ * @param {string} page
+ * @param {string} label
+ * @param {number} total
+ * @param {{ size: number }} shown
+ */
+function more(page, label, total, { size }) {
+  return h("a", { href: address(page) }, total > size ? `All ${number(total)}` : label);
+}
+
+/** @param {ConnectorStatus[]} servers */
+function health(servers) {
+  const states = Map.groupBy(servers, ({ state }) => state);
+  const counts = [...states].map(([state, some]) => `${some.length} ${state}`);
+  return counted(servers.length, "server") + (counts.length ? `: ${counts.join(", ")}` : "");
 }
 
 /** @type {Page} */
 export const overview = {
   title: "Overview",
   async load() {
-    const calls = view("calls", { span_seconds: SPAN_SECONDS, agent: "", connector: "" });
-    const views = Promise.all([view("status"), calls, view("board"), view("sessions")]);
-    const [status, timeline, { statuses }, { sessions }] = await views;
+    const [status, calls, waiting, { columns: [running] }, open] = await Promise.all([
+      view("status"),
+      loadCalls({ paging: paging({ size: 1 }), group_paging: { limit: 1 } }),
+      loadWaiting(WAITING),
+      view("board", { paging: paging(FEW), columns: ["running"] }),
+      view("sessions", { paging: paging(FEW) }),
+    ]);
     const servers = status.connectors.filter(({ builtin }) => !builtin);
-    const work = [...statuses.running.tasks, ...statuses.blocked.tasks].slice(0, SHOWN_TASKS);
-    const up = `${servers.filter(({ state }) => state === "up").length} of ${counted(servers.length, "server")} up`;
+    const first = servers.toSorted((a, b) => Number(needsAttention(b)) - Number(needsAttention(a))).slice(0, FEW.size);
     const noWork = empty("tasks", "No task is running", "Add one on the board, and tell an agent to call `next`.");
-    return (inbox) => {
-      const count = waitingCount(inbox);
-      const more = h("a", { href: "#inbox" }, count > SHOWN_WAITING ? `All ${count}` : "Inbox");
-      return [
-        heading("Overview", `${counted(status.agents, "agent")} · ${up} · calls of the last hour`),
-        configNotices(status),
-        charts(timeline),
+    return () => [
+      heading("Overview", `${counted(status.agents, "agent")} · ${health(servers)} · calls of the last hour`),
+      status.problems.map((problem) => notice("warn", problem)),
+      calls.drawCharts(),
+      h(
+        "div.split",
+        {},
+        panel("Waiting for you", more("inbox", "Inbox", waiting.total, WAITING), waiting.draw()),
         h(
-          "div.split",
+          "div.stack",
           {},
-          panel("Waiting for you", more, count ? waitingItems(inbox).slice(0, SHOWN_WAITING) : nothingWaits()),
-          h(
-            "div.stack",
-            {},
-            panel(
-              "Servers",
-              h("a", { href: "#connectors" }, "Details"),
-              servers.length ? h("ul.rows", {}, servers.map(serverRow)) : noServers(),
-            ),
-            sessions.length > 0 && panel("Sessions", null, h("ul.rows", {}, sessions.map(sessionRow))),
-            panel(
-              "In progress",
-              h("a", { href: "#tasks" }, "Board"),
-              work.length ? h("ul.rows", {}, work.map(taskRow)) : noWork,
-            ),
-          ),
+          panel("Servers", more("connectors", "Details", servers.length, FEW), servers.length ? h("ul.rows", {}, first.map(serverRow)) : noServers()),
+          open.total > 0 && panel("Online", more("team", "Team", open.total, FEW), h("ul.rows", {}, open.sessions.map(sessionRow))),
+          panel("In progress", more("tasks", "Board", running.total, FEW), running.total ? h("ul.rows", {}, running.tasks.map(taskRow)) : noWork),
         ),
-      ];
-    };
+      ),
+    ];
   },
 };

@@ -1,76 +1,81 @@
 // What the operator decides about a task: its question, its result and its branch.
-/** @import { Task, TaskRun } from "../shapes" */
-import { openForm } from "../dialogs.js";
+/** @import { Changes, Task } from "../shapes" */
+import { actionButton, formButton } from "../actions.js";
 import { h } from "../dom.js";
-import { number } from "../format.js";
-import { act } from "../live.js";
-import { button, panel, prose, when } from "../parts.js";
+import { notice } from "../parts.js";
+import { markedDiff } from "../texts.js";
 
 /**
+ * It names the version, so the core refuses it if the task has changed.
  * @param {string} tool
- * @param {object} given
+ * @param {Task} task
+ * @param {object} [given]
  */
-export function taskAction(tool, given) {
-  return { action: "task", tool, arguments: given };
+export function taskAction(tool, { id, version }, given = {}) {
+  return { action: "task", tool, arguments: { ...given, id, seen_version: version ?? undefined } };
 }
 
 /** @param {Task} task */
-export function answerButton({ id, title, status, question }) {
-  const answer = () =>
-    openForm({
+export function answerButton(task) {
+  const { title, status, question } = task;
+  if (status !== "blocked" || !question || question.answer) return null;
+  return formButton("Answer", {
       title: `Answer: ${title}`,
-      intro: question?.text.split("\n")[0],
+      quote: question.text,
       fields: [{ name: "answer", label: "Answer", kind: "long", required: true }],
       verb: "Answer",
-      action: (values) => taskAction("answer", { id, ...values }),
+      action: (values) => taskAction("answer", task, values),
       done: "Answered. The task is ready again.",
-    });
-  return status === "blocked" && question && !question.answer && button("Answer", answer, { class: "primary" });
+    }, { class: "primary" });
 }
 
-/** @param {Task} task */
-export function reviewButtons({ id, title, status }) {
-  const accept = () => act(taskAction("review", { id, verdict: "accept" }), "Accepted the task.");
-  const sendBack = () =>
-    openForm({
-      title: `Send back: ${title}`,
-      fields: [{ name: "comment", label: "What must change", kind: "long", required: true }],
-      verb: "Send back",
-      action: ({ comment }) => taskAction("review", { id, verdict: "send_back", comment }),
-      done: "Sent the task back.",
-    });
-  return status === "review" && [button("Accept", accept, { class: "primary" }), button("Send back", sendBack)];
-}
-
-/** @param {Task} task */
-export function mergeAdvice({ id, status, worktree }) {
-  const isUnmerged = status === "done" && worktree && worktree.state !== "merged";
-  return isUnmerged && h("p.soft", {}, prose(`Its branch is not merged. To merge it, run \`sb tasks merge ${id}\``));
-}
-
-/** @param {string} diff */
-export function markedDiff(diff) {
-  const lines = diff.trimEnd().split("\n");
-  return h(
-    "pre.diff",
-    {},
-    lines.map((line) => h({ "+": "ins", "-": "del" }[line[0]] ?? "span", {}, line)),
+/**
+ * @param {Task} task
+ * @param {Changes} [changes]
+ */
+export function reviewButtons(task, changes) {
+  const accept = taskAction("review", task, { verdict: "accept" });
+  const done = task.worktree ? "Accepted the task. Its branch is not merged." : "Accepted the task.";
+  return (
+    task.status === "review" && [
+      actionButton("Accept", accept, done, { key: "accept", class: !changes?.digest && "primary" }),
+      formButton("Send back", {
+        title: `Send back: ${task.title}`,
+        quote: task.result ?? task.summary,
+        fields: [{ name: "comment", label: "What must change", kind: "long", required: true }],
+        verb: "Send back",
+        action: ({ comment }) => taskAction("review", task, { verdict: "send_back", comment }),
+        done: "Sent the task back.",
+      }),
+    ]
   );
 }
 
-/** @param {TaskRun} run */
-function runRow({ lane, started, outcome, cost_usd, input_tokens, output_tokens, refused }) {
-  const tokens = (input_tokens ?? 0) + (output_tokens ?? 0);
-  const facts = [outcome ?? "running", cost_usd && `$${cost_usd.toFixed(2)}`, tokens && `${number(tokens)} tokens`];
-  return h(
-    "li.stacked",
-    {},
-    h("div", {}, h("strong", {}, lane), ` ${facts.filter(Boolean).join(" · ")} `, h("small", {}, when(started))),
-    refused.map((action) => h("p.text", {}, "Refused: ", h("code", {}, action))),
-  );
+/**
+ * @param {Task} task
+ * @param {Changes} changes
+ */
+export function mergeButton({ id, title, status, version }, { digest, branch }) {
+  if (!branch || !["review", "done"].includes(status)) return null;
+  const verb = status === "review" ? "Accept and merge" : "Merge";
+  return formButton(verb, {
+      title: `${verb}: ${title}`,
+      intro: `${branch.branch} is merged into ${branch.base} in ${branch.repository}.`,
+      verb: "Merge",
+      action: () => ({ action: "merge", id, version, digest }),
+      done: ({ text }) => `Merged it into ${branch.base}. ${text ?? ""}`,
+    }, { class: "primary" });
 }
 
-/** @param {TaskRun[]} runs */
-export function runsPanel(runs) {
-  return runs.length > 0 && panel("Runs", null, h("ul.rows", {}, runs.map(runRow)));
+/**
+ * @param {Task} task
+ * @param {Changes} changes
+ */
+export function shownChanges({ id }, { diff, digest, branch, has_uncommitted, error }) {
+  return [
+    error && notice("warn", error),
+    has_uncommitted && notice("warn", `${branch?.path} also has changes that are not committed.`),
+    digest && !diff?.runs.length && h("p.soft", {}, "Nothing is committed on its branch."),
+    diff && markedDiff(diff, `sb tasks diff ${id}`),
+  ];
 }

@@ -23,7 +23,7 @@ use super::{
     shell::{self, ShellFile},
 };
 
-const ENV_FILE: &str = "secrets.env";
+pub(super) const ENV_FILE: &str = "secrets.env";
 /// Between the connector and the label in a variable of ours. People's own variables have no such
 /// name, so one server's `${GITHUB_TOKEN}` never picks up the secret of another.
 pub(super) const SEPARATOR: &str = "__";
@@ -392,7 +392,7 @@ fn secret_variable(connector: &str, label: &str) -> String {
 }
 
 /// What one entry would mean if it were enabled.
-fn resolve(path: &Path, name: &str, written: &Value, env: &Env) -> Result<Connector, String> {
+pub(super) fn resolve(path: &Path, name: &str, written: &Value, env: &Env) -> Result<Connector, String> {
     let mut written = written.as_object().ok_or("expected a map")?.clone();
     written.remove("enabled");
     let mut document = Document::parse(path, "").map_err(|problem| problem.text)?;
@@ -403,7 +403,7 @@ fn resolve(path: &Path, name: &str, written: &Value, env: &Env) -> Result<Connec
 }
 
 /// Whether a connector names this variable, with or without a default, or has it passed on.
-fn uses(written: &Value, variable: &str) -> bool {
+pub(super) fn uses(written: &Value, variable: &str) -> bool {
     let text = written.to_string();
     let is_named = ["}", ":-"].iter().any(|end| text.contains(&format!("${{{variable}{end}")));
     is_named || strings(&written["pass_env"]).any(|passed| passed == variable)

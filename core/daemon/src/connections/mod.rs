@@ -4,8 +4,11 @@ mod adopt;
 mod contested;
 mod draft;
 mod identity;
+mod log;
+mod secrets;
 mod shell;
 mod trial;
+mod update;
 
 use draft::Draft;
 use switchboard_config::{
@@ -17,7 +20,8 @@ use switchboard_config::{
 use switchboard_model::Error;
 use switchboard_proto::v1::{
     AddConnectorsRequest, AddConnectorsResponse, CompareShellRequest, CompareShellResponse,
-    CompareVariablesRequest, CompareVariablesResponse, RemoveConnectorResponse, Variable,
+    CompareVariablesRequest, CompareVariablesResponse, ReloadResponse, RemoveConnectorResponse,
+    SetEnabledRequest, Variable,
 };
 
 use crate::{
@@ -87,6 +91,38 @@ impl Core {
             Some(Variable { value: if is_shown { now.to_owned() } else { String::new() }, name })
         });
         Ok(CompareVariablesResponse { differing: differing.collect() })
+    }
+
+    /// A connector's entry, as it is written.
+    async fn written(&self, name: &str) -> Result<serde_json::Value, Error> {
+        let path = self.layout.connections_file();
+        let document = blocking(move || Document::read(&path)).await.map_err(refused)?;
+        let entry = document.root["connections"].get(name).cloned();
+        entry.ok_or_else(|| not_found(format!("connections.yaml has no {name}. See `sb connect list`.")))
+    }
+
+    async fn edit_connections(&self, edit: Edit) -> Result<ReloadResponse, Error> {
+        let (configuring, path) = (self.configuring.lock().await, self.layout.connections_file());
+        let process = self.process_env.clone();
+        let editing = blocking(move || {
+            edit::update_file(&path, |saved| {
+                let edited = edit::edit_text(&path, saved, std::slice::from_ref(&edit))?;
+                // A file with a mistake is refused whole, so nothing that is said of this edit would be true.
+                Connections::read(&Document::parse(&path, &edited)?, &path, &process).map(|_| edited)
+            })
+        });
+        editing.await.map_err(|problem| refused(format!("{problem}\nNothing was changed.")))?;
+        drop(configuring);
+        Ok(self.reload().await)
+    }
+
+    pub async fn set_enabled(
+        &self,
+        SetEnabledRequest { name, enabled }: SetEnabledRequest,
+    ) -> Result<ReloadResponse, Error> {
+        self.written(&name).await?;
+        let keys = ["connections", &name, "enabled"];
+        self.edit_connections(if enabled { Edit::remove(&keys) } else { Edit::set(&keys, false) }).await
     }
 
     /// The file need not be valid: this may be the entry that spoils it.

@@ -81,7 +81,7 @@ impl Core {
         }
     }
 
-    async fn run_trial(
+    pub(super) async fn run_trial(
         &self,
         name: &str,
         mut definition: connections::Connector,
@@ -106,6 +106,7 @@ impl Core {
                 connector: name.to_owned(),
                 name: tool.name.clone(),
                 description: tool.description(),
+                definition_json: switchboard_proto::json::to_text(&tool.definition.to_bytes()),
                 ..Tool::default()
             });
         Ok(ConnectorTrial {

@@ -1,6 +1,6 @@
 //! Whether notices reach the operator.
 
-use switchboard_audit::notices::Health;
+use switchboard_audit::notices::{Health, has_desktop};
 
 use super::{Facts, Outcome, problem, report, warning};
 
@@ -19,5 +19,14 @@ pub(super) fn delivery(facts: &Facts) -> Outcome {
             "Read them as `operator_notify` in logs/events-*.jsonl. A test with `sb notify` clears this.",
         )
     });
-    report(failing.into_iter().chain(lost), "none has failed to arrive")
+    let is_unheard = facts.core.notices.channel_name() == "log"
+        && facts.core.setting("SB_NOTIFY").is_none()
+        && has_desktop(&facts.core.env.borrow());
+    let unheard = is_unheard.then(|| {
+        warning(
+            "notices go only to the log, since notify-send is not installed",
+            "Install libnotify-bin or libnotify and run `sb reload`, or set SB_NOTIFY.",
+        )
+    });
+    report(failing.into_iter().chain(lost).chain(unheard), "none has failed to arrive")
 }

@@ -151,6 +151,14 @@ impl Admin for Service {
         Ok(Response::new(Box::pin(batches.take_until(self.0.stopping.clone().cancelled_owned()))))
     }
 
+    type WatchStream = Streamed<Empty>;
+
+    async fn watch(&self, _: Request<Empty>) -> Reply<Self::WatchStream> {
+        Ok(Response::new(Box::pin(
+            self.0.clone().changes().map(Ok).take_until(self.0.stopping.clone().cancelled_owned()),
+        )))
+    }
+
     type EventsStream = Streamed<Event>;
 
     async fn events(&self, _: Request<Empty>) -> Reply<Self::EventsStream> {

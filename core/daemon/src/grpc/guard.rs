@@ -8,7 +8,8 @@ use crate::error::not_found;
 
 service!(Guard(core) {
     fn list_marks(_: Empty) -> MarkList {
-        core.services().marks.list(&core.gateway.policy().registry).await.map_err(Error::from)?
+        let newest = Paging { limit: 100, ..Paging::default() };
+        core.services().marks.list(&core.gateway.policy().registry, newest).await.map_err(Error::from)?
     }
 
     fn clear_mark(request: MarkName) -> ClearedMarks {

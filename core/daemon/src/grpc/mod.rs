@@ -20,12 +20,14 @@ macro_rules! service {
 mod admin;
 mod audited;
 mod backups;
+mod capture;
 mod console;
 mod counted;
 mod edge;
 mod exchange;
 mod gateway;
 mod guard;
+mod join;
 mod logins;
 mod oversight;
 mod reflection;
@@ -36,6 +38,7 @@ mod setup;
 mod tasks;
 mod team;
 mod tools;
+mod upkeep;
 mod usage;
 
 use std::{pin::Pin, sync::Arc};
@@ -91,6 +94,7 @@ fn services(core: &Arc<Core>, listener_kind: Listener) -> Routes {
         Listener::Edge => gateway::routes(core, true)
             .add_service(edge_server::EdgeServer::new(service()))
             .add_service(oauth_server::OauthServer::new(service()).max_decoding_message_size(MAX_FRAME_BYTES))
+            .add_service(join_server::JoinServer::new(service()).max_decoding_message_size(MAX_FRAME_BYTES))
             .add_service(approval_links_server::ApprovalLinksServer::new(service())),
         Listener::Admin => audited::layer(core, operator_services(service)),
     }
@@ -101,6 +105,7 @@ fn operator_services(service: impl Fn() -> Service) -> Routes {
         .add_service(admin_server::AdminServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES))
         .add_service(arp_server::ArpServer::new(service()))
         .add_service(backups_server::BackupsServer::new(service()))
+        .add_service(capture_server::CaptureServer::new(service()))
         .add_service(console_server::ConsoleServer::new(service()))
         .add_service(doctor_server::DoctorServer::new(service()))
         .add_service(guard_server::GuardServer::new(service()))
@@ -118,6 +123,7 @@ fn operator_services(service: impl Fn() -> Service) -> Routes {
         .add_service(sessions_server::SessionsServer::new(service()))
         .add_service(setup_server::SetupServer::new(service()).max_decoding_message_size(MAX_UNARY_BYTES))
         .add_service(tasks_server::TasksServer::new(service()))
+        .add_service(upkeep_server::UpkeepServer::new(service()))
         .add_service(usage_server::UsageServer::new(service()))
 }
 

@@ -5,31 +5,20 @@ use std::sync::Arc;
 use switchboard_gateway::{
     approvals::{self, Reference, Verdict},
     explain::explain,
-    inbox,
 };
-use switchboard_model::{call::Call, inbox::Queue, time::iso_time};
+use switchboard_model::{call::Call, time::iso_time};
 use switchboard_proto::v1::{
     approval_links_server::ApprovalLinks, inbox_server::Inbox, oversight_server::Oversight, *,
 };
 use tonic::{Request, Response};
 
 use super::{Reply, Service, detached, tools};
-use crate::{core::Core, error::not_found};
-
-fn inbox(core: &Core) -> inbox::Inbox {
-    let queues: [Arc<dyn Queue>; 4] = [
-        core.authority.clone(),
-        core.team.agents.clone(),
-        core.team.memory.clone(),
-        Arc::new(core.team.memory.rule_proposals()),
-    ];
-    inbox::Inbox::new(&core.gateway, queues.into_iter().chain(core.team.tasks.queues(core.operator())))
-}
+use crate::error::not_found;
 
 service!(Inbox(core) {
-    fn list(filter: InboxFilter) -> InboxItems { inbox(core).list(&filter).await? }
+    fn list(filter: InboxFilter) -> InboxItems { core.inbox().list(&filter).await? }
     fn decide(decision: InboxDecision) -> InboxItems {
-        let inbox = inbox(core);
+        let inbox = core.inbox();
         detached(async move { inbox.decide(&decision).await }).await?
     }
 });

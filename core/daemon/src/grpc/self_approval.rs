@@ -12,13 +12,14 @@ use switchboard_proto::v1::{
 use crate::core::Core;
 
 /// They only read, take away or keep up. A method that is not listed is refused, so a new one is too.
-const HARMLESS: [&str; 20] = [
+const HARMLESS: [&str; 21] = [
     "Admin.RestartConnector",
     "Arp.RevokeGrant",
     "Backups.Backup",
     "Backups.BackupInto",
     "Backups.Download",
     "Backups.Export",
+    "Capture.Stop",
     "Guard.EndStanding",
     "Knowledge.GetMemory",
     "Knowledge.LastDirectoryRefresh",

@@ -44,9 +44,11 @@ service!(Knowledge(core) {
     fn verify_memory(request: MemoryRef) -> MemoryEntry { memory(core).verify(request).await? }
     fn unflag_memory(request: MemoryRef) -> MemoryEntry { memory(core).unflag(request).await? }
     fn retire_note(request: MemoryRef) -> MemoryEntry { memory(core).retire(request).await? }
+    fn restore_note(request: MemoryRef) -> MemoryEntry { memory(core).restore(request).await? }
     fn purge_memory(request: PurgeMemoryRequest) -> Empty {
         let purged = memory(core).purge(request).await;
         core.services().meaning.forget();
+        core.gateway.captures.erase(Some("memory"));
         purged?
     }
     fn read_memory_history(request: MemoryRef) -> MemoryHistory { memory(core).history(request).await? }

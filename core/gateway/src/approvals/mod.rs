@@ -222,6 +222,15 @@ impl Approvals {
             .collect()
     }
 
+    pub fn pending_ids(&self) -> Vec<String> {
+        self.current()
+            .held
+            .iter()
+            .filter(|(_, entry)| entry.value.is_open())
+            .map(|(id, _)| id.to_owned())
+            .collect()
+    }
+
     /// Also one that has been decided or has ended, but then without its arguments.
     pub fn review(&self, reference: Reference) -> Option<HeldCall> {
         let state = self.current();
@@ -411,7 +420,7 @@ impl Approvals {
                 call.connector,
                 clip(call.tool.as_deref().unwrap_or_default(), 100).escape_debug()
             );
-            self.notices.send(text, Some(format!("{}/approve?t={secret}", state.public_url)));
+            self.notices.send_about("inbox", text, Some(format!("{}/approve?t={secret}", state.public_url)));
         }
         Ok(id)
     }

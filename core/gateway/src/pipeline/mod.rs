@@ -79,6 +79,7 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
     let (gateway, (sender, events)) = (gateway.clone(), mpsc::channel(MAX_QUEUED_NOTIFICATIONS));
     let on_event = mark::OnEvent(gateway.clone(), call.clone());
     let outcome = Box::pin(async move {
+        let captured = gateway.captures.wants(&call).then(|| call.clone());
         let outcome = tokio::select! {
             biased;
             stop = stopped.wait() => Err(stop),
@@ -92,6 +93,9 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
                 record.answered(output.raw.len(), &output.members);
             }
             Err(error) => record.failed(error),
+        }
+        if let Some(call) = captured {
+            Box::pin(gateway.captures.keep(&gateway.services.redactor, call, &outcome)).await;
         }
         outcome
     });

@@ -14,7 +14,7 @@ use switchboard_proto::{
 use tonic::{Request, transport::Channel};
 
 use super::{ApiError, said};
-use crate::key::{self, Held};
+use crate::key::Held;
 
 pub struct Socket {
     pub key: String,
@@ -25,7 +25,11 @@ pub struct Socket {
 
 impl Socket {
     pub fn new() -> Self {
-        Self { key: key::generate(), connection: RefCell::default(), operator: RefCell::default() }
+        Self {
+            key: switchboard_process::random::new_key(),
+            connection: RefCell::default(),
+            operator: RefCell::default(),
+        }
     }
 
     pub async fn connect(&self) -> Result<Channel, ApiError> {

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use switchboard_proto::v1::{Mark, Marked};
+use switchboard_proto::v1::{Mark, Marked, Paging};
 use switchboard_store::rusqlite::{Connection, Params, Result};
 
 /// Longer than any id.
 const MAX_WORD_BYTES: usize = 256;
-const LISTED: usize = 100;
 
 /// Whatever in `text` could be an id, in lower case.
 pub fn words(text: &str) -> impl Iterator<Item = String> {
@@ -71,9 +70,22 @@ pub(super) fn clear_with_parts(db: &Connection, name: &str) -> Result<bool> {
     )? > 0)
 }
 
-/// The newest, and how many there are.
-pub(super) fn newest(db: &Connection) -> Result<(Vec<Marked>, u32)> {
-    let found = select(db, "ORDER BY marked_at DESC LIMIT ?", [LISTED])?.into_iter();
-    let listed = found.map(|(name, mark)| Marked { name, mark: Some(mark), is_guarded: false }).collect();
-    Ok((listed, db.query_one("SELECT count(*) FROM item_marks", [], |row| row.get(0))?))
+/// The newest first, and how many match.
+pub(super) fn search(db: &Connection, paging: &Paging) -> Result<(Vec<Marked>, u32)> {
+    let (words, mut found) = (paging.search(), Vec::new());
+    let mut query =
+        db.prepare_cached("SELECT item, iif(?, mark, '') FROM item_marks ORDER BY marked_at DESC, item")?;
+    for row in query.query_map([!words.is_empty()], |row| row.try_into())? {
+        let (item, mark): (String, String) = row?;
+        found.extend(words.are_in(&[&item, &mark]).then_some(item));
+    }
+    let (page, total) = paging.take(found);
+    let marked = |name: String| {
+        Ok(Marked {
+            mark: select(db, "WHERE item = ?", [&name])?.pop().map(|found| found.1),
+            name,
+            is_guarded: false,
+        })
+    };
+    Ok((page.into_iter().map(marked).collect::<Result<_>>()?, total))
 }

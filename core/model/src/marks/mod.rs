@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use switchboard_process::procfs;
-use switchboard_proto::v1::{Mark, MarkList, Marked};
+use switchboard_proto::v1::{Mark, MarkList, Marked, Paging};
 use switchboard_store::{Error, Store, rusqlite::Connection};
 
 use crate::{
@@ -99,7 +99,7 @@ fn is_exempt(agent: &Agent) -> bool {
 
 /// A run is one conversation, however many processes it has.
 fn session_of(caller: &Caller) -> Option<&Session> {
-    caller.session.as_deref().filter(|_| !caller.agent.is_lane_run())
+    caller.local_session().filter(|_| !caller.agent.is_lane_run())
 }
 
 impl Marks {
@@ -277,8 +277,11 @@ impl Marks {
         Ok(names)
     }
 
-    pub async fn list(&self, registry: &AgentRegistry) -> Result<MarkList, Error> {
-        let (items, total_items) = self.store.read(|db| Ok::<_, Error>(items::newest(db)?)).await?;
+    /// The readers are searched, and only the items are paged.
+    pub async fn list(&self, registry: &AgentRegistry, paging: Paging) -> Result<MarkList, Error> {
+        let words = paging.search();
+        let (items, total_items) =
+            self.store.read(move |db| Ok::<_, Error>(items::search(db, &paging)?)).await?;
         let (open, mut readers) = (self.sessions.list_open(), Vec::new());
         for (agent, own) in &self.state.lock().holders {
             let Some(agent) = registry.caller_named(agent) else { continue };
@@ -293,6 +296,7 @@ impl Marks {
                 },
             ));
         }
+        readers.retain(|reader| words.are_in(&[&reader.name, &json!(reader.mark).to_string()]));
         readers.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(MarkList { readers, items, total_items })
     }

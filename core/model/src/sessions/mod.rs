@@ -1,5 +1,6 @@
 //! Where each caller works: its session, its workspace and its project.
 
+mod elsewhere;
 mod moves;
 
 use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
@@ -87,9 +88,16 @@ impl Sessions {
         // The scratch folder of a run outside any project must not become a project.
         let is_placeless = caller.agent.is_lane_run()
             && caller.agent.settings.projects.as_ref().is_some_and(|it| it.written().is_empty());
-        let local = local.filter(|local| peer != Peer::Edge && !local.folder.is_empty() && !is_placeless);
+        let local = local.filter(|local| {
+            (peer == Peer::Edge) == local.elsewhere.is_some() && !local.folder.is_empty() && !is_placeless
+        });
         let workspace = match local {
             _ if !project.is_empty() => Some(self.named(&caller.agent, &project)?),
+            Some(ref local @ LocalFacts { elsewhere: Some(ref there), .. }) => {
+                let session = Box::pin(self.find_or_add_elsewhere(&caller.agent, local, there)).await?;
+                session.touch(local);
+                Some(caller.session.insert(session).workspace())
+            }
             Some(local) if caller.agent.is_operator => Box::pin(self.around(local.folder.as_ref())).await?,
             Some(local) => {
                 caller.session = match self

@@ -1,12 +1,10 @@
 //! Where work happens: projects, the workspaces in them, and the sessions that work there.
 
 mod activity;
-mod git;
 pub(crate) mod projects;
 mod session;
 
 pub use activity::Activity;
-pub use git::plain_remote;
 use projects::MAX_PROJECTS;
 pub use projects::{Project, Projects, Workspace};
 pub use session::Session;

@@ -10,13 +10,15 @@ use std::{
 
 use parking_lot::RwLock;
 use switchboard_config::projects::Projects as Allowed;
-use switchboard_process::text::clip;
+use switchboard_process::{git, text::clip};
 use switchboard_proto::json;
 use switchboard_store::{Error, Store};
 
-use super::{LocateError, git};
+use super::LocateError;
 
 pub(crate) const MAX_PROJECTS: usize = 10_000;
+/// Of those that are known only from another machine.
+const MAX_ELSEWHERE: usize = 1000;
 const MAX_FORMER_ROOTS: usize = 16;
 const MAX_NAME_CHARS: usize = 48;
 
@@ -69,13 +71,23 @@ impl Workspace {
         }
     }
 
+    /// On another machine. Its folder is then no path, so that nothing here is taken for it.
+    pub(crate) fn elsewhere(machine: &str, folder: &str, project: Option<Arc<Project>>) -> Self {
+        let folder = PathBuf::from(format!("({machine}) {folder}"));
+        Self { top: folder.clone(), folder, project, common_dir: None, file_id: None }
+    }
+
+    pub fn is_here(&self) -> bool {
+        self.folder.is_absolute()
+    }
+
     pub fn project_name(&self) -> Option<&str> {
         self.project.as_ref().map(|project| project.name.as_str())
     }
 
     /// Reads the disk.
     pub fn branch(&self) -> Option<String> {
-        git::branch_of(&self.top)
+        self.is_here().then(|| git::branch_of(&self.top))?
     }
 
     pub(crate) fn below_top(&self) -> &Path {
@@ -215,6 +227,40 @@ impl Projects {
         })
     }
 
+    /// The first project with this `origin` that is `allowed`. Without a limit, a new one is remembered.
+    pub(crate) async fn with_remote(
+        &self,
+        remote: &str,
+        allowed: Option<&Allowed>,
+    ) -> Result<Option<Arc<Project>>, LocateError> {
+        let find = || {
+            let known = self.by_name.read();
+            let clones = known.values().filter(|project| {
+                project.remote.as_deref() == Some(remote)
+                    && allowed.is_none_or(|allowed| project.is_among(allowed))
+            });
+            clones.min_by_key(|project| project.number).cloned()
+        };
+        if let found @ Some(_) = find() {
+            return Ok(found);
+        } else if allowed.is_some()
+            || self.all().iter().filter(|project| project.root.is_relative()).count() >= MAX_ELSEWHERE
+        {
+            return Ok(None);
+        }
+        let (root, remote) = (format!("(elsewhere) {remote}").into(), Some(remote.to_owned()));
+        self.add(Project {
+            number: 0,
+            name: String::new(),
+            root,
+            remote,
+            former_roots: Vec::new(),
+            file_id: None,
+        })
+        .await
+        .map(Some)
+    }
+
     async fn add(&self, seen: Project) -> Result<Arc<Project>, LocateError> {
         let _turn = self.adding.lock().await;
         let known = self.all();
@@ -226,26 +272,30 @@ impl Projects {
         }
         let has_moved =
             |old: &&Arc<Project>| old.file_id.is_some() && old.file_id == seen.file_id && !old.root.exists();
-        let project = match same.or_else(|| known.iter().find(has_moved)) {
-            Some(old)
-                if (&old.root, &old.remote, &old.file_id) == (&seen.root, &seen.remote, &seen.file_id) =>
-            {
-                return Ok(old.clone());
-            }
-            Some(old) => {
-                let kept = old.former_roots.iter().take(MAX_FORMER_ROOTS - 1).chain([&old.root]);
-                let former_roots = kept.filter(|root| **root != seen.root).cloned().collect();
-                Project { number: old.number, name: old.name.clone(), former_roots, ..seen }
-            }
-            None if known.len() >= MAX_PROJECTS => return Err(LocateError::TooManyProjects),
-            None => {
-                let plain = plain_name(&seen.root);
-                let mut names =
-                    [plain.clone()].into_iter().chain((2..).map(|number| format!("{plain}-{number}")));
-                let name = names.find(|name| self.named(name).is_none()).unwrap_or_default();
-                Project { number: known.len() + 1, name, ..seen }
-            }
-        };
+        let has_arrived = |old: &&Arc<Project>| old.root.is_relative() && old.remote == seen.remote;
+        let project =
+            match same.or_else(|| known.iter().find(has_moved)).or_else(|| known.iter().find(has_arrived)) {
+                Some(old)
+                    if (&old.root, &old.remote, &old.file_id)
+                        == (&seen.root, &seen.remote, &seen.file_id) =>
+                {
+                    return Ok(old.clone());
+                }
+                Some(old) => {
+                    let kept = old.former_roots.iter().take(MAX_FORMER_ROOTS - 1).chain([&old.root]);
+                    let former_roots =
+                        kept.filter(|root| **root != seen.root && root.is_absolute()).cloned().collect();
+                    Project { number: old.number, name: old.name.clone(), former_roots, ..seen }
+                }
+                None if known.len() >= MAX_PROJECTS => return Err(LocateError::TooManyProjects),
+                None => {
+                    let plain = plain_name(&seen.root);
+                    let mut names =
+                        [plain.clone()].into_iter().chain((2..).map(|number| format!("{plain}-{number}")));
+                    let name = names.find(|name| self.named(name).is_none()).unwrap_or_default();
+                    Project { number: known.len() + 1, name, ..seen }
+                }
+            };
         Ok(self.save(project).await?)
     }
 

@@ -49,6 +49,8 @@ struct State {
     stand_in: Option<Arc<Session>>,
     /// As its latest hook named it.
     conversation: String,
+    /// As a session on another machine has reported it.
+    branch: Option<String>,
 }
 
 /// Keeps a session open.
@@ -89,6 +91,7 @@ impl Session {
             open_until: Instant::now(),
             stand_in: None,
             conversation: String::new(),
+            branch: None,
         };
         Self {
             name: format!("{agent}@{}", &id[..NAME_DIGITS]),
@@ -109,6 +112,11 @@ impl Session {
 
     pub fn workspace(&self) -> Arc<Workspace> {
         self.state.lock().workspace.clone()
+    }
+
+    /// It may read the disk.
+    pub fn branch(&self) -> Option<String> {
+        self.workspace().branch().or_else(|| self.state.lock().branch.clone())
     }
 
     pub fn last_active(&self) -> Timestamp {
@@ -173,6 +181,7 @@ impl Session {
         if !local.conversation.is_empty() && local.conversation.len() <= MAX_ID_BYTES {
             state.conversation.clone_from(&local.conversation);
         }
+        state.branch = local.elsewhere.as_ref().and_then(|there| there.branch.clone());
         state.ended = (event == HookEvent::End && self.is_thread()).then(Instant::now);
         if state.ended.is_some() {
             return;

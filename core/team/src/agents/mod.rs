@@ -117,7 +117,7 @@ impl Requests {
                 delegated_grants.set(&context, number, live);
             }
             for text in notices {
-                context.notices.send(text, context.setting("SB_PUBLIC_URL"));
+                context.notices.send_about("inbox", text, context.setting("SB_PUBLIC_URL"));
             }
             Ok(value)
         });

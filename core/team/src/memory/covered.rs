@@ -2,19 +2,12 @@
 
 use serde_json::Value;
 use switchboard_model::Error;
-use switchboard_proto::{
-    json::off_thread_if_heavy,
-    v1::{
-        EntryReport, ListMemoryRequest, MemoryEntries, MemoryEntry, MemoryFact, MemoryMatches, MemoryNote,
-        MemoryRef, MemorySearch,
-    },
+use switchboard_proto::v1::{
+    EntryReport, MemoryEntry, MemoryFact, MemoryMatches, MemoryNote, MemoryRef, MemorySearch,
 };
+use switchboard_store::rusqlite::{self, Connection};
 
-use super::Operator;
-
-/// Facts, and as many notes.
-const SEARCHED_ENTRIES: u32 = 5000;
-const SHOWN_ENTRIES: usize = 200;
+use super::{Operator, entry::Entry};
 
 fn is_sensitive(sensitivity: &str) -> bool {
     !matches!(sensitivity, "public" | "internal")
@@ -32,31 +25,36 @@ fn cover(facts: &mut [MemoryFact], notes: &mut [MemoryNote]) -> bool {
     has_covered
 }
 
-fn matches(MemoryEntries { mut facts, mut notes }: MemoryEntries, words: &str) -> MemoryMatches {
-    let is_all_searched = facts.len().max(notes.len()) < SEARCHED_ENTRIES as usize;
-    // First, or a search could spell a secret out.
-    cover(&mut facts, &mut notes);
-    let words = words.to_lowercase();
-    let has_every_word = |texts: [&str; 3]| {
-        let text = texts.join(" ").to_lowercase();
-        words.split_whitespace().all(|word| text.contains(word))
-    };
-    facts.retain(|fact| has_every_word([&fact.key, fact.label(), &fact.value]));
-    notes.retain(|note| has_every_word([&note.title, &note.topics, &note.body]));
-    let (total_facts, total_notes) = (facts.len() as u32, notes.len() as u32);
-    facts.truncate(SHOWN_ENTRIES);
-    notes.truncate(SHOWN_ENTRIES);
-    MemoryMatches { facts, notes, total_facts, total_notes, is_all_searched }
+/// A covered text is not searched, or a search could spell it out.
+const MATCHES: &str = "
+    SELECT ref, project, iif(?3, concat_ws(' ', ref, title, topics, updated_by, iif(level < 2, body, '')), '')
+    FROM memory_entries
+    WHERE ?1 IN ('', kind) AND retired = (?2 = 'retired') AND (?2 != 'flagged' OR flag NOT NULL) AND (?2 != 'unverified' OR NOT verified)
+    ORDER BY updated_at DESC, ref";
+
+fn search(
+    db: &Connection,
+    MemorySearch { paging, kind, state }: MemorySearch,
+) -> rusqlite::Result<MemoryMatches> {
+    let paging = paging.unwrap_or_default();
+    let (words, mut found, mut query) = (paging.search(), Vec::new(), db.prepare_cached(MATCHES)?);
+    for row in query.query_map((kind, state, !words.is_empty()), |row| row.try_into())? {
+        let (reference, project, text): (String, String, String) = row?;
+        found.extend((paging.shows(&project) && words.are_in(&[&text])).then_some(reference));
+    }
+    let ((page, total), mut entries) = (paging.take(found), Vec::new());
+    for reference in page {
+        let MemoryEntry { mut fact, mut note } =
+            Entry::find(db, &reference)?.map(Into::into).unwrap_or_default();
+        let is_covered = cover(fact.as_mut_slice(), note.as_mut_slice());
+        entries.push(EntryReport { fact, note, is_covered, changes: Vec::new() });
+    }
+    Ok(MemoryMatches { entries, total })
 }
 
 impl Operator {
-    pub async fn search_covered(
-        self,
-        MemorySearch { words, flagged }: MemorySearch,
-    ) -> Result<MemoryMatches, Error> {
-        let request = ListMemoryRequest { flagged, limit: SEARCHED_ENTRIES, ..ListMemoryRequest::default() };
-        let entries = self.list(request).await?;
-        Ok(off_thread_if_heavy(usize::MAX, move || matches(entries, &words)).await)
+    pub async fn search_covered(self, request: MemorySearch) -> Result<MemoryMatches, Error> {
+        self.store.read(move |db| Ok(search(db, request)?)).await
     }
 
     pub async fn covered_entry(self, entry: MemoryRef) -> Result<EntryReport, Error> {

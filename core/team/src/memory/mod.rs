@@ -78,7 +78,7 @@ impl Memory {
 
     fn tell_operator(&self, text: String) {
         if self.notices.take(throttle::Source::of(None)).is_ok() {
-            self.context.notices.send(text, None);
+            self.context.notices.send_about("inbox", text, None);
         }
     }
 

@@ -12,7 +12,7 @@ use super::{
     edit,
     entry::Entry,
     history, import,
-    write::{Author, MAX_REMARK_CHARS, free_note_id},
+    write::{Author, MAX_REMARK_CHARS, check_version, free_note_id},
 };
 
 use crate::marks::HISTORY;
@@ -22,7 +22,7 @@ const ACCESS_LINES: usize = 100_000;
 
 #[derive(Clone)]
 pub struct Operator {
-    store: Store,
+    pub(super) store: Store,
     who: Author,
 }
 
@@ -103,6 +103,14 @@ impl Operator {
         self.mark(request, "retire", retire).await
     }
 
+    pub async fn restore(self, request: MemoryRef) -> Result<MemoryEntry, Error> {
+        let restore = |entry: Entry| match entry.is_retired {
+            true => Ok(Entry { is_retired: false, ..entry }),
+            false => Err(error!(Conflict, "{} is not retired", entry.reference)),
+        };
+        self.mark(request, "restore", restore).await
+    }
+
     async fn mark(
         self,
         request: MemoryRef,
@@ -113,6 +121,7 @@ impl Operator {
             let why = request.why.unwrap_or_else(|| format!("sb memory {action}"));
             self.who.optional("why", Some(&why), MAX_REMARK_CHARS)?;
             let before = self.who.reader.entry(ledger.db, &request.reference)?;
+            check_version(&before, request.version)?;
             let after = change(before.clone())?;
             if after.is_verified && after.flag.is_none() {
                 items::clear(ledger.db, &after.reference)?;
@@ -136,6 +145,7 @@ impl Operator {
                 }
                 entry => entry?,
             };
+            check_version(&entry, request.version)?;
             ledger.db.execute("DELETE FROM memory_history WHERE ref = ?", [&entry.reference])?;
             ledger.db.execute("DELETE FROM rule_proposals WHERE subject = ?", [&entry.reference])?;
             items::clear(ledger.db, &format!("{HISTORY}{}", entry.reference))?;

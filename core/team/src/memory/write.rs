@@ -308,7 +308,7 @@ fn secret_refusal(field: &str, class: &str) -> Error {
     )
 }
 
-fn check_version(entry: &Entry, expected: Option<i64>) -> Result<(), Error> {
+pub fn check_version(entry: &Entry, expected: Option<i64>) -> Result<(), Error> {
     let Entry { reference, version, .. } = entry;
     match expected.filter(|expected| expected != version) {
         Some(read) => Err(error!(

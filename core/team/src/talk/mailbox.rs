@@ -61,6 +61,10 @@ fn messages(db: &Connection, sql: &str, params: impl Params) -> Result<Vec<MailM
     db.prepare_cached(sql)?.query_map(params, message)?.collect()
 }
 
+pub(super) fn by_seq(db: &Connection, seq: u64) -> Result<MailMessage> {
+    db.prepare_cached(BY_SEQ)?.query_row([seq], message)
+}
+
 /// In any namespace.
 pub(super) fn has_id(db: &Connection, id: &str) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM talk_messages WHERE id = ?")?.exists([id])
@@ -154,9 +158,7 @@ pub(crate) fn untold(
             found.insert(number, (place, seq));
         }
     }
-    let load = |(number, (place, seq))| {
-        Ok((String::clone(place), number, db.prepare_cached(BY_SEQ)?.query_row([seq], message)?))
-    };
+    let load = |(number, (place, seq))| Ok((String::clone(place), number, by_seq(db, seq)?));
     let untold = found.into_iter().take(limit).map(load).collect::<Result<_>>()?;
     let total = mailboxes.iter().map(|mailbox| mailbox.unread).sum();
     Ok(Unread { total, places: places.into_keys().collect(), untold, elsewhere })

@@ -8,6 +8,7 @@ mod operator;
 mod page;
 mod reader;
 mod reading;
+mod search;
 mod tools;
 mod upkeep;
 mod waking;
@@ -149,7 +150,7 @@ impl Talk {
         if last.is_none_or(|last| last.elapsed() > NOTICE_PAUSE) {
             *last = Some(Instant::now());
             let text = format!("You have mail from {sender}. Read it with: sb talk inbox");
-            self.context.notices.send(text, None);
+            self.context.notices.send_about("mail", text, None);
         }
     }
 

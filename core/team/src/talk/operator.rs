@@ -12,7 +12,7 @@ const DEFAULT_PAGE: u32 = 50;
 const MAX_PAGE: u32 = 1000;
 
 impl Talk {
-    fn operator(&self) -> String {
+    pub(super) fn operator(&self) -> String {
         self.context.policy().registry.operator().name.clone()
     }
 

@@ -79,6 +79,10 @@ impl Action {
 pub struct Target {
     pub id: String,
     pub board: Option<String>,
+    /// For the console: the version that the operator saw.
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
+    pub seen_version: Option<i64>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

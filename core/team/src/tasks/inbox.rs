@@ -11,7 +11,13 @@ use switchboard_proto::v1::{
     task_worktree::State,
 };
 
-use super::{Tasks, board::message, engine::Engine, task::Task, tidy::tidy};
+use super::{
+    Tasks,
+    board::{card, message},
+    engine::Engine,
+    task::Task,
+    tidy::tidy,
+};
 
 const MAX_ITEMS: usize = 1000;
 const TITLE_CHARS: usize = 60;
@@ -29,10 +35,9 @@ impl Tasks {
     }
 }
 
-fn item(kind: Kind, task: &Task) -> Result<InboxItem, Error> {
+fn item(kind: Kind, task: &Task, version: i64) -> Result<InboxItem, Error> {
     let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
-    // The console reads the inbox every second, and `show` has the long texts.
-    let shown = message(json!(Task { body: None, result: None, block_reason: None, ..task.clone() }))?;
+    let shown = card(task, version)?;
     let (about, detail) = match kind {
         Kind::Question => {
             (task.question.as_ref().map(|question| first_line(&question.text)), Detail::Question(shown))
@@ -105,15 +110,29 @@ Kind::Review => "tasks WHERE status = 'review' AND (reviewer = 'operator' OR (cl
             }
         };
         let sql = format!("SELECT id FROM {waiting} ORDER BY number LIMIT {MAX_ITEMS}");
-        let tasks = sqlite.read(move |transaction| transaction.select(&sql, [])).await?;
-        tasks.iter().map(|task| item(self.kind, task)).collect()
+        let kind = self.kind;
+        let reading = sqlite.read(move |transaction| {
+            transaction
+                .select(&sql, [])?
+                .iter()
+                .map(|task| item(kind, task, transaction.version(&task.id)?))
+                .collect()
+        });
+        reading.await
     }
 
     async fn decide(&self, decision: &InboxDecision) -> Result<Vec<InboxItem>, Error> {
         let (sqlite, mut items) = (self.tasks.engine.own("inbox")?, Vec::new());
         for id in decision.ids.clone() {
             self.decide_one(&id, decision).await?;
-            items.push(item(self.kind, &sqlite.read(move |transaction| transaction.existing(&id)).await?)?);
+            let kind = self.kind;
+            items.push(
+                sqlite
+                    .read(move |transaction| {
+                        item(kind, &transaction.existing(&id)?, transaction.version(&id)?)
+                    })
+                    .await?,
+            );
         }
         Ok(items)
     }

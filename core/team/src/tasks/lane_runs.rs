@@ -12,8 +12,8 @@ use switchboard_proto::{
     v1::{BranchSettlement, RunRecord, TaskLocation, lane_key},
 };
 
-use super::{Tasks, engine::Engine, tidy::without_secrets};
-use crate::marks::Shown;
+use super::{Tasks, engine::Engine};
+use crate::{marks::Shown, secrets::without_secrets};
 
 /// No name in `agents.yaml` that `sb agent add` wrote has a colon.
 const RUNNER: &str = "lane:runner";

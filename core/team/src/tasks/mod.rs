@@ -252,6 +252,7 @@ impl BuiltIn for Tasks {
         "task_id",
         "board",
         "claim_token",
+        "seen_version",
         "withhold_secrets",
         "wait_seconds",
         "cursor",

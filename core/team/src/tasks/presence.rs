@@ -55,7 +55,7 @@ impl Tasks {
                     last_active: session.last_active().into(),
                     allowed: agent.is_some_and(|agent| agent.may_work_in(&workspace)),
                     state: state.into(),
-                    branch: workspace.branch(),
+                    branch: session.branch(),
                     tasks: held
                         .remove(&session.name)
                         .or_else(|| held.remove(&session.agent))

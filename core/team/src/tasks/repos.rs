@@ -2,12 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use switchboard_model::{
-    Error,
-    identity::Caller,
-    sessions::Sessions,
-    workspace::{Project, plain_remote},
-};
+use switchboard_model::{Error, identity::Caller, sessions::Sessions, workspace::Project};
+use switchboard_process::git::plain_remote;
 
 use crate::scope::Scope;
 
@@ -26,7 +22,7 @@ pub(super) async fn resolve(
         })?
     } else {
         let name = last_name(repo)?;
-        let is_local = caller.session.is_some() || caller.agent.is_operator;
+        let is_local = caller.local_session().is_some() || caller.agent.is_operator;
         let at_path = match is_local && repo.starts_with('/') {
             true => sessions.around(repo.as_ref()).await?.and_then(|found| found.project.clone()),
             false => None,

@@ -52,7 +52,7 @@ pub fn tidy(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), Error>
             (_, Value::String(text)) => {
                 // Leading blanks may be the indentation of code.
                 let text = if name.ends_with("body") { text } else { text.trim() };
-                let text = if is_withheld { without_secrets(text) } else { text.to_owned() };
+                let text = if is_withheld { secrets::without_secrets(text) } else { text.to_owned() };
                 check_length(tool, name, &text)?;
                 *value = text.into();
             }
@@ -106,12 +106,6 @@ fn check_length(tool: &str, name: &str, text: &str) -> Result<(), Error> {
         )),
         _ => Ok(()),
     }
-}
-
-pub fn without_secrets(text: &str) -> String {
-    let line =
-        |line: &str| secrets::find(line).map_or(line.to_owned(), |class| format!("[withheld: {class}]"));
-    text.lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]

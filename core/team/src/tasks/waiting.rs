@@ -21,8 +21,10 @@ use crate::builtin::ToolCall;
 /// Releases a task whose claim never reached its caller. If that is in doubt, the claim is left to
 /// lapse: the caller may be at work on it.
 fn release_if_lost(task: &Task, engine: Engine, actor: Actor) -> Delivery {
-    let (target, runtime) =
-        (Target { id: task.id.clone(), board: Some(task.board.clone()) }, Handle::current());
+    let (target, runtime) = (
+        Target { id: task.id.clone(), board: Some(task.board.clone()), seen_version: None },
+        Handle::current(),
+    );
     Delivery::new(move |arrival| {
         let release = Action::Release(Release { reason: "the caller of next went away".into() });
         // If this fails too, the claim lapses.

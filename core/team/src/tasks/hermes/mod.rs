@@ -151,7 +151,7 @@ impl Hermes {
         let _turn = self.turn().await?;
         self.active(&actor).await?;
         if let Some(id) = &request.task {
-            let task = self.show(&actor, &Target { id: id.clone(), board: None }).await?;
+            let task = self.show(&actor, &Target { id: id.clone(), board: None, seen_version: None }).await?;
             rules::check_reserve(&task, self.window(&task).await?.as_ref(), &actor)?;
         }
         self.store.write(move |db| reservations::add(db, &actor, request, Timestamp::now().as_second())).await

@@ -23,6 +23,14 @@ impl Transaction<'_> {
             Change::Of(target, action) => (target, action),
         };
         let mut task = self.target(&actor.scope, &target)?;
+        if target.seen_version.is_some() && target.seen_version != Some(self.version(&task.id)?) {
+            return Err(error!(
+                Conflict,
+                "{} has changed since you saw it ({}), so nothing was done. Look at it again.",
+                task.id,
+                task.state()
+            ));
+        }
         let held_in = holders::of(self.db, &task.id)?;
         rules::check(&action, &task, held_in.as_ref(), actor)?;
         items::stamp(self.db, &task.id, actor.mark.as_ref().filter(|_| action.leaves_words()))?;

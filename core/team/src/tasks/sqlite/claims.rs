@@ -124,7 +124,8 @@ impl Transaction<'_> {
 
     pub fn reserve(&self, actor: &Actor, request: Reserve) -> Result<Value> {
         if let Some(id) = &request.task {
-            let task = self.target(&actor.scope, &Target { id: id.clone(), board: None })?;
+            let task =
+                self.target(&actor.scope, &Target { id: id.clone(), board: None, seen_version: None })?;
             rules::check_reserve(&task, holders::of(self.db, id)?.as_ref(), actor)?;
         }
         self.effects.borrow_mut().has_claimed = true;

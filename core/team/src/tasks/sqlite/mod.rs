@@ -5,6 +5,7 @@ mod boards;
 mod changes;
 mod claims;
 mod closing;
+mod columns;
 mod finding;
 mod holds;
 mod queries;
@@ -123,7 +124,7 @@ impl Sqlite {
             self.context.bell.ring();
         }
         if let Some(notice) = effects.notice.filter(|_| self.notices.take(Source::of(None)).is_ok()) {
-            self.context.notices.send(notice, None);
+            self.context.notices.send_about("inbox", notice, None);
         }
         Ok(outcome)
     }

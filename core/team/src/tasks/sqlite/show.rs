@@ -43,7 +43,8 @@ fn event(row: &Row) -> rusqlite::Result<Value> {
 
 impl Transaction<'_> {
     pub(super) fn show(&self, scope: &Scope, show: &Show) -> Result<Value> {
-        let task = self.target(scope, &Target { id: show.id.clone(), board: show.board.clone() })?;
+        let task = self
+            .target(scope, &Target { id: show.id.clone(), board: show.board.clone(), seen_version: None })?;
         let (comments, events) = match show.page {
             None => (
                 self.rows(LATEST_COMMENTS, [&task.id], comment)?,

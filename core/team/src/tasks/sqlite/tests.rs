@@ -50,7 +50,10 @@ fn act(db: &Connection, now: i64, actor: &Actor, id: &str, verb: &str, arguments
         _ => from_value(arguments).map(Action::Edit),
     };
     at(db, now, |transaction| {
-        transaction.change(actor, Change::Of(Target { id: id.into(), board: None }, action.unwrap()))
+        transaction.change(
+            actor,
+            Change::Of(Target { id: id.into(), board: None, seen_version: None }, action.unwrap()),
+        )
     })
 }
 

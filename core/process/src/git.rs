@@ -7,13 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use switchboard_process::text::clip;
+use crate::text::clip;
 
 const MAX_BRANCH_CHARS: usize = 255;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Checkout {
+pub struct Checkout {
     /// The top of this working tree.
     pub top: PathBuf,
     /// The top of the main working tree, or the repository itself if it is bare.
@@ -23,7 +23,7 @@ pub(crate) struct Checkout {
 }
 
 /// `folder` has its links resolved. A repository at `user_home` holds dotfiles, not every folder below.
-pub(crate) fn checkout_of(folder: &Path, user_home: Option<&Path>) -> Option<Checkout> {
+pub fn checkout_of(folder: &Path, user_home: Option<&Path>) -> Option<Checkout> {
     let mut tops = folder.ancestors().take_while(|top| Some(*top) != user_home && top.parent().is_some());
     tops.find_map(|top| {
         let (dot_git, top) = (top.join(".git"), top.to_owned());
@@ -50,7 +50,7 @@ fn common_dir(git_dir: &Path, dot_git: &Path) -> Option<PathBuf> {
 }
 
 /// The branch that the working tree at `top` has checked out.
-pub(crate) fn branch_of(top: &Path) -> Option<String> {
+pub fn branch_of(top: &Path) -> Option<String> {
     let dot_git = top.join(".git");
     let linked = read(&dot_git).and_then(|link| Some(top.join(link.strip_prefix("gitdir:")?.trim())));
     let head = read(&linked.unwrap_or(dot_git).join("HEAD"))?;
@@ -59,7 +59,7 @@ pub(crate) fn branch_of(top: &Path) -> Option<String> {
     Some(clip(branch, MAX_BRANCH_CHARS).to_owned())
 }
 
-pub(crate) fn origin_of(checkout: &Checkout) -> Option<String> {
+pub fn origin_of(checkout: &Checkout) -> Option<String> {
     let config = read(&checkout.common_dir.join("config"))?;
     let section = config.lines().map(str::trim).skip_while(|line| *line != r#"[remote "origin"]"#).skip(1);
     let mut settings =
