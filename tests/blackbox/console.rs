@@ -1,6 +1,7 @@
 //! `sb console`: its door over plain HTTP, and its pages in Chromium.
 
 mod browser;
+mod full_size;
 mod types;
 
 use std::process::Stdio;
@@ -109,8 +110,8 @@ async fn bad_requests_change_nothing_and_a_session_outlives_the_core() {
     for (action, status) in [
         (json!({ "action": "reload" }), 422),
         (json!({ "action": "task", "tool": "reserve", "arguments": {} }), 422),
-        (json!({ "action": "accept_change", "connector": "", "id": "" }), 409),
-        (json!({ "action": "approve_call", "id": "ap_none", "for_seconds": 0 }), 409),
+        (json!({ "action": "decide", "kind": "tool_change", "ids": ["/"], "approve": true }), 409),
+        (json!({ "action": "decide", "kind": "call", "ids": ["ap_none"], "approve": true }), 409),
         (grant("nobody", "mock", "blob"), 409),
         (grant("scout", "*", "blob"), 409),
         (grant("scout", "mock", "*"), 409),
@@ -134,19 +135,15 @@ async fn watching_writes_no_audit_line_and_shows_no_secret_but_revealing_does_bo
     let console = Console::start(&board).await;
     let (page, lines) = (console.sign_in().await, board.audit().len());
 
-    for view in ["inbox", "names", "status", "access", "calls", "board", "task", "mail", "memory", "entry"] {
+    let views = "frame inbox status sessions marks access standing sign_ins calls captures board task changes lanes runs mail memory entry log";
+    for view in views.split(' ') {
         let request = json!({
-            "view": view, "span_seconds": 60, "agent": "", "connector": "", "id": task["id"], "before": 0,
-            "words": "", "flagged": false, "reference": "door.code",
+            "view": view, "span_seconds": 60, "id": task["id"], "paging": {}, "reference": "door.code", "name": "mock",
         });
         assert!(!read(&page, request).await.to_string().contains("-secret"), "{view}");
     }
-    let found =
-        async |words| read(&page, json!({ "view": "memory", "words": words, "flagged": false })).await;
-    assert_eq!(
-        (&found("DOOR").await["total_facts"], &found("second").await["total_facts"]),
-        (&json!(1), &json!(0))
-    );
+    let found = async |words| read(&page, json!({ "view": "memory", "paging": { "words": words } })).await;
+    assert_eq!((&found("DOOR").await["total"], &found("second").await["total"]), (&json!(1), &json!(0)));
     assert_eq!(board.audit().len(), lines);
 
     let revealed = post(&page, "action", json!({ "action": "reveal", "reference": "door.code" })).await;
@@ -183,9 +180,12 @@ async fn revoking_a_borrowed_tool_ends_the_loan() {
     let console = Console::start(&board).await;
     let page = console.sign_in().await;
     let approve = async || {
-        let card = read(&page, json!({ "view": "inbox" })).await["cards"][0]["id"].take();
-        let decided =
-            post(&page, "action", json!({ "action": "decide_card", "card": card, "approve": true }));
+        let card = read(&page, json!({ "view": "inbox" })).await["items"][0]["id"].take();
+        let decided = post(
+            &page,
+            "action",
+            json!({ "action": "decide", "kind": "request", "ids": [card], "approve": true }),
+        );
         assert_eq!(decided.await.status, 200);
     };
     let request = json!({ "to": "lender", "type": "tool_access", "subject": "echo, please" });
@@ -194,7 +194,7 @@ async fn revoking_a_borrowed_tool_ends_the_loan() {
     let offer = json!({ "request_id": id, "status": "fulfilled", "payload": { "connector": "mock", "tool": "echo" } });
     lender.call("agents__agents.respond", offer).await;
     approve().await;
-    let grid = read(&page, json!({ "view": "access" })).await;
+    let grid = read(&page, json!({ "view": "access", "connector": "mock" })).await;
     let echo = &grid["connectors"].as_array().unwrap().last().unwrap()["tools"][0];
     assert_eq!((&echo["name"], &echo["access"]), (&json!("echo"), &json!(["loan", "allow"])));
 
@@ -207,9 +207,10 @@ async fn revoking_a_borrowed_tool_ends_the_loan() {
 /// Of each status on the board: how many tasks are shown, and their total.
 async fn shown<const N: usize>(board: &Board, statuses: [&str; N]) -> [(usize, u64); N] {
     let console = Console::start(board).await;
-    let lists = read(&console.sign_in().await, json!({ "view": "board" })).await["statuses"].take();
-    statuses.map(|status| {
-        (each(&lists[status]["tasks"], "title").len(), lists[status]["total"].as_u64().unwrap())
+    let request = json!({ "view": "board", "columns": statuses[..] });
+    let columns = read(&console.sign_in().await, request).await["columns"].take();
+    std::array::from_fn(|at| {
+        (each(&columns[at]["tasks"], "title").len(), columns[at]["total"].as_u64().unwrap())
     })
 }
 
@@ -229,4 +230,22 @@ async fn the_board_shows_the_tasks_of_hermes() {
     let board = board.start().await;
     board.sb(&["tasks", "add", "Oil the door", "--lane", "codex"]).await;
     assert_eq!(shown(&board, ["ready", "running", "done"]).await, [(1, 1), (0, 0), (0, 0)]);
+}
+
+#[tokio::test]
+async fn an_action_that_is_sent_again_is_done_once_and_one_that_was_refused_can_be_mended() {
+    let board = Board::new().start().await;
+    let scout = board.agent("scout", "talk").await;
+    let console = Console::start(&board).await;
+    let page = console.sign_in().await;
+    let send = async |to, message| {
+        post(&page, "action", json!({ "action": "send", "request_id": "one", "to": to, "message": message }))
+            .await
+            .status
+    };
+    assert_eq!(send("nobody", "first").await, 409);
+    assert_eq!(tokio::join!(send("scout", "first"), send("scout", "first")), (200, 200));
+    assert_eq!(send("scout", "second").await, 409);
+    let mail = scout.done("talk__check", json!({})).await;
+    assert!(mail.matches("first").count() == 1 && !mail.contains("second"), "{mail}");
 }

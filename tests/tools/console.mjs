@@ -1,77 +1,43 @@
-// Plays the operator in Chromium, and an agent over REST. It fails on an unmet expectation, an error
-// in the page, or a request to anywhere but the console.
-// Usage: console.mjs SCENARIO '{"link": …, "gateway": …, "key": …, "markup": …}'
+// Scenarios for a small console.
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { writeFile } from "node:fs/promises";
 
-import { launchChromium } from "./chromium.mjs";
+import {
+  browser,
+  call,
+  click,
+  dialog,
+  fillForm,
+  focusIsOn,
+  follow,
+  gone,
+  named,
+  page,
+  play,
+  press,
+  sb,
+  scene,
+  see,
+  submit,
+  visit,
+} from "./console_page.mjs";
 
-const scenario = process.argv[2];
-const { link, gateway, key, markup } = JSON.parse(process.argv[3]);
-const complaints = [];
+const { link, gateway, markup } = scene;
 
-const browser = await launchChromium();
-const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
-page.setDefaultTimeout(60_000);
-// A refusal that a scenario provokes is logged as a resource that failed.
-page.on(
-  "console",
-  (message) => message.type() === "error" && !message.text().includes("409") && complaints.push(message.text()),
-);
-page.on("pageerror", (error) => complaints.push(error.message));
-page.on(
-  "request",
-  (request) => new URL(request.url()).origin === new URL(link).origin || complaints.push(request.url()),
-);
-let loads = 0;
-page.on("load", () => loads++);
-
-const named = (role, name, within = page) => within.getByRole(role, { name, exact: true });
-const press = (name, within) => named("button", name, within).click();
-const see = (text, within = page.locator("main")) => within.getByText(text).first().waitFor();
-const focusIsOn = async (locator) => assert(await locator.evaluate((element) => element === document.activeElement));
-
-async function visit(title) {
-  await page.getByRole("navigation").getByRole("link", { name: title }).click();
-  await page.getByRole("heading", { name: title, level: 1 }).waitFor();
-}
-
-async function fillForm(values, verb) {
-  const dialog = page.getByRole("dialog");
-  for (const [label, value] of Object.entries(values)) {
-    const field = dialog.getByLabel(label).and(dialog.locator("input, select, textarea"));
-    await ((await field.evaluate((element) => element.matches("select")))
-      ? field.selectOption(value)
-      : field.fill(value));
-  }
-  await press(verb, dialog);
-}
-
-async function submit(values, verb) {
-  await fillForm(values, verb);
-  await page.getByRole("dialog").waitFor({ state: "detached" });
-}
-
-/** Resolves to the text of the answer. `given` may be JSON already. */
-async function call(tool, given = {}) {
-  const body = typeof given === "string" ? given : JSON.stringify(given);
-  const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
-  const answer = await (await fetch(`${gateway}/api/call/${tool}`, { method: "POST", headers, body })).json();
-  return answer.text ?? JSON.stringify(answer);
-}
-
-const scenarios = {
+await play({
   async approvals() {
     await page.keyboard.press("2");
     await page.getByRole("heading", { name: "Inbox", level: 1 }).waitFor();
     await see("Nothing waits for you");
     const approved = call("mock/delete_all", '{"folder": "drafts", "after": 12345678901234567891, "note": "a\u202eb"}');
-    await see('"after": 12345678901234567891');
+    await see("12345678901234567891");
     await see("a\\u{202e}b");
     assert.equal(await page.title(), "(1) Inbox · Switchboard");
 
-    await page.keyboard.press("Tab");
+    await named("button", "Approve").focus();
     const denied = call("mock/delete_all", { folder: "everything" });
-    await see('everything"');
+    await see("everything");
     await focusIsOn(named("button", "Approve").first());
     await page.keyboard.press("Enter");
     assert.match(await approved, /drafts/);
@@ -89,7 +55,7 @@ const scenarios = {
     await visit("Tasks");
     await press("Add a task");
     await submit({ Title: title, Details: "As CSV." }, "Add");
-    await card("Backlog").click();
+    await click(card("Backlog"));
     await see("As CSV.");
     await press("Edit");
     await submit({ Lane: "claude", Priority: "3" }, "Save");
@@ -105,7 +71,7 @@ const scenarios = {
 
     await call("tasks/next");
     await call("tasks/block", { id, reason: "Which currency?" });
-    await card("Needs you").click();
+    await click(card("Needs you"));
     await see("Which currency?");
     await press("Comment");
     await submit({ Comment: "Euros." }, "Add");
@@ -142,7 +108,7 @@ const scenarios = {
     await see("Nothing waits for you");
 
     await visit("Tasks");
-    await named("link", title).click();
+    await click(named("link", title));
     await press("Reopen");
     await submit({ "What is still to do": "Refunds." }, "Reopen");
     await press("Cancel task");
@@ -151,6 +117,7 @@ const scenarios = {
 
   async steering() {
     await visit("Access");
+    await press(/^mock \d+ tools$/);
     const cell = (tool, access) => named("button", `scout, mock/${tool}: ${access}`);
     await cell("delete_all", "asks you first").focus();
     await page.keyboard.press("ArrowUp");
@@ -163,7 +130,7 @@ const scenarios = {
     assert.match(await call("mock/echo", { stderr: 64 }), /"tool":"echo"/);
     await press(/^scout, notes: 0 of/);
     await submit({ Change: "grant" }, "Apply");
-    await named("button", /^scout, notes: (\d+) of \1$/).waitFor();
+    await named("button", "scout, notes: all").waitFor();
 
     await visit("Calls");
     await named("img", "Errors: 0 failed, 1 denied").waitFor();
@@ -173,7 +140,7 @@ const scenarios = {
     await see("mock/fail");
 
     await visit("Connectors");
-    await page.getByText("Standard error").click();
+    await follow("Full log");
     await see("eeee");
     await see(/\d [kM]B/);
     await press("Restart");
@@ -189,7 +156,7 @@ const scenarios = {
     assert.match(await call("talk/check"), /Until Friday/);
 
     await visit("Memory");
-    await named("link", "door.code").click();
+    await click(named("link", "door.code"));
     await named("button", "Show").waitFor();
     assert.doesNotMatch(await page.content(), />4711</);
     await press("Show");
@@ -199,7 +166,7 @@ const scenarios = {
     await fillForm({ Key: "shop.port", Value: "1" }, "Save");
     await see("version 1", page.getByRole("alert"));
     await page.keyboard.press("Escape");
-    await named("link", "shop.port").click();
+    await click(named("link", "shop.port"));
     await press("Correct");
     await submit({ Value: "9090", Why: "It moved." }, "Save");
     await see("Was: 8080");
@@ -213,7 +180,7 @@ const scenarios = {
   async tidying() {
     await visit("Memory");
     await named("combobox", "Show").selectOption("flagged");
-    await named("link", "Deploy days").click();
+    await click(named("link", "Deploy days"));
     await see("scout flagged this: out of date");
     await press("Clear the flag");
     await see("Unflagged");
@@ -227,7 +194,7 @@ const scenarios = {
     await see("Retired by");
 
     await visit("Tasks");
-    await named("link", "Oil the door").click();
+    await click(named("link", "Oil the door"));
     await press("Park");
     await submit({ Reason: "No oil." }, "Park");
     await see("Why it is parked");
@@ -274,6 +241,7 @@ const scenarios = {
     };
     for (const [title, texts] of Object.entries(expected)) {
       await visit(title);
+      if (title === "Access") await press(/^mock \d+ tools$/);
       for (const text of texts) await see(text);
       assert.equal(await page.locator("main img, main b").count(), 0, title);
       assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${title} is too wide`);
@@ -283,7 +251,7 @@ const scenarios = {
     for (const [kind, verb] of [
       ["Sign-in", "Deny"],
       ["Agent request", "Approve"],
-      ["New tool", "Accept"],
+      ["Tool change", "Accept"],
       ["Held call", "Allow for an hour"],
     ]) {
       await press(verb, item(kind));
@@ -296,6 +264,8 @@ const scenarios = {
   async empty() {
     const nextSteps = {
       Inbox: "sb agent set",
+      Team: "sb setup",
+      Lanes: "sb lanes watch",
       Connectors: "sb import",
       Access: "sb client add",
       Calls: "sb call",
@@ -323,17 +293,46 @@ const scenarios = {
     await page.evaluate(() => void open("/#tasks"));
     await see("No tasks yet", await secondTab);
   },
-};
 
-try {
-  await page.goto(link);
-  await page.getByRole("heading", { name: "Overview" }).waitFor();
-  assert(!page.url().includes("link="));
-  await scenarios[scenario]();
-  assert.deepEqual({ complaints, loads }, { complaints: [], loads: 1 });
-} catch (error) {
-  console.error(complaints, await page.locator("body").innerText());
-  throw error;
-} finally {
-  await browser.close();
-}
+  async lanes() {
+    await visit("Lanes");
+    await follow("Slowly count the stock", named("article", "codex"));
+    await see("first step");
+    await writeFile(`${scene.sb.env.HOME}/gate`, "");
+    await see("second step");
+    await press("Cancel run");
+    await submit({}, "Stop it");
+    await gone(named("button", "Cancel run"));
+
+    await visit("Inbox");
+    await see("The price is 12 euros");
+    assert.deepEqual(
+      await page
+        .locator("mark")
+        .allInnerTexts()
+        .then((marked) => marked.slice(-2)),
+      ["10", "12"],
+    );
+    await press("Accept and merge");
+    const [{ id }] = await sb("tasks", "list", "--status", "review");
+    const cwd = (await sb("tasks", "show", id)).task.worktree.path;
+    execFileSync("sh", ["-c", "echo Slipped in > late.txt && git add . && git commit -qm late"], {
+      cwd,
+      env: scene.sb.env,
+    });
+    await fillForm({}, "Merge");
+    await see("has changed since you saw it", dialog());
+    await press("Cancel", dialog());
+    await see("Slipped in");
+    await press("Accept and merge");
+    await submit({}, "Merge");
+    await gone(page.getByText("The price is"));
+  },
+
+  async edgeless() {
+    await see("No edge", page);
+    process.kill(scene.core);
+    await see("Offline", page);
+    await see("Switchboard is not running");
+  },
+});

@@ -25,7 +25,13 @@ async function askToApply(verb) {
   const shown = files.map(({ name, diff, error }) =>
     h("div.stack", { key: name }, h("code", {}, name), markedDiff(diff, name), error && notice("bad", error)),
   );
-  const form = { title: "Apply these edits?", intro: "They are in the files, and not yet in force.", quote: shown, verb, isWide: true };
+  const form = {
+    title: "Apply these edits?",
+    intro: "They are in the files, and not yet in force.",
+    quote: shown,
+    verb,
+    isWide: true,
+  };
   return (await showForm(form, async () => {})) ? version : undefined;
 }
 
@@ -54,7 +60,9 @@ async function submit(action, done) {
  */
 export async function openForm({ action, done, ...form }) {
   const request_id = crypto.randomUUID();
-  if (await showForm(form, (values) => submit({ ...action(values, request_id), request_id }, done))) await refresh("action");
+  await showForm(form, (values) => submit({ ...action(values, request_id), request_id }, done));
+  // Also after a refusal, which may mean that the page is behind.
+  await refresh("action");
 }
 
 /**

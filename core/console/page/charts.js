@@ -117,7 +117,9 @@ export function charts(timeline) {
     chart(timeline, {
       ...bars,
       title: "Errors",
-      figure: calls ? `${number(errors)} failed, ${number(denied)} denied${waiting ? `, ${number(waiting)} waiting` : ""}` : "None",
+      figure: calls
+        ? `${number(errors)} failed, ${number(denied)} denied${waiting ? `, ${number(waiting)} waiting` : ""}`
+        : "None",
       series: [
         { name: "failed", color: "bad", of: (step) => step.errors },
         { name: "denied", color: "warn", of: (step) => step.denied },

@@ -32,7 +32,9 @@ let opened = 0;
  */
 function input({ name, label, value, required, kind, placeholder, choices }, form) {
   if (kind === "several") {
-    const boxes = choices?.map(String).map((choice) => h("label", {}, h("input", { type: "checkbox", name, value: choice }), choice));
+    const boxes = choices
+      ?.map(String)
+      .map((choice) => h("label", {}, h("input", { type: "checkbox", name, value: choice }), choice));
     return h("fieldset", {}, h("legend", {}, label), boxes);
   }
   const props = { id: `${form}-${name}`, name, value: value ?? undefined, required, placeholder, autocomplete: "off" };

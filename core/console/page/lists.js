@@ -32,7 +32,11 @@ export function chooser(label, name, choices) {
   const isListed = choices.some((choice) => (typeof choice === "string" ? choice : choice[0]) === value);
   /** @param {{ target: HTMLSelectElement }} event */
   const onchange = ({ target }) => narrow({ [name]: target.value });
-  return h("select", { key: label, "aria-label": label, value, onchange }, options(isListed ? choices : [...choices, value]));
+  return h(
+    "select",
+    { key: label, "aria-label": label, value, onchange },
+    options(isListed ? choices : [...choices, value]),
+  );
 }
 
 /**
@@ -48,7 +52,9 @@ export function pager(list, total) {
    * @param {number} to
    */
   const step = (label, to) =>
-    button(label, () => narrow({ [`${list.prefix ?? ""}from`]: to ? String(to) : "" }, "place"), { disabled: to === offset });
+    button(label, () => narrow({ [`${list.prefix ?? ""}from`]: to ? String(to) : "" }, "place"), {
+      disabled: to === offset,
+    });
   const range = offset < total ? `${number(offset + 1)}–${number(Math.min(offset + limit, total))}` : "Past the end";
   return h(
     "div.pager",

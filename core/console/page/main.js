@@ -116,7 +116,12 @@ function sidebar() {
     h("p.brand", {}, h("img", { src: "/icon.svg", alt: "" }), "Switchboard"),
     (projects.length > 0 || filter("project")) && chooser("Project", "project", [["", "Every project"], ...projects]),
     h("nav", { "aria-label": "Pages" }, links),
-    h("footer", {}, connection(), h("button.quiet", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, icon("theme"))),
+    h(
+      "footer",
+      {},
+      connection(),
+      h("button.quiet", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, icon("theme")),
+    ),
   );
 }
 

@@ -4,9 +4,7 @@ export type AgentColumnState = "active" | "revoked" | "expired" | "broken";
 
 export type ArpCardKind = "notify" | "pair" | "request" | "tool_access" | "renewal";
 
-export type ArpRequestStatus = "expired" | "awaiting_operator" | "pending" | "needs_info" | "fulfilled" | "declined";
-
-export type ArpRequestType = "info" | "task" | "tool_access";
+export type AuditedCallOutcome = "ok" | "failed" | "denied" | "waiting";
 
 export type HeldCallState = "pending" | "approved" | "released" | "denied" | "withdrawn" | "expired";
 
@@ -20,17 +18,21 @@ export type TaskWorktreeState = "open" | "merged" | "kept";
 
 export type ToolChangeKind = "new" | "changed";
 
-export type ToolRowAccess = "none" | "deny" | "loan" | "ask" | "rule" | "allow";
+export type ToolRowAccess = "none" | "deny" | "loan" | "ask" | "rule" | "allow" | "standing";
+
+export type ToolRowPresence = "listed" | "held" | "unseen";
 
 export interface AccessGrid {
   agents: AgentColumn[];
   connectors: ConnectorRows[];
+  total: number;
 }
 
 export interface AgentColumn {
   name: string;
   state: AgentColumnState;
   problem: string | null;
+  guard: boolean;
 }
 
 export interface ArpCard {
@@ -39,21 +41,6 @@ export interface ArpCard {
   ref_id: string;
   summary: string;
   detail_json: string | null;
-  created_at: string;
-}
-
-export interface ArpRequest {
-  request_id: string;
-  from: string;
-  to: string;
-  type: ArpRequestType;
-  subject: string;
-  body: string;
-  context_refs_json: string;
-  needed_by: string | null;
-  expires_at: string | null;
-  status: ArpRequestStatus;
-  delivered: boolean;
   created_at: string;
 }
 
@@ -66,9 +53,17 @@ export interface AuditedCall {
   via: string;
   ms: number | null;
   bytes: number | null;
-  ok: boolean;
-  denied: boolean;
+  outcome: AuditedCallOutcome;
+  project: string | null;
   error: string | null;
+  key: string;
+}
+
+export interface CallGroup {
+  agent: string;
+  connector: string;
+  tool: string;
+  totals: CallTotals;
 }
 
 export interface CallTimeline {
@@ -76,9 +71,14 @@ export interface CallTimeline {
   start: string;
   step_seconds: number;
   totals: CallTotals;
-  latest: AuditedCall[];
-  latest_failed: AuditedCall[];
+  calls: AuditedCall[];
+  total_calls: number;
   partial: boolean;
+  groups: CallGroup[];
+  total_groups: number;
+  agents: string[];
+  connectors: string[];
+  counted_since: string | null;
 }
 
 export interface CallTotals {
@@ -90,6 +90,38 @@ export interface CallTotals {
   max_ms: number;
   bytes: number;
   sent_bytes: number;
+  waiting: number;
+}
+
+export interface CaptureState {
+  until: string;
+  agent: string;
+  connector: string;
+}
+
+export interface CapturedCall {
+  id: string;
+  at: string;
+  expires: string;
+  agent: string;
+  project: string | null;
+  connector: string;
+  tool: string;
+  ok: boolean;
+  arguments: string;
+  result: string;
+  is_cut: boolean;
+  error: string | null;
+  folder: string;
+  can_replay: boolean;
+  is_read_only: boolean;
+}
+
+export interface CapturedCalls {
+  state: CaptureState | null;
+  calls: CapturedCall[];
+  total: number;
+  dropped: number;
 }
 
 export interface Condition {
@@ -97,10 +129,18 @@ export interface Condition {
   values: string[];
 }
 
+export interface ConnectorFailure {
+  at: string;
+  reason: string;
+}
+
 export interface ConnectorRows {
   name: string;
   builtin: boolean;
   tools: ToolRow[];
+  total: number;
+  usable: number[];
+  has_all: boolean[];
 }
 
 export interface ConnectorStatus {
@@ -121,6 +161,7 @@ export interface ConnectorStatus {
   failures: string[];
   sign_in: SignInAdvice | null;
   withheld: string[];
+  last_failure: ConnectorFailure | null;
 }
 
 export interface EdgeStatus {
@@ -169,9 +210,24 @@ export interface HeldCall {
   is_awaited: boolean;
 }
 
-export interface ListMailResponse {
-  messages: MailMessage[];
-  next_cursor: number;
+export interface JoinProposal {
+  id: string;
+  machine: string;
+  address: string | null;
+  expires: string;
+  agents: JoinProposalAgent[];
+}
+
+export interface JoinProposalAgent {
+  name: string;
+  copy_of: string | null;
+  grants: string[];
+}
+
+export interface LogText {
+  lines: string[];
+  cursor: string;
+  earlier: number;
 }
 
 export interface MailMessage {
@@ -192,9 +248,32 @@ export interface MailMessage {
   from_project: string;
 }
 
+export interface MailPage {
+  letters: MailPageLetter[];
+  total: number;
+}
+
+export interface MailPageLetter {
+  message: MailMessage;
+  thread_size: number;
+  is_for_operator: boolean;
+}
+
 export interface Mark {
   reads: UntrustedRead[];
   has_more: boolean;
+}
+
+export interface MarkList {
+  readers: Marked[];
+  items: Marked[];
+  total_items: number;
+}
+
+export interface Marked {
+  name: string;
+  mark: Mark;
+  is_guarded: boolean;
 }
 
 export interface MemoryChange {
@@ -222,11 +301,8 @@ export interface MemoryFact {
 }
 
 export interface MemoryMatches {
-  facts: MemoryFact[];
-  notes: MemoryNote[];
-  total_facts: number;
-  total_notes: number;
-  is_all_searched: boolean;
+  entries: EntryReport[];
+  total: number;
 }
 
 export interface MemoryNote {
@@ -254,6 +330,10 @@ export interface Names {
   operator: string;
   agents: string[];
   connectors: string[];
+  projects: string[];
+  mail_readers: string[];
+  unread_mail: number;
+  urls: string[];
 }
 
 export interface OauthRequest {
@@ -308,6 +388,18 @@ export interface RuleProposalText {
   flag: string | null;
 }
 
+export interface RunPage {
+  runs: RunPageRow[];
+  total: number;
+  cost_usd: number;
+}
+
+export interface RunPageRow {
+  task: string;
+  title: string;
+  run: TaskRun;
+}
+
 export interface SessionInfo {
   name: string;
   agent: string;
@@ -348,6 +440,11 @@ export interface StandingApproval {
   lifts_guard: boolean;
 }
 
+export interface StandingPage {
+  approvals: StandingApproval[];
+  total: number;
+}
+
 export interface StatusResponse {
   version: string;
   pid: number;
@@ -358,6 +455,7 @@ export interface StatusResponse {
   changed_files: string[];
   problems: string[];
   edges: EdgeStatus[];
+  disabled: string[];
 }
 
 export interface Task {
@@ -384,6 +482,7 @@ export interface Task {
   question: TaskQuestion;
   sent_back: TaskSentBack;
   worktree: TaskWorktree;
+  version: number | null;
 }
 
 export interface TaskQuestion {
@@ -401,16 +500,18 @@ export interface TaskSentBack {
 export interface TaskBoard {
   boards: TaskBoardBoard[];
   lanes: string[];
-  statuses: Record<string, TaskBoardColumn>;
+  columns: TaskBoardColumn[];
+  is_partial: boolean;
 }
 
 export interface TaskBoardBoard {
   slug: string;
+  project: string | null;
 }
 
 export interface TaskBoardColumn {
   tasks: Task[];
-  total: number | null;
+  total: number;
 }
 
 export interface TaskReport {
@@ -419,6 +520,7 @@ export interface TaskReport {
   recent_events: TaskReportEvent[];
   runs: TaskRun[];
   diff: string | null;
+  pages: number | null;
 }
 
 export interface TaskReportComment {
@@ -470,6 +572,7 @@ export interface ToolRow {
   name: string;
   description: string;
   access: ToolRowAccess[];
+  presence: ToolRowPresence;
 }
 
 export interface UntrustedRead {

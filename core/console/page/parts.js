@@ -49,7 +49,13 @@ export function empty(picture, title, nextStep) {
  * @param {Child} [control]
  */
 export function notice(mood, text, control) {
-  return h("p.notice", { class: mood, role: mood === "bad" && "alert" }, icon("warning"), h("span.grow.text", {}, prose(text)), control);
+  return h(
+    "p.notice",
+    { class: mood, role: mood === "bad" && "alert" },
+    icon("warning"),
+    h("span.grow.text", {}, prose(text)),
+    control,
+  );
 }
 
 /**

@@ -70,4 +70,10 @@ export type Argument = { name: string; text: string; is_string: boolean; is_cut:
 export type ShownCapture = { call: api.CapturedCall; arguments: Argument[] };
 export type Entry = api.MemoryFact | api.MemoryNote;
 export type Action = { action: string } & Record<string, unknown>;
-export type Answer = { warning?: string | null; text?: string | null; is_error?: boolean; key?: string; call?: api.HeldCall };
+export type Answer = {
+  warning?: string | null;
+  text?: string | null;
+  is_error?: boolean;
+  key?: string;
+  call?: api.HeldCall;
+};

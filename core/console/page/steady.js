@@ -26,7 +26,10 @@ function signature(control) {
 function settle(control) {
   control.toggleAttribute("data-settling", true);
   clearTimeout(timers.get(control));
-  timers.set(control, setTimeout(() => control.removeAttribute("data-settling"), SETTLING_MS));
+  timers.set(
+    control,
+    setTimeout(() => control.removeAttribute("data-settling"), SETTLING_MS),
+  );
 }
 
 /**
@@ -37,7 +40,8 @@ function settle(control) {
  */
 export function steadily(change, holding) {
   const before = new Map([...document.querySelectorAll(CONTROLS)].map((control) => [control, signature(control)]));
-  const hasMoved = (/** @type {Element} */ control) => !control.isConnected || before.get(control) !== signature(control);
+  const hasMoved = (/** @type {Element} */ control) =>
+    !control.isConnected || before.get(control) !== signature(control);
   const target = pointedAt();
   held = undefined;
   change();
@@ -59,7 +63,9 @@ function moveTo(place) {
   if (held && pointedAt() !== held.control) held.retry();
 }
 
-addEventListener("pointermove", (event) => moveTo(event.pointerType === "touch" ? undefined : [event.clientX, event.clientY]));
+addEventListener("pointermove", (event) =>
+  moveTo(event.pointerType === "touch" ? undefined : [event.clientX, event.clientY]),
+);
 addEventListener("scroll", () => moveTo(pointer));
 addEventListener("keydown", () => moveTo(undefined));
 document.addEventListener("visibilitychange", () => moveTo(undefined));

@@ -47,7 +47,11 @@ export function argumentList(given, command) {
  */
 export function markedDiff({ runs, is_cut }, command) {
   const blocks = runs.map(({ sign, pieces }) =>
-    h({ "+": "ins", "-": "del", " ": "span" }[sign], {}, pieces.map(([text, isMarked]) => (isMarked ? h("mark", {}, text) : text))),
+    h(
+      { "+": "ins", "-": "del", " ": "span" }[sign],
+      {},
+      pieces.map(([text, isMarked]) => (isMarked ? h("mark", {}, text) : text)),
+    ),
   );
   return [runs.length > 0 && h("pre.diff", { tabindex: 0 }, blocks), is_cut && cutNotice(command)];
 }
@@ -70,7 +74,12 @@ export function logPanel(title, { lines, earlier }) {
     title,
     searchBox("Search the log"),
     earlier > 0 &&
-      h("div.pager", {}, h("small.grow", {}, `${number(earlier)} earlier lines`), lines.length < MAX_LOG_LINES && button("Show more", more)),
+      h(
+        "div.pager",
+        {},
+        h("small.grow", {}, `${number(earlier)} earlier lines`),
+        lines.length < MAX_LOG_LINES && button("Show more", more),
+      ),
     lines.length ? h("div.tail", { tabindex: 0 }, h("pre", {}, lines.join("\n"))) : h("p.soft.inset", {}, nothing),
   );
 }

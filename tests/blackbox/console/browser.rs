@@ -15,12 +15,19 @@ async fn team(board: Board, mock_flags: &[&str]) -> (Board, Agent) {
 }
 
 async fn play(tools: &Path, scenario: &str, board: &Board, key: &str) {
+    play_with(tools, "console.mjs", scenario, board, json!({ "key": key, "markup": MARKUP })).await;
+}
+
+pub async fn play_with(tools: &Path, script: &str, scenarios: &str, board: &Board, mut scene: Value) {
     let console = Console::start(board).await;
-    let link = format!("{}/#link={}", console.origin, console.secret);
-    let scene = json!({ "link": link, "gateway": board.url, "key": key, "markup": MARKUP });
+    scene["link"] = format!("{}/#link={}", console.origin, console.secret).into();
+    scene["gateway"] = board.url.clone().into();
+    scene["sb"] = json!({ "program": env!("CARGO_BIN_EXE_sb"), "env": board.variables() });
     let mut node = tokio::process::Command::new(tools.join("node/node_modules/.bin/node"));
-    node.arg(repository().join("tests/tools/console.mjs")).args([scenario, &scene.to_string()]);
-    Ran::of(node.kill_on_drop(true)).await.ok();
+    node.arg(repository().join("tests/tools").join(script)).args([scenarios, &scene.to_string()]);
+    // Each of its steps has a time limit.
+    let ran = node.kill_on_drop(true).output().await.unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
 }
 
 #[tokio::test]
@@ -133,4 +140,42 @@ async fn an_empty_switchboard_says_what_to_do_and_a_used_link_lets_nobody_in() {
     play(&tools, "empty", &board, "").await;
 
     assert_eq!(board.audit().len(), before);
+}
+
+#[tokio::test]
+async fn a_lanes_run_is_watched_and_cancelled_and_only_the_diff_that_was_seen_is_merged() {
+    let Some(tools) = third_party("a_lanes_run_is_watched_and_cancelled") else { return };
+    let board = Board::new();
+    let work = r#"if grep -q Slowly "$1"; then echo first step; until [ -e "$HOME/gate" ]; do sleep 0.1; done; echo second step; sleep 600; fi
+        echo 'The price is 12 euros' > price.txt; echo 'RECEIPT: PASS - repriced'"#;
+    let lanes = json!({ "codex": { "command": ["sh", "-c", work, "worker", "{prompt_file}"] }, "claude": { "enabled": false } });
+    board.write("config/lane_runner.json", json!({ "lanes": lanes }).to_string());
+    std::fs::write(board.scratch(".gitconfig"), "[user]\nname = test\nemail = test@example.com\n").unwrap();
+    let board = board.start().await;
+    let script = r#"git init -q -b main shop && cd shop && echo 'The price is 10 euros' > price.txt && git add . && git commit -qm first &&
+        "$0" tasks add 'Slowly count the stock' --lane codex --priority 1 && "$0" tasks add 'Reprice' --lane codex"#;
+    Ran::of(board.command("/bin/sh").args(["-c", script, env!("CARGO_BIN_EXE_sb")])).await.ok();
+    let _runner = board
+        .command("sb")
+        .args(["lanes", "watch"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    play(&tools, "lanes", &board, "").await;
+
+    let read = |name| std::fs::read_to_string(board.scratch(name)).unwrap();
+    assert_eq!([read("shop/price.txt"), read("shop/late.txt")], ["The price is 12 euros\n", "Slipped in\n"]);
+    assert_eq!(each(&board.sb_json(&["tasks", "list", "--status", "done"]).await, "title"), ["Reprice"]);
+}
+
+#[tokio::test]
+async fn a_core_without_an_edge_and_one_that_has_gone_are_told_apart() {
+    let Some(tools) = third_party("a_core_without_an_edge_and_one_that_has_gone_are_told_apart") else {
+        return;
+    };
+    let board = Board::new();
+    let core = board.command("sb-core").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    until("the core answers", async || board.status().await.is_some()).await;
+    play_with(&tools, "console.mjs", "edgeless", &board, json!({ "core": core.id() })).await;
 }

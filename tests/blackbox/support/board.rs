@@ -80,6 +80,15 @@ impl Board {
         self
     }
 
+    pub fn without(mut self, name: &str) -> Self {
+        self.env.remove(name);
+        self
+    }
+
+    pub fn variables(&self) -> &BTreeMap<String, String> {
+        &self.env
+    }
+
     pub fn connector(mut self, name: &str, definition: Value) -> Self {
         self.declare(name, definition);
         self

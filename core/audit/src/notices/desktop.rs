@@ -17,6 +17,7 @@ use tokio::{process::Command, sync::Semaphore, time::timeout};
 const FAILS_WITHIN: Duration = Duration::from_secs(1);
 const PLAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const CLICKABLE_FOR: Duration = Duration::from_secs(3600);
+pub(super) const FIRST_PAGE: &str = "overview";
 const OPEN: &str = "default";
 /// Each notice that can be clicked keeps a process. Later ones only show.
 static CLICKABLE: Semaphore = Semaphore::const_new(16);

@@ -10,6 +10,7 @@ use std::{
 };
 
 use channel::{Channel, DeliveryError};
+use desktop::FIRST_PAGE;
 pub use desktop::has_desktop;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -71,7 +72,7 @@ impl Health {
 struct Notice {
     text: String,
     link: Option<String>,
-    /// Where in the console it is dealt with. Empty for the first page.
+    /// Where in the console it is dealt with.
     page: &'static str,
     since: Timestamp,
     /// Its row, once it has failed.
@@ -82,7 +83,7 @@ impl Notice {
     fn new(text: &str, link: Option<String>) -> Self {
         let shown = clip(text, MAX_CHARS);
         let rest = if shown.len() < text.len() { "… (the event log has the rest)" } else { "" };
-        Self { text: format!("{shown}{rest}"), link, page: "", since: Timestamp::now(), stored: None }
+        Self { text: format!("{shown}{rest}"), link, page: FIRST_PAGE, since: Timestamp::now(), stored: None }
     }
 
     fn age(&self) -> SignedDuration {
@@ -123,7 +124,7 @@ impl Notices {
         let _ = self.0.store.set(store.clone());
         for backlog::Stored { id, text, since, error } in backlog::load(store).await? {
             let (notices, notice) =
-                (self.clone(), Notice { text, link: None, page: "", since, stored: Some(id) });
+                (self.clone(), Notice { text, link: None, page: FIRST_PAGE, since, stored: Some(id) });
             let Some(room) = self.reserve(&notice) else {
                 backlog::remove(store, id).await?;
                 continue;
@@ -141,7 +142,7 @@ impl Notices {
 
     /// Sends in the background. `url` may be a secret link, so it is never logged or stored.
     pub fn send(&self, text: impl Into<String>, url: Option<String>) {
-        self.send_about("", text, url);
+        self.send_about(FIRST_PAGE, text, url);
     }
 
     /// The same, for what is dealt with on this page of the console.

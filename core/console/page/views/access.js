@@ -51,18 +51,38 @@ function connectorCell({ name: connector, total, usable, has_all }, { name: agen
   const count = usable[column];
   const isWhole = has_all[column] && count === total;
   const label = isWhole ? "all" : count ? `${count} of ${total}` : icon("none");
-  const change = formButton(label, {
+  const change = formButton(
+    label,
+    {
       title: `${agent} and ${connector}`,
       intro: `It may use ${count} of ${counted(total, "tool")}. A grant covers later tools too, but none that is denied by name.`,
-      fields: [{ name: "change", label: "Change", choices: [["grant", "Grant all of it"], ["revoke", "Revoke all of it"]], value: isWhole ? "revoke" : "grant" }],
+      fields: [
+        {
+          name: "change",
+          label: "Change",
+          choices: [
+            ["grant", "Grant all of it"],
+            ["revoke", "Revoke all of it"],
+          ],
+          value: isWhole ? "revoke" : "grant",
+        },
+      ],
       verb: "Apply",
-      action: (values) => ({ action: "set_access", agent, connector, allow: values.change === "grant", seen: String(count) }),
+      action: (values) => ({
+        action: "set_access",
+        agent,
+        connector,
+        allow: values.change === "grant",
+        seen: String(count),
+      }),
       done: `Changed what ${agent} may use of ${connector}.`,
-    }, {
+    },
+    {
       class: `cell wide ${isWhole ? "allow" : count ? "some" : "none"}`,
       "aria-label": `${agent}, ${connector}: ${isWhole ? "all" : `${count} of ${total}`}`,
       disabled: state !== "active",
-    });
+    },
+  );
   return h("td", { key: agent }, change);
 }
 
@@ -78,12 +98,25 @@ function toolRow(connector, { name: tool, description, access, presence }, agent
     const done = allow ? `Granted ${connector}/${tool} to ${agent}.` : `Revoked ${connector}/${tool} from ${agent}.`;
     const label = `${agent}, ${connector}/${tool}: ${MEANINGS[seen]}`;
     // Tab stops at the connectors' rows; the arrow keys reach these.
-    const props = { class: `cell ${seen}`, title: label, "aria-label": label, tabindex: -1, disabled: state !== "active" };
+    const props = {
+      class: `cell ${seen}`,
+      title: label,
+      "aria-label": label,
+      tabindex: -1,
+      disabled: state !== "active",
+    };
     const change = { action: "set_access", agent, connector, tool, allow, seen };
     return h("td", { key: agent, "data-seen": seen }, actionButton(icon(seen), change, done, props));
   });
   const remark = { listed: null, held: tag("held", "bad"), unseen: tag("not seen") }[presence];
-  const head = h("th", { scope: "row", title: description }, h("code", {}, tool), " ", remark, h("small", {}, description));
+  const head = h(
+    "th",
+    { scope: "row", title: description },
+    h("code", {}, tool),
+    " ",
+    remark,
+    h("small", {}, description),
+  );
   return h("tr.tool", { key: tool }, head, cells);
 }
 
@@ -97,11 +130,20 @@ function connectorRows(connector, agents) {
   if (isSearch && !tools.length) return null;
   const isOpen = isSearch || filter("open") === name;
   const label = [icon("open"), name, h("small", {}, total ? counted(total, "tool") : "no tools seen")];
-  const fold = button(label, () => narrow({ open: isOpen ? "" : name }), { class: "quiet", "aria-expanded": String(isOpen), disabled: isSearch });
+  const fold = button(label, () => narrow({ open: isOpen ? "" : name }), {
+    class: "quiet",
+    "aria-expanded": String(isOpen),
+    disabled: isSearch,
+  });
   return h(
     "tbody",
     { key: name },
-    h("tr.group", {}, h("th", { scope: "rowgroup" }, fold), agents.map((agent, column) => connectorCell(connector, agent, column))),
+    h(
+      "tr.group",
+      {},
+      h("th", { scope: "rowgroup" }, fold),
+      agents.map((agent, column) => connectorCell(connector, agent, column)),
+    ),
     tools.map((tool) => toolRow(name, tool, agents)),
   );
 }
@@ -118,8 +160,14 @@ function shownGrid({ agents, connectors, total }) {
   const groups = serversFirst.map((connector) => connectorRows(connector, agents));
   if (!groups.some(Boolean)) return [noMatch("access", "q"), pager(TOOLS, total)];
   const head = h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "Tool"), agents.map(agentHead)));
-  const legend = Object.entries(MEANINGS).map(([kind, meaning]) => h("li", {}, h("span.cell", { class: kind }, icon(kind)), meaning));
-  return [h("div.scroller", {}, h("table.grid", { onkeydown: moveFocus }, head, groups)), pager(TOOLS, total), h("ul.meanings", {}, legend)];
+  const legend = Object.entries(MEANINGS).map(([kind, meaning]) =>
+    h("li", {}, h("span.cell", { class: kind }, icon(kind)), meaning),
+  );
+  return [
+    h("div.scroller", {}, h("table.grid", { onkeydown: moveFocus }, head, groups)),
+    pager(TOOLS, total),
+    h("ul.meanings", {}, legend),
+  ];
 }
 
 /** @type {Page} */
@@ -132,13 +180,30 @@ export const access = {
       view("sign_ins", { paging: paging(SIGN_INS) }),
     ]);
     return ({ names }) => [
-      heading("Access", "Press a cell to grant or revoke, or a name to revoke the agent. It is in force at once.", searchBox("Find a tool"), addAgentButton(names)),
+      heading(
+        "Access",
+        "Press a cell to grant or revoke, or a name to revoke the agent. It is in force at once.",
+        searchBox("Find a tool"),
+        addAgentButton(names),
+      ),
       grid.agents.map(({ problem }) => problem && notice("warn", problem)),
       h("div.panel", {}, shownGrid(grid)),
       (standing.total > 0 || filter("standing-q")) &&
-        panel("Standing approvals", searchBox("Find an approval", STANDING), h("ul.rows", {}, standing.approvals.map(standingRow)), !standing.total && noMatch("access", "standing-q"), pager(STANDING, standing.total)),
+        panel(
+          "Standing approvals",
+          searchBox("Find an approval", STANDING),
+          h("ul.rows", {}, standing.approvals.map(standingRow)),
+          !standing.total && noMatch("access", "standing-q"),
+          pager(STANDING, standing.total),
+        ),
       (apps.total > 0 || filter("apps-q")) &&
-        panel("Signed-in apps", searchBox("Find an app", SIGN_INS), h("ul.rows", {}, apps.sign_ins.map(signInRow)), !apps.total && noMatch("access", "apps-q"), pager(SIGN_INS, apps.total)),
+        panel(
+          "Signed-in apps",
+          searchBox("Find an app", SIGN_INS),
+          h("ul.rows", {}, apps.sign_ins.map(signInRow)),
+          !apps.total && noMatch("access", "apps-q"),
+          pager(SIGN_INS, apps.total),
+        ),
     ];
   },
 };

@@ -18,7 +18,12 @@ const GUARD = [
  */
 function copyable(label, text) {
   const copy = () => navigator.clipboard.writeText(text).then(() => toast(`Copied the ${label}.`, "good"));
-  return h("div.buttons", {}, h("code.grow", {}, text), button("Copy", copy, { type: "button", "aria-label": `Copy the ${label}` }));
+  return h(
+    "div.buttons",
+    {},
+    h("code.grow", {}, text),
+    button("Copy", copy, { type: "button", "aria-label": `Copy the ${label}` }),
+  );
 }
 
 /**
@@ -37,25 +42,43 @@ function showKey({ key = "" }, urls) {
 
 /** @param {Names} names */
 export function addAgentButton({ connectors, urls }) {
-  return formButton(addLabel("Add an agent"), {
+  return formButton(
+    addLabel("Add an agent"),
+    {
       title: "Add an agent",
       fields: [
         { name: "name", label: "Name", required: true },
         { name: "connectors", label: "Grant it", kind: "several", choices: connectors },
-        { name: "tools", label: "Of their tools", choices: [["", "All"], [":@read", "The read-only ones"]] },
+        {
+          name: "tools",
+          label: "Of their tools",
+          choices: [
+            ["", "All"],
+            [":@read", "The read-only ones"],
+          ],
+        },
         { name: "guard", label: "Guard", choices: GUARD },
       ],
       verb: "Add",
-      action: ({ name, tools, guard, ...values }) => ({ action: "add_agent", name, guard: Boolean(guard), grants: chosen(values.connectors).map((connector) => connector + tools) }),
+      action: ({ name, tools, guard, ...values }) => ({
+        action: "add_agent",
+        name,
+        guard: Boolean(guard),
+        grants: chosen(values.connectors).map((connector) => connector + tools),
+      }),
       done: (answer) => showKey(answer, urls),
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /** @param {AgentColumn} agent */
 export function agentHead({ name, state, guard }) {
   const enabled = state === "revoked";
   const label = `${enabled ? "Enable" : "Revoke"} ${name}`;
-  const revoke = formButton(name, {
+  const revoke = formButton(
+    name,
+    {
       title: `${label}?`,
       intro: enabled
         ? "Its key works again, with the grants that it had."
@@ -64,17 +87,29 @@ export function agentHead({ name, state, guard }) {
       isDangerous: !enabled,
       action: () => ({ action: "set_enabled", name, enabled }),
       done: `${enabled ? "Enabled" : "Revoked"} ${name}.`,
-    }, { class: "quiet", "aria-label": label, title: label });
+    },
+    { class: "quiet", "aria-label": label, title: label },
+  );
   const turn = `Turn the guard of ${name} ${guard ? "off" : "on"}`;
-  const guarding = formButton(guard ? tag("guarded", "good") : tag("no guard"), {
+  const guarding = formButton(
+    guard ? tag("guarded", "good") : tag("no guard"),
+    {
       title: `${turn}?`,
-      intro: "With the guard, once it has read a connector's content, each call that writes or could carry data out waits for you.",
+      intro:
+        "With the guard, once it has read a connector's content, each call that writes or could carry data out waits for you.",
       verb: guard ? "Turn it off" : "Turn it on",
       isDangerous: guard,
       action: () => ({ action: "set_guard", name, guard: !guard }),
       done: `The guard of ${name} is ${guard ? "off" : "on"}.`,
-    }, { key: "guard", class: "quiet bare", "aria-label": turn, title: turn });
-  return h("th", { key: name, scope: "col", "data-seen": `${state} ${guard}` }, revoke, state === "active" ? guarding : tag(state, "bad"));
+    },
+    { key: "guard", class: "quiet bare", "aria-label": turn, title: turn },
+  );
+  return h(
+    "th",
+    { key: name, scope: "col", "data-seen": `${state} ${guard}` },
+    revoke,
+    state === "active" ? guarding : tag(state, "bad"),
+  );
 }
 
 /** @param {StandingApproval} approval */
@@ -83,27 +118,50 @@ export function standingRow({ id, agent, connector, tool, workspace, when: condi
   const words = h(
     "div.grow.lines",
     {},
-    h("span", {}, h("strong", {}, agent), " may call ", h("code", {}, `${connector}/${tool}`), terms && ` when ${terms}`, workspace && ` in ${workspace}`),
+    h(
+      "span",
+      {},
+      h("strong", {}, agent),
+      " may call ",
+      h("code", {}, `${connector}/${tool}`),
+      terms && ` when ${terms}`,
+      workspace && ` in ${workspace}`,
+    ),
     h("small", {}, until ? ["Ends ", when(until)] : "Until you end it", !lifts_guard && " · the guard still asks"),
   );
-  return h("li", { key: id }, words, formButton("End", {
+  return h(
+    "li",
+    { key: id },
+    words,
+    formButton("End", {
       title: "End this approval?",
       quote: words,
       verb: "End",
       action: () => ({ action: "end_standing", id }),
       done: "Ended the approval.",
-    }));
+    }),
+  );
 }
 
 /** @param {OauthSignIn} signIn */
 export function signInRow({ agent, client_id, client_name, last_refresh }) {
-  const words = h("div.grow", {}, h("q", {}, client_name), h("small", {}, ` as ${agent}, refreshed `, when(last_refresh)));
-  return h("li", { key: `${agent} ${client_id}` }, words, formButton("Sign out", {
+  const words = h(
+    "div.grow",
+    {},
+    h("q", {}, client_name),
+    h("small", {}, ` as ${agent}, refreshed `, when(last_refresh)),
+  );
+  return h(
+    "li",
+    { key: `${agent} ${client_id}` },
+    words,
+    formButton("Sign out", {
       title: "Sign this app out?",
       intro: ["Every sign-in of ", h("q", {}, client_name), " ends, with its open calls."],
       verb: "Sign out",
       isDangerous: true,
       action: () => ({ action: "end_sign_ins", client_id }),
       done: "Signed the app out.",
-    }));
+    }),
+  );
 }

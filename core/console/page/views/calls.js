@@ -66,10 +66,22 @@ function groupRow({ agent, connector, tool, totals: { calls, errors, denied, wai
   const link = (count, outcome) => {
     const href = address("calls", "", { span: filter("span"), q: filter("q"), agent, connector, tool, outcome });
     const text = `${number(count)} ${outcome || (count === 1 ? "call" : "calls")}`;
-    return count > 0 && h("a.tag", { href, class: outcome ? OUTCOMES[outcome] : "plain", "aria-label": `${caller(agent)}, ${name}: ${text}` }, text);
+    return (
+      count > 0 &&
+      h(
+        "a.tag",
+        { href, class: outcome ? OUTCOMES[outcome] : "plain", "aria-label": `${caller(agent)}, ${name}: ${text}` },
+        text,
+      )
+    );
   };
   const counts = [link(errors, "failed"), link(denied, "denied"), link(waiting, "waiting"), link(calls, "")];
-  return h("li.wrapping", { key: `${agent} ${name}` }, h("span.grow", {}, h("strong", {}, caller(agent)), " ", h("code", {}, name)), h("span.tags", {}, counts));
+  return h(
+    "li.wrapping",
+    { key: `${agent} ${name}` },
+    h("span.grow", {}, h("strong", {}, caller(agent)), " ", h("code", {}, name)),
+    h("span.tags", {}, counts),
+  );
 }
 
 /** @param {object} request */
@@ -78,7 +90,8 @@ export async function loadCalls(request) {
   if (timeline.partial) changed();
   const drawCharts = () => [
     timeline.partial && notice("warn", "The audit log is still being read, so some calls are missing."),
-    timeline.counted_since && notice("warn", `There are too many calls to count. These began ${fromNow(timeline.counted_since)}.`),
+    timeline.counted_since &&
+      notice("warn", `There are too many calls to count. These began ${fromNow(timeline.counted_since)}.`),
     charts(timeline),
   ];
   return { ...timeline, drawCharts };
@@ -91,15 +104,38 @@ export const calls = {
     if (item) return loadCaptures();
     const { agent, connector, tool, outcome } = Object.fromEntries(here.filters);
     const span_seconds = Number(filter("span")) || HOUR_SECONDS;
-    const found = await loadCalls({ span_seconds, agent, connector, tool, outcome, paging: paging(CALLS), group_paging: paging(GROUPS) });
-    const columns = { Time: "", Agent: "", Tool: "", Outcome: "", Via: "extra", Took: "extra number", Result: "extra number" };
-    const none = empty("calls", "No such calls in this time", "Widen the filters, or make a call yourself: `sb call tasks list`");
+    const found = await loadCalls({
+      span_seconds,
+      agent,
+      connector,
+      tool,
+      outcome,
+      paging: paging(CALLS),
+      group_paging: paging(GROUPS),
+    });
+    const columns = {
+      Time: "",
+      Agent: "",
+      Tool: "",
+      Outcome: "",
+      Via: "extra",
+      Took: "extra number",
+      Result: "extra number",
+    };
+    const none = empty(
+      "calls",
+      "No such calls in this time",
+      "Widen the filters, or make a call yourself: `sb call tasks list`",
+    );
     /** @type {[string, string][]} */
     const agents = found.agents.map((name) => [name, caller(name)]);
     return () => [
       heading(
         "Calls",
-        ["From the audit log, which holds no values. ", h("a", { href: address("calls", "captured") }, "See arguments and results")],
+        [
+          "From the audit log, which holds no values. ",
+          h("a", { href: address("calls", "captured") }, "See arguments and results"),
+        ],
         searchBox("Search"),
         chooser("Agent", "agent", [["", "Every agent"], ...agents]),
         chooser("Connector", "connector", [["", "Every connector"], ...found.connectors.filter(Boolean)]),
@@ -107,7 +143,13 @@ export const calls = {
         chooser("Time", "span", SPANS),
       ),
       found.drawCharts(),
-      found.total_groups > 0 && panel("By agent and tool", h("small", {}, "The most failures first"), h("ul.rows", {}, found.groups.map(groupRow)), pager(GROUPS, found.total_groups)),
+      found.total_groups > 0 &&
+        panel(
+          "By agent and tool",
+          h("small", {}, "The most failures first"),
+          h("ul.rows", {}, found.groups.map(groupRow)),
+          pager(GROUPS, found.total_groups),
+        ),
       panel(
         "Each call",
         chooser("Outcome", "outcome", [["", "Every outcome"], ...Object.keys(OUTCOMES)]),

@@ -13,7 +13,11 @@ const LIST = { size: 50 };
 
 /** @param {Answer} answer */
 function showReplay({ text, is_error }) {
-  void showForm({ title: is_error ? "The replay failed" : "The replay's result", quote: h("pre", {}, text), isWide: true });
+  void showForm({
+    title: is_error ? "The replay failed" : "The replay's result",
+    quote: h("pre", {}, text),
+    isWide: true,
+  });
   return "";
 }
 
@@ -25,15 +29,19 @@ async function open(id) {
   const props = { type: "button", class: "primary" };
   const replay = call.is_read_only
     ? actionButton("Replay", { action: "replay", id, is_confirmed: false }, showReplay, props)
-    : formButton("Replay…", {
-        title: `Call ${name} again?`,
-        intro: "It is not declared read-only, so it may act a second time. The call is your own.",
-        quote: shown,
-        verb: "Call it",
-        isDangerous: true,
-        action: () => ({ action: "replay", id, is_confirmed: true }),
-        done: showReplay,
-      }, props);
+    : formButton(
+        "Replay…",
+        {
+          title: `Call ${name} again?`,
+          intro: "It is not declared read-only, so it may act a second time. The call is your own.",
+          quote: shown,
+          verb: "Call it",
+          isDangerous: true,
+          action: () => ({ action: "replay", id, is_confirmed: true }),
+          done: showReplay,
+        },
+        props,
+      );
   await showForm({
     title: name,
     intro: [`By ${call.agent}`, call.project && ` in ${call.project}`, ", ", when(call.at)],
@@ -43,7 +51,9 @@ async function open(id) {
       h("h3", {}, "Result"),
       call.error ? notice("bad", call.error) : folded(call.result, true),
       call.is_cut && notice("warn", "Only the first 256 KiB of the arguments and of the result are kept."),
-      call.can_replay ? h("div", {}, replay) : h("p.soft", {}, "A part of its arguments is redacted or cut, so it cannot be replayed."),
+      call.can_replay
+        ? h("div", {}, replay)
+        : h("p.soft", {}, "A part of its arguments is redacted or cut, so it cannot be replayed."),
     ],
     isWide: true,
   });
@@ -52,29 +62,54 @@ async function open(id) {
 /** @param {CapturedCall} call */
 function row({ id, at, agent, connector, tool, ok }) {
   const words = h("span.grow", {}, h("strong", {}, agent), " ", h("code", {}, `${connector}/${tool}`));
-  return h("li", { key: id }, h("small", {}, clock(at, "medium")), words, ok ? tag("ok", "good") : tag("failed", "bad"), button("Show", () => open(id)));
+  return h(
+    "li",
+    { key: id },
+    h("small", {}, clock(at, "medium")),
+    words,
+    ok ? tag("ok", "good") : tag("failed", "bad"),
+    button("Show", () => open(id)),
+  );
 }
 
 /** @param {Names} names */
 function startButton({ agents, connectors }) {
-  return formButton("Start capturing", {
+  return formButton(
+    "Start capturing",
+    {
       title: "Capture calls",
-      intro: "Their arguments and results are kept in memory for an hour, without the credentials that Switchboard knows.",
+      intro:
+        "Their arguments and results are kept in memory for an hour, without the credentials that Switchboard knows.",
       fields: [
-        { name: "seconds", label: "For", choices: [["600", "10 minutes"], ["3600", "An hour"], ["28800", "8 hours"]] },
+        {
+          name: "seconds",
+          label: "For",
+          choices: [
+            ["600", "10 minutes"],
+            ["3600", "An hour"],
+            ["28800", "8 hours"],
+          ],
+        },
         { name: "agent", label: "Agent", choices: [["", "Any"], ...agents] },
         { name: "connector", label: "Connector", choices: [["", "Any"], ...connectors] },
       ],
       verb: "Start",
       action: ({ seconds, ...values }) => ({ ...values, action: "start_capture", for_seconds: Number(seconds) }),
       done: "Capturing.",
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /** @param {CapturedCalls} kept */
 function stateOf({ state }) {
   if (!state) return "Capture is off.";
-  return ["Capturing calls", state.agent && ` by ${state.agent}`, state.connector && ` to ${state.connector}`, ` until ${clock(state.until)}.`];
+  return [
+    "Capturing calls",
+    state.agent && ` by ${state.agent}`,
+    state.connector && ` to ${state.connector}`,
+    ` until ${clock(state.until)}.`,
+  ];
 }
 
 export async function loadCaptures() {
@@ -86,10 +121,16 @@ export async function loadCaptures() {
     heading(
       "Captured calls",
       stateOf(kept),
-      kept.total > 0 && actionButton("Stop and erase", { action: "stop_capture", erase: true }, "Nothing is kept.", { key: "erase" }),
+      kept.total > 0 &&
+        actionButton("Stop and erase", { action: "stop_capture", erase: true }, "Nothing is kept.", { key: "erase" }),
       kept.state ? actionButton("Stop", { action: "stop_capture" }, "Capture is off.") : startButton(names),
     ),
     kept.dropped > 0 && notice("warn", `${counted(kept.dropped, "earlier call")} made room for these.`),
-    panel("Kept", searchBox("Find by agent or tool"), kept.total ? h("ul.rows", {}, kept.calls.map(row)) : (noMatch("calls", "q") ?? none), pager(LIST, kept.total)),
+    panel(
+      "Kept",
+      searchBox("Find by agent or tool"),
+      kept.total ? h("ul.rows", {}, kept.calls.map(row)) : (noMatch("calls", "q") ?? none),
+      pager(LIST, kept.total),
+    ),
   ];
 }

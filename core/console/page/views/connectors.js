@@ -40,25 +40,40 @@ export function noServers() {
 
 /** @param {string[]} agents */
 function addButton(agents) {
-  return formButton(addLabel("Add a server"), {
+  return formButton(
+    addLabel("Add a server"),
+    {
       title: "Add a server",
       intro: "It is tried first, and added only if it works.",
       fields: [
         { name: "name", label: "Name", required: true },
-        { name: "target", label: "Command or URL", placeholder: "npx -y @modelcontextprotocol/server-memory", required: true },
-        { name: "settings", label: "Variables or headers, one to a line (secrets go to secrets.env)", kind: "long", placeholder: "NAME=value\nAuthorization: Bearer …" },
+        {
+          name: "target",
+          label: "Command or URL",
+          placeholder: "npx -y @modelcontextprotocol/server-memory",
+          required: true,
+        },
+        {
+          name: "settings",
+          label: "Variables or headers, one to a line (secrets go to secrets.env)",
+          kind: "long",
+          placeholder: "NAME=value\nAuthorization: Bearer …",
+        },
         { name: "folder", label: "Folder in which it runs (optional)" },
         { name: "agents", label: "Grant it to", kind: "several", choices: agents },
       ],
       verb: "Add",
       action: (values) => ({ ...values, action: "add_server", agents: chosen(values.agents) }),
       done: "Added the server.",
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /** @param {ConnectorStatus} connector */
 function server(connector) {
-  const { name, pid, restarts, inflight, since, tools, memory_bytes, error, warnings, failures, last_failure } = connector;
+  const { name, pid, restarts, inflight, since, tools, memory_bytes, error, warnings, failures, last_failure } =
+    connector;
   const disable = formButton("Disable", {
     title: `Disable ${name}?`,
     intro: "It stops, and no agent has its tools. Its settings and grants stay.",
@@ -70,7 +85,14 @@ function server(connector) {
   return h(
     "article.panel.server",
     { key: name, "aria-label": name },
-    h("header", {}, h("h2", {}, name), stateOf(connector), disable, actionButton("Restart", { action: "restart", name }, `Restarted ${name}.`)),
+    h(
+      "header",
+      {},
+      h("h2", {}, name),
+      stateOf(connector),
+      disable,
+      actionButton("Restart", { action: "restart", name }, `Restarted ${name}.`),
+    ),
     details({
       Tools: tools,
       Memory: memory_bytes ? bytes(memory_bytes) : "–",
@@ -100,7 +122,9 @@ function builtIn(connector) {
 
 /** @param {string} name */
 function disabledRow(name) {
-  const enable = actionButton("Enable", { action: "enable_server", name, enabled: true }, `Enabled ${name}.`, { "aria-label": `Enable ${name}` });
+  const enable = actionButton("Enable", { action: "enable_server", name, enabled: true }, `Enabled ${name}.`, {
+    "aria-label": `Enable ${name}`,
+  });
   return h("li", { key: name }, h("strong.grow", {}, name), enable);
 }
 
@@ -112,7 +136,12 @@ export const connectors = {
     const servers = status.connectors.filter(({ builtin }) => !builtin);
     if (log) {
       const card = servers.filter(({ name }) => name === item);
-      return () => [backTo("Connectors"), heading(item, "Its state, and what it has written."), card.map(server), logPanel("Standard error", log)];
+      return () => [
+        backTo("Connectors"),
+        heading(item, "Its state, and what it has written."),
+        card.map(server),
+        logPanel("Standard error", log),
+      ];
     }
     const isNamed = (/** @type {string} */ name) => name.toLowerCase().includes(filter("q").trim().toLowerCase());
     const found = servers.filter((one) => isNamed(one.name) && (!filter("state") || needsAttention(one)));
@@ -122,7 +151,10 @@ export const connectors = {
         "Connectors",
         "Each server runs once, for all your agents.",
         searchBox("Find a server"),
-        chooser("State", "state", [["", "Every state"], ["trouble", "In trouble"]]),
+        chooser("State", "state", [
+          ["", "Every state"],
+          ["trouble", "In trouble"],
+        ]),
         addButton(names.agents),
       ),
       status.problems.map((problem) => notice("warn", problem)),

@@ -64,7 +64,13 @@ export function writeFact(fact) {
     ],
     verb: "Save",
     // With the version, the core refuses to overwrite what the operator has not seen.
-    action: (values) => ({ key: fact?.key, ...values, why: values.why || USUAL_REASON, action: "set_fact", version: fact?.version ?? 0 }),
+    action: (values) => ({
+      key: fact?.key,
+      ...values,
+      why: values.why || USUAL_REASON,
+      action: "set_fact",
+      version: fact?.version ?? 0,
+    }),
     done: "Saved the fact.",
   });
 }
@@ -81,7 +87,12 @@ export function writeNote(projects, note) {
     { name: "body", label: "Text", value: note?.body, kind: "long", required: true },
     { name: "topics", label: "Topics (optional)", value: note?.topics },
     { name: "applies_to", label: "Only for these agents (optional)", value: note?.applies_to },
-    { name: "project", label: "Where", value: project, choices: [["", "Every project"], ...new Set([...projects, project].filter(Boolean))] },
+    {
+      name: "project",
+      label: "Where",
+      value: project,
+      choices: [["", "Every project"], ...new Set([...projects, project].filter(Boolean))],
+    },
     sensitivityField(note),
   ];
   if (note) {
@@ -89,7 +100,13 @@ export function writeNote(projects, note) {
       title: `Correct the ${note.kind}`,
       fields: [...fields, WHY],
       verb: "Save",
-      action: (values) => ({ ...values, why: values.why || USUAL_REASON, action: "edit_note", id: note.id, version: note.version }),
+      action: (values) => ({
+        ...values,
+        why: values.why || USUAL_REASON,
+        action: "edit_note",
+        id: note.id,
+        version: note.version,
+      }),
       done: "Saved the note.",
     });
   }
@@ -98,7 +115,12 @@ export function writeNote(projects, note) {
     intro: "A rule reaches each agent at its next check-in. The others are there to be recalled.",
     fields: [...fields, { name: "kind", label: "Kind", choices: NOTE_KINDS }],
     verb: "Add",
-    action: (values) => ({ ...values, project: values.project || null, applies_to: values.applies_to || null, action: "add_note" }),
+    action: (values) => ({
+      ...values,
+      project: values.project || null,
+      applies_to: values.applies_to || null,
+      action: "add_note",
+    }),
     done: "Added the note.",
   });
 }
@@ -127,34 +149,46 @@ function buttons(reference, entry, isHidden) {
   const change = (action, why = "") => ({ action, reference, version: entry.version, why: why || USUAL_REASON });
   const [isNote, isRetired] = ["status" in entry, "status" in entry && entry.status === "retired"];
   const quote = "title" in entry ? entry.title : entry.key;
-  const retire = formButton("Retire", {
-    title: "Retire the note?",
-    intro: "Agents no longer recall it. Its history stays, and you can bring it back.",
-    quote,
-    fields: [WHY],
-    verb: "Retire",
-    isDangerous: true,
-    action: ({ why }) => change("retire_note", why),
-    done: "Retired the note.",
-  }, { key: "retire" });
-  const erase = formButton("Delete", {
-    title: "Delete it for good?",
-    intro: "Its history is erased too. Earlier backups still hold it.",
-    quote,
-    fields: [WHY],
-    verb: "Delete",
-    isDangerous: true,
-    action: ({ why }) => change("purge", why),
-    done() {
-      location.replace(listAddress("memory"));
-      return "Deleted it.";
+  const retire = formButton(
+    "Retire",
+    {
+      title: "Retire the note?",
+      intro: "Agents no longer recall it. Its history stays, and you can bring it back.",
+      quote,
+      fields: [WHY],
+      verb: "Retire",
+      isDangerous: true,
+      action: ({ why }) => change("retire_note", why),
+      done: "Retired the note.",
     },
-  }, { key: "delete" });
+    { key: "retire" },
+  );
+  const erase = formButton(
+    "Delete",
+    {
+      title: "Delete it for good?",
+      intro: "Its history is erased too. Earlier backups still hold it.",
+      quote,
+      fields: [WHY],
+      verb: "Delete",
+      isDangerous: true,
+      action: ({ why }) => change("purge", why),
+      done() {
+        location.replace(listAddress("memory"));
+        return "Deleted it.";
+      },
+    },
+    { key: "delete" },
+  );
   return [
     entry.flag !== null && actionButton("Clear the flag", change("unflag"), "Cleared the flag.", { key: "unflag" }),
     !entry.verified && !isHidden && actionButton("Verify", change("verify"), "Marked as verified.", { key: "verify" }),
     isNote && !isRetired ? retire : erase,
-    isRetired && actionButton("Bring back", change("restore_note"), "Agents recall it again.", { key: "restore", class: "primary" }),
+    isRetired &&
+      actionButton("Bring back", change("restore_note"), "Agents recall it again.", {
+        key: "restore",
+        class: "primary",
+      }),
   ];
 }
 
@@ -178,10 +212,17 @@ function entryPage(reference, current, projects) {
     if (whole.fact) await writeFact(whole.fact);
     else if (whole.note) await writeNote(projects, whole.note);
   };
-  const controls = [buttons(reference, entry, isHidden), note?.status !== "retired" && button("Correct", correct, { class: "primary" })];
+  const controls = [
+    buttons(reference, entry, isHidden),
+    note?.status !== "retired" && button("Correct", correct, { class: "primary" }),
+  ];
   return [
     backTo("Memory"),
-    h("div", { "data-seen": entry.version }, heading(fact?.key ?? note?.title, fact ? fact.label : `${note?.kind} ${reference}`, controls)),
+    h(
+      "div",
+      { "data-seen": entry.version },
+      heading(fact?.key ?? note?.title, fact ? fact.label : `${note?.kind} ${reference}`, controls),
+    ),
     entry.flag !== null && notice("warn", `${entry.flagged_by} flagged this: ${entry.flag}`),
     h(
       "div.split",

@@ -31,7 +31,9 @@ function nothingWaits() {
  */
 export async function loadWaiting(list) {
   const { items, total, errors } = await view("inbox", { paging: paging(list), kind: filter("kind") });
-  const branches = items.filter((item) => "task" in item && item.kind !== "question" && (item.task.worktree || item.task.branch));
+  const branches = items.filter(
+    (item) => "task" in item && item.kind !== "question" && (item.task.worktree || item.task.branch),
+  );
   const open = branches.find(({ id }) => id === filter("diff")) ?? branches.at(0);
   const changes = open && (await view("changes", { id: open.id }));
   const draw = () => [
@@ -67,9 +69,18 @@ export const inbox = {
     const { items, total, draw } = await loadWaiting(LIST);
     return ({ waiting }) => {
       /** @type {[string, string][]} */
-      const kinds = Object.entries(KINDS).map(([kind, [name]]) => [kind, waiting[kind] ? `${name} (${number(waiting[kind])})` : name]);
+      const kinds = Object.entries(KINDS).map(([kind, [name]]) => [
+        kind,
+        waiting[kind] ? `${name} (${number(waiting[kind])})` : name,
+      ]);
       return [
-        heading("Inbox", "What waits for your decision, the most urgent first.", searchBox("Search"), chooser("Kind", "kind", [["", "Every kind"], ...kinds]), acceptAll(items)),
+        heading(
+          "Inbox",
+          "What waits for your decision, the most urgent first.",
+          searchBox("Search"),
+          chooser("Kind", "kind", [["", "Every kind"], ...kinds]),
+          acceptAll(items),
+        ),
         h("div.panel.reading", {}, draw(), pager(LIST, total)),
       ];
     };

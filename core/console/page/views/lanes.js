@@ -38,7 +38,12 @@ function cancelButton({ task, title, started }) {
 /** @param {Running} run */
 function runningRow(run) {
   const link = h("a.clipped", { href: address("lanes", run.task) }, run.title);
-  return h("li", { key: `${run.task} ${run.started}` }, h("div.grow.lines", {}, link, h("small", {}, "Began ", when(run.started))), cancelButton(run));
+  return h(
+    "li",
+    { key: `${run.task} ${run.started}` },
+    h("div.grow.lines", {}, link, h("small", {}, "Began ", when(run.started))),
+    cancelButton(run),
+  );
 }
 
 /** @param {Lane} lane */
@@ -58,23 +63,46 @@ function laneCard({ lane, held_back, is_paused, runs_today, cost_usd_today, toke
 /** @param {RunPageRow} row */
 function runRow({ task, title, run }) {
   const link = h("a.clipped", { href: address("tasks", task) }, title);
-  return h("li", { key: run.id }, h("div.grow.lines", {}, link, runFacts(run)), h("a.more", { href: address("lanes", task) }, "Latest log"));
+  return h(
+    "li",
+    { key: run.id },
+    h("div.grow.lines", {}, link, runFacts(run)),
+    h("a.more", { href: address("lanes", task) }, "Latest log"),
+  );
 }
 
 /** @param {Views["lanes"]["skipped"]} skipped */
 function skippedPanel(skipped) {
-  const rows = Object.entries(skipped).map(([id, why]) => h("li", { key: id }, h("a.unbroken", { href: address("tasks", id) }, h("code", {}, id)), h("span.soft", {}, why)));
-  return rows.length > 0 && h("details.panel.inset", {}, h("summary", {}, `${counted(rows.length, "ready task")} skipped`), h("ul.rows", {}, rows));
+  const rows = Object.entries(skipped).map(([id, why]) =>
+    h("li", { key: id }, h("a.unbroken", { href: address("tasks", id) }, h("code", {}, id)), h("span.soft", {}, why)),
+  );
+  return (
+    rows.length > 0 &&
+    h(
+      "details.panel.inset",
+      {},
+      h("summary", {}, `${counted(rows.length, "ready task")} skipped`),
+      h("ul.rows", {}, rows),
+    )
+  );
 }
 
 /** @param {string} id */
 async function logPage(id) {
-  const [{ task, runs }, log, status] = await Promise.all([view("task", { id }), view("run_log", logRequest(id)), view("lanes")]);
+  const [{ task, runs }, log, status] = await Promise.all([
+    view("task", { id }),
+    view("run_log", logRequest(id)),
+    view("lanes"),
+  ]);
   const running = status.lanes.flatMap((lane) => lane.running).find((run) => run.task === id);
   const last = runs.toSorted((a, b) => Date.parse(a.started) - Date.parse(b.started)).at(-1);
   return () => [
     backTo("Lanes"),
-    heading(task.title, h("a", { href: address("tasks", id) }, h("code", {}, id)), running && [tag("running", "accent"), cancelButton(running)]),
+    heading(
+      task.title,
+      h("a", { href: address("tasks", id) }, h("code", {}, id)),
+      running && [tag("running", "accent"), cancelButton(running)],
+    ),
     last && h("div", {}, runFacts(last)),
     log.is_cut && notice("warn", `This is the last 4 MiB. \`sb lanes log ${id}\` has all of it.`),
     logPanel("Log", log),
@@ -86,11 +114,16 @@ export const lanes = {
   title: "Lanes",
   async load(id) {
     if (id) return logPage(id);
-    const [status, { runs, total, cost_usd }] = await Promise.all([view("lanes"), view("runs", { paging: paging(RUNS) })]);
+    const [status, { runs, total, cost_usd }] = await Promise.all([
+      view("lanes"),
+      view("runs", { paging: paging(RUNS) }),
+    ]);
     const none = empty("lanes", "No runs yet", "Give a task a lane, and start a runner with `sb lanes watch`");
     return () => [
       heading("Lanes", "Agents that work on tasks with nobody watching."),
-      !status.runner && status.lanes.length > 0 && notice("warn", "No runner is running, so no lane starts anything. Start one with `sb lanes watch`."),
+      !status.runner &&
+        status.lanes.length > 0 &&
+        notice("warn", "No runner is running, so no lane starts anything. Start one with `sb lanes watch`."),
       status.lanes.length > 0 && h("div.servers", {}, status.lanes.map(laneCard)),
       skippedPanel(status.skipped),
       panel(

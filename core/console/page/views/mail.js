@@ -15,11 +15,19 @@ const LIST = { size: 30 };
 /** @param {Names} names */
 function composeButton({ agents, mail_readers, projects }) {
   /** @type {[string, string][]} */
-  const others = agents.filter((name) => !mail_readers.includes(name)).map((name) => [name, `${name} (cannot read mail)`]);
-  return formButton(addLabel("Send a message"), {
+  const others = agents
+    .filter((name) => !mail_readers.includes(name))
+    .map((name) => [name, `${name} (cannot read mail)`]);
+  return formButton(
+    addLabel("Send a message"),
+    {
       title: "Send a message",
       fields: [
-        { name: "to", label: "To", choices: [...agents.filter((name) => mail_readers.includes(name)), ["all", "Everyone"], ...others] },
+        {
+          name: "to",
+          label: "To",
+          choices: [...agents.filter((name) => mail_readers.includes(name)), ["all", "Everyone"], ...others],
+        },
         { name: "project", label: "In", value: filter("project"), choices: [["", "Any project"], ...projects] },
         { name: "message", label: "Message", kind: "long", required: true },
         { name: "namespace", label: "Namespace (optional)" },
@@ -27,7 +35,9 @@ function composeButton({ agents, mail_readers, projects }) {
       verb: "Send",
       action: (values) => ({ ...values, action: "send" }),
       done: "Sent the message.",
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /**
@@ -65,7 +75,9 @@ function shownLetter({ message: mail, thread_size, is_for_operator }, operator, 
       {},
       is_for_operator && reply,
       isUnread && actionButton("Mark as read", { action: "mark_read", seqs: [seq] }, "Marked as read."),
-      !isInThread && thread_size > 1 && h("a", { href: address("mail", String(seq)) }, `Thread of ${counted(thread_size, "message")}`),
+      !isInThread &&
+        thread_size > 1 &&
+        h("a", { href: address("mail", String(seq)) }, `Thread of ${counted(thread_size, "message")}`),
     ),
   );
 }
@@ -74,20 +86,40 @@ function shownLetter({ message: mail, thread_size, is_for_operator }, operator, 
 export const mail = {
   title: "Mail",
   async load(item) {
-    const request = { paging: paging(LIST), agent: filter("agent"), unread: Boolean(filter("unread")), thread: Number(item) || 0 };
+    const request = {
+      paging: paging(LIST),
+      agent: filter("agent"),
+      unread: Boolean(filter("unread")),
+      thread: Number(item) || 0,
+    };
     const { letters, total } = await view("mail", request);
-    const none = empty("mail", "No mail yet", "Let an agent use mail with `sb agent grant AGENT --grant talk`, then send it a message.");
+    const none = empty(
+      "mail",
+      "No mail yet",
+      "Let an agent use mail with `sb agent grant AGENT --grant talk`, then send it a message.",
+    );
     return ({ names }) => {
-      const seqs = letters.filter(({ message }) => message.unread_by.includes(names.operator)).map(({ message }) => message.seq);
-      const readAll = seqs.length > 1 && actionButton(`Mark these ${seqs.length} as read`, { action: "mark_read", seqs }, "Marked as read.", { "data-seen": seqs.join() });
+      const seqs = letters
+        .filter(({ message }) => message.unread_by.includes(names.operator))
+        .map(({ message }) => message.seq);
+      const readAll =
+        seqs.length > 1 &&
+        actionButton(`Mark these ${seqs.length} as read`, { action: "mark_read", seqs }, "Marked as read.", {
+          "data-seen": seqs.join(),
+        });
       const filters = [
         chooser("Agent", "agent", [["", "Anyone"], names.operator, ...names.agents]),
-        chooser("Show", "unread", [["", "Everything"], ["yes", "Unread by you"]]),
+        chooser("Show", "unread", [
+          ["", "Everything"],
+          ["yes", "Unread by you"],
+        ]),
         composeButton(names),
       ];
       return [
         item && backTo("Mail"),
-        item ? heading("Thread", "The newest first.", searchBox("Search")) : heading("Mail", "The latest message of each thread.", searchBox("Search"), filters),
+        item
+          ? heading("Thread", "The newest first.", searchBox("Search"))
+          : heading("Mail", "The latest message of each thread.", searchBox("Search"), filters),
         h(
           "div.panel.reading",
           {},

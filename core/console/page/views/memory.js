@@ -38,19 +38,37 @@ export const memory = {
   title: "Memory",
   async load(reference) {
     if (reference) return loadEntry(reference);
-    const { entries, total } = await view("memory", { paging: paging(LIST), kind: filter("kind"), state: filter("state") });
-    const none = empty("memory", "Nothing is remembered yet", "Add a fact, and every agent that is granted `memory` can recall it.");
+    const { entries, total } = await view("memory", {
+      paging: paging(LIST),
+      kind: filter("kind"),
+      state: filter("state"),
+    });
+    const none = empty(
+      "memory",
+      "Nothing is remembered yet",
+      "Add a fact, and every agent that is granted `memory` can recall it.",
+    );
     return ({ names }) => [
       heading(
         "Memory",
         "What all your agents know.",
         searchBox("Search"),
         chooser("Kind", "kind", [["", "Every kind"], "fact", ...NOTE_KINDS]),
-        chooser("Show", "state", [["", "In use"], ["flagged", "Flagged"], ["unverified", "Not verified"], ["retired", "Retired"]]),
+        chooser("Show", "state", [
+          ["", "In use"],
+          ["flagged", "Flagged"],
+          ["unverified", "Not verified"],
+          ["retired", "Retired"],
+        ]),
         button(addLabel("Add a fact"), () => writeFact()),
         button(addLabel("Add a rule or note"), () => writeNote(names.projects), { class: "primary" }),
       ),
-      h("div.panel", {}, total ? h("ul.rows", {}, entries.map(row)) : (noMatch("memory", "q", "kind", "state") ?? none), pager(LIST, total)),
+      h(
+        "div.panel",
+        {},
+        total ? h("ul.rows", {}, entries.map(row)) : (noMatch("memory", "q", "kind", "state") ?? none),
+        pager(LIST, total),
+      ),
     ];
   },
 };

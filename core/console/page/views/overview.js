@@ -20,12 +20,23 @@ const FEW = { size: 6 };
 function serverRow(connector) {
   const { name, tools, memory_bytes } = connector;
   const size = h("small", {}, counted(tools, "tool"), memory_bytes > 0 && ` · ${bytes(memory_bytes)}`);
-  return h("li", { key: name }, h("a.grow", { href: address("connectors", name) }, h("strong", {}, name)), size, stateOf(connector));
+  return h(
+    "li",
+    { key: name },
+    h("a.grow", { href: address("connectors", name) }, h("strong", {}, name)),
+    size,
+    stateOf(connector),
+  );
 }
 
 /** @param {Task} task */
 function taskRow(task) {
-  return h("li", { key: task.id }, h("a.grow.clipped", { href: address("tasks", task.id) }, task.title), tag(holderOf(task), "accent"));
+  return h(
+    "li",
+    { key: task.id },
+    h("a.grow.clipped", { href: address("tasks", task.id) }, task.title),
+    tag(holderOf(task), "accent"),
+  );
 }
 
 /**
@@ -49,7 +60,15 @@ function health(servers) {
 export const overview = {
   title: "Overview",
   async load() {
-    const [status, calls, waiting, { columns: [running] }, open] = await Promise.all([
+    const [
+      status,
+      calls,
+      waiting,
+      {
+        columns: [running],
+      },
+      open,
+    ] = await Promise.all([
       view("status"),
       loadCalls({ paging: paging({ size: 1 }), group_paging: { limit: 1 } }),
       loadWaiting(WAITING),
@@ -70,9 +89,18 @@ export const overview = {
         h(
           "div.stack",
           {},
-          panel("Servers", more("connectors", "Details", servers.length, FEW), servers.length ? h("ul.rows", {}, first.map(serverRow)) : noServers()),
-          open.total > 0 && panel("Online", more("team", "Team", open.total, FEW), h("ul.rows", {}, open.sessions.map(sessionRow))),
-          panel("In progress", more("tasks", "Board", running.total, FEW), running.total ? h("ul.rows", {}, running.tasks.map(taskRow)) : noWork),
+          panel(
+            "Servers",
+            more("connectors", "Details", servers.length, FEW),
+            servers.length ? h("ul.rows", {}, first.map(serverRow)) : noServers(),
+          ),
+          open.total > 0 &&
+            panel("Online", more("team", "Team", open.total, FEW), h("ul.rows", {}, open.sessions.map(sessionRow))),
+          panel(
+            "In progress",
+            more("tasks", "Board", running.total, FEW),
+            running.total ? h("ul.rows", {}, running.tasks.map(taskRow)) : noWork,
+          ),
         ),
       ),
     ];

@@ -19,14 +19,18 @@ export function taskAction(tool, { id, version }, given = {}) {
 export function answerButton(task) {
   const { title, status, question } = task;
   if (status !== "blocked" || !question || question.answer) return null;
-  return formButton("Answer", {
+  return formButton(
+    "Answer",
+    {
       title: `Answer: ${title}`,
       quote: question.text,
       fields: [{ name: "answer", label: "Answer", kind: "long", required: true }],
       verb: "Answer",
       action: (values) => taskAction("answer", task, values),
       done: "Answered. The task is ready again.",
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /**
@@ -58,13 +62,17 @@ export function reviewButtons(task, changes) {
 export function mergeButton({ id, title, status, version }, { digest, branch }) {
   if (!branch || !["review", "done"].includes(status)) return null;
   const verb = status === "review" ? "Accept and merge" : "Merge";
-  return formButton(verb, {
+  return formButton(
+    verb,
+    {
       title: `${verb}: ${title}`,
       intro: `${branch.branch} is merged into ${branch.base} in ${branch.repository}.`,
       verb: "Merge",
       action: () => ({ action: "merge", id, version, digest }),
       done: ({ text }) => `Merged it into ${branch.base}. ${text ?? ""}`,
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /**

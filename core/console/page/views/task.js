@@ -35,7 +35,13 @@ export function taskFields(lanes, { title, body, assignee, priority }) {
   const known = new Set(assignee ? [...lanes, assignee] : lanes);
   return [
     { name: "title", label: "Title", value: title, required: true },
-    { name: "body", label: "Details", value: body, kind: "long", placeholder: "All that someone without your context needs" },
+    {
+      name: "body",
+      label: "Details",
+      value: body,
+      kind: "long",
+      placeholder: "All that someone without your context needs",
+    },
     { name: "assignee", label: "Lane", value: assignee ?? "", choices: [["", "None yet"], ...known] },
     { name: "priority", label: "Priority", value: priority ?? 0, kind: "number" },
   ];
@@ -67,18 +73,29 @@ function editButton(task, lanes) {
  * @param {{ tool: string, verb: string, title: string, intro?: string, label?: string, value?: string, done: string }} step
  */
 function reasonButton(task, { tool, label = "Reason", value, ...form }) {
-  return formButton(form.verb, {
+  return formButton(
+    form.verb,
+    {
       ...form,
       quote: task.title,
       fields: [{ name: "reason", label, value, required: true }],
       action: (values) => taskAction(tool, task, values),
-    }, { key: tool });
+    },
+    { key: tool },
+  );
 }
 
 /** @param {Task} task */
 export function releaseButton(task) {
   const intro = `${holderOf(task)} loses its claim, and the task is ready again.`;
-  const step = { tool: "release", verb: "Release", title: "Release this task?", intro, value: "released by the operator", done: "Released the task." };
+  const step = {
+    tool: "release",
+    verb: "Release",
+    title: "Release this task?",
+    intro,
+    value: "released by the operator",
+    done: "Released the task.",
+  };
   return task.status === "running" && reasonButton(task, step);
 }
 
@@ -91,7 +108,9 @@ export function resumeButton(task) {
 /** @param {Task} task */
 function completeButton(task) {
   const { id, title, status, version } = task;
-  return formButton("Complete", {
+  return formButton(
+    "Complete",
+    {
       title: "Complete the task",
       intro: status === "running" && `${holderOf(task)} holds it.`,
       quote: title,
@@ -99,7 +118,9 @@ function completeButton(task) {
       verb: "Complete",
       action: ({ result }) => ({ action: "complete_task", id, result, version }),
       done: "Completed the task.",
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /**
@@ -110,8 +131,20 @@ function completeButton(task) {
 function buttons(task, changes, lanes) {
   const { status } = task;
   const isClosed = ["done", "cancelled", "archived"].includes(status);
-  const park = { tool: "park", verb: "Park", title: "Park the task", intro: "No agent takes it until you bring it back.", done: "Parked the task." };
-  const reopen = { tool: "reopen", verb: "Reopen", title: "Reopen the task", label: "What is still to do", done: "Reopened the task." };
+  const park = {
+    tool: "park",
+    verb: "Park",
+    title: "Park the task",
+    intro: "No agent takes it until you bring it back.",
+    done: "Parked the task.",
+  };
+  const reopen = {
+    tool: "reopen",
+    verb: "Reopen",
+    title: "Reopen the task",
+    label: "What is still to do",
+    done: "Reopened the task.",
+  };
   const cancel = { tool: "cancel", verb: "Cancel task", title: "Cancel the task", done: "Cancelled the task." };
   return [
     !isClosed && editButton(task, lanes),
@@ -156,23 +189,40 @@ function commentsPanel({ task, comments }) {
     action: ({ body }) => ({ action: "task", tool: "comment", arguments: { id: task.id, body } }),
     done: "Added the comment.",
   });
-  return panel("Comments", add, said.length ? h("ul.rows", {}, said) : h("p.soft.inset", {}, "Whoever takes the task can read what you write here."));
+  return panel(
+    "Comments",
+    add,
+    said.length
+      ? h("ul.rows", {}, said)
+      : h("p.soft.inset", {}, "Whoever takes the task can read what you write here."),
+  );
 }
 
 /** @param {TaskReport} report */
 function historyPanel({ recent_events, pages }) {
-  const events = recent_events.toReversed().map(({ kind, at, agent }) =>
-      h("li", {}, h("span.grow", {}, kind.replaceAll("_", " "), agent && h("small", {}, ` by ${agent}`)), h("small", {}, when(at))),
+  const events = recent_events
+    .toReversed()
+    .map(({ kind, at, agent }) =>
+      h(
+        "li",
+        {},
+        h("span.grow", {}, kind.replaceAll("_", " "), agent && h("small", {}, ` by ${agent}`)),
+        h("small", {}, when(at)),
+      ),
     );
   /** @type {[string, string][]} */
   const earlier = Array.from({ length: pages ?? 0 }, (_, index) => [String(index + 1), `Page ${index + 1}`]);
-  const choice = (pages || filter("page")) && chooser("Page of the comments and history", "page", [["", "Latest"], ...earlier]);
+  const choice =
+    (pages || filter("page")) && chooser("Page of the comments and history", "page", [["", "Latest"], ...earlier]);
   return panel("History", choice || null, h("ul.rows", {}, events));
 }
 
 /** @param {string} id */
 export async function loadTask(id) {
-  const [report, { lanes }] = await Promise.all([view("task", { id, page: Number(filter("page")) || null }), view("board")]);
+  const [report, { lanes }] = await Promise.all([
+    view("task", { id, page: Number(filter("page")) || null }),
+    view("board"),
+  ]);
   const { task, runs } = report;
   const changes = task.worktree || task.branch ? await view("changes", { id }) : { diff: null };
   const texts = {
@@ -186,7 +236,11 @@ export async function loadTask(id) {
   const runRows = runs.map((run) => h("li.stacked", { key: run.id }, runFacts(run)));
   return () => [
     backTo("Tasks"),
-    h("div", { "data-seen": `${task.version} ${changes.digest}` }, heading(task.title, h("code", {}, id), buttons(task, changes, lanes))),
+    h(
+      "div",
+      { "data-seen": `${task.version} ${changes.digest}` },
+      heading(task.title, h("code", {}, id), buttons(task, changes, lanes)),
+    ),
     h("div.panel", {}, about(task)),
     h(
       "div.split",
@@ -195,8 +249,14 @@ export async function loadTask(id) {
         "div.stack",
         {},
         Object.entries(texts).map(([title, text]) => text && panel(title, null, h("p.text.inset", {}, text))),
-        (changes.diff || changes.error) && panel("Changes", h("small", {}, task.worktree?.changes), h("div.inset.stack", {}, shownChanges(task, changes))),
-        runs.length > 0 && panel("Runs", h("a", { href: address("lanes", id) }, "Latest log"), h("ul.rows", {}, runRows)),
+        (changes.diff || changes.error) &&
+          panel(
+            "Changes",
+            h("small", {}, task.worktree?.changes),
+            h("div.inset.stack", {}, shownChanges(task, changes)),
+          ),
+        runs.length > 0 &&
+          panel("Runs", h("a", { href: address("lanes", id) }, "Latest log"), h("ul.rows", {}, runRows)),
         commentsPanel(report),
       ),
       historyPanel(report),

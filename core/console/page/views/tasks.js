@@ -33,7 +33,9 @@ function addButton({ boards, lanes }, projects) {
   const bare = projects.filter((name) => !boards.some(({ project }) => project === name));
   const places = [
     ...boards.map(({ slug, project }) => ({ label: slug, project, where: { board: slug } })),
-    ...bare.filter((name) => [name, ""].includes(filter("project"))).map((project) => ({ label: project, project, where: { project } })),
+    ...bare
+      .filter((name) => [name, ""].includes(filter("project")))
+      .map((project) => ({ label: project, project, where: { project } })),
   ];
   const usual = [
     places.findIndex(({ label }) => label === filter("board")),
@@ -42,17 +44,30 @@ function addButton({ boards, lanes }, projects) {
   ];
   /** @type {[string, string][]} */
   const choices = places.map(({ label }, index) => [String(index), label]);
-  return formButton(addLabel("Add a task"), {
+  return formButton(
+    addLabel("Add a task"),
+    {
       title: "Add a task",
-      fields: [...taskFields(lanes, {}), { name: "place", label: "Board", value: String(usual.find((index) => index >= 0) ?? 0), choices }],
+      fields: [
+        ...taskFields(lanes, {}),
+        { name: "place", label: "Board", value: String(usual.find((index) => index >= 0) ?? 0), choices },
+      ],
       verb: "Add",
       action: ({ place, assignee, priority, ...texts }, idempotency_key) => ({
         action: "task",
         tool: "create",
-        arguments: { ...texts, ...places[Number(place)]?.where, assignee: assignee || null, priority: Number(priority), idempotency_key },
+        arguments: {
+          ...texts,
+          ...places[Number(place)]?.where,
+          assignee: assignee || null,
+          priority: Number(priority),
+          idempotency_key,
+        },
       }),
       done: "Added the task.",
-    }, { class: "primary" });
+    },
+    { class: "primary" },
+  );
 }
 
 /**
@@ -61,7 +76,11 @@ function addButton({ boards, lanes }, projects) {
  */
 function tagsOf(task, namesBoard) {
   const { assignee, priority, board } = task;
-  return [assignee && tag(holderOf(task) ?? assignee, "accent"), Boolean(priority) && tag(`priority ${priority}`), namesBoard && tag(board)];
+  return [
+    assignee && tag(holderOf(task) ?? assignee, "accent"),
+    Boolean(priority) && tag(`priority ${priority}`),
+    namesBoard && tag(board),
+  ];
 }
 
 /**
@@ -97,13 +116,20 @@ function shownBoard(columns, namesBoard) {
       "section.column",
       { key: title, "aria-label": title },
       h("h2", {}, h("span.state", { class: mood }, title), h("small", {}, number(total))),
-      h("ul", {}, first.map((task) => card(task, namesBoard))),
+      h(
+        "ul",
+        {},
+        first.map((task) => card(task, namesBoard)),
+      ),
       !total && !filter("q") && h("small", {}, prose(hint)),
       total > first.length && h("a.more", { href: listOf(statuses) }, `All ${number(total)}`),
     );
   });
   const dropped = columns[COLUMNS.length].total;
-  return [h("div.board", {}, all), dropped > 0 && h("p", {}, h("a", { href: listOf(DROPPED) }, `${number(dropped)} cancelled or archived`))];
+  return [
+    h("div.board", {}, all),
+    dropped > 0 && h("p", {}, h("a", { href: listOf(DROPPED) }, `${number(dropped)} cancelled or archived`)),
+  ];
 }
 
 /**
@@ -112,7 +138,12 @@ function shownBoard(columns, namesBoard) {
  */
 function shownList({ tasks: found, total }, namesBoard) {
   const rows = found.map((task) =>
-    h("li.wrapping", { key: task.id }, h("a.grow", { href: address("tasks", task.id) }, task.title), h("span.tags", {}, tagsOf(task, namesBoard), statusOf(task), h("small", {}, when(task.created_at)))),
+    h(
+      "li.wrapping",
+      { key: task.id },
+      h("a.grow", { href: address("tasks", task.id) }, task.title),
+      h("span.tags", {}, tagsOf(task, namesBoard), statusOf(task), h("small", {}, when(task.created_at))),
+    ),
   );
   return h("div.panel", {}, h("ul.rows", {}, rows), pager(LIST, total));
 }
@@ -124,10 +155,19 @@ export const tasks = {
     if (id) return loadTask(id);
     const status = filter("status");
     const wanted = status ? [status === ANY ? "" : status] : [...COLUMNS.map(({ statuses }) => statuses), DROPPED];
-    const board = await view("board", { paging: paging(status ? LIST : COLUMN), board: filter("board"), lane: filter("lane"), columns: wanted });
+    const board = await view("board", {
+      paging: paging(status ? LIST : COLUMN),
+      board: filter("board"),
+      lane: filter("lane"),
+      columns: wanted,
+    });
     const { boards, lanes, columns, is_partial } = board;
     const namesBoard = boards.length > 1 && !filter("board");
-    const none = empty("tasks", "No tasks yet", "Add one, and give it a lane. An agent that is granted `tasks` takes it with `next`.");
+    const none = empty(
+      "tasks",
+      "No tasks yet",
+      "Add one, and give it a lane. An agent that is granted `tasks` takes it with `next`.",
+    );
     /** @type {[string, string][]} */
     const lists = COLUMNS.map(({ title, statuses }) => [statuses, title]);
     const found = () => (status ? shownList(columns[0], namesBoard) : shownBoard(columns, namesBoard));
@@ -142,7 +182,9 @@ export const tasks = {
         addButton(board, names.projects),
       ),
       is_partial && notice("warn", "Hermes has more tasks than this page reads. `sb tasks list` has all of them."),
-      columns.some(({ total }) => total) ? found() : h("div.panel", {}, noMatch("tasks", "q", "board", "lane", "status") ?? none),
+      columns.some(({ total }) => total)
+        ? found()
+        : h("div.panel", {}, noMatch("tasks", "q", "board", "lane", "status") ?? none),
     ];
   },
 };

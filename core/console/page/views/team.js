@@ -31,15 +31,21 @@ export function sessionRow({ name, project, workspace, branch, state, tasks, las
  * @param {boolean} isReader
  */
 function markRow({ name, mark, is_guarded }, isReader) {
-  const clear = formButton("Clear", {
+  const clear = formButton(
+    "Clear",
+    {
       title: `Clear the mark of ${name}?`,
-      intro: isReader ? "It still has these in its context, and may act on them unasked." : "Whoever reads it is no longer marked by it.",
+      intro: isReader
+        ? "It still has these in its context, and may act on them unasked."
+        : "Whoever reads it is no longer marked by it.",
       quote: readsOf(mark),
       verb: "Clear",
       isDangerous: true,
       action: () => ({ action: "clear_mark", name, seen: mark }),
       done: `Cleared the mark of ${name}.`,
-    }, { "aria-label": `Clear the mark of ${name}` });
+    },
+    { "aria-label": `Clear the mark of ${name}` },
+  );
   const effect = isReader && (is_guarded ? tag("its actions are held", "warn") : tag("no guard"));
   const head = h("div", {}, isReader ? h("strong", {}, name) : h("code", {}, name), " ", effect);
   return h("li", { key: `${isReader} ${name}` }, h("div.grow", {}, head, readsOf(mark)), clear);
@@ -54,12 +60,30 @@ export const team = {
       view("marks", { paging: paging(MARKS) }),
     ]);
     const marks = [...readers.map((reader) => markRow(reader, true)), ...items.map((item) => markRow(item, false))];
-    const nobody = empty("team", "Nobody is online", "Each window of a client shows here once you have run `sb setup`.");
-    const unmarked = empty("access", "Nothing is marked", "A mark shows who has read a connector's content, and what they wrote next.");
+    const nobody = empty(
+      "team",
+      "Nobody is online",
+      "Each window of a client shows here once you have run `sb setup`.",
+    );
+    const unmarked = empty(
+      "access",
+      "Nothing is marked",
+      "A mark shows who has read a connector's content, and what they wrote next.",
+    );
     return () => [
       heading("Team", "Who is online, and what they are doing."),
-      panel("Online", searchBox("Find a session"), total ? h("ul.rows", {}, sessions.map(sessionRow)) : (noMatch("team", "q") ?? nobody), pager(SESSIONS, total)),
-      panel("Marks", searchBox("Find a mark", MARKS), marks.length ? h("ul.rows", {}, marks) : (noMatch("team", "marks-q") ?? unmarked), pager(MARKS, total_items)),
+      panel(
+        "Online",
+        searchBox("Find a session"),
+        total ? h("ul.rows", {}, sessions.map(sessionRow)) : (noMatch("team", "q") ?? nobody),
+        pager(SESSIONS, total),
+      ),
+      panel(
+        "Marks",
+        searchBox("Find a mark", MARKS),
+        marks.length ? h("ul.rows", {}, marks) : (noMatch("team", "marks-q") ?? unmarked),
+        pager(MARKS, total_items),
+      ),
     ];
   },
 };

@@ -55,7 +55,14 @@ function expiry(time) {
 /** @param {Mark} mark */
 export function readsOf({ reads, has_more }) {
   const rows = reads.map(({ connector, tool, arguments: given, reader, via, at }) =>
-    h("li", {}, h("code", {}, `${connector}/${tool} ${given}`), ` read by ${reader} `, when(at), via && `, passed on in ${via}`),
+    h(
+      "li",
+      {},
+      h("code", {}, `${connector}/${tool} ${given}`),
+      ` read by ${reader} `,
+      when(at),
+      via && `, passed on in ${via}`,
+    ),
   );
   return h("ul.soft", {}, rows, has_more && h("li", {}, "and more"));
 }
@@ -80,8 +87,16 @@ function whatFollows({ call }) {
  * @param {Argument[]} given
  * @returns {Item}
  */
-function heldCall(item, { id, agent, session, connector, tool, workspace, since, expires, mark, destinations, left_out, is_awaited }, given) {
-  const [name, approval, shown] = [`${connector}/${tool}`, decision(item, true), argumentList(given, `sb inbox show ${id}`)];
+function heldCall(
+  item,
+  { id, agent, session, connector, tool, workspace, since, expires, mark, destinations, left_out, is_awaited },
+  given,
+) {
+  const [name, approval, shown] = [
+    `${connector}/${tool}`,
+    decision(item, true),
+    argumentList(given, `sb inbox show ${id}`),
+  ];
   const terms = destinations.map(({ argument, values }) => `${argument} is ${values.join(" or ")}`).join(" and ");
   return {
     title: [session ?? agent, " wants to call ", h("code", {}, name), workspace && ` in ${workspace}`],
@@ -189,7 +204,10 @@ function toolChange(item, { connector, tool, kind, held, agents }, diff) {
   const reach = agents.length ? `Granted to ${agents.join(", ")}.` : "No agent is granted it.";
   return {
     title: [h("code", {}, name), kind === "new" ? " has appeared" : " has a new definition"],
-    body: [markedDiff(diff, "sb changes"), h("p.soft", {}, reach, held ? " It is hidden until you accept it." : " It can be called already.")],
+    body: [
+      markedDiff(diff, "sb changes"),
+      h("p.soft", {}, reach, held ? " It is hidden until you accept it." : " It can be called already."),
+    ],
     buttons: [
       actionButton("Accept", decision(item, true), `Accepted ${name}.`, PRIMARY),
       h("a", { href: address("access", "", { q: name }) }, "Change who has it"),
@@ -230,12 +248,23 @@ function proposedFact(item, { id, agent, key, value, current_value, label, note,
  */
 function proposedRule(item, { id, agent, rule, proposed, why, sensitivity, applies_to, mark }, diff) {
   const shown = proposed && [
-    diff ? markedDiff(diff, `sb inbox show ${id}`) : h("blockquote.text", {}, h("strong", {}, proposed.title), "\n", proposed.body),
-    details({ Flag: proposed.flag, Topics: proposed.topics, Where: proposed.project || "every project", For: applies_to, Why: why }),
+    diff
+      ? markedDiff(diff, `sb inbox show ${id}`)
+      : h("blockquote.text", {}, h("strong", {}, proposed.title), "\n", proposed.body),
+    details({
+      Flag: proposed.flag,
+      Topics: proposed.topics,
+      Where: proposed.project || "every project",
+      For: applies_to,
+      Why: why,
+    }),
   ];
   return {
     title: [agent, rule ? " would change a house rule" : " would add a house rule"],
-    body: [shown ?? covered(id, sensitivity), untrustedReads(mark) ?? h("p.soft", {}, "It waits because it came through the edge.")],
+    body: [
+      shown ?? covered(id, sensitivity),
+      untrustedReads(mark) ?? h("p.soft", {}, "It waits because it came through the edge."),
+    ],
     buttons: yesOrNo(item, "the rule", Boolean(shown)),
   };
 }
@@ -248,15 +277,27 @@ function proposedRule(item, { id, agent, rule, proposed, why, sensitivity, appli
  */
 function taskItem(item, task, changes) {
   const { id, question, summary, worktree, branch, version } = task;
-  const head = { title: [h("a", { href: address("tasks", id) }, task.title), " ", tag(task.board)], seen: `${version} ${changes?.digest}` };
+  const head = {
+    title: [h("a", { href: address("tasks", id) }, task.title), " ", tag(task.board)],
+    seen: `${version} ${changes?.digest}`,
+  };
   if (item.kind === "question") {
     return { ...head, body: h("blockquote", {}, folded(question?.text ?? "")), buttons: answerButton(task) };
   }
-  const body = [summary && h("p.text", {}, summary), worktree?.changes && h("p.soft", {}, worktree.changes), changes && shownChanges(task, changes)];
+  const body = [
+    summary && h("p.text", {}, summary),
+    worktree?.changes && h("p.soft", {}, worktree.changes),
+    changes && shownChanges(task, changes),
+  ];
   const look = !changes && (worktree || branch) && button("Show the diff", () => narrow({ diff: id }, "place"));
-  const leave = item.kind === "merge" && actionButton("Leave unmerged", decision(item, false), "The branch stays as it is.");
+  const leave =
+    item.kind === "merge" && actionButton("Leave unmerged", decision(item, false), "The branch stays as it is.");
   const result = h("a", { href: address("tasks", id) }, "See the whole result");
-  return { ...head, body, buttons: [changes && mergeButton(task, changes), look, reviewButtons(task, changes), leave, result] };
+  return {
+    ...head,
+    body,
+    buttons: [changes && mergeButton(task, changes), look, reviewButtons(task, changes), leave, result],
+  };
 }
 
 /**
@@ -292,5 +333,11 @@ function partsOf(item, changes) {
 export function waitingItem(item, changes) {
   const { title, time, seen, body, buttons } = partsOf(item, changes);
   const head = h("header", {}, tag(...KINDS[item.kind]), h("h3", {}, title), h("small", {}, when(time)));
-  return h("article.waiting", { key: `${item.kind} ${item.id}`, "data-seen": seen }, head, body, h("div.buttons", {}, buttons));
+  return h(
+    "article.waiting",
+    { key: `${item.kind} ${item.id}`, "data-seen": seen },
+    head,
+    body,
+    h("div.buttons", {}, buttons),
+  );
 }
