@@ -55,41 +55,38 @@ async fn an_update_pins_a_version_that_works_and_no_other() {
     let board = Board::new();
     let tool = |name, text| json!({ "name": name, "description": text, "inputSchema": { "type": "object" } });
     for (version, tools) in [
-        ("notes", json!([tool("read", "Reads."), tool("old", "")])),
-        ("notes@2.0.0", json!([tool("read", "Reads all."), tool("new", "")])),
+        ("wiki", json!([tool("read", "Reads."), tool("old", "")])),
+        ("wiki@2.0.0", json!([tool("read", "Reads all."), tool("new", "")])),
     ] {
         fs::write(board.scratch(version), tools.to_string()).unwrap();
     }
-    fs::copy(board.scratch("notes"), board.scratch("notes@4.0.0")).unwrap();
+    fs::copy(board.scratch("wiki"), board.scratch("wiki@4.0.0")).unwrap();
     // The registry is out of reach. Its 3.0.0 never starts, and its 4.0.0 only for the trial.
     let npx = format!(
         r#"cd "$HOME"; [ -e "$2" ] || {{ echo "no $2" >&2; exit 1; }}
-        cp "$2" "tools.$$"; [ "$2" != notes@4.0.0 ] || rm "$2"; exec {} --tools "tools.$$""#,
+        cp "$2" "tools.$$"; [ "$2" != wiki@4.0.0 ] || rm "$2"; exec {} --tools "tools.$$""#,
         mock_server().display()
     );
     let board = with_program(with_program(board, "npx", &npx), "npm", "echo 2.0.0");
     let board = board
-        .connector("notes", json!({ "command": "npx", "args": ["-y", "notes"] }))
+        .connector("wiki", json!({ "command": "npx", "args": ["-y", "wiki"] }))
         .mock("mock", &[], json!({}))
         .start()
         .await;
-    let (scout, file) = (board.agent("scout", "notes").await, board.read("config/connections.yaml"));
+    let (scout, file) = (board.agent("scout", "wiki").await, board.read("config/connections.yaml"));
 
-    assert_has!(board.sb(&["connect", "update", "notes", "--dry-run"]).await, "+ new\n- old\n~ read\n");
+    assert_has!(board.sb(&["connect", "update", "wiki", "--dry-run"]).await, "+ new\n- old\n~ read\n");
     assert_eq!(board.read("config/connections.yaml"), file);
-    assert_has!(board.sb(&["connect", "update", "notes"]).await, "now runs notes@2.0.0");
-    assert_eq!(scout.tool_names().await, ["notes__read", "notes__new"]);
+    assert_has!(board.sb(&["connect", "update", "wiki"]).await, "now runs wiki@2.0.0");
+    assert_eq!(scout.tool_names().await, ["wiki__read", "wiki__new"]);
     for version in ["3.0.0", "4.0.0"] {
-        let refusal = board.try_sb(&["connect", "update", "notes", "--to", version]).await.failed();
-        assert_has!(refusal, "stays at notes@2.0.0");
-        assert_has!(refusal, format!("no notes@{version}"));
-        assert_eq!(board.sb_json(&["connect", "list"]).await[0]["args"], json!(["-y", "notes@2.0.0"]));
-        scout.done("notes__new", json!({})).await;
+        let refusal = board.try_sb(&["connect", "update", "wiki", "--to", version]).await.failed();
+        assert_has!(refusal, "stays at wiki@2.0.0");
+        assert_has!(refusal, format!("no wiki@{version}"));
+        assert_eq!(board.sb_json(&["connect", "list"]).await[0]["args"], json!(["-y", "wiki@2.0.0"]));
+        scout.done("wiki__new", json!({})).await;
     }
-    assert_has!(
-        board.try_sb(&["connect", "update", "notes", "--to", "^2"]).await.failed(),
-        "no full version"
-    );
+    assert_has!(board.try_sb(&["connect", "update", "wiki", "--to", "^2"]).await.failed(), "no full version");
     assert_has!(board.try_sb(&["connect", "update", "mock"]).await.failed(), "no version to pin");
 }
 
@@ -129,7 +126,8 @@ async fn a_servers_log_is_followed_across_a_restart() {
     let board = Board::with_mock().await;
     let scout = board.agent("scout", "mock").await;
     scout.call("mock__echo", json!({ "stderr": 3 * 64 })).await;
-    let lines = async |count| board.sb(&["connect", "logs", "mock", "-n", count]).await.lines().count();
+    let lines =
+        async |count| board.sb(&["connect", "logs", "mock", "-n", count]).await.matches("e\n").count();
     until("it is logged", async || lines("100").await == 3).await;
     assert_eq!(lines("2").await, 2);
 
@@ -141,11 +139,11 @@ async fn a_servers_log_is_followed_across_a_restart() {
         .unwrap();
     let mut printed = BufReader::new(follower.stdout.take().unwrap()).lines();
     for _ in 0..2 {
-        assert_has!(in_time("a line", printed.next_line()).await.unwrap().unwrap(), "eeee");
+        while !in_time("a line", printed.next_line()).await.unwrap().unwrap().contains("eeee") {}
         board.sb(&["restart", "mock"]).await;
         scout.call("mock__echo", json!({ "stderr": 64 })).await;
     }
-    assert_has!(board.try_sb(&["connect", "logs", "../mock"]).await.failed(), "../mock");
+    assert_has!(board.try_sb(&["connect", "logs", "../mock"]).await.failed(), "a connector's name");
 }
 
 #[tokio::test]

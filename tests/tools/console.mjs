@@ -241,7 +241,7 @@ await play({
     };
     for (const [title, texts] of Object.entries(expected)) {
       await visit(title);
-      if (title === "Access") await press(/^mock \d+ tools$/);
+      if (title === "Access") await press("mock");
       for (const text of texts) await see(text);
       assert.equal(await page.locator("main img, main b").count(), 0, title);
       assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${title} is too wide`);
@@ -326,7 +326,7 @@ await play({
     await see("Slipped in");
     await press("Accept and merge");
     await submit({}, "Merge");
-    await gone(page.getByText("The price is"));
+    await gone(page.getByText("Slipped in"));
   },
 
   async edgeless() {

@@ -264,7 +264,7 @@ await play({
     await see("rate: 60/m", dialog());
     await press("Cancel", dialog());
     await toast("Nothing was changed.");
-    assert.equal((await sb("agent", "list")).find(({ name }) => name === "gemini").rate, null);
+    assert.deepEqual((await sb("status")).changed_files, ["agents.yaml"]);
     await press("Review and apply");
     await submit({}, "Apply");
     await gone(page.getByText("Edits wait in"));

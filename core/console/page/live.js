@@ -29,11 +29,17 @@ let round = 0;
 let timer = 0;
 let isResting = false;
 let isStale = false;
+let isUnfinished = false;
 
 /** Reads again as soon as it is worth it. */
-export function changed() {
+function changed() {
   isStale = true;
   if (!isResting) void refresh("change");
+}
+
+/** For a view whose answer is only a part: it is asked again without a pause. */
+export function readOn() {
+  isStale = isUnfinished = true;
 }
 
 /** @param {typeof screen} shown Its `read` returns what takes the answers in. */
@@ -55,10 +61,10 @@ export function redraw() {
 export async function refresh(cause) {
   const [mine, began] = [++round, performance.now()];
   clearTimeout(timer);
-  [isResting, isStale] = [true, false];
+  [isResting, isStale, isUnfinished] = [true, false, false];
   const accept = await screen.read();
   if (mine !== round) return;
-  const earned = Math.min((performance.now() - began) * PAUSE_PER_WAIT, MAX_PAUSE_MS);
+  const earned = isUnfinished ? 0 : Math.min((performance.now() - began) * PAUSE_PER_WAIT, MAX_PAUSE_MS);
   const wake = () => {
     isResting = false;
     if (isStale) changed();

@@ -8,7 +8,7 @@ import { charts } from "../charts.js";
 import { h } from "../dom.js";
 import { bytes, clock, duration, fromNow, number } from "../format.js";
 import { chooser, pager, paging, searchBox } from "../lists.js";
-import { changed } from "../live.js";
+import { readOn } from "../live.js";
 import { button, empty, heading, notice, panel, tag } from "../parts.js";
 import { address, filter, here, narrow } from "../route.js";
 import { loadCaptures } from "./capture.js";
@@ -87,7 +87,7 @@ function groupRow({ agent, connector, tool, totals: { calls, errors, denied, wai
 /** @param {object} request */
 export async function loadCalls(request) {
   const timeline = await view("calls", { span_seconds: HOUR_SECONDS, ...request });
-  if (timeline.partial) changed();
+  if (timeline.partial) readOn();
   const drawCharts = () => [
     timeline.partial && notice("warn", "The audit log is still being read, so some calls are missing."),
     timeline.counted_since &&
