@@ -89,6 +89,8 @@ pub struct Agent {
     pub revoked: Option<String>,
     /// Written by `sb agent enable`.
     pub enabled_at: Option<String>,
+    /// Written by `sb join`: the agent whose settings it began with.
+    pub copy_of: Option<String>,
 }
 
 impl Default for Agent {
@@ -119,6 +121,7 @@ impl Default for Agent {
             created: None,
             revoked: None,
             enabled_at: None,
+            copy_of: None,
         }
     }
 }

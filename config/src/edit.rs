@@ -7,7 +7,7 @@ use std::{
     str::FromStr,
 };
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tempfile::NamedTempFile;
 use yaml_edit::{Mapping, YamlFile, YamlValue};
 
@@ -141,7 +141,7 @@ fn without_empties(value: &Value) -> Value {
 }
 
 /// Goes down `keys` as far as the text spells out maps, and writes `expected` from there.
-fn rewrite(text: &str, keys: &[String], current: &Value, mut expected: &Value) -> Option<String> {
+fn rewrite(text: &str, keys: &[String], mut current: &Value, mut expected: &Value) -> Option<String> {
     let (mut key, mut rest) = keys.split_first()?;
     let text = if current.is_null() { format!("{text}{key}:\n") } else { text.to_owned() };
     let file = YamlFile::from_str(&text).ok()?;
@@ -149,13 +149,24 @@ fn rewrite(text: &str, keys: &[String], current: &Value, mut expected: &Value) -
     while let Some((next, after)) = rest.split_first()
         && let Some(inner) = map.get_mapping(key).filter(|inner| !inner.is_empty())
     {
-        (map, expected, key, rest) = (inner, expected.get(key)?, next, after);
+        (map, current, expected, key, rest) = (inner, &current[key], expected.get(key)?, next, after);
     }
     match expected.get(key) {
-        Some(value) => write(&map, key, value)?,
+        Some(value) => replace_one(&map, key, &current[key], value).or_else(|| write(&map, key, value))?,
         None => drop(map.remove(key)?),
     }
     Some(file.to_string())
+}
+
+/// A list in which just one text changes keeps its layout and its comments.
+fn replace_one(map: &Mapping, key: &str, old: &Value, new: &Value) -> Option<()> {
+    let (old, new) = old.as_array().zip(new.as_array()).filter(|(old, new)| old.len() == new.len())?;
+    let [index] = (0..new.len()).filter(|index| old[*index] != new[*index]).collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    // Quoted, as JSON has it, which fits a list of either style.
+    let quoted = YamlFile::from_str(&json!([new[index].as_str()?]).to_string()).ok()?;
+    map.get_sequence(key)?.set(index, quoted.document()?.as_sequence()?.get(0)?).then_some(())
 }
 
 fn write(map: &Mapping, key: &str, value: &Value) -> Option<()> {
@@ -195,6 +206,20 @@ mod tests {
     }
 
     const COMMENTED: &str = "# top\nagents:\n  # about a\n  a:\n    enabled: true # why\n    grants:\n      x:\n        - one\n\n  b: {enabled: true}\n# end\n";
+
+    #[test]
+    fn changing_one_item_of_a_list_keeps_its_comments() {
+        for list in
+            ["\n  - -y # why\n  # pinned\n  - ITEM # for now\n  - /data\n", " [-y, ITEM, /data] # pinned\n"]
+        {
+            let with = |item| format!("args:{}next: 1\n", list.replace("ITEM", item));
+            let edit = Edit::set(&["args"], json!(["-y", "@a/b@2.0.0", "/data"]));
+            assert_eq!(
+                edit_text(Path::new("x.yaml"), &with("old"), &[edit]).unwrap(),
+                with("\"@a/b@2.0.0\"")
+            );
+        }
+    }
 
     #[test]
     fn comments_order_bom_and_line_ends_stay() {

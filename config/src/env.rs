@@ -177,7 +177,7 @@ pub fn replace(saved: &str, name: &str, value: Option<&str>) -> String {
     let (text, mut new) =
         (saved.trim_start_matches(BOM), value.map(|value| (name.to_owned(), value.to_owned())));
     let mut edited = saved[..saved.len() - text.len()].to_owned();
-    for line in text.split_inclusive('\n') {
+    for line in lines_with_ends(text) {
         match assignment(line.trim()) {
             Some((found, _)) if found == name => {
                 let lead = &line[..line.find('=').unwrap_or_default()];
@@ -188,6 +188,18 @@ pub fn replace(saved: &str, name: &str, value: Option<&str>) -> String {
         }
     }
     if new.is_some() { append(&edited, new.as_slice()) } else { edited }
+}
+
+/// As [`Env::parse`] has them: a CR ends one too.
+fn lines_with_ends(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let end = text
+            .find(['\r', '\n'])
+            .map_or(text.len(), |at| at + 1 + usize::from(text[at..].starts_with("\r\n")));
+        let line;
+        (line, text) = text.split_at(end);
+        (end > 0).then_some(line)
+    })
 }
 
 /// What stands before and after the `}` that closes a `${`.
@@ -245,6 +257,15 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    #[test]
+    fn replacing_one_variable_keeps_the_others_whatever_ends_a_line() {
+        for end in ["\n", "\r\n", "\r"] {
+            let file = |lines: &str| lines.replace(' ', end);
+            assert_eq!(replace(&file("A=1 B=2 C=3 "), "A", Some("9")), file("A=9 B=2 C=3 "));
+            assert_eq!(replace(&file("A=1 B=2 C=3 "), "B", None), file("A=1 C=3 "));
+        }
+    }
 
     #[test]
     fn an_env_file_keeps_what_passwords_hold() {

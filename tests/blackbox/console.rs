@@ -136,20 +136,33 @@ async fn watching_writes_no_audit_line_and_shows_no_secret_but_revealing_does_bo
     let (page, lines) = (console.sign_in().await, board.audit().len());
 
     let views = "frame inbox status sessions marks access standing sign_ins calls captures board task changes lanes runs mail memory entry log";
-    for view in views.split(' ') {
-        let request = json!({
+    let request = |view: &str| {
+        json!({
             "view": view, "span_seconds": 60, "id": task["id"], "paging": {}, "reference": "door.code", "name": "mock",
-        });
-        assert!(!read(&page, request).await.to_string().contains("-secret"), "{view}");
+        })
+    };
+    for view in views.split(' ') {
+        assert!(!read(&page, request(view)).await.to_string().contains("-secret"), "{view}");
     }
     let found = async |words| read(&page, json!({ "view": "memory", "paging": { "words": words } })).await;
     assert_eq!((&found("DOOR").await["total"], &found("second").await["total"]), (&json!(1), &json!(0)));
     assert_eq!(board.audit().len(), lines);
 
+    // Were a view to count as a change, an open page would never rest.
+    let mut pushed = page.http(Method::POST, "/api/watch").send().await.unwrap();
+    let is_quiet = async || {
+        for view in views.split(' ') {
+            read(&page, request(view)).await;
+        }
+        tokio::time::timeout(std::time::Duration::from_secs(2), pushed.chunk()).await.is_err()
+    };
+    until("reading pushes nothing", is_quiet).await;
+
     let revealed = post(&page, "action", json!({ "action": "reveal", "reference": "door.code" })).await;
     assert_eq!(revealed.json()["fact"]["value"], "second-secret");
     assert_has!(revealed.json()["changes"][0]["snapshot"], "first-secret");
     assert_eq!(board.audit()[lines]["subject"], "reference=door.code");
+    assert!(in_time("a push", pushed.chunk()).await.unwrap().is_some());
 }
 
 #[tokio::test]
@@ -248,4 +261,22 @@ async fn an_action_that_is_sent_again_is_done_once_and_one_that_was_refused_can_
     assert_eq!(send("scout", "second").await, 409);
     let mail = scout.done("talk__check", json!({})).await;
     assert!(mail.matches("first").count() == 1 && !mail.contains("second"), "{mail}");
+}
+
+#[tokio::test]
+async fn a_waiting_edit_shows_no_credential_even_with_a_mistake_in_it() {
+    let board = Board::with_mock().await;
+    let console = Console::start(&board).await;
+    let page = console.sign_in().await;
+    for (mistake, shown) in [("", "shop-server"), ("  - [", "not valid YAML")] {
+        let server = "{command: shop-server, args: [--api-key, Xk29fjs8Qz77], env: {DB_PASS: Zq81hhTT0p}}";
+        board.write(
+            "config/connections.yaml",
+            format!("connections:\n  shop: {server}\n{mistake}")
+                .replace(", env", ",\n    env")
+                .replace(", args", ",\n    args"),
+        );
+        let edits = read(&page, json!({ "view": "frame" })).await["edits"].to_string();
+        assert!(edits.contains(shown) && !edits.contains("Xk29") && !edits.contains("Zq81"), "{edits}");
+    }
 }

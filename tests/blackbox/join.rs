@@ -154,6 +154,10 @@ async fn a_machine_on_another_network_joins_and_gets_its_projects_house_rule_by_
     assert_eq!(each(&server.sb_json(&["inbox"]).await, "kind"), ["rule"]);
     assert!(server.audit().iter().any(|line| line["tool"] == "start" && line["ip"] == "10.77.0.2"));
 
+    assert_has!(
+        server.try_sb(&["agent", "set", "claude-code", "--deny", "mock"]).await.stderr,
+        "claude-code-laptop"
+    );
     assert_has!(away.sh(&laptop, &format!("{SB} status")).await.ok(), "claude-code-laptop");
     away.sh(&laptop, &format!("{SB} join --undo --yes")).await.ok();
     assert_eq!(fs::read(laptop.scratch(".claude.json")).unwrap(), before);
@@ -204,4 +208,58 @@ async fn joining_can_be_turned_off_and_a_bad_request_files_nothing() {
     assert_has!(join(&off, "laptop").await, "SB_JOIN");
     assert_has!(join(&on, "my\nlaptop").await, "a machine's name");
     assert_eq!((off.sb_json(&["inbox"]).await, on.sb_json(&["inbox"]).await), (json!([]), json!([])));
+}
+
+#[tokio::test]
+async fn a_machine_gets_what_the_operator_was_shown_or_nothing() {
+    let (server, laptop) = (Board::new().start().await, laptop());
+    server.agent("claude-code", "talk").await;
+    server.sb(&["agent", "set", "claude-code", "--memory-clearance", "secret"]).await;
+    let mut asking = laptop.command("sb");
+    let _asking = asking
+        .args(["join", &server.url, "--yes", "--client", "claude-code"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let id = eventually("the request", async || each(&server.sb_json(&["inbox"]).await, "id").pop()).await;
+    assert_has!(server.sb(&["inbox", "show", &id]).await, r#"memory_clearance: "secret""#);
+
+    server.write("config/agents.yaml", server.read("config/agents.yaml").replace("talk", "tasks"));
+    assert_has!(server.try_sb(&["inbox", "approve", &id]).await.failed(), "an edit waits");
+    server.sb(&["reload"]).await;
+    assert_has!(server.try_sb(&["inbox", "approve", &id]).await.failed(), "have changed since it asked");
+    assert_eq!(each(&server.sb_json(&["agent", "list"]).await, "name"), ["claude-code"]);
+}
+
+#[tokio::test]
+async fn a_client_that_starts_offline_gets_its_tools_when_the_server_is_back() {
+    let server = Board::with_mock().await;
+    let scout = server.agent("scout", "mock:echo").await;
+    // It stands for the network, which drops every connection at first.
+    let network = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", network.local_addr().unwrap());
+    let ((online, is_online), edge) =
+        (tokio::sync::watch::channel(false), server.url["http://".len()..].to_owned());
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = network.accept().await {
+            if *is_online.borrow() {
+                let mut far = tokio::net::TcpStream::connect(&edge).await.unwrap();
+                tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+            }
+        }
+    });
+    let laptop = laptop();
+    let mut bridge = Bridge::start(&laptop, &scout.key, &["--url", &url]);
+    let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {} });
+    assert_eq!(bridge.ask(message(1, "initialize", hello)).await["result"]["protocolVersion"], "2025-06-18");
+    bridge.send(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await;
+    assert_eq!(bridge.ask(message(2, "tools/list", json!({}))).await["result"]["tools"], json!([]));
+    assert_has!(bridge.ask(call_message(3, "mock__echo", json!({}))).await.to_string(), "cannot be reached");
+
+    online.send_replace(true);
+    assert_eq!(bridge.next().await.unwrap()["method"], "notifications/tools/list_changed");
+    bridge.send(message(4, "tools/list", json!({}))).await;
+    let listed = eventually("the list", async || bridge.next().await.filter(|line| line["id"] == 4)).await;
+    assert_eq!(each(&listed["result"]["tools"], "name"), ["mock__echo"]);
 }

@@ -104,7 +104,7 @@ async fn every_setting_has_a_flag_and_a_wrong_value_changes_nothing() {
     let schema = std::fs::read(repository().join("config/schemas/agents.schema.json")).unwrap();
     let schema: serde_json::Value = serde_json::from_slice(&schema).unwrap();
     let help = board.sb(&["agent", "add", "--help"]).await;
-    let by_commands = ["token_sha256", "enabled", "created", "revoked", "enabled_at", "grants"];
+    let by_commands = ["token_sha256", "enabled", "created", "revoked", "enabled_at", "copy_of", "grants"];
     for key in schema["$defs"]["Agent"]["properties"].as_object().unwrap().keys() {
         assert!(
             by_commands.contains(&key.as_str()) || help.contains(&format!("--{} ", key.replace('_', "-"))),

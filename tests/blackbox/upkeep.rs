@@ -76,8 +76,13 @@ async fn an_update_pins_a_version_that_works_and_no_other() {
     let (scout, file) = (board.agent("scout", "wiki").await, board.read("config/connections.yaml"));
 
     assert_has!(board.sb(&["connect", "update", "wiki", "--dry-run"]).await, "+ new\n- old\n~ read\n");
+    board.sb(&["agent", "set", "scout", "--deny", "wiki:old"]).await;
+    assert_has!(
+        board.try_sb(&["connect", "update", "wiki"]).await.failed(),
+        "do not cover its new ones: scout: old"
+    );
     assert_eq!(board.read("config/connections.yaml"), file);
-    assert_has!(board.sb(&["connect", "update", "wiki"]).await, "now runs wiki@2.0.0");
+    assert_has!(board.sb(&["connect", "update", "wiki", "--force"]).await, "now runs wiki@2.0.0");
     assert_eq!(scout.tool_names().await, ["wiki__read", "wiki__new"]);
     for version in ["3.0.0", "4.0.0"] {
         let refusal = board.try_sb(&["connect", "update", "wiki", "--to", version]).await.failed();
@@ -92,7 +97,7 @@ async fn an_update_pins_a_version_that_works_and_no_other() {
 
 #[tokio::test]
 async fn a_secret_restarts_what_uses_it_and_is_shown_nowhere() {
-    let board = Board::new().mock("mock", &[], json!({ "env": { "TOKEN": "${SHOP_TOKEN}" } })).mock(
+    let board = Board::new().mock("mock", &[], json!({ "env": { "TOKEN": "${env:SHOP_TOKEN}" } })).mock(
         "other",
         &[],
         json!({}),
@@ -178,7 +183,22 @@ async fn a_capture_keeps_the_chosen_calls_redacted_and_a_replay_asks_unless_it_o
     let found = Ran::of(board.command("/bin/grep").args(["-rl", "plain words"]).arg(board.path(""))).await;
     assert_eq!(found.stdout, "");
 
+    let pat = format!("ghp_{}", "a1B2c3D4e5F6".repeat(3));
+    scout
+        .call(
+            "mock__page",
+            json!({ "tokens": { &pat: "ci" }, "words": ["--password", "Xk29fjs8Qz", "--name", "kept"] }),
+        )
+        .await;
+    let shown = show(&each(&kept().await, "id")[0]).await.to_string();
+    assert!(!shown.contains(&pat) && !shown.contains("Xk29") && shown.contains("kept"), "{shown}");
+
+    let calls = board.seen_by("mock", "tools/call").len();
+    let running = scout.start_call("mock__echo", json!({ "until": board.scratch("gate") }));
+    board.until_seen("mock", "tools/call", calls + 1).await;
     board.sb(&["capture", "off", "--erase"]).await;
+    board.open_gate("gate");
+    running.await.unwrap();
     scout.call("mock__echo", json!({})).await;
     assert_eq!(kept().await, json!([]));
     board.sb(&["capture", "on", "--for", "1s"]).await;

@@ -92,7 +92,7 @@ await play({
     await call("mail/echo", {}, "sb_not_a_key");
     assert.match(await call("mail/delete_all", { folder: "drafts" }), /resume_call/);
     await open("calls?span=86400", "Calls");
-    await named("img", /^Calls: 1,000,\d{3}$/).waitFor();
+    await named("img", /^Calls: 1,000,\d{3}, 1 waiting$/).waitFor();
     await gone(page.getByText("still being read"));
     await follow("codex, github/create_issue: 400 failed");
     await see("1–50 of 400");
@@ -107,7 +107,7 @@ await play({
     await named("link", /^a refused key, .*: 1 denied$/).waitFor();
     await choose("Agent", "scout");
     await named("link", "scout, mail/delete_all: 1 waiting").waitFor();
-    await named("img", "Errors: 0 failed, 0 denied, 1 waiting").waitFor();
+    await named("img", "Errors: 0 failed, 0 denied").waitFor();
   },
 
   async standing() {
@@ -142,6 +142,13 @@ await play({
       await see("The agent's.");
     }
     assert.equal((await sb("tasks", "show", id)).task.status, "running");
+    await press("Edit");
+    await call("tasks/edit", { id, body: "Its second thought." });
+    await fillForm({ Title: "Reprice all the mugs" }, "Save");
+    await see("Its second thought.", dialog());
+    await submit({}, "Save");
+    const { title, body } = (await sb("tasks", "show", id)).task;
+    assert.deepEqual([title, body], ["Reprice all the mugs", "Its second thought."]);
 
     await call("memory/remember", { kind: "tip", title: "Kiln days", body: "Mondays." });
     await open("memory?q=kiln", "Memory");

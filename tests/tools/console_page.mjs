@@ -15,7 +15,7 @@ export const page = await browser.newPage({ viewport: { width: 1280, height: 800
 // Under the minute after which the page reads again unasked.
 page.setDefaultTimeout(55_000);
 // A refusal that a scenario provokes is logged as a resource that failed.
-const PROVOKED = /status of (409|428|503)|ERR_CONNECTION_RESET/;
+const PROVOKED = /status of (409|428|502|503)|ERR_CONNECTION_RESET/;
 page.on(
   "console",
   (message) => message.type() === "error" && !PROVOKED.test(message.text()) && complaints.push(message.text()),

@@ -276,7 +276,11 @@ impl RawConnector {
 }
 
 fn remedy(unset: &str) -> &'static str {
-    if workspace::is_variable(unset) { "Set `isolate: workspace`" } else { "Add it to an env file" }
+    if workspace::is_variable(unset) {
+        "Set `isolate: workspace`"
+    } else {
+        "Use `sb secret set`, or add it to an env file"
+    }
 }
 
 /// Expands one connector's values, and warns of each variable that is not set.

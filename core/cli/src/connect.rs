@@ -47,6 +47,9 @@ pub enum Command {
         /// Try it and show the difference, but change nothing
         #[arg(long)]
         dry_run: bool,
+        /// Update it although a tool that an agent has a rule for is gone, and may have a new name
+        #[arg(long)]
+        force: bool,
     },
     /// Show what a server has written to standard error, and follow it on a terminal
     Logs {
@@ -71,9 +74,9 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::Add(args) => add(args, output).await,
         Command::Disable { name } => set_enabled(name, false, output).await,
         Command::Enable { name } => set_enabled(name, true, output).await,
-        Command::Update { name, to, dry_run } => {
+        Command::Update { name, to, dry_run, force } => {
             update(
-                UpdateRequest { name, version: to, dry_run, workspace: location::current_folder() },
+                UpdateRequest { name, version: to, dry_run, force, workspace: location::current_folder() },
                 output,
             )
             .await
@@ -133,11 +136,11 @@ async fn set_enabled(name: String, enabled: bool, output: Output) -> Result<()> 
 }
 
 async fn update(request: UpdateRequest, output: Output) -> Result<()> {
-    let (core, name) = (AdminApi::any().await?, request.name.clone());
+    let (core, name, is_dry) = (AdminApi::any().await?, request.name.clone(), request.dry_run);
     let trying = spinner(&format!("Trying the new version of {name}"));
     let report = core.upkeep().update_connector(request).await?.into_inner();
     drop(trying);
-    let UpdateReport { from, to, applied, added, removed, changed, error, stderr } = &report;
+    let UpdateReport { from, to, applied, added, removed, changed, error, stderr, lapsing } = &report;
     output.report(&report, |_| {
         added.iter().for_each(|tool| say!("+ {tool}"));
         removed.iter().for_each(|tool| say!("- {tool}"));
@@ -154,12 +157,23 @@ async fn update(request: UpdateRequest, output: Output) -> Result<()> {
             (None, false) => say!("{to} works: {tools}. Nothing was changed."),
         }
         if *applied && added.len() + changed.len() > 0 {
-            say!("`sb changes` has the new and changed ones, for you to accept.");
+            say!("`sb changes` has the new and changed ones. Agents can call them now, unless `on_change` is `hold`.");
         }
     })?;
     if let Some(error) = error {
         let said: String = stderr.iter().map(|line| format!("\n  | {line}")).collect();
         bail!("{to} does not work, so {name} stays at {from}: {error}{said}");
+    }
+    if !lapsing.is_empty() {
+        let text = format!(
+            "these rules name tools that {to} lacks, and do not cover its new ones: {}.",
+            lapsing.join("; ")
+        );
+        ensure!(
+            *applied || is_dry,
+            "{text}\nGive the new names their rules with `sb agent set`, then run this with --force."
+        );
+        output::warn(&text);
     }
     Ok(())
 }

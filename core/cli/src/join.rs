@@ -296,12 +296,9 @@ pub fn describe(JoinProposal { id, machine, address, agents, .. }: &JoinProposal
         address.as_deref().unwrap_or("this one's address")
     );
     for agent in agents {
-        let copy = agent
-            .copy_of
-            .as_ref()
-            .map(|model| format!(", with the rules and the guard of {model}"))
-            .unwrap_or_default();
+        let copy = agent.copy_of.as_ref().map(|model| format!(", as {model} has")).unwrap_or_default();
         say!("    {} would get: {}{copy}", agent.name, agent.grants.join(" "));
+        agent.settings.iter().for_each(|setting| say!("        {setting}"));
     }
     say!("    Approve only if you ran `sb join`, and it shows {id}.");
 }

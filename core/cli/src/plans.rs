@@ -235,7 +235,7 @@ pub fn instructions_plan(plan: &Instructions, folders: &Folders) {
     for file in plan.files.iter().map(|file| folders.show(file)) {
         match plan.adds {
             true => say!("+ {file} gets the lines below (--no-instructions leaves this out)"),
-            false => say!("- {file} loses the lines that `sb setup` added"),
+            false => say!("- {file} loses the lines that Switchboard added"),
         }
     }
     plan.notes.iter().for_each(|note| say!("! {note}"));

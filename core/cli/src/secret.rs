@@ -66,7 +66,8 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
     };
     ensure!(value.as_deref() != Some(""), "the value is empty, so nothing was changed");
     let (core, is_set) = (AdminApi::any().await?, value.is_some());
-    let report = core.upkeep().set_secret(SetSecretRequest { name: name.clone(), value }).await?.into_inner();
+    let mut report =
+        core.upkeep().set_secret(SetSecretRequest { name: name.clone(), value }).await?.into_inner();
     report.errors.iter().for_each(|error| output::warn(error));
     let users =
         list(&core).await?.into_iter().find(|secret| secret.name == name).unwrap_or_default().connectors;
@@ -74,9 +75,13 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         (true, true) if !name.starts_with("SB_") => {
             output::warn(&format!("no connector uses ${{{name}}} yet"))
         }
-        (false, false) => output::warn(&format!("it is still needed by {}", users.join(", "))),
+        (false, false) => output::warn(&format!(
+            "it is still needed by {}, which may not start without it",
+            users.join(", ")
+        )),
         _ => {}
     }
+    report.restarted.retain(|name| is_set || !users.contains(name));
     output.report(&report, |report| {
         say!("{name} {}.", if is_set { "saved" } else { "removed" });
         if core.is_running {

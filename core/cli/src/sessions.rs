@@ -38,7 +38,12 @@ pub async fn projects(output: Output) -> Result<()> {
         let columns = [Left(24), Right(8), Gap];
         table::row(&columns, &[&"PROJECT", &"SESSIONS", &"FOLDER"]);
         for project in projects {
-            let remote = project.remote.as_ref().map(|remote| format!(" ({remote})")).unwrap_or_default();
+            let remote = project
+                .remote
+                .as_ref()
+                .filter(|remote| !project.root.ends_with(*remote))
+                .map(|remote| format!(" ({remote})"))
+                .unwrap_or_default();
             let folder = format!("{}{remote}", project.root);
             table::row(&columns, &[&project.name, &project.sessions.len(), &folder]);
         }

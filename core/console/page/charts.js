@@ -111,15 +111,13 @@ export function charts(timeline) {
     chart(timeline, {
       ...bars,
       title: "Calls",
-      figure: number(calls),
+      figure: number(calls) + (waiting ? `, ${number(waiting)} waiting` : ""),
       series: [{ name: `per ${per}`, color: "accent", of: (step) => step.calls }],
     }),
     chart(timeline, {
       ...bars,
       title: "Errors",
-      figure: calls
-        ? `${number(errors)} failed, ${number(denied)} denied${waiting ? `, ${number(waiting)} waiting` : ""}`
-        : "None",
+      figure: calls ? `${number(errors)} failed, ${number(denied)} denied` : "None",
       series: [
         { name: "failed", color: "bad", of: (step) => step.errors },
         { name: "denied", color: "warn", of: (step) => step.denied },

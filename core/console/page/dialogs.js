@@ -22,6 +22,7 @@ import { notice, options } from "./parts.js";
  * @property {string} [verb] The label of its button. Without one, it only tells.
  * @property {boolean} [isDangerous]
  * @property {boolean} [isWide]
+ * @property {() => Promise<Child>} [afterRefusal] Returns what to show below it.
  */
 
 let opened = 0;
@@ -53,7 +54,7 @@ function input({ name, label, value, required, kind, placeholder, choices }, for
  * @param {(values: Record<string, string>) => Promise<void>} [send]
  * @returns {Promise<boolean>} Whether it was sent.
  */
-export function showForm({ title, intro, quote, fields = [], verb, isDangerous, isWide }, send) {
+export function showForm({ title, intro, quote, fields = [], verb, isDangerous, isWide, afterRefusal }, send) {
   const [dialog, id] = [document.createElement("dialog"), `form-${++opened}`];
   let [isSending, isSent] = [false, false];
 
@@ -72,10 +73,11 @@ export function showForm({ title, intro, quote, fields = [], verb, isDangerous, 
       isSent = true;
       dialog.close();
     } catch (error) {
+      const advice = await afterRefusal?.().catch(() => null);
       isSending = false;
       // The browser lets a second Escape close it.
       if (!dialog.isConnected) throw error;
-      draw(explain(error));
+      draw(explain(error), advice);
     }
   }
 
@@ -84,8 +86,11 @@ export function showForm({ title, intro, quote, fields = [], verb, isDangerous, 
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
   }
 
-  /** @param {string} [refusal] */
-  function draw(refusal) {
+  /**
+   * @param {string} [refusal]
+   * @param {Child} [advice]
+   */
+  function draw(refusal, advice) {
     const buttons = h(
       "footer.buttons",
       {},
@@ -95,7 +100,10 @@ export function showForm({ title, intro, quote, fields = [], verb, isDangerous, 
     const quoted = typeof quote === "string" ? h("blockquote.text", {}, quote) : quote;
     const head = [h("h2", { id }, title), intro && h("p.soft", {}, intro), quoted && h("div.quote.stack", {}, quoted)];
     const inputs = fields.map((field) => input(field, id));
-    render(dialog, h("form", { onsubmit, onkeydown }, head, inputs, refusal && notice("bad", refusal), buttons));
+    render(
+      dialog,
+      h("form", { onsubmit, onkeydown }, head, inputs, refusal && notice("bad", refusal), advice, buttons),
+    );
   }
 
   draw();

@@ -93,7 +93,7 @@ function switchTheme() {
 
 function connection() {
   const { frame, failure } = latest;
-  if (failure instanceof Refusal && [0, 503].includes(failure.status)) return h("span.state.bad", {}, "Offline");
+  if (failure instanceof Refusal && [0, 502, 503].includes(failure.status)) return h("span.state.bad", {}, "Offline");
   if (!frame) return h("span.state.plain", {}, "Connecting");
   const title = "The core runs, but nothing listens for HTTP. Only clients on `sb stdio` reach it.";
   return frame.names.urls.length ? h("span.state.good", {}, "Live") : h("span.state.warn", { title }, "No edge");
@@ -134,7 +134,11 @@ function lockedOut() {
 /** @param {Frame} frame */
 function waitingEdits({ edits: { files } }) {
   const review = actionButton("Review and apply", { action: "apply" }, "Read the files again.");
-  return files.length > 0 && notice("warn", `Edits wait in ${files.map(({ name }) => name).join(", ")}.`, review);
+  const sound = files.filter(({ error }) => !error).map(({ name }) => name);
+  return [
+    files.map(({ name, error }) => error && notice("bad", `The last good version of ${name} is in force. ${error}`)),
+    sound.length > 0 && notice("warn", `Edits wait in ${sound.join(", ")}.`, review),
+  ];
 }
 
 function draw() {

@@ -222,6 +222,7 @@ export interface JoinProposalAgent {
   name: string;
   copy_of: string | null;
   grants: string[];
+  settings: string[];
 }
 
 export interface LogText {

@@ -192,8 +192,21 @@ impl Action {
         )
     }
 
+    /// What the core has no part in, and so would neither audit nor refuse.
+    fn done_here(&self) -> Option<String> {
+        match self {
+            Self::Merge { id, .. } => Some(format!("merge {id}")),
+            Self::StopRun { id, .. } => Some(format!("stop the run of {id}")),
+            Self::ResumeLane { lane } => Some(format!("resume the lane {lane}")),
+            _ => None,
+        }
+    }
+
     /// Returns an object, which may have a `warning`. `applied` is the reload that went before it, if one did.
     pub async fn perform(self, core: &AdminApi, lanes: &Source, applied: &ReloadResponse) -> Result<Value> {
+        if let Some(name) = self.done_here() {
+            core.console().announce(Announcement { name }).await?;
+        }
         let (mut knowledge, tasks) = (core.knowledge(), OperatorTasks::anywhere(core));
         match self {
             Self::Decide(decision) => {

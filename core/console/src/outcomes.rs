@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::server::HttpError;
+use crate::server::{CUT_OFF, HttpError};
 
 const MAX_KEPT: usize = 64;
 
@@ -42,7 +42,15 @@ impl Outcomes {
                 None => {
                     let (outcomes, own) = (self.clone(), id.clone());
                     let task = tokio::spawn(async move {
-                        work.await.inspect_err(|_| outcomes.0.lock().retain(|kept| kept.id != own))
+                        match work.await {
+                            Err((CUT_OFF, why)) => Err((
+                                CUT_OFF,
+                                format!("It may have been done, since {why} Close this, and look."),
+                            )),
+                            outcome => {
+                                outcome.inspect_err(|_| outcomes.0.lock().retain(|kept| kept.id != own))
+                            }
+                        }
                     });
                     let failed = |error: tokio::task::JoinError| {
                         Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))

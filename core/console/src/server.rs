@@ -39,6 +39,9 @@ const HEADERS: [(&str, &str); 6] = [
     ("x-content-type-options", "nosniff"),
 ];
 
+/// The core was asked, and its answer was lost.
+pub const CUT_OFF: StatusCode = StatusCode::BAD_GATEWAY;
+
 pub type HttpError = (StatusCode, String);
 
 pub struct Shared {
@@ -190,5 +193,5 @@ fn http_error(error: impl Into<anyhow::Error>) -> HttpError {
     let is_cut_off = error
         .downcast_ref::<tonic::Status>()
         .is_some_and(|status| std::error::Error::source(status).is_some());
-    (if is_cut_off { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::CONFLICT }, explain_error(&error))
+    (if is_cut_off { CUT_OFF } else { StatusCode::CONFLICT }, explain_error(&error))
 }

@@ -20,12 +20,20 @@ use switchboard_proto::v1::{
 };
 
 use crate::{
+    agents::copies_left_out,
     blocking,
     core::Core,
     error::{not_found, refused},
 };
 
 const DESCRIPTION_CHARS: usize = 300;
+
+/// A name in a rule counts as a tool only while the server's own are not known.
+fn counted(tools: &[ToolRow]) -> impl Iterator<Item = &ToolRow> {
+    let is_seen = |tool: &ToolRow| tool.presence() != Presence::Unseen;
+    let are_known = tools.iter().any(is_seen);
+    tools.iter().filter(move |tool| !are_known || is_seen(tool))
+}
 
 /// What the cells are worked out from.
 struct Rules {
@@ -52,7 +60,7 @@ impl Rules {
     }
 
     fn usable(&self, agent: &Agent, connector: &str, tools: &[ToolRow]) -> u32 {
-        tools.iter().filter(|tool| self.policy.may_use(agent, connector, &tool.name)).count() as u32
+        counted(tools).filter(|tool| self.policy.may_use(agent, connector, &tool.name)).count() as u32
     }
 }
 
@@ -143,7 +151,7 @@ impl Core {
                 connectors.push(ConnectorRows {
                     name: name.clone(),
                     builtin: connector.is_built_in(),
-                    total: tools.len() as u32,
+                    total: counted(&tools).count() as u32,
                     usable: rules.agents.iter().map(|agent| rules.usable(agent, name, &tools)).collect(),
                     has_all: rules.agents.iter().map(|agent| Policy::is_unrestricted(agent, name)).collect(),
                     tools: Vec::new(),
@@ -202,7 +210,9 @@ impl Core {
         };
         let (edits, path) = (edits.map_err(refused)?, self.layout.agents_file());
         blocking(move || edit::edit_file(&path, &edits)).await.map_err(refused)?;
-        self.apply_agents(Ok(self.read_agents().await.map_err(refused)?)).await;
+        let edited = self.read_agents().await.map_err(refused)?;
+        let copies = copies_left_out(&edited, &name);
+        self.apply_agents(Ok(edited)).await;
         if allow {
             let opens_later_tools = tool.is_some()
                 && agent.deny.covers_all_of(&connector)
@@ -210,7 +220,7 @@ impl Core {
             let warning = format!(
                 "the others are now denied by name, so a pattern in its grants gives {name} any tool that {connector} gains."
             );
-            return Ok(SetAccessResponse { warning: opens_later_tools.then_some(warning) });
+            return Ok(SetAccessResponse { warning: opens_later_tools.then_some(warning).or(copies) });
         }
         for grant in self.team.agents.list_grants(name).await? {
             let is_named =
@@ -219,6 +229,6 @@ impl Core {
                 self.team.agents.revoke_grant(grant.grant_id).await?;
             }
         }
-        Ok(SetAccessResponse::default())
+        Ok(SetAccessResponse { warning: copies })
     }
 }

@@ -34,6 +34,15 @@ fn key_of(file: &Path, name: &str) -> Option<Revoked<'static>> {
     digest.try_into().ok().map(Revoked::Key)
 }
 
+/// For a change to an agent that a joined machine's were copied from.
+pub fn copies_left_out(agents: &Agents, name: &str) -> Option<String> {
+    let is_copy = |agent: &Agent| agent.enabled && agent.copy_of.as_deref() == Some(name);
+    let copies = agents.entries.iter().filter(|(_, entry)| entry.as_ref().is_ok_and(is_copy));
+    let copies = Vec::from_iter(copies.map(|(copy, _)| copy.as_str())).join(", ");
+    (!copies.is_empty())
+        .then(|| format!("this does not reach the copies of {name} on other machines: {copies}."))
+}
+
 fn setting_of(v1::Setting { keys, change, patterns }: v1::Setting) -> Result<Setting, Error> {
     let value = match change {
         Some(setting::Change::Value(v1::Value { kind: Some(kind) })) => kind.into(),
@@ -118,6 +127,9 @@ impl Core {
             response.warnings.push(format!(
                 "an earlier agent was named {name}; its mail, claims and notes do not pass to this one"
             ));
+        }
+        if !matches!(change, Change::Rotate(_) | Change::Oauth(_)) {
+            response.warnings.extend(copies_left_out(&edited, name));
         }
         response.tokens_revoked = self.apply_agents(Ok(edited)).await;
         response.agent = entry.map(|entry| self.agent_info(name, &entry));

@@ -40,8 +40,17 @@ const REQUESTS_PER_SOURCE: u32 = 10;
 /// From all sources. Past this, a request is still listed.
 const NOTICES: u32 = 5;
 /// What belongs to one key or one machine, and is not copied.
-const OWN_KEYS: [&str; 8] =
-    ["token_sha256", "enabled", "created", "revoked", "enabled_at", "oauth", "aliases", "own_entries"];
+const OWN_KEYS: [&str; 9] = [
+    "token_sha256",
+    "enabled",
+    "created",
+    "revoked",
+    "enabled_at",
+    "copy_of",
+    "oauth",
+    "aliases",
+    "own_entries",
+];
 
 pub struct Joins {
     waiting: Mutex<Vec<Waiting>>,
@@ -52,8 +61,32 @@ pub struct Joins {
 #[derive(Clone)]
 struct Waiting {
     request: JoinRequest,
+    /// As it was when it was filed, which is how the operator is shown it.
+    agents: Vec<Planned>,
     expires: Timestamp,
     is_denied: bool,
+}
+
+#[derive(Clone, PartialEq)]
+struct Planned {
+    agent: join_proposal::Agent,
+    entry: Map<String, Value>,
+}
+
+impl Waiting {
+    fn item(&self) -> InboxItem {
+        let JoinRequest { id, machine, address, .. } = self.request.clone();
+        let agents: Vec<_> = self.agents.iter().map(|planned| planned.agent.clone()).collect();
+        let names = Vec::from_iter(agents.iter().map(|agent| agent.name.as_str())).join(", ");
+        let address = (!address.is_empty()).then_some(address);
+        let summary = format!(
+            "a machine at {} asks to join, as {names}",
+            address.as_deref().unwrap_or("this one's address")
+        );
+        let proposal =
+            JoinProposal { id: id.clone(), machine, address, expires: self.expires.into(), agents };
+        InboxItem::new(id, summary, Detail::Join(proposal))
+    }
 }
 
 impl Default for Joins {
@@ -124,7 +157,7 @@ impl Core {
             ));
         } else if !request.id.is_empty() {
             return Ok(status("", State::Expired));
-        } else if waiting.len() >= MAX_WAITING
+        } else if waiting.iter().filter(|it| !it.is_denied).count() >= MAX_WAITING
             || self.joins.requests.take(Source::of(Some(&request.address))).is_err()
         {
             return Err(Error::new(
@@ -134,7 +167,12 @@ impl Core {
         }
         request.id = format!("j_{}", random_hex::<4>());
         let pending = status(&request.id, State::Pending);
-        waiting.push(Waiting { request, expires: Timestamp::now() + LIFETIME, is_denied: false });
+        waiting.push(Waiting {
+            agents: self.plan(&request),
+            request,
+            expires: Timestamp::now() + LIFETIME,
+            is_denied: false,
+        });
         tracing::info!(event = "join_requested", id = pending.id);
         if self.joins.notices.take(Source::of(None)).is_ok() {
             self.notices.send_about(
@@ -149,84 +187,76 @@ impl Core {
         Ok(pending)
     }
 
-    fn proposal(&self, Waiting { request, expires, .. }: &Waiting) -> JoinProposal {
-        let (registry, mut agents) =
-            (self.gateway.policy().registry.clone(), Vec::<join_proposal::Agent>::new());
+    fn plan(&self, request: &JoinRequest) -> Vec<Planned> {
+        let (registry, text) =
+            (self.gateway.policy().registry.clone(), self.loaded.lock().agents_text.clone());
+        let root =
+            Document::parse(&self.layout.agents_file(), &text).map(|read| read.root).unwrap_or_default();
+        let team: Vec<String> = self
+            .team
+            .connectors
+            .keys()
+            .filter(|name| !self.loaded.lock().servers.contains_key(*name))
+            .cloned()
+            .collect();
+        let mut all = Vec::<Planned>::new();
         for client in &request.clients {
             let plain = format!("{}-{}", client.name, request.machine);
             let mut names =
                 [plain.clone()].into_iter().chain((2..).map(|number| format!("{plain}-{number}")));
-            let name =
-                names.find(|name| !registry.is_taken(name) && agents.iter().all(|other| other.name != *name));
+            let name = names
+                .find(|name| !registry.is_taken(name) && all.iter().all(|other| other.agent.name != *name));
             let model = registry
                 .get(&client.name)
                 .filter(|agent| !agent.is_operator && !agent.settings.has_expired());
-            let team = || {
-                self.team
-                    .connectors
-                    .keys()
-                    .filter(|name| !self.loaded.lock().servers.contains_key(*name))
-                    .cloned()
-                    .collect()
+            let (grants, entry) = match &model {
+                Some(model) => (model.settings.grants.to_words(), root["agents"][&model.name].clone()),
+                None => (
+                    team.clone(),
+                    json!({ "grants": Map::from_iter(team.iter().map(|name| (name.clone(), json!("*")))), "lanes": [client.lane] }),
+                ),
             };
-            agents.push(join_proposal::Agent {
+            let mut entry = entry.as_object().cloned().unwrap_or_default();
+            entry.retain(|key, _| !OWN_KEYS.contains(&key.as_str()));
+            let settings = entry
+                .iter()
+                .filter(|(key, _)| *key != "grants")
+                .map(|(key, value)| format!("{key}: {value}"))
+                .collect();
+            let agent = join_proposal::Agent {
                 name: name.unwrap_or_default(),
                 copy_of: model.map(|agent| agent.name.clone()),
-                grants: model.map_or_else(team, |agent| agent.settings.grants.to_words()),
-            });
-        }
-        let JoinRequest { id, machine, address, .. } = request.clone();
-        JoinProposal {
-            id,
-            machine,
-            address: (!address.is_empty()).then_some(address),
-            expires: (*expires).into(),
-            agents,
-        }
-    }
-
-    /// All of its agents are saved, or none.
-    async fn admit(&self, waiting: &Waiting) -> Result<JoinProposal, Error> {
-        self.apply_agents(Ok(self.read_agents().await.map_err(refused)?)).await;
-        let (proposal, path, clients) =
-            (self.proposal(waiting), self.layout.agents_file(), waiting.request.clients.clone());
-        let agents = proposal.agents.clone();
-        let saving = blocking(move || {
-            let root = Document::read(&path)?.root;
-            let add = |(agent, client): (&join_proposal::Agent, &join_request::Client)| {
-                let grants: Map<_, _> = agent.grants.iter().map(|name| (name.clone(), json!("*"))).collect();
-                let settings = agent
-                    .copy_of
-                    .as_ref()
-                    .map_or(json!({ "grants": grants, "lanes": [client.lane] }), |model| {
-                        root["agents"][model].clone()
-                    });
-                let mut entry = json!({ "token_sha256": client.key_sha256.to_lowercase(), "enabled": true, "created": iso_time(Timestamp::now()) });
-                for (key, value) in settings
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .filter(|(key, _)| !OWN_KEYS.contains(&key.as_str()))
-                {
-                    entry[key] = Value::clone(value);
-                }
-                Edit::set(&["agents", &agent.name], entry)
+                grants,
+                settings,
             };
-            edit::edit_file(&path, &agents.iter().zip(&clients).map(add).collect::<Vec<_>>())
-        });
-        saving.await.map_err(refused)?;
-        self.apply_agents(Ok(self.read_agents().await.map_err(refused)?)).await;
-        Ok(proposal)
+            all.push(Planned { agent, entry });
+        }
+        all
     }
-}
 
-fn item(proposal: JoinProposal) -> InboxItem {
-    let names = Vec::from_iter(proposal.agents.iter().map(|agent| agent.name.as_str())).join(", ");
-    let summary = format!(
-        "a machine at {} asks to join, as {names}",
-        proposal.address.as_deref().unwrap_or("this one's address")
-    );
-    InboxItem::new(proposal.id.clone(), summary, Detail::Join(proposal))
+    /// All of its agents are saved as they were shown, or none.
+    async fn admit(&self, Waiting { request, agents, .. }: &Waiting) -> Result<(), Error> {
+        if self.read_agents().await.map_err(refused)?.entries != self.loaded.lock().agents.entries {
+            return Err(refused(
+                "an edit waits in agents.yaml, and this would apply it. Run `sb reload` first.",
+            ));
+        } else if self.plan(request) != *agents {
+            return Err(refused(
+                "the agents have changed since it asked, so it would not get what is shown. Deny it, and run `sb join` there again.",
+            ));
+        }
+        let add = |(Planned { agent, entry }, client): (&Planned, &join_request::Client)| {
+            let mut whole = json!({ "token_sha256": client.key_sha256.to_lowercase(), "enabled": true, "created": iso_time(Timestamp::now()) });
+            entry.iter().for_each(|(key, value)| whole[key] = value.clone());
+            agent.copy_of.iter().for_each(|model| whole["copy_of"] = json!(model));
+            Edit::set(&["agents", &agent.name], whole)
+        };
+        let (path, edits) =
+            (self.layout.agents_file(), Vec::from_iter(agents.iter().zip(&request.clients).map(add)));
+        blocking(move || edit::edit_file(&path, &edits)).await.map_err(refused)?;
+        self.apply_agents(Ok(self.read_agents().await.map_err(refused)?)).await;
+        Ok(())
+    }
 }
 
 pub struct JoinQueue(pub Arc<Core>);
@@ -238,8 +268,7 @@ impl Queue for JoinQueue {
     }
 
     async fn list(&self, _: &InboxFilter) -> Result<Vec<InboxItem>, Error> {
-        let waiting = self.0.joins.current().clone();
-        Ok(waiting.iter().filter(|it| !it.is_denied).map(|it| item(self.0.proposal(it))).collect())
+        Ok(self.0.joins.current().iter().filter(|it| !it.is_denied).map(Waiting::item).collect())
     }
 
     async fn decide(&self, decision: &InboxDecision) -> Result<Vec<InboxItem>, Error> {
@@ -250,15 +279,15 @@ impl Queue for JoinQueue {
             let waiting = found.ok_or_else(|| {
                 not_found(format!("no machine waits to join as {id}. Run `sb join` there again."))
             })?;
-            items.push(item(if decision.approve {
-                core.admit(&waiting).await?
-            } else {
-                core.proposal(&waiting)
-            }));
-            core.joins.current().retain_mut(|it| {
-                it.is_denied |= it.request.id == *id;
-                it.request.id != *id || !decision.approve
-            });
+            if decision.approve {
+                core.admit(&waiting).await?;
+            }
+            items.push(waiting.item());
+            // Only the latest denials are kept, for their machines to hear of.
+            let mut all = core.joins.current();
+            let is_full = all.iter().filter(|it| it.is_denied).count() >= MAX_WAITING;
+            all.retain(|it| it.request.id != *id && !(is_full && it.is_denied));
+            all.extend((!decision.approve).then_some(Waiting { is_denied: true, ..waiting }));
         }
         Ok(items)
     }

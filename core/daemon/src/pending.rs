@@ -52,11 +52,13 @@ impl Core {
         let has_same_connectors =
             connections.as_ref().is_ok_and(|read| read.connectors == loaded.connections.connectors);
         if !has_same_connectors && (connections.is_err() || texts.0 != loaded.connections_text) {
-            add(
-                connections::FILE_NAME,
-                unified_diff(&loaded.connections_text, &texts.0),
-                connections.as_ref().err().map(ToString::to_string),
-            );
+            // Which of its values are credentials is known only once it can be read.
+            let diff = if connections.is_ok() {
+                unified_diff(&loaded.connections_text, &texts.0)
+            } else {
+                String::new()
+            };
+            add(connections::FILE_NAME, diff, connections.as_ref().err().map(ToString::to_string));
         }
         if let Some(read) = connections.as_ref().ok().filter(|read| read.env != loaded.connections.env) {
             add("the env files", changed_names(&loaded.connections.env, &read.env), None);

@@ -35,6 +35,13 @@ struct State {
     calls: VecDeque<CapturedCall>,
     bytes: usize,
     dropped: u64,
+    /// A call that began before an erasure is not kept after it.
+    erasures: u64,
+}
+
+pub(crate) struct Wanted {
+    call: Arc<Call>,
+    erasures: u64,
 }
 
 fn size(call: &CapturedCall) -> usize {
@@ -88,6 +95,7 @@ impl Captures {
     /// Forgets the calls of one connector, or all.
     pub fn erase(&self, connector: Option<&str>) {
         let mut state = self.current();
+        state.erasures += 1;
         state.calls.retain(|call| connector.is_some_and(|name| name != call.connector));
         state.bytes = state.calls.iter().map(size).sum();
     }
@@ -129,21 +137,24 @@ impl Captures {
         Ok(CapturedCall { is_read_only, ..call })
     }
 
-    pub(crate) fn wants(&self, call: &Call) -> bool {
+    /// If it is wanted, returns what to give to [`Self::keep`].
+    pub(crate) fn wants(&self, call: &Arc<Call>) -> Option<Wanted> {
         let fits = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
-        self.0.lock().on.as_ref().is_some_and(|on| {
+        let state = self.0.lock();
+        let is_wanted = state.on.as_ref().is_some_and(|on| {
             call.tool.is_some()
                 && fits(&on.agent, &call.caller.agent.name)
                 && fits(&on.connector, &call.connector)
                 && Timestamp::now() < on.until.get()
-        })
+        });
+        is_wanted.then(|| Wanted { call: call.clone(), erasures: state.erasures })
     }
 
     /// The future borrows nothing of `outcome`.
     pub(crate) fn keep<'a>(
         &'a self,
         redactor: &Redactor,
-        call: Arc<Call>,
+        Wanted { call, erasures }: Wanted,
         outcome: &Result<Output, Error>,
     ) -> impl Future<Output = ()> + use<'a> {
         let ok = outcome.as_ref().is_ok_and(|output| output.members.read("isError") != Some(true));
@@ -156,6 +167,9 @@ impl Captures {
             })
             .await;
             let mut state = self.current();
+            if state.erasures != erasures {
+                return;
+            }
             state.bytes += size(&captured);
             state.calls.push_back(captured);
             while state.bytes > MAX_BYTES {

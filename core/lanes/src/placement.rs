@@ -33,11 +33,16 @@ impl Place {
         let is_built_in = matches!(lane.program, Program::Client { .. });
         let project = location.and_then(|location| location.project.as_ref().zip(location.root.as_ref()));
         match project.map(|(name, root)| (name, Path::new(root))) {
-            Some((name, root)) if root.join(".git").exists() || root.join("HEAD").is_file() => {
+            Some((name, root))
+                if root.is_absolute() && (root.join(".git").exists() || root.join("HEAD").is_file()) =>
+            {
                 Ok(Self::Worktree {
                     repository: root.to_owned(),
                     path: config.worktrees_dir.join(name).join(task),
                 })
+            }
+            Some((name, root)) if root.is_relative() => {
+                Err(format!("its project {name} has no checkout on this machine"))
             }
             Some((name, root)) if !root.exists() => Err(format!("the folder of its project {name} is gone")),
             _ if lane.cwd.is_some() || !is_built_in => Ok(Self::Folder(lane.cwd.clone())),

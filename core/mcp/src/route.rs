@@ -48,7 +48,10 @@ pub(super) async fn tool(
         return Ok(Box::pin(own::run(gateway, tool, endpoint.filter(|_| !own_tools_see_all), call)).await?);
     }
     let Some((connector, tool)) = resolve_tool(services, &caller, endpoint, &name) else {
-        let text = format!("unknown tool {:?}; tools are named <connector>__<tool>", clip(&name, 200));
+        let text = format!(
+            "unknown tool {:?}; tools are named <connector>__<tool>, and its connector may be disabled",
+            clip(&name, 200)
+        );
         let error = Error::new(ErrorCode::UnknownTool, text);
         gateway.audit.open(&caller, "-", context.method, Some(&name)).failed(&error);
         return Err(error.into());

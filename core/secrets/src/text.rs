@@ -141,10 +141,26 @@ pub fn redact_json(value: &mut Value) -> bool {
 fn redact_under(name: &str, value: &mut Value) -> bool {
     let replacement = match value {
         Value::Array(items) => {
-            return items.iter_mut().fold(false, |any, item| redact_under(name, item) | any);
+            let (mut any, mut flag) = (false, None);
+            for item in items {
+                let next = item
+                    .as_str()
+                    .and_then(|text| text.strip_prefix('-'))
+                    .map(|text| text.trim_start_matches('-').to_owned());
+                any |= redact_under(name, item) || flag.is_some_and(|flag: String| redact_under(&flag, item));
+                flag = next;
+            }
+            return any;
         }
         Value::Object(map) => {
-            return map.iter_mut().fold(false, |any, (key, value)| redact_under(key, value) | any);
+            let mut any = false;
+            for (index, (key, mut value)) in std::mem::take(map).into_iter().enumerate() {
+                let withheld = find(&key).map(|class| format!("[withheld: {class}] {index}"));
+                any |=
+                    withheld.is_some() | redact_under(if withheld.is_some() { "" } else { &key }, &mut value);
+                map.insert(withheld.unwrap_or(key), value);
+            }
+            return any;
         }
         _ => match (find_under(name, value), value.as_str()) {
             (None, _) => return false,

@@ -129,10 +129,18 @@ impl Store {
         T: Send + 'static,
         E: From<Error> + Send + 'static,
     {
-        self.0.writer.run(job).await.inspect(|_| self.0.commits.send_replace(()))
+        let counted = move |db: &Connection| {
+            let before = db.total_changes();
+            job(db).map(|value| (value, db.total_changes() != before))
+        };
+        let (value, has_changed) = self.0.writer.run(counted).await?;
+        if has_changed {
+            self.0.commits.send_replace(());
+        }
+        Ok(value)
     }
 
-    /// Changes after each write whose caller has waited for it.
+    /// Changes after each write that changed a row, and whose caller has waited for it.
     pub fn commits(&self) -> watch::Receiver<()> {
         self.0.commits.subscribe()
     }

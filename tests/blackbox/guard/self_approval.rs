@@ -53,7 +53,7 @@ async fn a_sessions_shell_can_look_and_narrow_and_cannot_decide_or_widen() {
     assert!(board.audit().iter().any(|line| {
         line["subject"].as_str().is_some_and(|it| it.contains(&id) && it.ends_with("from_agent=true"))
     }));
-    for command in ["tasks list", "talk list", "memory list"] {
+    for command in ["tasks list", "talk list", "memory list", "connect logs mail"] {
         assert_has!(run_in_window(&board, command).await, "Read the team's data with your tools");
     }
     for command in ["status", "approvals", "marks", "agent set scout --deny talk --guard"] {

@@ -1,6 +1,7 @@
 //! `sb stdio`: MCP's stdio transport, carried to `core.sock`, or to the edge of another machine.
 
 mod input;
+mod offline;
 mod session;
 mod start;
 
@@ -92,6 +93,7 @@ struct Bridge {
     location: watch::Sender<LocalFacts>,
     awaits_roots: watch::Sender<bool>,
     threads: Arc<Mutex<session::Threads>>,
+    owed_handshake: Arc<Mutex<Option<Message>>>,
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
@@ -132,6 +134,7 @@ pub async fn run(mut args: Args) -> Result<()> {
         location: watch::Sender::new(location::of_server(folder)),
         awaits_roots: Default::default(),
         threads: Arc::default(),
+        owed_handshake: Arc::default(),
     };
     if match &bridge.upstream {
         Upstream::Here(link) => is_there(link, !args.no_start).await?,
@@ -326,6 +329,7 @@ impl Bridge {
         if id.is_some() {
             self.wait_for_roots().await;
         }
+        let request = matches!(self.upstream, Upstream::There(_)).then(|| message.clone());
         let mut exchange =
             self.open_in(thread, RequestKind::Message(message)).await.leaving_receipt_in(receipts);
         let (mut questions, mut has_ended) = (Vec::<String>::new(), self.input_has_ended.subscribe());
@@ -351,6 +355,12 @@ impl Bridge {
                     self.caller.lock().session = session;
                     return Some(message);
                 }
+                last @ Reply::Broken(_) => {
+                    let id = id?;
+                    return request
+                        .and_then(|request| self.answer_offline(request))
+                        .or_else(|| last.into_message(&id));
+                }
                 last => return last.into_message(&id?),
             }
         }
@@ -362,6 +372,7 @@ impl Bridge {
         let mut has_begun = false;
         self.wait_for_roots().await;
         loop {
+            self.make_owed_handshake().await;
             let mut exchange =
                 self.open(request.clone().map_or(RequestKind::Listen(Empty {}), RequestKind::Message)).await;
             loop {
@@ -370,7 +381,8 @@ impl Bridge {
                     (Reply::Accepted, None) if std::mem::replace(&mut has_begun, true) => {
                         self.print(&Message::notification(TOOLS_CHANGED, Bytes::new())).await;
                     }
-                    (Reply::Accepted, _) => {}
+                    // The server may have come back just after the last try.
+                    (Reply::Accepted, _) => self.make_owed_handshake().await,
                     (Reply::Interim(message), _)
                         if message.method == ACKNOWLEDGED && std::mem::replace(&mut has_begun, true) =>
                     {

@@ -124,9 +124,10 @@ impl NewServer {
                 .admin()
                 .change_agent(ChangeAgentRequest { name: agent.clone(), change, settings: Vec::new() })
                 .await;
-            granted.map_err(|status| {
+            let granted = granted.map_err(|status| {
                 anyhow::anyhow!("{name} was added, but not granted to {agent}: {}", status.message())
             })?;
+            trial.warnings.extend(granted.into_inner().warnings);
         }
         Ok(Added { trial, placement, env_file: saved.env_file })
     }

@@ -54,15 +54,29 @@ export function taskFields(lanes, { title, body, assignee, priority }) {
  */
 function editButton(task, lanes) {
   const fields = taskFields(lanes, task);
+  let seen = task;
   return formButton("Edit", {
     title: "Edit the task",
     fields,
     verb: "Save",
+    async afterRefusal() {
+      const [before, now] = [seen, (await view("task", { id: task.id })).task];
+      if (now.version === before.version) return null;
+      seen = now;
+      const changed = taskFields(lanes, now).filter(({ value }, index) => value !== fields[index].value);
+      const texts = Object.fromEntries(changed.map(({ label, value }) => [label, h("p.text", {}, value || "empty")]));
+      return h(
+        "div.quote.stack",
+        {},
+        h("p.soft", {}, "This is how it is now. Saving again replaces only the fields that you changed."),
+        details({ Status: statusOf(now), "Held by": holderOf(now), ...texts }),
+      );
+    },
     action(values) {
       const changed = fields.filter(({ name, value }) => values[name] !== String(value ?? ""));
       const entries = changed.map(({ name, kind }) => [name, kind === "number" ? Number(values[name]) : values[name]]);
       const clear = changed.map(({ name }) => name).filter((name) => name !== "priority" && !values[name]?.trim());
-      return taskAction("edit", task, { ...Object.fromEntries(entries), clear });
+      return taskAction("edit", seen, { ...Object.fromEntries(entries), clear });
     },
     done: "Saved the task.",
   });

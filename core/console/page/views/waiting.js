@@ -159,8 +159,16 @@ function signIn(item, request) {
  * @returns {Item}
  */
 function machine(item, { id, machine: name, address: from, expires, agents }) {
-  const made = agents.map(({ name: agent, copy_of, grants }) =>
-    h("li", {}, h("strong", {}, agent), copy_of && `, like ${copy_of}`, ", with ", h("code", {}, grants.join(" "))),
+  const made = agents.map(({ name: agent, copy_of, grants, settings }) =>
+    h(
+      "li",
+      {},
+      h("strong", {}, agent),
+      copy_of && `, like ${copy_of}`,
+      ", with ",
+      h("code", {}, grants.join(" ")),
+      settings.length > 0 && h("pre", {}, settings.join("\n")),
+    ),
   );
   return {
     title: ["A machine that calls itself ", h("q", {}, name), " wants to join"],

@@ -404,8 +404,9 @@ pub(super) fn resolve(path: &Path, name: &str, written: &Value, env: &Env) -> Re
 
 /// Whether a connector names this variable, with or without a default, or has it passed on.
 pub(super) fn uses(written: &Value, variable: &str) -> bool {
-    let text = written.to_string();
-    let is_named = ["}", ":-"].iter().any(|end| text.contains(&format!("${{{variable}{end}")));
+    // JSON escapes this character, so only the variable can bring it in.
+    let only_it = Env::from_iter([(variable.to_owned(), "\0".to_owned())]);
+    let is_named = only_it.expand(&written.to_string(), &mut Vec::new()).contains('\0');
     is_named || strings(&written["pass_env"]).any(|passed| passed == variable)
 }
 

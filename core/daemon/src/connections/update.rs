@@ -7,7 +7,7 @@ use switchboard_config::{
     connections::{Connector, PackageRun, Program, Runner, Transport},
     edit::Edit,
 };
-use switchboard_model::{Error, connector::Connector as _};
+use switchboard_model::{Error, connector::Connector as _, policy::ToolAccess};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{UpdateReport, UpdateRequest};
 use tokio::{
@@ -49,7 +49,7 @@ fn laid_out(definition: &[u8]) -> String {
 
 impl Core {
     pub async fn update_connector(&self, request: UpdateRequest) -> Result<UpdateReport, Error> {
-        let UpdateRequest { name, version, dry_run, workspace } = request;
+        let UpdateRequest { name, version, dry_run, workspace, force } = request;
         let (written, env) =
             (self.written(&name).await?, self.read_connections().await.map_err(refused)?.env);
         let resolve = |entry: &Value| {
@@ -66,9 +66,9 @@ impl Core {
         let program = program_of(&current).ok_or_else(unsuited)?;
         let run = program.package_run().ok_or_else(unsuited)?;
         let (from, package) = run.main_package().ok_or_else(unsuited)?;
-        let version = match version {
+        let version = match version.filter(|version| version != "latest") {
             Some(version) => version,
-            None => self.latest(program, &run, package).await.map_err(|why| {
+            None => self.latest(program, &run, package, current.sandbox.is_some()).await.map_err(|why| {
                 refused(format!(
                     "cannot find the latest version of {package}: {}. Name one with --to.",
                     self.services().redactor.text(why)
@@ -114,7 +114,8 @@ impl Core {
             }
         }
         report.removed = before.into_keys().collect();
-        if dry_run {
+        report.lapsing = self.lapsing_rules(&name, &report);
+        if dry_run || !force && !report.lapsing.is_empty() {
             return Ok(report);
         } else if self.written(&name).await? != written {
             return Err(refused(format!("the entry of {name} has changed meanwhile. Run this again.")));
@@ -128,6 +129,25 @@ impl Core {
             return Ok(UpdateReport { error: Some(error), stderr, ..report });
         }
         Ok(UpdateReport { applied: true, ..report })
+    }
+
+    /// A renamed tool looks like one that goes and another that comes.
+    fn lapsing_rules(
+        &self,
+        connector: &str,
+        UpdateReport { added, removed, .. }: &UpdateReport,
+    ) -> Vec<String> {
+        let policy = self.gateway.policy();
+        let mut lapsing = Vec::from_iter(policy.registry.agents().filter_map(|agent| {
+            let access = |tool: &&str| policy.tool_access(agent, connector, tool);
+            let is_limited =
+                |tool: &&str| matches!(access(tool), ToolAccess::Denied | ToolAccess::Ask | ToolAccess::Rule);
+            let limited = Vec::from_iter(removed.iter().map(String::as_str).filter(is_limited));
+            let gains = added.iter().any(|tool| matches!(access(&tool.as_str()), ToolAccess::Allow));
+            (gains && !limited.is_empty()).then(|| format!("{}: {}", agent.name, limited.join(", ")))
+        }));
+        lapsing.sort();
+        lapsing
     }
 
     /// The definitions of its tools as they were last seen, or else as a trial finds them.
@@ -160,7 +180,13 @@ impl Core {
     }
 
     /// Asks the runner's own tool, which knows the user's registry and its credentials. No package runs.
-    async fn latest(&self, program: &Program, run: &PackageRun<'_>, package: &str) -> Result<String, String> {
+    async fn latest(
+        &self,
+        program: &Program,
+        run: &PackageRun<'_>,
+        package: &str,
+        is_sandboxed: bool,
+    ) -> Result<String, String> {
         let is_npm = run.runner == Runner::Npx;
         let mut command =
             Command::new(Path::new(&program.command).with_file_name(if is_npm { "npm" } else { "uv" }));
@@ -183,11 +209,12 @@ impl Core {
                 command.arg(option).args(run.options.get(index + 1).filter(|_| !option.contains('=')));
             }
         }
+        // The tool runs what it finds in its folder, such as a .venv, and no sandbox is around it.
         command
             .env_clear()
             .envs(self.connector_context.inherited.iter())
             .envs(&program.env)
-            .current_dir(&program.cwd);
+            .current_dir(if is_sandboxed { Path::new("/") } else { program.cwd.as_ref() });
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let asking = async {
             let mut child = command.spawn()?;

@@ -41,6 +41,11 @@ service!(Console(core) {
     fn search_marks(paging: Paging) -> MarkList {
         core.services().marks.list(&core.gateway.policy().registry, paging).await.map_err(Error::from)?
     }
+    fn announce(_: Announcement) -> Empty {
+        // The layer that audits it is all that it needs.
+        let _ = core;
+        Empty {}
+    }
     fn read_names(_: Empty) -> Names {
         let registry = core.gateway.policy().registry.clone();
         let mut agents: Vec<_> = registry.agents().filter(|agent| !agent.is_operator).map(|agent| agent.name.clone()).collect();

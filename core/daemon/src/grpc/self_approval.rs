@@ -36,14 +36,22 @@ const HARMLESS: [&str; 21] = [
     "Setup.CompareVariables",
 ];
 
-/// They show what the team has written, past the tools that would mark its reader.
-pub(super) const UNMARKED_READS: [&str; 6] = [
+/// They show what the team or a server has written, past the tools that would mark its reader.
+pub(super) const UNMARKED_READS: [&str; 14] = [
     "Admin.CallTool",
     "Arp.ListRequests",
+    "Console.ReadBoard",
+    "Console.ReadEntry",
+    "Console.ReadTask",
+    "Console.SearchInbox",
+    "Console.SearchMail",
+    "Console.SearchMemory",
+    "Console.SearchRuns",
     "Knowledge.GetMemory",
     "Knowledge.ListMemory",
     "Knowledge.ReadMemoryHistory",
     "Mail.ListMail",
+    "Upkeep.ReadLog",
 ];
 
 fn narrows(Setting { keys, change, patterns }: &Setting) -> bool {

@@ -79,7 +79,7 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
     let (gateway, (sender, events)) = (gateway.clone(), mpsc::channel(MAX_QUEUED_NOTIFICATIONS));
     let on_event = mark::OnEvent(gateway.clone(), call.clone());
     let outcome = Box::pin(async move {
-        let captured = gateway.captures.wants(&call).then(|| call.clone());
+        let captured = gateway.captures.wants(&call);
         let outcome = tokio::select! {
             biased;
             stop = stopped.wait() => Err(stop),
@@ -94,8 +94,8 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
             }
             Err(error) => record.failed(error),
         }
-        if let Some(call) = captured {
-            Box::pin(gateway.captures.keep(&gateway.services.redactor, call, &outcome)).await;
+        if let Some(wanted) = captured {
+            Box::pin(gateway.captures.keep(&gateway.services.redactor, wanted, &outcome)).await;
         }
         outcome
     });

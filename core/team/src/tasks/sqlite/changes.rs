@@ -24,12 +24,7 @@ impl Transaction<'_> {
         };
         let mut task = self.target(&actor.scope, &target)?;
         if target.seen_version.is_some() && target.seen_version != Some(self.version(&task.id)?) {
-            return Err(error!(
-                Conflict,
-                "{} has changed since you saw it ({}), so nothing was done. Look at it again.",
-                task.id,
-                task.state()
-            ));
+            return Err(error!(Conflict, "{} has changed since you saw it, so nothing was done.", task.id));
         }
         let held_in = holders::of(self.db, &task.id)?;
         rules::check(&action, &task, held_in.as_ref(), actor)?;
