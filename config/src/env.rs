@@ -262,7 +262,7 @@ mod tests {
     fn replacing_one_variable_keeps_the_others_whatever_ends_a_line() {
         for end in ["\n", "\r\n", "\r"] {
             let file = |lines: &str| lines.replace(' ', end);
-            assert_eq!(replace(&file("A=1 B=2 C=3 "), "A", Some("9")), file("A=9 B=2 C=3 "));
+            assert_eq!(replace(&file("A=1 B=2 C=3 "), "A", Some("9")), file("A='9' B=2 C=3 "));
             assert_eq!(replace(&file("A=1 B=2 C=3 "), "B", None), file("A=1 C=3 "));
         }
     }

@@ -91,6 +91,7 @@ async fn an_update_pins_a_version_that_works_and_no_other() {
         assert_eq!(board.sb_json(&["connect", "list"]).await[0]["args"], json!(["-y", "wiki@2.0.0"]));
         scout.done("wiki__new", json!({})).await;
     }
+    assert!(board.events("operator_notify").iter().all(|notice| !notice.to_string().contains("~trial")));
     assert_has!(board.try_sb(&["connect", "update", "wiki", "--to", "^2"]).await.failed(), "no full version");
     assert_has!(board.try_sb(&["connect", "update", "mock"]).await.failed(), "no version to pin");
 }

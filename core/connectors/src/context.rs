@@ -21,4 +21,6 @@ pub struct Context {
     pub inherited: Env,
     /// False in a short-lived core, which starts nothing and lists what is stored.
     pub starts: bool,
+    /// False for a trial whose tools are neither stored nor reported as changes.
+    pub keeps_catalogs: bool,
 }

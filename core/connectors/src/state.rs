@@ -92,6 +92,9 @@ impl ConnectorState {
         let is_stored = replaced.as_ref().is_some_and(is_same);
         // If another workspace has the same catalog, the operator has already been told about it.
         let before = elsewhere.or(replaced);
+        if !self.context.keeps_catalogs {
+            return;
+        }
         services.changes.lists_may_differ();
         self.review_tools(&catalog, before.as_deref()).await;
         // With `linger`, even an unchanged catalog is stored again, since `staleness` needs its time.

@@ -87,6 +87,7 @@ impl Core {
             lock_dir: layout.process_locks(),
             inherited: process_env.inheritable(),
             starts: !is_ephemeral,
+            keeps_catalogs: true,
         };
         let gateway = Gateway::load(services.clone(), audit.clone(), notices.clone()).await?;
         gateway.accounts.spool_in(&layout.data);

@@ -35,9 +35,21 @@ impl Shown {
         }
     }
 
-    pub async fn mark_reader(mut self, context: &Context, caller: &Caller, connector: &str, tool: &str) {
+    pub async fn mark_reader(self, context: &Context, caller: &Caller, connector: &str, tool: &str) {
+        if let Some(mark) = self.mark_for(context, caller, connector, tool).await {
+            context.services.marks.record(caller, mark).await;
+        }
+    }
+
+    pub async fn mark_for(
+        mut self,
+        context: &Context,
+        caller: &Caller,
+        connector: &str,
+        tool: &str,
+    ) -> Option<Mark> {
         if caller.agent.is_operator || caller.agent.is_lane_runner() {
-            return;
+            return None;
         }
         let prefix = match tool {
             "active" | "reserve" => Some(RESERVATIONS),
@@ -58,8 +70,6 @@ impl Shown {
                 UntrustedRead { connector, tool, reader, at: Timestamp::now().into(), ..Default::default() };
             Some(Mark { reads: vec![read], has_more: false })
         };
-        if let Some(mark) = found.unwrap_or_else(unknown) {
-            context.services.marks.record(caller, mark).await;
-        }
+        found.unwrap_or_else(unknown)
     }
 }

@@ -14,6 +14,9 @@ use crate::{
     error::{not_found, refused},
 };
 
+/// Ends the name of a trial that runs beside its connector, and leaves nothing behind.
+pub(super) const BESIDE: &str = "~trial";
+
 /// A server on trial, which ends even if whoever asked for it hangs up.
 struct TrialServer(Arc<Server>);
 
@@ -88,14 +91,18 @@ impl Core {
     ) -> Result<ConnectorTrial, Error> {
         (definition.isolate, definition.start) = (Isolate::None, Start::Eager);
         (definition.workspace, definition.projects, definition.linger) = (None, None, None);
-        let context = Context { starts: true, ..self.connector_context.clone() };
+        let context = Context {
+            starts: true,
+            keeps_catalogs: !name.ends_with(BESIDE),
+            ..self.connector_context.clone()
+        };
         let server = TrialServer(Server::start(name, definition, context, None).await);
         // Unlike a look at its offer, a restart is never answered from an earlier run's stored list.
         let outcome = tokio::select! {
             outcome = server.0.restart() => outcome,
             () = self.stopping.cancelled() => return Err(Error::new(ErrorCode::Restarting, "the core is stopping")),
         };
-        let (catalog, error) = (server.0.catalogs().pop(), server.0.status().error);
+        let (catalog, error) = (server.0.unreviewed_catalogs().pop(), server.0.status().error);
         server.0.stop(true);
         server.0.stopped().await;
 

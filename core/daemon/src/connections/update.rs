@@ -10,17 +10,13 @@ use switchboard_config::{
 use switchboard_model::{Error, connector::Connector as _, policy::ToolAccess};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{UpdateReport, UpdateRequest};
-use tokio::{
-    io::AsyncWriteExt,
-    process::Command,
-    time::{sleep, timeout},
-};
+use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-use super::draft;
+use super::{draft, trial::BESIDE};
 use crate::{core::Core, error::refused, pending::unified_diff};
 
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(60);
-const START_POLL: Duration = Duration::from_millis(50);
+
 /// The runners' options that say where packages come from.
 const REGISTRY_FLAGS: [&str; 11] = [
     "--registry",
@@ -99,7 +95,7 @@ impl Core {
         *word = format!("{}{to}", word.as_str().and_then(|word| word.strip_suffix(from)).unwrap_or_default())
             .into();
 
-        let trial = self.run_trial(&format!("{name}~trial"), resolve(&changed).map_err(refused)?).await?;
+        let trial = self.run_trial(&format!("{name}{BESIDE}"), resolve(&changed).map_err(refused)?).await?;
         if trial.error.is_some() {
             return Ok(UpdateReport { error: trial.error, stderr: trial.stderr, ..report });
         }
@@ -160,23 +156,18 @@ impl Core {
                 .map(|tool| (tool.name.clone(), laid_out(&tool.definition.to_bytes())))
                 .collect(),
             None => {
-                let tools = self.run_trial(&format!("{name}~trial"), definition).await?.tools;
+                let tools = self.run_trial(&format!("{name}{BESIDE}"), definition).await?.tools;
                 tools.into_iter().map(|tool| (tool.name, laid_out(tool.definition_json.as_bytes()))).collect()
             }
         })
     }
 
-    /// Waits for the connector's start, which has its own time limit.
+    /// A restart, since the start that a reload begins cannot be waited for.
     async fn failure_to_start(&self, name: &str) -> Option<(String, Vec<String>)> {
         let server = self.loaded.lock().servers.get(name).cloned()?;
-        while server.status().state == "starting"
-            && server.status().restarts == 0
-            && !self.stopping.is_cancelled()
-        {
-            sleep(START_POLL).await;
-        }
+        server.restart().await.err()?;
         let status = server.status();
-        status.last_failure.map(|failure| (failure.reason, status.stderr))
+        Some((status.error.unwrap_or_else(|| "it did not start".into()), status.stderr))
     }
 
     /// Asks the runner's own tool, which knows the user's registry and its credentials. No package runs.

@@ -82,14 +82,11 @@ impl Tasks {
             trusted: (!run.trusts_all).then_some(run.trusted),
         };
         let agent = Arc::new(Agent { lane_role: Some(role), ..Agent::new(name, settings) });
-        shown
-            .mark_reader(
-                &self.context,
-                &Caller::new(agent.clone(), Credential::Operator, Origin::local(Via::Admin)),
-                "tasks",
-                "show",
-            )
-            .await;
+        let caller = Caller::new(agent.clone(), Credential::Operator, Origin::local(Via::Admin));
+        // Saved only later: a saved mark is dropped whenever another key goes, unless its run has a key by then.
+        if let Some(mark) = shown.mark_for(&self.context, &caller, "tasks", "show").await {
+            self.context.services.marks.add(&caller, mark);
+        }
         Ok(agent)
     }
 
