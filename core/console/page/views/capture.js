@@ -7,7 +7,7 @@ import { h } from "../dom.js";
 import { clock, counted } from "../format.js";
 import { noMatch, pager, paging, searchBox } from "../lists.js";
 import { backTo, button, empty, heading, notice, panel, tag, when } from "../parts.js";
-import { argumentList, folded } from "../texts.js";
+import { argumentList } from "../texts.js";
 
 const LIST = { size: 50 };
 
@@ -49,7 +49,7 @@ async function open(id) {
       h("h3", {}, "Arguments"),
       shown,
       h("h3", {}, "Result"),
-      call.error ? notice("bad", call.error) : folded(call.result, true),
+      call.error ? notice("bad", call.error) : h("pre", {}, call.result),
       call.is_cut && notice("warn", "Only the first 256 KiB of the arguments and of the result are kept."),
       call.can_replay
         ? h("div", {}, replay)
