@@ -170,6 +170,19 @@ function shownGrid({ agents, connectors, total }) {
   ];
 }
 
+/**
+ * It shows only while it has something, or is being searched.
+ * @param {string} title
+ * @param {string} prompt
+ * @param {{ prefix: string, size: number }} list
+ * @param {number} total
+ * @param {Child} rows
+ */
+function sidePanel(title, prompt, list, total, rows) {
+  const content = total ? h("ul.rows", {}, rows) : noMatch("access", `${list.prefix}q`);
+  return content && panel(title, searchBox(prompt, list), content, pager(list, total));
+}
+
 /** @type {Page} */
 export const access = {
   title: "Access",
@@ -188,22 +201,14 @@ export const access = {
       ),
       grid.agents.map(({ problem }) => problem && notice("warn", problem)),
       h("div.panel", {}, shownGrid(grid)),
-      (standing.total > 0 || filter("standing-q")) &&
-        panel(
-          "Standing approvals",
-          searchBox("Find an approval", STANDING),
-          h("ul.rows", {}, standing.approvals.map(standingRow)),
-          !standing.total && noMatch("access", "standing-q"),
-          pager(STANDING, standing.total),
-        ),
-      (apps.total > 0 || filter("apps-q")) &&
-        panel(
-          "Signed-in apps",
-          searchBox("Find an app", SIGN_INS),
-          h("ul.rows", {}, apps.sign_ins.map(signInRow)),
-          !apps.total && noMatch("access", "apps-q"),
-          pager(SIGN_INS, apps.total),
-        ),
+      sidePanel(
+        "Standing approvals",
+        "Find an approval",
+        STANDING,
+        standing.total,
+        standing.approvals.map(standingRow),
+      ),
+      sidePanel("Signed-in apps", "Find an app", SIGN_INS, apps.total, apps.sign_ins.map(signInRow)),
     ];
   },
 };
