@@ -263,3 +263,13 @@ async fn a_client_that_starts_offline_gets_its_tools_when_the_server_is_back() {
     let listed = eventually("the list", async || bridge.next().await.filter(|line| line["id"] == 4)).await;
     assert_eq!(each(&listed["result"]["tools"], "name"), ["mock__echo"]);
 }
+
+#[tokio::test]
+async fn the_copy_of_a_revoked_agent_is_granted_nothing() {
+    let (server, laptop) = (Board::new().start().await, laptop());
+    server.agent("claude-code", "tasks").await;
+    server.sb(&["agent", "revoke", "claude-code"]).await;
+    join(&server, &mut laptop.command("sb"), &server.url, "approve").await.ok();
+    let copy = server.sb_json(&["agent", "list"]).await[1].take();
+    assert_eq!((&copy["name"], &copy["grants"]), (&json!("claude-code-laptop"), &json!([])));
+}

@@ -79,7 +79,7 @@ async fn an_update_pins_a_version_that_works_and_no_other() {
     board.sb(&["agent", "set", "scout", "--deny", "wiki:old"]).await;
     assert_has!(
         board.try_sb(&["connect", "update", "wiki"]).await.failed(),
-        "do not cover its new ones: scout: old"
+        "scout has a rule for old, and none for new"
     );
     assert_eq!(board.read("config/connections.yaml"), file);
     assert_has!(board.sb(&["connect", "update", "wiki", "--force"]).await, "now runs wiki@2.0.0");
@@ -91,6 +91,7 @@ async fn an_update_pins_a_version_that_works_and_no_other() {
         assert_eq!(board.sb_json(&["connect", "list"]).await[0]["args"], json!(["-y", "wiki@2.0.0"]));
         scout.done("wiki__new", json!({})).await;
     }
+    assert!(!board.path("logs/wiki~trial.stderr.log").exists());
     assert!(board.events("operator_notify").iter().all(|notice| !notice.to_string().contains("~trial")));
     assert_has!(board.try_sb(&["connect", "update", "wiki", "--to", "^2"]).await.failed(), "no full version");
     assert_has!(board.try_sb(&["connect", "update", "mock"]).await.failed(), "no version to pin");

@@ -165,13 +165,10 @@ async fn update(request: UpdateRequest, output: Output) -> Result<()> {
         bail!("{to} does not work, so {name} stays at {from}: {error}{said}");
     }
     if !lapsing.is_empty() {
-        let text = format!(
-            "these rules name tools that {to} lacks, and do not cover its new ones: {}.",
-            lapsing.join("; ")
-        );
+        let text = format!("{to} may have renamed tools that you have limited: {}.", lapsing.join("; "));
         ensure!(
             *applied || is_dry,
-            "{text}\nGive the new names their rules with `sb agent set`, then run this with --force."
+            "{text}\nAdd the rules that you want with `sb agent set`, then run this with --force."
         );
         output::warn(&text);
     }

@@ -297,7 +297,11 @@ pub fn describe(JoinProposal { id, machine, address, agents, .. }: &JoinProposal
     );
     for agent in agents {
         let copy = agent.copy_of.as_ref().map(|model| format!(", as {model} has")).unwrap_or_default();
-        say!("    {} would get: {}{copy}", agent.name, agent.grants.join(" "));
+        say!(
+            "    {} would get: {}{copy}",
+            agent.name,
+            if agent.grants.is_empty() { "nothing".to_owned() } else { agent.grants.join(" ") }
+        );
         agent.settings.iter().for_each(|setting| say!("        {setting}"));
     }
     say!("    Approve only if you ran `sb join`, and it shows {id}.");

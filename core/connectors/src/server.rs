@@ -87,6 +87,11 @@ impl Server {
         std::iter::once(self.shared.clone()).chain(self.isolated.lock().all().cloned()).collect()
     }
 
+    /// Starts it if it is idle, and waits for the outcome. One that needs a workspace is not tried.
+    pub async fn fails_to_start(&self) -> bool {
+        !self.is_by_workspace() && self.state.context.starts && self.shared.catalog().await.is_err()
+    }
+
     pub fn pids(&self) -> Vec<u32> {
         self.instances().iter().filter_map(|instance| instance.history.lock().pid).collect()
     }

@@ -211,6 +211,10 @@ impl Core {
                 .filter(|agent| !agent.is_operator && !agent.settings.has_expired());
             let (grants, entry) = match &model {
                 Some(model) => (model.settings.grants.to_words(), root["agents"][&model.name].clone()),
+                // It is revoked, has expired or has a mistake, and its copy must not have more.
+                None if self.loaded.lock().agents.entries.contains_key(&client.name) => {
+                    (Vec::new(), json!({ "grants": {} }))
+                }
                 None => (
                     team.clone(),
                     json!({ "grants": Map::from_iter(team.iter().map(|name| (name.clone(), json!("*")))), "lanes": [client.lane] }),

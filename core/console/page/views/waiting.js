@@ -166,7 +166,7 @@ function machine(item, { id, machine: name, address: from, expires, agents }) {
       h("strong", {}, agent),
       copy_of && `, like ${copy_of}`,
       ", with ",
-      h("code", {}, grants.join(" ")),
+      h("code", {}, grants.join(" ") || "no grants"),
       settings.length > 0 && h("pre", {}, settings.join("\n")),
     ),
   );

@@ -106,6 +106,9 @@ impl Core {
         server.0.stop(true);
         server.0.stopped().await;
 
+        if name.ends_with(BESIDE) {
+            drop(tokio::fs::remove_file(self.layout.logs.join(format!("{name}.stderr.log"))).await);
+        }
         let mut status = server.0.status();
         status.stderr.dedup();
         let tools =

@@ -139,8 +139,17 @@ impl Core {
             let is_limited =
                 |tool: &&str| matches!(access(tool), ToolAccess::Denied | ToolAccess::Ask | ToolAccess::Rule);
             let limited = Vec::from_iter(removed.iter().map(String::as_str).filter(is_limited));
-            let gains = added.iter().any(|tool| matches!(access(&tool.as_str()), ToolAccess::Allow));
-            (gains && !limited.is_empty()).then(|| format!("{}: {}", agent.name, limited.join(", ")))
+            let free = Vec::from_iter(
+                added.iter().map(String::as_str).filter(|tool| matches!(access(tool), ToolAccess::Allow)),
+            );
+            (!free.is_empty() && !limited.is_empty()).then(|| {
+                format!(
+                    "{} has a rule for {}, and none for {}",
+                    agent.name,
+                    limited.join(", "),
+                    free.join(", ")
+                )
+            })
         }));
         lapsing.sort();
         lapsing
@@ -162,10 +171,9 @@ impl Core {
         })
     }
 
-    /// A restart, since the start that a reload begins cannot be waited for.
     async fn failure_to_start(&self, name: &str) -> Option<(String, Vec<String>)> {
         let server = self.loaded.lock().servers.get(name).cloned()?;
-        server.restart().await.err()?;
+        server.fails_to_start().await.then_some(())?;
         let status = server.status();
         Some((status.error.unwrap_or_else(|| "it did not start".into()), status.stderr))
     }
