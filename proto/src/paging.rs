@@ -10,6 +10,13 @@ const MAX_WORDS: usize = 32;
 pub struct Words(Vec<String>);
 
 impl Words {
+    pub fn of(text: &str) -> Self {
+        let text = text.to_lowercase();
+        // Past the limit, the rest counts as one phrase.
+        let words = text.trim().splitn(MAX_WORDS, char::is_whitespace).filter(|word| !word.is_empty());
+        Self(words.map(str::to_owned).collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -25,10 +32,7 @@ impl Words {
 
 impl Paging {
     pub fn search(&self) -> Words {
-        let words = self.words.to_lowercase();
-        // Past the limit, the rest counts as one phrase.
-        let words = words.trim().splitn(MAX_WORDS, char::is_whitespace).filter(|word| !word.is_empty());
-        Words(words.map(str::to_owned).collect())
+        Words::of(&self.words)
     }
 
     pub fn shows(&self, project: &str) -> bool {

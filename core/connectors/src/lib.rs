@@ -36,7 +36,9 @@ mod supervisor;
 mod users;
 
 pub use context::Context;
+pub use log::log_path;
 pub use os::tree_memory;
+pub use review::{laid_out, unified_diff};
 pub use server::Server;
 #[cfg(any(test, fuzzing))]
 pub use stdio::fuzzing;

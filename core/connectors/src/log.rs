@@ -42,9 +42,13 @@ struct State {
     notes: (Instant, u32),
 }
 
+pub fn log_path(dir: &Path, connector: &str) -> PathBuf {
+    dir.join(format!("{connector}.stderr.log"))
+}
+
 impl Log {
     pub(crate) fn new(dir: &Path, connector: &str, redactor: Redactor, own: Vec<Secret>) -> Self {
-        let path = dir.join(format!("{connector}.stderr.log"));
+        let path = log_path(dir, connector);
         let state = State { path, file: None, tail: VecDeque::new(), notes: (Instant::now(), 0) };
         Self { state: Arc::new(Mutex::new(state)), _own: Arc::new(redactor.register(own)), redactor }
     }

@@ -45,18 +45,30 @@ impl Definition {
     }
 }
 
+/// A tool's definition in one layout, so that neither order nor spacing is a change.
+pub fn laid_out(json: &[u8]) -> String {
+    serde_json::from_slice(json).map_or_else(
+        |_| String::from_utf8_lossy(json).into_owned(),
+        |mut definition: Value| {
+            definition.sort_all_objects();
+            format!("{definition:#}\n")
+        },
+    )
+}
+
+pub fn unified_diff(before: &str, after: &str) -> String {
+    similar::TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(1))
+        .diff_lines(before, after)
+        .unified_diff()
+        .to_string()
+}
+
 /// Of two with one name, the first is the one that is listed.
 fn definitions(catalog: &Catalog) -> Vec<Definition> {
     let read = |json: &bytes::Bytes| {
         let tool = Object::parse(json).ok()?.string("name")?;
-        let text = serde_json::from_slice(json).map_or_else(
-            |_| String::from_utf8_lossy(json).into_owned(),
-            |mut definition: Value| {
-                definition.sort_all_objects();
-                format!("{definition:#}\n")
-            },
-        );
-        Some(Definition { tool, text })
+        Some(Definition { tool, text: laid_out(json) })
     };
     let mut names = HashSet::from([SEEN.to_owned()]);
     let all = catalog.description.lists[List::Tools as usize].iter().filter_map(read);
@@ -183,12 +195,7 @@ impl Review {
                 db.query_one(query, [&connector, &now.tool], |row| row.get(0)).optional()?;
             let kind = if before.is_some() { Kind::Changed } else { Kind::New }.into();
             let before = before.unwrap_or_default();
-            let mut differ = similar::TextDiff::configure();
-            let diff = differ
-                .timeout(std::time::Duration::from_secs(1))
-                .diff_lines(&before, &now.text)
-                .unified_diff()
-                .to_string();
+            let diff = unified_diff(&before, &now.text);
             let (connector, tool) = (connector.clone(), now.tool.clone());
             Ok(ToolChange { id: id_of(now), connector, tool, kind, held, diff, agents: Vec::new() })
         };

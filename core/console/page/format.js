@@ -57,3 +57,8 @@ export function clock(time, timeStyle = "short") {
   const day = date.toDateString() === new Date().toDateString() ? "" : `${WEEKDAY.format(date)} `;
   return day + date.toLocaleTimeString([], { timeStyle, hourCycle: "h23" });
 }
+
+/** @param {import("./shapes").Condition[]} conditions */
+export function inWords(conditions) {
+  return conditions.map(({ argument, values }) => `${argument} is ${values.join(" or ")}`).join(" and ");
+}

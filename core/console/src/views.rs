@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use switchboard_lanes::{Source, control};
-use switchboard_proto::{admin::AdminApi, v1::*};
+use switchboard_proto::{admin::AdminApi, paging::Words, v1::*};
 use tokio::task::spawn_blocking;
 
 use crate::{branches, diff::Diff, inbox};
@@ -115,8 +115,7 @@ async fn frame(core: &AdminApi) -> Result<Value> {
 }
 
 fn run_log(lanes: &Source, LogRequest { name, lines, words, .. }: LogRequest) -> Result<Value> {
-    let ((text, is_whole), words) =
-        (control::end_of_log(lanes, &name)?, Paging { words, ..Paging::default() }.search());
+    let ((text, is_whole), words) = (control::end_of_log(lanes, &name)?, Words::of(&words));
     let found: Vec<_> = text.lines().filter(|line| words.are_in(&[line])).collect();
     let earlier = found.len().saturating_sub(lines as usize);
     Ok(json!({ "lines": found[earlier..], "earlier": earlier, "is_cut": !is_whole }))

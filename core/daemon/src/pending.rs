@@ -1,21 +1,14 @@
 //! How the files in `config/` differ from what runs.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use sha2::{Digest, Sha256};
 use switchboard_config::{agents, connections, env::Env, yaml};
+use switchboard_connectors::unified_diff;
 use switchboard_proto::v1::{PendingEdits, pending_edits::File};
 use switchboard_secrets::{Redactor, text::without_secrets};
 
 use crate::{blocking, core::Core};
-
-pub fn unified_diff(before: &str, after: &str) -> String {
-    similar::TextDiff::configure()
-        .timeout(Duration::from_secs(1))
-        .diff_lines(before, after)
-        .unified_diff()
-        .to_string()
-}
 
 /// A file that cannot be read has its error reported by whoever parses it.
 pub async fn text_of(path: &Path) -> String {

@@ -107,11 +107,18 @@ impl Captures {
                 && words.are_in(&[&call.id, &call.agent, &call.connector, &call.tool])
         });
         let (page, total) = paging.take(found);
+        // Field by field, since a clone would copy the values first.
         let without_values = |call: &CapturedCall| CapturedCall {
+            id: call.id.clone(),
+            agent: call.agent.clone(),
+            project: call.project.clone(),
+            connector: call.connector.clone(),
+            tool: call.tool.clone(),
+            folder: call.folder.clone(),
             arguments: String::new(),
             result: String::new(),
             error: None,
-            ..call.clone()
+            ..*call
         };
         CapturedCalls {
             state: state.on.clone(),

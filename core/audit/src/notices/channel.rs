@@ -51,7 +51,8 @@ impl Channel {
             return Ok(Self::File(file.to_owned()));
         }
         let Some(kind) = env.get("SB_NOTIFY").map(str::to_lowercase) else {
-            return Ok(Desktop::find(env).ok().filter(|_| has_desktop(env)).map_or(Self::Log, Self::Desktop));
+            let desktop = has_desktop(env).then(|| Desktop::find(env).ok()).flatten();
+            return Ok(desktop.map_or(Self::Log, Self::Desktop));
         };
         let need =
             |name| env.get(name).map(str::to_owned).ok_or_else(|| format!("SB_NOTIFY={kind} needs {name}"));

@@ -3,6 +3,7 @@
 import { formButton } from "../actions.js";
 import { chosen, showForm } from "../dialogs.js";
 import { h } from "../dom.js";
+import { inWords } from "../format.js";
 import { toast } from "../live.js";
 import { addLabel, button, details, tag, when } from "../parts.js";
 
@@ -114,7 +115,7 @@ export function agentHead({ name, state, guard }) {
 
 /** @param {StandingApproval} approval */
 export function standingRow({ id, agent, connector, tool, workspace, when: conditions, until, lifts_guard }) {
-  const terms = conditions.map(({ argument, values }) => `${argument} is ${values.join(" or ")}`).join(" and ");
+  const terms = inWords(conditions);
   const words = h(
     "div.grow.lines",
     {},

@@ -4,6 +4,7 @@
 /** @import { Answer, Argument, ArpCard, Changes, Diff, FactProposal, HeldCall, JoinProposal, Mark, OauthRequest, RuleProposal, Task, ToolChange, Waiting } from "../shapes" */
 import { actionButton, formButton } from "../actions.js";
 import { h } from "../dom.js";
+import { inWords } from "../format.js";
 import { button, details, notice, tag, when } from "../parts.js";
 import { address, narrow } from "../route.js";
 import { argumentList, folded, markedDiff } from "../texts.js";
@@ -97,7 +98,7 @@ function heldCall(
     decision(item, true),
     argumentList(given, `sb inbox show ${id}`),
   ];
-  const terms = destinations.map(({ argument, values }) => `${argument} is ${values.join(" or ")}`).join(" and ");
+  const terms = inWords(destinations);
   return {
     title: [session ?? agent, " wants to call ", h("code", {}, name), workspace && ` in ${workspace}`],
     time: since,

@@ -8,8 +8,12 @@ use std::{
 };
 
 use switchboard_config::connections;
+use switchboard_connectors::log_path;
 use switchboard_model::Error;
-use switchboard_proto::v1::{LogRequest, LogText, Paging};
+use switchboard_proto::{
+    paging::Words,
+    v1::{LogRequest, LogText},
+};
 
 use crate::{blocking, core::Core, error::refused};
 
@@ -19,7 +23,7 @@ const MAX_BYTES: u64 = 8 << 20;
 impl Core {
     pub async fn read_log(&self, request: LogRequest) -> Result<LogText, Error> {
         connections::check_name(&request.name).map_err(Error::invalid_arguments)?;
-        let path = self.layout.logs.join(format!("{}.stderr.log", request.name));
+        let path = log_path(&self.layout.logs, &request.name);
         // The log of one that has been removed can still be read.
         if !path.exists() {
             self.written(&request.name).await?;
@@ -53,10 +57,7 @@ fn read(path: &Path, request: &LogRequest) -> io::Result<LogText> {
         let start = file.seek(SeekFrom::Start(std::mem::take(&mut offset)))?;
         cursor = format!("{inode}@{}", start + file.take(MAX_BYTES).read_to_end(&mut bytes)? as u64);
     }
-    let (text, words) = (
-        String::from_utf8_lossy(&bytes),
-        Paging { words: request.words.clone(), ..Paging::default() }.search(),
-    );
+    let (text, words) = (String::from_utf8_lossy(&bytes), Words::of(&request.words));
     let lines: Vec<&str> = text.lines().filter(|line| words.are_in(&[line])).collect();
     let earlier =
         if request.cursor.is_empty() { lines.len().saturating_sub(request.lines as usize) } else { 0 };

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use switchboard_config::connections::{self, Isolate, Start, Transport};
-use switchboard_connectors::{Context, Server};
+use switchboard_connectors::{Context, Server, log_path};
 use switchboard_model::{Error, ErrorCode, connector::Connector};
 use switchboard_proto::v1::{CheckConnectorRequest, ConnectorCandidate, ConnectorTrial, Tool};
 
@@ -107,7 +107,7 @@ impl Core {
         server.0.stopped().await;
 
         if name.ends_with(BESIDE) {
-            drop(tokio::fs::remove_file(self.layout.logs.join(format!("{name}.stderr.log"))).await);
+            drop(tokio::fs::remove_file(log_path(&self.layout.logs, name)).await);
         }
         let mut status = server.0.status();
         status.stderr.dedup();

@@ -7,13 +7,14 @@ use switchboard_config::{
     connections::{Connector, PackageRun, Program, Runner, Transport},
     edit::Edit,
 };
+use switchboard_connectors::{laid_out, unified_diff};
 use switchboard_model::{Error, connector::Connector as _, policy::ToolAccess};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::{UpdateReport, UpdateRequest};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use super::{draft, trial::BESIDE};
-use crate::{core::Core, error::refused, pending::unified_diff};
+use crate::{core::Core, error::refused};
 
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -34,13 +35,6 @@ const REGISTRY_FLAGS: [&str; 11] = [
 
 fn program_of(definition: &Connector) -> Option<&Program> {
     if let Transport::Stdio(program) = &definition.transport { Some(program) } else { None }
-}
-
-/// In one layout, so that neither order nor spacing is a change.
-fn laid_out(definition: &[u8]) -> String {
-    let mut value: Value = serde_json::from_slice(definition).unwrap_or_default();
-    value.sort_all_objects();
-    format!("{value:#}\n")
 }
 
 impl Core {
