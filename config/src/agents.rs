@@ -65,9 +65,10 @@ pub struct Agent {
     #[serde(deserialize_with = "number")]
     #[schemars(with = "Scalar")]
     pub max_result_kb: f64,
-    /// search: list only find_tools, call_tool and the pinned tools. both: add those two to all.
+    /// common: leave the team's rarer tools to find_tools and call_tool. search: leave every tool to
+    /// them. both: list all, and those two.
     pub tools: ToolListing,
-    /// As grants; the granted tools that stay listed under `tools: search`.
+    /// As grants; the granted tools that stay listed whatever `tools` says.
     pub pin: Patterns,
     /// Open to OAuth sign-in.
     pub oauth: bool,
@@ -166,6 +167,7 @@ pub enum Clearance {
 #[serde(rename_all = "lowercase")]
 pub enum ToolListing {
     All,
+    Common,
     Search,
     Both,
 }
@@ -265,7 +267,7 @@ mod tests {
             ),
             (
                 "tools: 7",
-                "agents.yaml:3: agents.bad.tools: invalid type: integer `7`, expected one of all, search, both",
+                "agents.yaml:3: agents.bad.tools: invalid type: integer `7`, expected one of all, common, search, both",
             ),
             ("token_sha256: abc", "agents.yaml:3: agents.bad.token_sha256: expected the 64 hex digits"),
         ] {

@@ -40,6 +40,7 @@ pub(crate) struct FileSchema {
 struct RawSource {
     /// A source that fails keeps the entries that it had under this name. By default, its type.
     name: Option<Scalar>,
+    /// Where its entries come from.
     r#type: Type,
     /// file, guide: the file, relative to this one.
     path: Option<Scalar>,

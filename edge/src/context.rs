@@ -22,6 +22,8 @@ use crate::{
 pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 pub static SESSION_HEADER: HeaderName = HeaderName::from_static("mcp-session-id");
 pub static PROJECT_HEADER: HeaderName = HeaderName::from_static("switchboard-project");
+static TRACEPARENT_HEADER: HeaderName = HeaderName::from_static("traceparent");
+static TRACESTATE_HEADER: HeaderName = HeaderName::from_static("tracestate");
 pub static VERSION_HEADER: HeaderName = HeaderName::from_static("mcp-protocol-version");
 
 pub struct RequestContext<'a> {
@@ -90,6 +92,8 @@ impl<'a> RequestContext<'a> {
                 request: [clip(self.head.method.as_str(), 20), " ", clip(self.head.uri.path(), 200)].concat(),
                 protocol_version: self.header(&VERSION_HEADER).to_owned(),
                 mirrors: routing_headers.collect(),
+                traceparent: self.header(&TRACEPARENT_HEADER).to_owned(),
+                tracestate: self.header(&TRACESTATE_HEADER).to_owned(),
             }),
         };
         self.edge

@@ -79,9 +79,9 @@ impl Deliveries {
             is_whole: AtomicBool::new(false),
         });
         response.map(|body| {
-            let frames = stream::unfold((body, guard), move |(mut body, guard)| async move {
+            let frames = stream::unfold((body, guard), |(mut body, guard)| async move {
                 let frame = body.frame().await;
-                guard.is_whole.store(frame.is_none() || length.is_some(), Relaxed);
+                guard.is_whole.store(frame.is_none() || body.is_end_stream(), Relaxed);
                 let frame = frame?.ok()?.map_data(|data| budget::attach(data, guard.clone()));
                 Some((Ok(frame), (body, guard)))
             });
@@ -90,7 +90,10 @@ impl Deliveries {
     }
 
     fn record_outcome(&self, are_lost: bool) {
-        self.were_lost.send_modify(|were_lost| *were_lost |= are_lost);
+        // Most responses ask for no receipt, so there is nobody to tell.
+        if are_lost || self.were_lost.receiver_count() > 0 {
+            self.were_lost.send_modify(|were_lost| *were_lost |= are_lost);
+        }
     }
 
     pub fn on(&self, stream: TcpStream) -> Socket {

@@ -34,6 +34,7 @@ pub fn main() -> Result<()> {
     os::set_process_name(NAME);
     let path = std::env::args_os().nth(1).context("the dialer needs a socket's path")?;
     let mut edge = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    switchboard_process::memory::release_start_up();
     while edge.read_exact(&mut [0]).is_ok() {
         let core = UnixStream::connect(&path);
         let number = |error: &io::Error| error.raw_os_error().and_then(|number| number.try_into().ok());

@@ -26,6 +26,7 @@ mod server;
 mod settings;
 mod slots;
 mod tls;
+mod whole;
 
 use std::process::ExitCode;
 

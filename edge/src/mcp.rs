@@ -119,10 +119,7 @@ async fn one(edge: &Edge, context: &RequestContext<'_>, message: Message) -> Res
     let mut exchange = context.open(RequestKind::Message(message)).await;
     let first = match timeout(wait, exchange.next()).await {
         Ok(Reply::Final { message, session, fault }) => {
-            // Keeps the reply in the memory account until its copy is counted.
-            let fetched = message.body.clone();
-            let json = json::off_thread_if_heavy(fetched.len(), move || message.to_json()).await;
-            let response = respond::json(status_of_fault(fault), json);
+            let response = respond::answer(status_of_fault(fault), message);
             return Ok(if session.is_empty() {
                 response
             } else {

@@ -5,21 +5,32 @@ use std::convert::Infallible;
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use http::{HeaderName, HeaderValue, StatusCode, header};
-use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Either, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
-use switchboard_proto::json::Object;
+use switchboard_proto::{json::Object, limits::CHUNK_BYTES, v1::Message};
 
-pub type Response = http::Response<Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>>;
+use crate::whole::Whole;
+
+pub type Response = http::Response<Either<Whole, UnsyncBoxBody<Bytes, Infallible>>>;
 
 pub fn empty(status: StatusCode) -> Response {
-    let mut response = Response::new(Either::Left(Full::default()));
+    let mut response = Response::new(Either::Left(Whole::default()));
     *response.status_mut() = status;
     response
 }
 
 pub fn json(status: StatusCode, json: impl Into<Bytes>) -> Response {
-    let response = empty(status).map(|_| Either::Left(Full::new(json.into())));
+    let response = empty(status).map(|_| Either::Left(json.into().into()));
     with_header(response, header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
+}
+
+/// A long answer is sent in the memory into which it was fetched, where it is counted already.
+pub fn answer(status: StatusCode, message: Message) -> Response {
+    if message.body.len() <= CHUNK_BYTES {
+        return json(status, message.to_json());
+    }
+    let [opening, body, last] = message.into_parts();
+    json(status, Bytes::new()).map(|_| Either::Left(Whole { earlier: [opening, body].into(), last }))
 }
 
 /// `{"error": text}`.

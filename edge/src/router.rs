@@ -3,9 +3,8 @@
 use std::net::IpAddr;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use http::{HeaderValue, Version, header};
-use http_body_util::{BodyExt, Either, Full};
+use http_body_util::{BodyExt, Either};
 use hyper::{Request, body::Incoming};
 use switchboard_process::{home::Scheme, public_path};
 use switchboard_proto::{
@@ -99,10 +98,9 @@ fn counted(response: Response, request: Hold, replies: Budget, running: RequestG
     response.map(|body| match body {
         // Counted now, since HTTP/2 does not ask for a body that its client has no room for.
         Either::Left(mut whole) => {
-            let frame = whole.frame().now_or_never().flatten();
-            let data = frame.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
-            let reply = replies.hold(data.len());
-            Either::Left(Full::new(budget::attach(data, (request, reply))))
+            let reply = replies.hold(whole.last.len());
+            whole.last = budget::attach(whole.last, (request, reply));
+            Either::Left(whole)
         }
         Either::Right(events) => {
             let count = move |data: Bytes| {

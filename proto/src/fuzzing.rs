@@ -28,6 +28,8 @@ pub fn json(data: &[u8]) {
     let (object, array, too_deep) = (Object::parse(&bytes), json::parse_array(&bytes), is_too_deep(data));
     let indented = json::indented(&json::to_text(data));
     ToolResult::read(&bytes).plain_text();
+    let split = Object::split(&bytes);
+    assert!(object.as_ref().is_err() || split.as_ref() == object.as_ref().ok());
     let Some(value) = read(data) else { return };
 
     assert_eq!(read(indented.as_bytes()).as_ref(), Some(&value));

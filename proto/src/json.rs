@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use tokio::{sync::Semaphore, task::JoinSet};
 use unicase::UniCase;
 
-use crate::limits::{HEAVY_JSON_BYTES, MAX_JSON_ITEMS, MAX_JSON_KEYS};
+use crate::limits::{HEAVY_JSON_BYTES, MAX_JSON_ITEMS, MAX_JSON_KEYS, string_end};
 
 /// Heavy jobs that run at once, which bounds the copies that they make. They wait in order, and a
 /// server's next long message waits among them, so results cannot pile up faster than they are done.
@@ -33,6 +33,23 @@ impl Object {
         let object = parser.deserialize_map(Members(json, max_keys))?;
         parser.end()?;
         Ok(object)
+    }
+
+    /// As [`Self::parse`], for JSON that a parser has accepted already. It only finds where each
+    /// value ends, which is several times faster.
+    pub fn split(valid: &Bytes) -> Option<Self> {
+        let mut members = Vec::with_capacity(4);
+        let mut rest = valid.trim_ascii().strip_prefix(b"{")?.trim_ascii_start();
+        while rest.starts_with(b"\"") {
+            if members.len() == MAX_JSON_KEYS {
+                return None;
+            }
+            let (key, after) = first_value(rest);
+            let (value, after) = first_value(after.strip_prefix(b":")?.trim_ascii_start());
+            members.push((serde_json::from_slice(key).ok()?, valid.slice_ref(value)));
+            rest = after.strip_prefix(b",").unwrap_or(after).trim_ascii_start();
+        }
+        Some(Self(members))
     }
 
     /// As [`Self::parse`], but nothing and `null` are the empty object.
@@ -139,6 +156,22 @@ impl Object {
         out.push(b'}');
         out.into()
     }
+}
+
+/// The value with which `json` begins, and what follows it past any white space.
+fn first_value(json: &[u8]) -> (&[u8], &[u8]) {
+    let (mut depth, mut end) = (0_usize, 0);
+    while let Some(byte) = json.get(end) {
+        match byte {
+            b',' | b':' | b'}' | b']' | ..=b' ' if depth == 0 => break,
+            b'"' => end = string_end(json, end + 1) - 1,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        end += 1;
+    }
+    (&json[..end], json[end..].trim_ascii_start())
 }
 
 fn is_alike(left: &str, right: &str) -> bool {

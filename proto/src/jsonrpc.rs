@@ -152,6 +152,19 @@ impl Message {
     pub fn write(&self, out: &mut Vec<u8>) {
         out.reserve(self.body.len() + self.method.len() + self.id.len() + 64);
         let start = out.len();
+        self.write_opening(out);
+        out.extend_from_slice(&self.body);
+        out.push(b'}');
+        // In valid JSON a raw line end can only be white space.
+        let mut rest = &mut out[start..];
+        while let Some(at) = memchr::memchr2(b'\n', b'\r', rest) {
+            rest[at] = b' ';
+            rest = &mut rest[at..];
+        }
+    }
+
+    /// The envelope, up to where the body begins.
+    fn write_opening(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(br#"{"jsonrpc":"2.0""#);
         if self.kind() != Kind::Notification {
             out.extend_from_slice(br#","id":"#);
@@ -167,15 +180,14 @@ impl Message {
                 Kind::Result => br#","result":"#,
                 Kind::Error => br#","error":"#,
             });
-            out.extend_from_slice(&self.body);
         }
-        out.push(b'}');
-        // In valid JSON a raw line end can only be white space.
-        let mut rest = &mut out[start..];
-        while let Some(at) = memchr::memchr2(b'\n', b'\r', rest) {
-            rest[at] = b' ';
-            rest = &mut rest[at..];
-        }
+    }
+
+    /// The message as JSON, with no copy of its body. It may have line ends.
+    pub fn into_parts(self) -> [Bytes; 3] {
+        let mut opening = Vec::new();
+        self.write_opening(&mut opening);
+        [opening.into(), self.body, Bytes::from_static(b"}")]
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -101,7 +101,7 @@ pub fn count_values(json: &[u8], levels_around: usize, max_values: usize) -> Res
 }
 
 /// The offset after the quote that closes the string whose text begins at `at`.
-fn string_end(json: &[u8], mut at: usize) -> usize {
+pub(crate) fn string_end(json: &[u8], mut at: usize) -> usize {
     while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
         if json[at + found] == b'"' {
             return at + found + 1;

@@ -261,7 +261,7 @@ async fn a_server_stays_until_it_has_been_seen_to_work_and_then_keeps_its_other_
     assert_has!(add().await, "stays: tool does not work in Switchboard");
     assert!(
         read(&board, ".codex/config.toml").starts_with(&text)
-            && !board.read("config/agents.yaml").contains("tool")
+            && !board.read("config/agents.yaml").replace("tools: common", "").contains("tool")
     );
     fs::write(&tools, "[]").unwrap();
     assert_has!(add().await, "1 server(s) moved");
@@ -370,4 +370,31 @@ async fn the_examples_by_hand_are_read_as_entries_for_switchboard() {
         }
     }
     assert!(count >= 7);
+}
+
+#[tokio::test]
+async fn a_new_client_lists_the_common_team_tools_in_15_kb_and_can_call_the_rest() {
+    let board = Board::new().mock("mock", &[], json!({})).start().await;
+    board.sb(&["client", "add", "codex", "--yes"]).await;
+    let agent = agent_of(&board, "codex");
+    let list = agent.rpc("tools/list", json!({})).await["result"].to_string();
+    assert!(list.len() <= 15_000, "{} bytes", list.len());
+    let listed = agent.tool_names().await;
+
+    board.sb(&["agent", "set", "codex", "--tools", "all"]).await;
+    let rare: Vec<_> = agent.tool_names().await.into_iter().filter(|name| !listed.contains(name)).collect();
+    board.sb(&["agent", "set", "codex", "--tools", "common"]).await;
+    board.sb(&["agent", "grant", "codex", "--grant", "mock"]).await;
+    assert!(rare.len() > 10, "{rare:?}");
+    for name in &rare {
+        assert_has!(list, name);
+        assert_eq!(agent.done_json("find_tools", json!({ "query": name })).await["tools"][0]["name"], *name);
+    }
+    let through = async |name| agent.call("call_tool", json!({ "name": name })).await;
+    assert_eq!(through("tasks__active").await, agent.call("tasks__active", json!({})).await);
+    // The client's own rules for a listed tool must not be got round.
+    for name in ["mock__delete_all", "tasks__list"] {
+        assert_has!(through(name).await, "directly");
+    }
+    assert!(board.seen_by("mock", "tools/call").is_empty());
 }

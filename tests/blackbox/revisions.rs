@@ -122,7 +122,8 @@ async fn on_a_shared_process_questions_and_logs_reach_no_agent_and_the_remedy_is
 
     assert!(!answer.text.contains("Name?") && json_of(&answer.json()["result"])["error"].is_object());
     assert_has!(board.events("backend_request_refused")[0]["error"], "`interactive: true`");
-    assert_eq!(board.seen_by("mock", "initialize")[0]["params"]["capabilities"], json!({}));
+    let offered = board.seen_by("mock", "initialize")[0]["params"]["capabilities"].take();
+    assert_eq!(offered.as_object().unwrap().keys().collect::<Vec<_>>(), ["extensions"]);
     let log = json!({"notify": {"method": "notifications/message", "params": {"level": "error", "data": "private"}}});
     assert!(!window.post(&call_message(2, "mock__blob", log)).await.text.contains("private"));
     assert_has!(board.read("logs/mock.stderr.log"), "private");

@@ -111,3 +111,18 @@ async fn a_question_that_is_open_when_the_input_ends_is_refused() {
     assert_has!(bridge.next().await.unwrap(), "The client has gone");
     assert!(bridge.process.wait().await.unwrap().success());
 }
+
+#[tokio::test]
+async fn a_file_serves_as_input_and_a_shared_pipe_is_left_blocking() {
+    let board = Board::new().start().await;
+    let key = board.agent("a", "tasks").await.key;
+    std::fs::write(board.scratch("in"), format!("{}\n", message(1, "ping", json!({})))).unwrap();
+    let (output, shared) = std::io::pipe().unwrap();
+    let mut command = board.command("sb");
+    command.arg("stdio").env("SB_KEY", key).stdin(std::fs::File::open(board.scratch("in")).unwrap());
+    let mut bridge = command.stdout(shared.try_clone().unwrap()).spawn().unwrap();
+    assert!(in_time("sb stdio to end", bridge.wait()).await.unwrap().success());
+    assert!(!rustix::fs::fcntl_getfl(&shared).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
+    drop((command, shared));
+    assert_has!(std::io::read_to_string(output).unwrap(), r#""result":{}"#);
+}

@@ -1,9 +1,9 @@
-// Runs the official suite's server scenarios: `server-conformance.mjs URL KEY REVISION`.
+// Runs the official suite's server scenarios: `server-conformance.mjs URL KEY OPTION...`.
 // The suite cannot send a key, so it talks to a proxy that adds one and changes nothing else.
 import { spawn } from "node:child_process";
 import http from "node:http";
 
-const [url, key, revision] = process.argv.slice(2);
+const [url, key, ...options] = process.argv.slice(2);
 const target = new URL(url);
 
 const proxy = http.createServer((request, response) => {
@@ -20,6 +20,6 @@ const proxy = http.createServer((request, response) => {
 proxy.listen(0, "127.0.0.1", () => {
   const suite = `${process.env.SB_TEST_TOOLS}/node/node_modules/.bin/conformance`;
   const through = `http://127.0.0.1:${proxy.address().port}${target.pathname}`;
-  const args = [suite, "server", "--url", through, "--requirements", revision];
+  const args = [suite, "server", "--url", through, ...options];
   spawn(process.execPath, args, { stdio: "inherit" }).on("exit", (code) => process.exit(code ?? 1));
 });

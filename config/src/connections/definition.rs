@@ -60,6 +60,9 @@ pub struct Connector {
     pub max_message_bytes: usize,
     pub default_sql_limit: Option<u64>,
     pub slack_shaping: bool,
+    /// Whether it is told that clients can show MCP Apps.
+    #[serde(skip)]
+    pub apps: bool,
     /// Its credentials, which are redacted from what any connector says.
     pub secrets: Vec<Secret>,
     pub sandbox: Option<Sandbox>,
@@ -121,6 +124,7 @@ pub struct Remote {
 pub struct OAuthClient {
     /// A client registered beforehand, or the https URL of a client metadata document.
     pub client_id: Option<String>,
+    /// The secret of that client.
     pub client_secret: Option<String>,
     /// What to ask for, instead of what the server suggests.
     pub scopes: Vec<String>,

@@ -42,6 +42,7 @@ const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11
 pub(crate) struct RawConnector {
     /// The program to run: looked up on PATH, with no shell.
     command: Option<Scalar>,
+    /// Its arguments.
     args: Vec<Scalar>,
     /// Its variables, beside the few that it inherits.
     env: IndexMap<String, Scalar>,
@@ -94,6 +95,8 @@ pub(crate) struct RawConnector {
     open_world: Tools,
     /// Read-only tools whose arguments cannot.
     closed_world: Tools,
+    /// false: never tell it that a client can show MCP Apps.
+    apps: Option<bool>,
     /// The MCP revision to speak, instead of finding out.
     protocol: Option<String>,
     /// The folders to name when the server asks for roots.
@@ -235,6 +238,7 @@ impl RawConnector {
             },
             roots: roots.into_iter().map(|root| workspace::root_uri(root, base)).collect(),
             protocol: self.protocol,
+            apps: self.apps != Some(false),
             max_message_bytes: usize::from(max_message_mb) << 20,
             default_sql_limit: match self.default_sql_limit {
                 Some(SqlLimit::Rows(rows)) if rows > 0 => Some(rows),

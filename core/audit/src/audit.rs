@@ -3,9 +3,11 @@
 
 use std::{
     collections::VecDeque,
-    io,
+    future::poll_fn,
+    io::{self, IoSlice},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
+    task::Poll,
 };
 
 use jiff::Timestamp;
@@ -20,11 +22,13 @@ use crate::{
     journal::{Entry, Journal},
     line::{Line, MAX_NAME_CHARS},
     notices::Notices,
+    traces::Traces,
 };
 
 pub(super) const PREFIX: &str = "audit";
 /// Lines of refusals and of the operator's actions that wait while the log cannot be written.
 const MAX_UNWRITTEN: usize = 10_000;
+const LINES_PER_WRITE: usize = 256;
 
 #[derive(Clone)]
 pub struct Audit(Arc<Shared>);
@@ -34,6 +38,7 @@ struct Shared {
     state: Mutex<State>,
     notices: Notices,
     written: watch::Sender<()>,
+    traces: OnceLock<Traces>,
 }
 
 struct State {
@@ -46,12 +51,43 @@ struct State {
 
 impl State {
     fn catch_up(&mut self, now: Timestamp) -> io::Result<()> {
-        while let Some((text, entry)) = self.unwritten.front() {
-            self.file.append(now, text)?;
-            entry.iter().for_each(|entry| self.journal.leave(*entry));
-            self.unwritten.pop_front();
+        while !self.unwritten.is_empty() {
+            let lines = self.unwritten.iter().take(LINES_PER_WRITE).map(|(text, _)| IoSlice::new(text));
+            let written = self.file.append(now, &lines.collect::<Vec<_>>())?;
+            self.unwritten
+                .drain(..written)
+                .flat_map(|(_, entry)| entry)
+                .for_each(|entry| self.journal.leave(entry));
         }
         Ok(())
+    }
+}
+
+/// A line that is written when this is dropped.
+pub struct QueuedLine {
+    audit: Audit,
+    /// Other calls are running, which may end in this turn of the event loop.
+    has_company: bool,
+}
+
+impl QueuedLine {
+    /// Lets the tasks that are ready go first, so that calls that end together share one write.
+    pub async fn write_with_others(mut self) {
+        // tokio's `yield_now` would also wait for the next round of input.
+        let turn = poll_fn(|task| match std::mem::take(&mut self.has_company) {
+            true => {
+                task.waker().wake_by_ref();
+                Poll::Pending
+            }
+            false => Poll::Ready(()),
+        });
+        turn.await;
+    }
+}
+
+impl Drop for QueuedLine {
+    fn drop(&mut self) {
+        self.audit.flush();
     }
 }
 
@@ -68,10 +104,24 @@ impl Audit {
             counts: Counts::default(),
         };
         let written = watch::Sender::new(());
-        let audit =
-            Self(Arc::new(Shared { dir: dir.to_owned(), state: Mutex::new(state), notices, written }));
+        let audit = Self(Arc::new(Shared {
+            dir: dir.to_owned(),
+            state: Mutex::new(state),
+            notices,
+            written,
+            traces: OnceLock::new(),
+        }));
         audit.sweep();
         audit
+    }
+
+    /// From now on each call also gets a span. Only the first has an effect.
+    pub fn trace_with(&self, traces: Traces) {
+        let _ = self.0.traces.set(traces);
+    }
+
+    pub fn traces(&self) -> Option<&Traces> {
+        self.0.traces.get()
     }
 
     pub fn dir(&self) -> &Path {
@@ -115,7 +165,7 @@ impl Audit {
             code: Some(switchboard_model::ErrorCode::Unauthenticated.name()),
             ..Line::default()
         };
-        self.write(line, None);
+        self.clone().queue(line, None);
     }
 
     /// Notes a call that is about to be sent. `None` if it must not be.
@@ -127,16 +177,23 @@ impl Audit {
         entry.map_err(|failure| state.failure = Some(failure)).ok()
     }
 
-    pub(super) fn write(&self, line: Line, entry: Option<Entry>) {
+    pub(super) fn queue(self, line: Line, entry: Option<Entry>) -> QueuedLine {
         let now = Timestamp::now();
         let text = Line { id: entry.map(|entry| entry.id), ..line }.encode(now);
-        let state = &mut *self.0.state.lock();
+        let mut state = self.0.state.lock();
         state.counts.add(&line, entry.is_some());
         if entry.is_some() || state.unwritten.len() < MAX_UNWRITTEN {
             state.unwritten.push_back((text, entry));
         }
+        let has_company = state.journal.running() > 1;
+        drop(state);
+        QueuedLine { audit: self, has_company }
+    }
+
+    fn flush(&self) {
+        let state = &mut *self.0.state.lock();
         // Only a reservation or a sweep ends a failure: a short line may fit where a call's would not.
-        if let Err(error) = state.catch_up(now) {
+        if let Err(error) = state.catch_up(Timestamp::now()) {
             state.failure = self.note_failure::<()>(state.failure.take(), Err(error)).err();
         }
         let _ = self.0.written.send(());

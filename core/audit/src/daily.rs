@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
-    io::{self, Write},
+    io::{self, IoSlice, Write},
     ops::Range,
     os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -45,12 +45,17 @@ impl DailyFile {
         }
     }
 
-    /// Appends one line with one write.
-    pub(super) fn append(&mut self, now: Timestamp, line: &[u8]) -> io::Result<()> {
+    /// Appends lines with one write, and returns how many of them were written whole.
+    pub(super) fn append(&mut self, now: Timestamp, lines: &[IoSlice]) -> io::Result<usize> {
         let (today, mut file) = self.take(now)?;
-        file.write_all(line)?;
-        self.open = Some((today, file));
-        Ok(())
+        let mut written = file.write_vectored(lines)?;
+        let whole = lines.iter().map_while(|line| written.checked_sub(line.len()).map(|rest| written = rest));
+        match whole.count() {
+            0 => return Err(io::ErrorKind::StorageFull.into()),
+            count if count < lines.len() => return Ok(count),
+            _ => self.open = Some((today, file)),
+        }
+        Ok(lines.len())
     }
 
     /// Appends to the file that has the name now, in case the open one was deleted.

@@ -68,7 +68,8 @@ impl EventLog {
 // tracing-subscriber's JSON format is not ours, and its registry only serves spans, which we do not use.
 impl Subscriber for EventLog {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.is_event() && metadata.target().starts_with("switchboard")
+        metadata.is_event()
+            && (metadata.target().starts_with("switchboard") || is_exporters_warning(metadata))
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -79,6 +80,9 @@ impl Subscriber for EventLog {
         let now = Timestamp::now();
         let mut fields =
             Fields(Map::from_iter([("ts".into(), switchboard_model::time::iso_time(now).into())]));
+        if is_exporters_warning(event.metadata()) {
+            fields.0.insert("event".into(), "trace_warning".into());
+        }
         event.record(&mut fields);
         let line: Arc<str> = format!("{}\n", Value::Object(fields.0)).into();
         // There is nowhere left to report that this failed; stdout still has the line.
@@ -97,6 +101,11 @@ impl Subscriber for EventLog {
     fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
     fn enter(&self, _: &span::Id) {}
     fn exit(&self, _: &span::Id) {}
+}
+
+/// Only the OpenTelemetry library knows of a setting that it passes over, or of spans that it drops.
+fn is_exporters_warning(metadata: &Metadata) -> bool {
+    metadata.target().starts_with("opentelemetry") && *metadata.level() <= Level::WARN
 }
 
 struct Fields(Map<String, Value>);

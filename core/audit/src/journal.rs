@@ -67,6 +67,11 @@ impl Journal {
         Ok(Entry { id: self.last_id, slot })
     }
 
+    /// The calls whose lines are not in the log yet.
+    pub(super) fn running(&self) -> usize {
+        self.slots - self.free.len()
+    }
+
     /// Once its line is in the log.
     pub(super) fn leave(&mut self, entry: Entry) {
         self.free.push(entry.slot);

@@ -1,5 +1,5 @@
 //! What is written down and told: the audit and event logs in `logs/`, the usage that is summed from
-//! them, and notices to the operator.
+//! them, traces, and notices to the operator.
 
 mod audit;
 mod counts;
@@ -10,9 +10,10 @@ mod line;
 pub mod notices;
 mod read;
 mod record;
+pub mod traces;
 pub mod usage;
 
-pub use audit::Audit;
+pub use audit::{Audit, QueuedLine};
 pub use counts::{Counts, Totals};
 pub use daily::prune;
 pub use events::EventLog;

@@ -25,7 +25,7 @@ pub(super) struct Line<'a> {
     pub method: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<&'a str>,
-    /// What an operator's action was about.
+    /// What an operator's action was about, or the tool whose task or app a request was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<&'a str>,
     pub via: &'a str,

@@ -15,9 +15,10 @@ use switchboard_proto::{
 };
 
 use crate::{
-    Audit,
+    Audit, QueuedLine,
     journal::Entry,
     line::{Line, MAX_NAME_CHARS, Shaped, Shapes, argument_shapes},
+    traces::CallSpan,
 };
 
 const MAX_ERROR_CHARS: usize = 300;
@@ -35,6 +36,7 @@ pub struct Record {
     pub shaped: Option<Shaped>,
     entry: Option<Entry>,
     started: Instant,
+    span: Option<Box<CallSpan>>,
 }
 
 impl Audit {
@@ -91,11 +93,23 @@ impl Audit {
             shaped,
             entry,
             started: Instant::now(),
+            span: None,
         }
     }
 }
 
 impl Record {
+    /// Gives the call a span, if traces are exported. Returns it as it should be sent, with that span
+    /// as the parent of its server's.
+    pub fn trace(&mut self, request_id: &str) -> Arc<Call> {
+        let mut call = self.call.clone();
+        if let Some(traces) = self.audit.as_ref().and_then(Audit::traces) {
+            let span = self.span.insert(Box::new(traces.start(&call, request_id, self.started)));
+            span.inject(&mut Arc::make_mut(&mut call).meta);
+        }
+        call
+    }
+
     /// Makes sure of room for the line. It is the last step before a call is sent.
     pub fn reserve(&mut self) -> Result<(), Error> {
         self.entry = self.audit.as_ref().and_then(|audit| audit.reserve(self.line(Line::default())));
@@ -119,12 +133,12 @@ impl Record {
     }
 
     /// Ends the line of a call whose result has this size and these members.
-    pub fn answered(mut self, bytes: usize, result: &Object) {
+    pub fn answered(mut self, bytes: usize, result: &Object) -> Option<QueuedLine> {
         let is_error = result.read("isError") == Some(true);
         let error = is_error.then_some("the tool reported an error");
         let code = is_error.then(|| tool_result::error_code(result)).flatten().map(ErrorCode::name);
         let (shaped, bytes) = (self.shaped, self.shaped.map_or(bytes, |shaped| shaped.bytes));
-        self.write(Line { ok: !is_error, bytes: Some(bytes), shaped, error, code, ..Line::default() });
+        self.write(Line { ok: !is_error, bytes: Some(bytes), shaped, error, code, ..Line::default() })
     }
 
     /// Ends the line of an operator's action.
@@ -138,6 +152,9 @@ impl Record {
     }
 
     pub fn failed(mut self, error: &Error) {
+        if let Some((span, upstream)) = self.span.as_mut().zip(error.upstream.as_ref()) {
+            span.rpc_error = jsonrpc::error_code(upstream);
+        }
         let text = match (error.code, &error.upstream) {
             // A server's own words may quote the arguments, and so may the operator's.
             (_, Some(upstream)) => &format!(
@@ -167,7 +184,10 @@ impl Record {
             server: clip(&call.connector, MAX_NAME_CHARS),
             method: clip(&call.method, MAX_NAME_CHARS),
             tool: call.tool.as_deref().map(|tool| clip(tool, MAX_NAME_CHARS)),
-            subject: self.subject.as_deref(),
+            subject: self
+                .subject
+                .as_deref()
+                .or(call.on_behalf_of.as_deref().map(|tool| clip(tool, MAX_NAME_CHARS))),
             via: caller.origin.via_name(),
             ip: caller.origin.address.as_deref(),
             approval: self.approval.as_deref(),
@@ -176,11 +196,13 @@ impl Record {
         }
     }
 
-    fn write(&mut self, outcome: Line) {
-        let Some(audit) = self.audit.take() else { return };
+    fn write(&mut self, outcome: Line) -> Option<QueuedLine> {
+        let audit = self.audit.take()?;
         let ms = (!outcome.denied).then(|| self.started.elapsed().as_millis() as u64);
         let error = outcome.error.map(|error| clip(error, MAX_ERROR_CHARS));
-        audit.write(self.line(Line { ms, error, ..outcome }), self.entry);
+        let (span, line) = (self.span.take(), self.line(Line { ms, error, ..outcome }));
+        span.into_iter().for_each(|span| span.end(&line));
+        Some(audit.queue(line, self.entry))
     }
 }
 

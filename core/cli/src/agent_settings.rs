@@ -31,10 +31,10 @@ pub struct Flags {
     /// Cut larger results, and keep the rest for read_result
     #[arg(long, value_name = "KB")]
     max_result_kb: Option<u32>,
-    /// List all tools, only those for searching, or both
-    #[arg(long, value_parser = PossibleValuesParser::new(["all", "search", "both"]))]
+    /// List all tools, all but the team's rarer ones, only those for searching, or all and those
+    #[arg(long, value_parser = PossibleValuesParser::new(["all", "common", "search", "both"]))]
     tools: Option<String>,
-    /// Keep these listed under `--tools search`. Adds to the list
+    /// Keep these listed whatever `--tools` says. Adds to the list
     #[arg(long, value_name = "GRANT", num_args = 1..)]
     pin: Vec<String>,
     /// Open to OAuth sign-in

@@ -220,6 +220,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     };
     let manager = ServiceManager::connect();
     manager.ready();
+    tokio::spawn(switchboard_process::memory::release_start_up_soon());
     let ready_at = Instant::now();
     loop {
         let awaits_port = edge.is_none() && ready_at.elapsed() < PORT_TIMEOUT;

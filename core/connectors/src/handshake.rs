@@ -26,12 +26,30 @@ const MAX_PAGES: usize = 1000;
 /// The most that is kept of one list.
 const MAX_LIST_BYTES: usize = 32 << 20;
 
+/// Whether `server/discover` is tried before `initialize`, and how long a local server has to answer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Probe {
+    Never,
+    Briefly,
+    /// For one that is thought to be stateless, and may take longer to start.
+    Patiently,
+}
+
+impl Probe {
+    /// For the next start of a server that has spoken this revision.
+    pub fn after(revision: Revision) -> Self {
+        if revision.is_stateless() { Self::Patiently } else { Self::Never }
+    }
+}
+
 /// Finds out the server's revision and capabilities. The lists are left empty.
-/// `tries_discover` says whether to try `server/discover` first.
-pub async fn perform(peer: &Peer, tries_discover: bool) -> Result<Description, ConnectorError> {
+pub async fn perform(peer: &Peer, how: Probe) -> Result<Description, ConnectorError> {
     let connector = &peer.router.connector;
-    let probe_timeout =
-        if connector.is_remote() { connector.definition.connect_timeout / 2 } else { STDIO_PROBE_TIMEOUT };
+    let probe_timeout = if connector.is_remote() || how == Probe::Patiently {
+        connector.definition.connect_timeout / 2
+    } else {
+        STDIO_PROBE_TIMEOUT
+    };
     match connector.pinned_revision() {
         Some(revision) if revision.is_stateless() => return discover(peer).await,
         Some(_) => return initialize(peer).await,
@@ -39,7 +57,9 @@ pub async fn perform(peer: &Peer, tries_discover: bool) -> Result<Description, C
     }
     // The probe is sent when it is first awaited.
     let mut probe = pin!(discover(peer));
-    if tries_discover && let Ok(outcome) = tokio::time::timeout(probe_timeout, &mut probe).await {
+    if how != Probe::Never
+        && let Ok(outcome) = tokio::time::timeout(probe_timeout, &mut probe).await
+    {
         return match outcome {
             Err(ConnectorError::Rejected(_)) => initialize(peer).await,
             outcome => outcome,
@@ -65,7 +85,7 @@ fn rejected(text: String) -> ConnectorError {
 }
 
 async fn discover(peer: &Peer) -> Result<Description, ConnectorError> {
-    let result = peer.request(Outgoing::discover()).await?;
+    let result = peer.request(Outgoing::discover(&peer.router.connector.own_client())).await?;
     let result = Object::parse(&result).unwrap_or_default();
     let versions: Vec<String> = result.read("supportedVersions").unwrap_or_default();
     if !versions.iter().any(|version| version == Revision::LATEST.name()) {
@@ -84,7 +104,7 @@ async fn discover(peer: &Peer) -> Result<Description, ConnectorError> {
 /// The handshake of the stateful revisions.
 async fn initialize(peer: &Peer) -> Result<Description, ConnectorError> {
     let connector = &peer.router.connector;
-    let mut capabilities = json!({});
+    let mut capabilities = connector.own_client().capabilities();
     if connector.takes_questions() {
         capabilities["elicitation"] = json!({ "form": {}, "url": {} });
     }
@@ -128,7 +148,12 @@ pub async fn read_list(
     let (mut items, mut size, mut cursors) = (Vec::new(), 0, HashSet::new());
     let mut params = Object::default();
     let why = loop {
-        let request = Outgoing::own(list.method(), params.clone(), description.revision);
+        let request = Outgoing::as_client(
+            list.method(),
+            params.clone(),
+            description.revision,
+            &peer.router.connector.own_client(),
+        );
         let page = match peer.request(request).await {
             Ok(page) => page,
             Err(error) if is_rejected_with(&error, code::METHOD_NOT_FOUND) => return Ok(items),

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use switchboard_model::{
     catalog::Catalog,
-    connector::{Answer, ConnectorError, Events},
+    connector::{Answer, ConnectorError},
+    events::Events,
     policy::Permit,
 };
 use tokio::{
@@ -182,7 +183,8 @@ impl Instance {
     }
 
     pub(crate) fn is_in_use(&self) -> bool {
-        self.usage.lock().calls > 0 || !self.subscriptions.is_empty()
+        let has_tasks = self.running().is_some_and(|session| session.tasks.need_the_process());
+        has_tasks || self.usage.lock().calls > 0 || !self.subscriptions.is_empty()
     }
 
     /// Whether it has a process, or is about to.

@@ -33,6 +33,7 @@ mod stdio;
 mod subscription_sync;
 mod subscriptions;
 mod supervisor;
+mod tasks;
 mod users;
 
 pub use context::Context;

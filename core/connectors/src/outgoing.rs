@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use serde_json::{Value, json};
+use switchboard_config::connections::Connector;
 use switchboard_model::{
     catalog::Catalog,
-    mcp::{Revision, meta, routing_headers},
+    mcp::{Client, Revision, meta, routing_headers},
     policy::Permit,
 };
 use switchboard_proto::{json::Object, v1::Message};
@@ -21,18 +22,26 @@ pub struct Outgoing {
 
 impl Outgoing {
     /// A request of our own, on no agent's behalf.
-    pub fn own(method: &str, mut params: Object, revision: Revision) -> Self {
+    pub fn own(method: &str, params: Object, revision: Revision) -> Self {
+        Self::as_client(method, params, revision, &Client::default())
+    }
+
+    /// The same, with the capabilities of `client`.
+    pub fn as_client(method: &str, mut params: Object, revision: Revision, client: &Client) -> Self {
         let mut headers = Vec::new();
         if revision.is_stateless() {
             headers = routing_headers::headers(method, &params, &[]);
-            params.set_raw("_meta", stateless_meta(Object::default(), revision, json!({})).to_bytes());
+            params.set_raw(
+                "_meta",
+                stateless_meta(Object::default(), revision, client.capabilities()).to_bytes(),
+            );
         }
         Self { method: method.to_owned(), params: params.to_bytes(), revision: Some(revision), headers }
     }
 
     /// `server/discover`, which only a stateless server answers.
-    pub fn discover() -> Self {
-        Self::own("server/discover", Object::default(), Revision::LATEST)
+    pub fn discover(client: &Client) -> Self {
+        Self::as_client("server/discover", Object::default(), Revision::LATEST, client)
     }
 
     pub fn to_message(&self, id: u64) -> Message {
@@ -40,7 +49,7 @@ impl Outgoing {
     }
 
     /// An agent's request. `token` replaces its progress token, which another agent might also be using.
-    pub fn permitted(permit: &Permit, catalog: &Catalog, token: u64, has_roots: bool) -> Self {
+    pub fn permitted(permit: &Permit, catalog: &Catalog, token: u64, definition: &Connector) -> Self {
         let (call, client, revision) =
             (permit.call(), &permit.call().caller.client, catalog.description.revision);
         let (mut params, mut meta, mut headers) = (permit.params(), call.meta.clone(), Vec::new());
@@ -48,8 +57,9 @@ impl Outgoing {
             meta.set(meta::PROGRESS_TOKEN, token);
         }
         if revision.is_stateless() {
-            let mut capabilities = client.capabilities();
-            if has_roots {
+            let mut capabilities =
+                client.clone().with_apps(client.shows_apps() && definition.apps).capabilities();
+            if !definition.roots.is_empty() {
                 capabilities["roots"] = json!({});
             }
             meta = stateless_meta(meta, revision, capabilities);

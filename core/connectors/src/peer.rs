@@ -7,8 +7,9 @@ use futures::future::BoxFuture;
 use switchboard_model::{
     connector::{
         ConnectorError::{self, Lost, NotSent, Rejected},
-        Events, redacted,
+        redacted, redacted_error,
     },
+    events::Events,
     mcp::Revision,
 };
 use switchboard_proto::{json::Object, v1::Message};
@@ -61,7 +62,11 @@ pub(crate) struct Peer {
 impl Peer {
     /// A request of our own. Its answer is redacted here, because it does not pass through the pipeline.
     pub(crate) async fn request(&self, request: Outgoing) -> Result<Bytes, ConnectorError> {
-        redacted(&self.router.connector.redactor, self.exchange(None, None, |_| request).await).await
+        let redactor = &self.router.connector.redactor;
+        match self.exchange(None, None, |_| request).await {
+            Ok(result) => Ok(redacted(redactor, result).await),
+            Err(error) => Err(redacted_error(redactor, error).await),
+        }
     }
 
     /// Builds the request with a new id, sends it and waits for the answer. Dropping the future cancels it.

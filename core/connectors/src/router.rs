@@ -13,7 +13,8 @@ use switchboard_config::connections::Isolate;
 use switchboard_model::{
     catalog::List,
     changes::News,
-    connector::{ConnectorError, Event, Events, Question},
+    connector::ConnectorError,
+    events::{Event, Events, MAX_OPEN_QUESTIONS, Question},
     identity::Caller,
     mcp::meta,
 };
@@ -34,7 +35,6 @@ use crate::{
 };
 
 const MAX_NOTIFICATION_BYTES: usize = 1 << 20;
-const MAX_OPEN_QUESTIONS: usize = 64;
 /// Our answers and cancellations waiting for a server that is not reading.
 const QUEUED_POSTS: usize = 4096;
 const REMEDY: &str = "Set `serialize: true`, `isolate: agent` or `interactive: true` on it.";
@@ -245,8 +245,8 @@ impl Router {
             }
             "notifications/resources/updated" => self.publish(method, params),
             "notifications/message" | "notifications/elicitation/complete" => match self.attribute(during) {
-                Ok(events) if method == "notifications/message" => send_event(events, Event::Log(params)),
-                Ok(events) => send_event(events, Event::Notification { method, params }),
+                Ok(events) if method == "notifications/message" => events.send(Event::Log(params)),
+                Ok(events) => events.send(Event::Notification { method, params }),
                 Err(_) if self.scope.is_private() => self.publish(method, params),
                 Err(_) => self.connector.log.note("a log message for no agent", &params),
             },
@@ -265,7 +265,7 @@ impl Router {
 
     fn send_to(&self, request: Option<u64>, event: Event) {
         if let Some(events) = request.and_then(|id| self.requests.lock().pending.get(&id)?.events.clone()) {
-            send_event(events, event);
+            events.send(event);
         }
     }
 
@@ -318,7 +318,7 @@ impl Router {
         let slot = self.question_slots.clone().try_acquire_owned().map_err(|_| AmbiguousCaller)?;
         let (answer, answered) = oneshot::channel();
         let question = Question { method: request.method.clone(), params: request.body.clone(), answer };
-        let _ = events.try_send(Event::Question(question));
+        events.send(Event::Question(question));
         let (posts, id) = (self.posts.clone(), request.id.clone());
         tokio::spawn(async move {
             let _ = posts.try_send(match answered.await {
@@ -367,11 +367,4 @@ impl Router {
 /// Some servers give a numeric id back as a string.
 pub(crate) fn parse_id(json: &[u8]) -> Option<u64> {
     str::from_utf8(json).ok()?.trim().trim_matches('"').parse().ok()
-}
-
-/// Part of the channel is kept free, so that a flood of notifications cannot crowd out a question.
-fn send_event(events: Events, event: Event) {
-    if events.capacity() > MAX_OPEN_QUESTIONS.min(events.max_capacity() - 1) {
-        let _ = events.try_send(event);
-    }
 }

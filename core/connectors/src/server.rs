@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use switchboard_config::connections;
 use switchboard_model::{
     catalog::{Catalog, Hints, List},
-    connector::{Answer, Connector, ConnectorError, Events},
+    connector::{Answer, Connector, ConnectorError},
+    events::Events,
     identity::Caller,
     instance_key::InstanceKey,
     policy::Permit,

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use switchboard_model::{
     catalog::{Catalog, List},
-    connector::{Answer, ConnectorError, Events},
+    connector::{Answer, ConnectorError},
+    events::Events,
     policy::Permit,
 };
 use switchboard_proto::json::Object;
@@ -17,7 +18,7 @@ use tokio::{
 
 use crate::{
     backoff::Backoff, catalogs, handshake, outgoing::Outgoing, peer::Peer, router::CallOwner,
-    subscriptions::Confirmations,
+    subscriptions::Confirmations, tasks::Tasks,
 };
 
 /// The longest that a client's listing waits for a stale list to be read again.
@@ -33,6 +34,7 @@ pub(crate) struct Session {
     pub peer: Arc<Peer>,
     pub since: Timestamp,
     pub confirmed: watch::Sender<Confirmations>,
+    pub tasks: Tasks,
     catalog: Mutex<(Arc<Catalog>, [Instant; 4])>,
     /// Under `serialize`, held for each request. tokio's mutex is first come, first served.
     turn: Option<tokio::sync::Mutex<()>>,
@@ -43,9 +45,9 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn open(peer: Arc<Peer>, tries_discover: bool) -> Result<Self, ConnectorError> {
+    pub(crate) async fn open(peer: Arc<Peer>, probe: handshake::Probe) -> Result<Self, ConnectorError> {
         let connector = &peer.router.connector;
-        let mut description = handshake::perform(&peer, tries_discover).await?;
+        let mut description = handshake::perform(&peer, probe).await?;
         let has_log_level = !description.revision.is_stateless() && description.has("logging", None);
         if has_log_level && connector.takes_questions() {
             // Each client's own level is applied on the way out.
@@ -71,8 +73,8 @@ impl Session {
         let catalog = catalogs::build(&connector.name, description, warnings).await;
         let catalog = Mutex::new((catalog, [Instant::now(); 4]));
         let turn = connector.definition.serialize.then(Default::default);
-        let (confirmed, queues, sent) = Default::default();
-        Ok(Self { peer, since: Timestamp::now(), confirmed, catalog, turn, queues, sent })
+        let (confirmed, tasks, queues, sent) = Default::default();
+        Ok(Self { peer, since: Timestamp::now(), confirmed, tasks, catalog, turn, queues, sent })
     }
 
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
@@ -98,15 +100,19 @@ impl Session {
         deadline: Instant,
     ) -> Result<Answer, ConnectorError> {
         let _sent = self.sent.try_read().map_err(|_| ConnectorError::NotSent("it is stopping".into()))?;
-        let (catalog, has_roots) = (self.catalog(), !self.peer.router.scope.definition.roots.is_empty());
+        let catalog = self.catalog();
         let review = &self.peer.router.connector.review;
         // The pipeline checked the last known catalog, but this process may list different tools.
         if permit.call().tool.as_ref().is_some_and(|tool| review.blocks(&catalog, tool)) {
             return Err(ConnectorError::ToolHeld);
         }
-        let build = |id| Outgoing::permitted(permit, &catalog, id, has_roots);
+        self.tasks.check_owner(permit.call())?;
+        let build = |id| Outgoing::permitted(permit, &catalog, id, &self.peer.router.scope.definition);
         let owner = CallOwner { caller: permit.call().caller.clone(), deadline };
         let result = self.peer.exchange(Some(owner), Some(events), build).await?;
+        if permit.call().caller.client.takes_tasks() && catalog.description.revision.is_stateless() {
+            Box::pin(self.tasks.observe(permit.call(), result.clone())).await;
+        }
         Ok(Answer::new(result, catalog.description.revision))
     }
 

@@ -5,7 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use switchboard_config::connections::{self, Isolate, OnChange, Start, Transport};
-use switchboard_model::{catalog::Catalog, instance_key::InstanceKey, mcp::Revision};
+use switchboard_model::{
+    catalog::Catalog,
+    instance_key::InstanceKey,
+    mcp::{Client, Revision},
+};
 use switchboard_secrets::Redactor;
 
 use crate::{
@@ -160,6 +164,11 @@ impl ConnectorState {
     /// Whether its elicitation and sampling requests can be tied to a caller.
     pub(crate) fn takes_questions(&self) -> bool {
         self.is_remote() || self.trusts_sole_caller()
+    }
+
+    /// What Switchboard itself says that it can do. One list serves every client, so it has the apps.
+    pub(crate) fn own_client(&self) -> Client {
+        Client::default().with_apps(self.definition.apps)
     }
 
     /// `protocol:` in the file.

@@ -5,15 +5,12 @@ use std::future::pending;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use switchboard_model::{catalog::List, connector::ConnectorError};
+use switchboard_model::{catalog::List, connector::ConnectorError, events::Events};
 use switchboard_proto::{
     json::Object,
     jsonrpc::{self, code},
 };
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     backoff::Backoff,
@@ -75,12 +72,12 @@ async fn listen(subscriptions: &Subscriptions, session: &Session) -> ! {
         let (began, previous) = (Instant::now(), std::mem::replace(&mut stream, Box::pin(pending())));
         let mut outcome = Ok(());
         if !filter.is_empty() {
-            let (events, mut acknowledged) = mpsc::channel(1);
+            let acknowledged = Events::default();
             let params = Object::default().with_raw("notifications", filter.to_bytes());
             let request = Outgoing::own("subscriptions/listen", params, description.revision);
-            stream = Box::pin(session.peer.exchange(None, Some(events), |_| request));
+            stream = Box::pin(session.peer.exchange(None, Some(acknowledged.clone()), |_| request));
             outcome = tokio::select! {
-                Some(_) = acknowledged.recv() => Ok(()),
+                _ = acknowledged.next() => Ok(()),
                 ended = &mut stream => ended.and(Err(ConnectorError::Lost("it ended the subscription".into()))),
                 () = sleep(CONFIRM_WAIT) => Err(ConnectorError::TimedOut(CONFIRM_WAIT)),
             };

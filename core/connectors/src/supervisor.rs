@@ -8,7 +8,10 @@ use futures::{
     stream,
 };
 use switchboard_config::connections::{Isolate, Start, Transport};
-use switchboard_model::connector::ConnectorError::{Lost, NotSent, Rejected, TimedOut, ToolHeld};
+use switchboard_model::{
+    connector::ConnectorError::{Lost, NotSent, Rejected, TimedOut, ToolHeld},
+    mcp::extension,
+};
 use switchboard_process::text::clip;
 use switchboard_proto::v1::ConnectorFailure;
 use switchboard_proto::v1::{Message, ProcessStatus};
@@ -19,6 +22,7 @@ use tokio::{
 
 use crate::{
     backoff::Backoff,
+    handshake::Probe,
     instance::{Command, Instance, Phase},
     liveness,
     os::ServerProcesses,
@@ -47,23 +51,29 @@ enum Exit {
     Commanded,
     /// `uptime` is absent if it never came up.
     Failed { why: String, uptime: Option<Duration> },
-    /// It is a stateful server that exited on receiving `server/discover`.
-    DiedOfProbe,
+    /// It is to be started again for another handshake.
+    WrongHandshake,
 }
 
 struct Supervisor {
     instance: Arc<Instance>,
     backoff: Backoff,
-    tries_discover: bool,
+    probe: Probe,
+    /// Whether it has been started again for the sake of its tasks.
+    has_sought_tasks: bool,
 }
 
 /// Runs until the instance is told to stop. Nothing starts before `predecessor` has resolved.
 pub(crate) async fn supervise(instance: Arc<Instance>, predecessor: BoxFuture<'static, ()>) {
     predecessor.await;
     let known = instance.connector.known(&instance.scope.catalog_key);
-    let tries_discover = known.is_none_or(|catalog| catalog.description.revision.is_stateless());
-    let mut supervisor =
-        Supervisor { instance: instance.clone(), backoff: Backoff::default(), tries_discover };
+    let probe = known.map_or(Probe::Briefly, |catalog| Probe::after(catalog.description.revision));
+    let mut supervisor = Supervisor {
+        instance: instance.clone(),
+        backoff: Backoff::default(),
+        probe,
+        has_sought_tasks: false,
+    };
     supervisor.run().await;
     instance.phase.send_replace(Phase::Stopped);
 }
@@ -103,11 +113,7 @@ impl Supervisor {
             instance.history.lock().restarts += u32::from(is_restart);
             starts_now = match self.run_once().await {
                 Exit::Unneeded => false,
-                Exit::Commanded => true,
-                Exit::DiedOfProbe => {
-                    self.tries_discover = false;
-                    true
-                }
+                Exit::Commanded | Exit::WrongHandshake => true,
                 Exit::Failed { why, uptime } => self.back_off(why, uptime).await,
             };
         }
@@ -189,7 +195,7 @@ impl Supervisor {
         let error = match &exit {
             Exit::Failed { why, uptime: Some(_) } => Some(why),
             Exit::Unneeded | Exit::Commanded => None,
-            Exit::Failed { .. } | Exit::DiedOfProbe => return exit,
+            Exit::Failed { .. } | Exit::WrongHandshake => return exit,
         };
         tracing::info!(event = "backend_exited", server = connector.name, pid, error);
         exit
@@ -207,27 +213,38 @@ impl Supervisor {
         let (instance, connector) = (self.instance.clone(), self.instance.connector.clone());
 
         let (limit, opening) =
-            (connector.definition.connect_timeout, Session::open(peer.clone(), self.tries_discover));
+            (connector.definition.connect_timeout, Session::open(peer.clone(), self.probe));
         let opened = tokio::select! {
             opened = start_timeout::within(limit, &peer.router.keeper, opening) => opened,
             _ = self.commanded() => return Exit::Commanded,
         };
         let pid = peer.connection.pid();
-        let probed = self.tries_discover && connector.pinned_revision().is_none() && pid.is_some();
+        let is_detected = connector.pinned_revision().is_none() && pid.is_some();
         let session = match opened {
             Some(Ok(session)) => Arc::new(session),
-            Some(Err(Lost(_) | NotSent(_))) if probed => return Exit::DiedOfProbe,
+            // A stateful server may exit on receiving `server/discover`.
+            Some(Err(Lost(_) | NotSent(_))) if is_detected && self.probe != Probe::Never => {
+                self.probe = Probe::Never;
+                return Exit::WrongHandshake;
+            }
             Some(Err(Lost(why) | NotSent(why))) => return self.failed_to_start(why),
             Some(Err(error @ Rejected(_))) => {
                 return self.failed_to_start(format!("it refused the handshake: {}", error.cause()));
             }
             Some(Err(TimedOut(_) | ToolHeld)) | None => {
                 // It may be stuck on `server/discover`, so the next start leaves that out.
-                self.tries_discover = false;
+                self.probe = Probe::Never;
                 return self.failed_to_start(format!("it did not answer the handshake within {limit:?}"));
             }
         };
-        self.tries_discover = session.catalog().description.revision.is_stateless();
+        let description = &session.catalog().description;
+        self.probe = Probe::after(description.revision);
+        // A server of both kinds is taken for stateful if it starts slowly, and then runs no task.
+        let lacks_tasks = self.probe == Probe::Never && description.has_extension(extension::TASKS);
+        if is_detected && lacks_tasks && !std::mem::replace(&mut self.has_sought_tasks, true) {
+            self.probe = Probe::Patiently;
+            return Exit::WrongHandshake;
+        }
         // This must come before any call, whose child processes could be mistaken for the server's own.
         let server_processes = ServerProcesses::find(pid, peer.connection.input_pipe()).await;
         let (began, was_in_use) = (Instant::now(), instance.is_in_use());

@@ -63,6 +63,8 @@ pub struct Loaded {
     pub hidden: Option<Registration>,
     pub settings_warnings: Vec<String>,
     pub edge_errors: Vec<String>,
+    /// Why the `OTEL_*` variables were refused.
+    pub trace_error: Option<String>,
 }
 
 impl Core {

@@ -217,7 +217,7 @@ impl Core {
                 }
                 None => (
                     team.clone(),
-                    json!({ "grants": Map::from_iter(team.iter().map(|name| (name.clone(), json!("*")))), "lanes": [client.lane] }),
+                    json!({ "grants": Map::from_iter(team.iter().map(|name| (name.clone(), json!("*")))), "lanes": [client.lane], "tools": "common" }),
                 ),
             };
             let mut entry = entry.as_object().cloned().unwrap_or_default();

@@ -24,6 +24,7 @@ mod sandbox_paths;
 mod search;
 mod status;
 mod tls;
+mod traces;
 mod upkeep;
 mod watch;
 

@@ -12,7 +12,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
+use switchboard_audit::traces::Traces;
 use switchboard_config::env::Env;
 use switchboard_process::{lifeline, lifeline::ServiceManager, run_lock, socket::Socket};
 use switchboard_proto::limits::DRAIN;
@@ -48,6 +49,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
     let starting = if supervised { None } else { run_lock::take_over(&layout.sockets.dir).await };
     let mut lock = HomeLock::acquire(&layout.data, Role::Serving).await?;
     let core = Core::open(layout, env, false).await?;
+    core.start_traces();
     let sockets = &core.layout.sockets;
     let listeners = [
         (Listener::Agents, &sockets.core),
@@ -105,6 +107,7 @@ pub async fn serve(supervised: bool) -> Result<()> {
     core.stop_connectors().await;
     core.services().marks.settle().await;
     let _ = timeout(LAST_REPLIES, core.notices.settle()).await;
+    OptionFuture::from(core.gateway.audit.traces().map(Traces::shut_down)).await;
     core.close_database().await;
     core.gateway.audit.sweep();
     core.events.flush();

@@ -28,8 +28,12 @@ impl Core {
 
     /// So that no search has to wait for them. Those of a single project's connectors are made at its first.
     pub async fn index_tools(&self) -> Result<(), Error> {
-        let is_searched =
-            self.gateway.policy().registry.agents().any(|agent| agent.settings.tools != ToolListing::All);
+        let is_searched = self
+            .gateway
+            .policy()
+            .registry
+            .agents()
+            .any(|agent| matches!(agent.settings.tools, ToolListing::Search | ToolListing::Both));
         if is_searched && self.services().meaning.has_model() {
             let view = View::now(self.services(), &self.operator(), None);
             self.services().meaning.prepare(blocking(move || ranking::sentences(&view)).await).await?;

@@ -35,6 +35,7 @@ impl Core {
         }
 
         let (connections, agents) = (self.read_connections().await, self.read_agents().await);
+        let trace_warning = self.trace_warning();
         let loaded = self.loaded.lock();
         let running = &loaded.connections;
         let unchanged = [
@@ -69,6 +70,7 @@ impl Core {
                 .chain(self.gateway.audit.failure())
                 .chain(errors)
                 .chain(warnings)
+                .chain(trace_warning)
                 .collect(),
         }
     }

@@ -10,6 +10,7 @@ use switchboard_audit::usage::Tally;
 use switchboard_config::agents::{self, ToolListing};
 use switchboard_model::{
     Services,
+    catalog::{EntryForm, Naming},
     identity::{Agent, Caller, Credential, Origin, Via},
 };
 use switchboard_proto::{
@@ -17,20 +18,36 @@ use switchboard_proto::{
     v1::{AgentUsage, ListWeight},
 };
 
-use crate::{catalog::View, own};
+use crate::{
+    catalog::{View, apps},
+    own,
+};
 
 /// The entries of `tools/list`.
 pub fn tool_entries(services: &Services, view: &View, is_stateless: bool) -> Vec<Bytes> {
-    let theirs = view.listed_tools().map(|(catalog, tool)| view.entry(catalog, tool, is_stateless));
-    theirs
-        .chain(own::definitions(services, view, view.only.as_deref()))
-        .map(|entry| entry.to_bytes())
-        .collect()
+    let with_apps = view.combined_apps();
+    let visibility = |connector: &str| {
+        (!with_apps.is_empty() && !with_apps.contains(connector)).then_some(apps::FOR_MODELS)
+    };
+    let theirs = view.listed_tools().map(|(catalog, tool)| {
+        // A tool that is for apps alone must not become the model's.
+        let visibility = visibility(&catalog.connector).filter(|_| tool.app.is_for_models);
+        view.entry(catalog, tool, EntryForm { visibility, ..view.form(catalog, tool, is_stateless) })
+    });
+    let for_apps = view.app_tools().into_iter().map(|(catalog, tool)| {
+        let (naming, visibility) = (Naming::Real, Some(apps::FOR_APPS));
+        view.entry(catalog, tool, EntryForm { naming, visibility, ..view.form(catalog, tool, is_stateless) })
+    });
+    let ours = own::definitions(services, view, view.only.as_deref()).into_iter();
+    let ours = ours.map(|entry| apps::with_visibility(entry, visibility("")).to_bytes());
+    theirs.chain(for_apps).chain(ours).collect()
 }
 
 /// Feeds `hasher` whatever [`tool_entries`] depends on, without making them.
 pub fn hash_tool_entries(services: &Services, view: &View, hasher: &mut impl Hasher) {
-    view.listed_tools().for_each(|(catalog, tool)| (&catalog.connector, tool.digest).hash(hasher));
+    view.listed_tools()
+        .chain(view.app_tools())
+        .for_each(|(catalog, tool)| (&catalog.connector, tool.digest).hash(hasher));
     view.agent.settings.compact.hash(hasher);
     json::array(own::definitions(services, view, view.only.as_deref()).iter().map(Object::to_bytes))
         .hash(hasher);

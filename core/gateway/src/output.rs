@@ -25,12 +25,9 @@ pub struct Output {
 }
 
 impl Output {
-    pub(crate) async fn open(answer: Answer) -> Result<Self, ConnectorError> {
+    pub(crate) fn open(answer: Answer) -> Result<Self, ConnectorError> {
         let Answer { result: raw, revision, subscription, delivery } = answer;
-        let json = raw.clone();
-        let members = json::off_thread_if_heavy(json.len(), move || members_of(&json))
-            .await
-            .map_err(ConnectorError::Lost)?;
+        let members = members_of(&raw).map_err(ConnectorError::Lost)?;
         Ok(Self { raw, members, revision, subscription, delivery, shaped: None })
     }
 
@@ -43,18 +40,28 @@ impl Output {
 
     /// Whether a stateless server asks for a retry with input, instead of answering.
     pub fn needs_input(&self) -> bool {
-        self.revision.is_stateless() && self.members.string("resultType").as_deref() == Some("input_required")
+        self.is_of_type("input_required")
+    }
+
+    /// Whether a stateless server has started a task, instead of answering.
+    pub fn is_task(&self) -> bool {
+        self.is_of_type("task")
+    }
+
+    fn is_of_type(&self, result_type: &str) -> bool {
+        self.revision.is_stateless() && self.members.string("resultType").as_deref() == Some(result_type)
     }
 }
 
 fn members_of(result: &Bytes) -> Result<Object, String> {
-    let members = Object::parse(result).map_err(|_| match result.starts_with(b"{") {
+    let members = Object::split(result).ok_or_else(|| match result.starts_with(b"{") {
         true => format!("its result has more than {MAX_JSON_KEYS} keys"),
         false => "its result is not a JSON object".to_owned(),
     })?;
     // Later stages would take a list that they cannot open for an empty one.
     let is_too_long = |list: &Bytes| {
-        list.starts_with(b"[")
+        list.len() > 2 * MAX_JSON_ITEMS
+            && list.starts_with(b"[")
             && memchr::memchr_iter(b',', list).count() >= MAX_JSON_ITEMS
             && json::parse_array(list).is_err()
     };

@@ -17,8 +17,8 @@ use switchboard_proto::{
 use crate::{McpServer, Replies, error::RpcError};
 
 /// The members of `params` that decide what a request does.
-const MEANINGFUL_PARAMS: [&str; 8] =
-    ["name", "arguments", "uri", "ref", "_meta", "requestState", "inputResponses", "task"];
+const MEANINGFUL_PARAMS: [&str; 9] =
+    ["name", "arguments", "uri", "ref", "_meta", "requestState", "inputResponses", "task", "taskId"];
 /// The most keys in `params`, and in its `_meta`. Both are copied several times on their way.
 const MAX_PARAMS: usize = 1000;
 const OWN_META: [&str; 5] = [

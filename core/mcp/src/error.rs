@@ -97,7 +97,7 @@ impl RpcError {
     }
 
     /// A server's error keeps its code, unless the client's revision has retired that code.
-    fn from_server(error: Bytes, is_stateless: bool, method: &str) -> Self {
+    pub(super) fn from_server(error: Bytes, is_stateless: bool, method: &str) -> Self {
         let mut members = Object::parse(&error).unwrap_or_default();
         // Only we can say that a call did not run, or a program would send it again.
         let error = match members.object("data").filter(|data| data.has("mayHaveRun")) {

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use switchboard_gateway::pipeline;
 use switchboard_model::{
     Error,
-    identity::{Caller, Credential, Origin, Via},
+    identity::{Caller, Credential, Origin, TraceHeaders, Via},
     mcp::{Client, MAX_WINDOW_BYTES},
     sessions::{Location, Peer},
 };
@@ -61,6 +61,7 @@ impl McpServer {
         caller.window =
             clip(if claims.window.is_empty() { window } else { &claims.window }, MAX_WINDOW_BYTES).to_owned();
         caller.client = client;
+        caller.trace = TraceHeaders::new(&http.traceparent, &http.tracestate);
         let location = Location {
             peer,
             local: claims.local.filter(|_| !from_edge || via == Via::Mcp),

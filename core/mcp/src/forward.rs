@@ -10,7 +10,7 @@ use switchboard_gateway::{
 use switchboard_model::{
     Error,
     call::Call,
-    connector::{Event, Question},
+    events::{Event, Question},
     mcp::meta,
 };
 use switchboard_proto::{
@@ -23,6 +23,7 @@ use crate::{
     error::{RpcError, URL_ELICITATION_REQUIRED},
     questions::Asked,
     rounds::{self, Resumed},
+    tasks,
 };
 
 /// Round trips that one request may need from a stateless server on behalf of a stateful client.
@@ -69,6 +70,9 @@ pub(super) async fn forward(context: &Context<'_>, mut call: Call) -> Result<For
             }
             Relayed::Done(outcome) => outcome?,
         };
+        if output.is_task() {
+            return Ok(Forwarded::Answered(tasks::started(context, &call, output)));
+        }
         if !output.needs_input() {
             if let Some(delivery) = output.delivery.take() {
                 Box::pin(context.replies.ask_for_receipt(delivery)).await;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use switchboard_gateway::catalog::View;
 use switchboard_model::{
     catalog::Catalog,
-    mcp::{Client, Revision},
+    mcp::{Client, Revision, extension},
 };
 use switchboard_proto::json::{self, Object};
 
@@ -50,7 +50,7 @@ pub(super) async fn endpoint_catalog(context: &Context<'_>) -> Result<Option<Arc
 }
 
 fn describe(context: &Context, catalog: Option<&Catalog>, mut result: Object) -> Object {
-    result.set_raw("capabilities", json::encode(&capabilities(catalog)));
+    result.set_raw("capabilities", json::encode(&capabilities(catalog, context.is_stateless())));
     let instructions = match catalog {
         Some(catalog) => catalog.description.instructions.clone(),
         None => {
@@ -71,7 +71,7 @@ fn describe(context: &Context, catalog: Option<&Catalog>, mut result: Object) ->
 
 /// What we can carry, of what the connector has. A list changes whenever a grant does, so
 /// `listChanged` is always true.
-fn capabilities(catalog: Option<&Catalog>) -> Value {
+fn capabilities(catalog: Option<&Catalog>, is_stateless: bool) -> Value {
     let has = |capability, flag| catalog.is_none_or(|catalog| catalog.description.has(capability, flag));
     let mut capabilities = json!({});
     for name in ["tools", "prompts", "resources"].into_iter().filter(|name| has(name, None)) {
@@ -82,6 +82,16 @@ fn capabilities(catalog: Option<&Catalog>) -> Value {
     }
     for name in ["completions", "logging"].into_iter().filter(|name| has(name, None)) {
         capabilities[name] = json!({});
+    }
+    // Only a stateless server has tasks that we carry, and only a stateless client takes them.
+    let has_tasks = |catalog: &Catalog| {
+        catalog.description.revision.is_stateless() && catalog.description.has_extension(extension::TASKS)
+    };
+    if is_stateless && catalog.is_none_or(has_tasks) {
+        capabilities["extensions"][extension::TASKS] = json!({});
+    }
+    if catalog.is_none_or(|catalog| catalog.description.has_extension(extension::APPS)) {
+        capabilities["extensions"][extension::APPS] = json!({});
     }
     capabilities
 }

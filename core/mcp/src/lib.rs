@@ -17,6 +17,7 @@ mod rounds;
 mod route;
 mod seal;
 mod serve;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod translate;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use switchboard_gateway::{Gateway, catalog::View, listing, pipeline};
 use switchboard_model::{
-    Error, ErrorCode,
+    Error, ErrorCode, Services,
     call::Call,
     catalog::List,
     changes::News,
@@ -21,7 +21,7 @@ use switchboard_model::{
     mcp::{Level, meta},
     policy::Policy,
 };
-use switchboard_proto::json::Object;
+use switchboard_proto::json::{self, Object};
 use tokio::sync::{broadcast, watch};
 
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
     client_state::{MAX_SUBSCRIPTIONS, MAX_URI_BYTES, Wanted},
     context::Context,
     error::RpcError,
-    route, translate,
+    route, tasks, translate,
 };
 
 const UPDATED: &str = "notifications/resources/updated";
@@ -50,7 +50,7 @@ struct Listener<'a> {
 }
 
 impl<'a> Listener<'a> {
-    fn new(
+    async fn new(
         server: &'a McpServer,
         caller: Arc<Caller>,
         id: &str,
@@ -63,29 +63,21 @@ impl<'a> Listener<'a> {
         let (changes, news) = (services.changes.watch_lists(), services.changes.watch_news());
         let mut listener =
             Self { server, caller, replies, _guard, stopped, changes, news, followed: Vec::new(), own: None };
-        listener.followed = lists.iter().map(|list| (*list, listener.digest(*list))).collect();
+        listener.followed = listener.digests(lists.to_vec()).await;
         Ok(listener)
     }
 
-    fn digest(&self, list: List) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        let services = &self.server.gateway.services;
-        let policy = services.policy();
-        let Some(agent) = self.caller.renewed(&policy.registry) else { return 0 };
-        let view =
-            View::now(services, &self.caller.moved_on(agent.clone()), self.caller.origin.endpoint.as_deref());
-        if list == List::Tools {
-            listing::hash_tool_entries(services, &view, &mut hasher);
-        }
-        for catalog in view.unrestricted() {
-            let templates = if list == List::Resources { catalog.items(List::Templates) } else { &[] };
-            catalog
-                .items(list)
-                .iter()
-                .chain(templates)
-                .for_each(|item| (&catalog.connector, item.digest).hash(&mut hasher));
-        }
-        hasher.finish()
+    /// Every listener does this at each change, so long lists are gone through on another thread.
+    async fn digests(&self, lists: Vec<List>) -> Vec<(List, u64)> {
+        let services = self.server.gateway.services.clone();
+        let Some(agent) = self.caller.renewed(&services.policy().registry).cloned() else {
+            return lists.into_iter().map(|list| (list, 0)).collect();
+        };
+        let view = View::now(&services, &self.caller.moved_on(agent), self.caller.origin.endpoint.as_deref());
+        json::off_thread_if_heavy(view.cost(), move || {
+            lists.into_iter().map(|list| (list, digest(&services, &view, list))).collect()
+        })
+        .await
     }
 
     async fn run(&mut self) -> Stop {
@@ -93,21 +85,19 @@ impl<'a> Listener<'a> {
             tokio::select! {
                 biased;
                 stop = self.stopped.wait() => return stop,
-                Ok(()) = self.changes.changed() => self.tell_list_changes(),
+                Ok(()) = self.changes.changed() => self.tell_list_changes().await,
                 // An error means that this reader was too slow for some, which it has lost.
                 news = self.news.recv() => if let Ok(news) = news { self.tell(&news) },
             }
         }
     }
 
-    fn tell_list_changes(&mut self) {
-        for index in 0..self.followed.len() {
-            let (list, before) = self.followed[index];
-            self.followed[index].1 = self.digest(list);
-            if self.followed[index].1 != before {
-                self.notify(&list.changed_notification(), Object::default());
-            }
+    async fn tell_list_changes(&mut self) {
+        let now = self.digests(self.followed.iter().map(|(list, _)| *list).collect()).await;
+        for (list, _) in now.iter().filter(|digest| !self.followed.contains(digest)) {
+            self.notify(&list.changed_notification(), Object::default());
         }
+        self.followed = now;
     }
 
     fn tell(&self, news: &News) {
@@ -149,6 +139,19 @@ impl<'a> Listener<'a> {
     }
 }
 
+fn digest(services: &Services, view: &View, list: List) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    if list == List::Tools {
+        listing::hash_tool_entries(services, view, &mut hasher);
+    }
+    for catalog in view.unrestricted() {
+        let templates = if list == List::Resources { catalog.items(List::Templates) } else { &[] };
+        let items = catalog.items(list).iter().chain(templates);
+        items.for_each(|item| (&catalog.connector, item.digest).hash(&mut hasher));
+    }
+    hasher.finish()
+}
+
 fn subscription_meta(id: &Bytes) -> Bytes {
     Object::default().with_raw(meta::SUBSCRIPTION_ID, id.clone()).to_bytes()
 }
@@ -181,7 +184,7 @@ fn too_many() -> RpcError {
 pub(super) async fn to_stateful_client(server: &McpServer, caller: Caller, replies: &Replies) {
     let (caller, clients) = (Arc::new(caller), &server.clients);
     let lists = [List::Tools, List::Prompts, List::Resources];
-    let mut listener = match Listener::new(server, caller.clone(), "", replies, &lists) {
+    let mut listener = match Listener::new(server, caller.clone(), "", replies, &lists).await {
         Ok(listener) => listener,
         Err(error) => return replies.refuse(error).await,
     };
@@ -226,6 +229,7 @@ struct Filter {
     prompts_list_changed: Option<bool>,
     resources_list_changed: Option<bool>,
     resource_subscriptions: Option<Vec<String>>,
+    task_ids: Option<Vec<String>>,
 }
 
 pub(super) async fn to_stateless_client(context: &Context<'_>) -> Result<Bytes, RpcError> {
@@ -233,6 +237,10 @@ pub(super) async fn to_stateless_client(context: &Context<'_>) -> Result<Bytes, 
         .params
         .read("notifications")
         .ok_or_else(|| RpcError::invalid_params(r#""notifications" must be a filter"#))?;
+    // They are not acknowledged, so the client polls.
+    if filter.task_ids.is_some_and(|ids| !ids.is_empty()) {
+        tasks::require_capability(context)?;
+    }
     let asked = [
         (List::Tools, filter.tools_list_changed),
         (List::Prompts, filter.prompts_list_changed),
@@ -241,7 +249,7 @@ pub(super) async fn to_stateless_client(context: &Context<'_>) -> Result<Bytes, 
     let lists: Vec<List> =
         asked.into_iter().filter(|(_, on)| *on == Some(true)).map(|(list, _)| list).collect();
     let mut listener =
-        Listener::new(context.server, context.caller.clone(), context.id, context.replies, &lists)?;
+        Listener::new(context.server, context.caller.clone(), context.id, context.replies, &lists).await?;
 
     let uris = filter.resource_subscriptions.unwrap_or_default();
     if uris.len() > MAX_SUBSCRIPTIONS {

@@ -5,17 +5,18 @@ use switchboard_gateway::{
     catalog::{View, listed_resources},
     listing,
 };
-use switchboard_model::catalog::{Catalog, Item, List};
+use switchboard_model::{
+    Services,
+    catalog::{Catalog, Item, List},
+};
 use switchboard_proto::json::{self, Object};
 
 use crate::{context::Context, error::RpcError, handshake, translate};
 
 pub(super) async fn list(context: &Context<'_>, list: List) -> Result<Bytes, RpcError> {
-    let result = |view: &View| {
-        translate::own_result(
-            context,
-            Object::default().with_raw(list.member(), json::array(entries(context, view, list))),
-        )
+    let is_stateless = context.is_stateless();
+    let result = move |services: &Services, view: &View| {
+        Object::default().with_raw(list.member(), json::array(entries(services, view, list, is_stateless)))
     };
     audited(context, list, result).await
 }
@@ -24,12 +25,18 @@ pub(super) async fn list(context: &Context<'_>, list: List) -> Result<Bytes, Rpc
 pub(super) async fn audited(
     context: &Context<'_>,
     list: List,
-    result: impl FnOnce(&View) -> Bytes,
+    result: impl FnOnce(&Services, &View) -> Object + Send + 'static,
 ) -> Result<Bytes, RpcError> {
     let (caller, endpoint) = (&context.caller, context.endpoint());
     handshake::endpoint_catalog(context).await?;
     let record = context.gateway.audit.open(caller, endpoint.unwrap_or("-"), context.method, None);
-    let result = View::current(context.services(), caller, endpoint, list).await.map(|view| result(&view));
+    let result = async {
+        let (view, services) =
+            (View::current(context.services(), caller, endpoint, list).await?, context.services().clone());
+        let result = json::off_thread_if_heavy(view.cost(), move || result(&services, &view)).await;
+        Ok(translate::own_result(context, result))
+    };
+    let result = result.await;
     match &result {
         Ok(result) => record.listed(result.len()),
         Err(error) => record.failed(error),
@@ -37,10 +44,10 @@ pub(super) async fn audited(
     Ok(result?)
 }
 
-fn entries(context: &Context, view: &View, list: List) -> Vec<Bytes> {
-    let combined = context.endpoint().is_none();
+fn entries(services: &Services, view: &View, list: List, is_stateless: bool) -> Vec<Bytes> {
+    let combined = view.only.is_none();
     if list == List::Tools {
-        return listing::tool_entries(context.services(), view, context.is_stateless());
+        return listing::tool_entries(services, view, is_stateless);
     }
     if combined && list != List::Prompts {
         return listed_resources(view, list);

@@ -9,7 +9,7 @@ use switchboard_gateway::{
     handles::Handles,
     pipeline::{MAX_UNRELAYED_BYTES, RunningCall},
 };
-use switchboard_model::{connector::Question, random::random_token};
+use switchboard_model::{events::Question, random::random_token};
 use switchboard_proto::{budget::Budget, limits::MAX_OPEN_REQUEST_BYTES};
 use tokio::sync::oneshot;
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use switchboard_model::{connector::Question, identity::Caller};
+use switchboard_model::{events::Question, identity::Caller};
 use switchboard_proto::{
     json::Object,
     v1::{Fault, Message, message::Kind},

@@ -36,7 +36,7 @@ pub(super) async fn answer(
 ) -> Result<Bytes, RpcError> {
     let mut context = Context::open(server, caller, message, replies, |_, _, _| Ok(())).await?;
     let answer = match context.method {
-        "tools/list" => lists::audited(&context, List::Tools, |view| listing(context.services(), view)).await,
+        "tools/list" => lists::audited(&context, List::Tools, listing).await,
         "tools/call" => call(&mut context).await,
         _ => Err(RpcError::no_such_method(&context.caller)),
     };
@@ -70,7 +70,7 @@ async fn call(context: &mut Context<'_>) -> Result<Bytes, RpcError> {
 }
 
 /// The body of `GET /api/tools`, which `compact` leaves alone.
-fn listing(services: &Services, view: &View) -> Bytes {
+fn listing(services: &Services, view: &View) -> Object {
     let entry = |connector: &str, definition: &Object| {
         Object::default()
             .with("connector", connector)
@@ -82,5 +82,5 @@ fn listing(services: &Services, view: &View) -> Bytes {
     let ours = own::definitions(services, view, Some(own::CONNECTOR));
     let theirs = view.listed_tools().map(|(catalog, tool)| entry(&catalog.connector, &tool.definition));
     let tools = theirs.chain(ours.iter().map(|definition| entry(own::CONNECTOR, definition)));
-    Object::default().with("agent", &view.agent.name).with_raw("tools", json::array(tools)).to_bytes()
+    Object::default().with("agent", &view.agent.name).with_raw("tools", json::array(tools))
 }

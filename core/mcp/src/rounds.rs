@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use switchboard_gateway::pipeline::RunningCall;
-use switchboard_model::{Error, ErrorCode, call::Call, connector::Question, in_flight::Purpose};
+use switchboard_model::{Error, ErrorCode, call::Call, events::Question, in_flight::Purpose};
 use switchboard_proto::{json::Object, jsonrpc, v1::Fault};
 use tokio::sync::oneshot;
 
@@ -55,7 +55,7 @@ pub(super) async fn resume(
     state: Bytes,
 ) -> Result<Resumed, RpcError> {
     let state = serde_json::from_slice::<String>(&state).unwrap_or_default();
-    let round = context.server.seal.open(&context.caller.agent.name, call, &state);
+    let round = context.server.seal.open_round(call, &state);
     let mut responses = call.params.object("inputResponses").unwrap_or_default();
     match round.ok_or_else(|| cannot_resume("requestState is not valid for this request, or has expired"))? {
         Round::Relayed { state, roots } => {
@@ -137,16 +137,7 @@ pub(super) async fn gather(
 ) -> Result<Option<Bytes>, RpcError> {
     let mut asking = result.object("inputRequests").unwrap_or_default();
     let state = result.string("requestState");
-    let mut responses = Object::default();
-    if let Some(roots) = configured_roots(context, call) {
-        let wants_roots = |entry: &Bytes| parts(entry).0 == "roots/list";
-        responses = asking
-            .iter()
-            .filter(|(_, entry)| wants_roots(entry))
-            .map(|(key, _)| (key.to_owned(), roots.clone()))
-            .collect();
-        asking.retain(|key| !responses.has(key));
-    }
+    let mut responses = take_roots_requests(context, call, &mut asking);
     let only_roots = asking.is_empty() && !responses.is_empty();
     if context.is_stateless() && !only_roots {
         let roots: Vec<String> = responses.iter().map(|(key, _)| key.to_owned()).collect();
@@ -162,6 +153,15 @@ pub(super) async fn gather(
     }
     state.into_iter().for_each(|state| call.params.set("requestState", state));
     Ok(None)
+}
+
+/// Takes the requests for roots out of `asking` if the connector has its own, and answers them.
+pub(super) fn take_roots_requests(context: &Context, call: &Call, asking: &mut Object) -> Object {
+    let Some(roots) = configured_roots(context, call) else { return Object::default() };
+    let wanted = asking.iter().filter(|(_, entry)| parts(entry).0 == "roots/list");
+    let responses: Object = wanted.map(|(key, _)| (key.to_owned(), roots.clone())).collect();
+    asking.retain(|key| !responses.has(key));
+    responses
 }
 
 async fn ask_stateful_client(context: &Context<'_>, call: &Call, entry: &Bytes) -> Result<Bytes, RpcError> {
@@ -225,7 +225,7 @@ fn input_required(
         result.set_raw("inputRequests", asking.to_bytes());
     }
     if let Some(round) = round {
-        result.set("requestState", context.server.seal.seal(&context.caller.agent.name, call, &round));
+        result.set("requestState", context.server.seal.seal_round(call, &round));
     }
     translate::sign(context, &mut result);
     result.to_bytes()

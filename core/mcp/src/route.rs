@@ -23,7 +23,7 @@ pub(super) fn take_call(context: &mut Context, connector: String) -> Call {
         Cow::Owned(context.method.to_owned())
     };
     let mut call = Call::new(&context.caller, connector, method, take(&mut context.params));
-    // We offer no tasks, and one that a server made could never be collected.
+    // It asks for a task of 2025-11-25, which could never be collected.
     call.params.remove("task");
     call.meta = take(&mut context.meta);
     call.wants_progress = context.progress_token.is_some();
@@ -47,7 +47,12 @@ pub(super) async fn tool(
         }
         return Ok(Box::pin(own::run(gateway, tool, endpoint.filter(|_| !own_tools_see_all), call)).await?);
     }
-    let Some((connector, tool)) = resolve_tool(services, &caller, endpoint, &name) else {
+    let of_an_app = || {
+        let view = View::now(services, &caller, None);
+        let (catalog, tool) = view.app_tools().into_iter().find(|(_, tool)| tool.name == name)?;
+        Some((catalog.connector.clone(), tool.name.clone()))
+    };
+    let Some((connector, tool)) = resolve_tool(services, &caller, endpoint, &name).or_else(of_an_app) else {
         let text = format!(
             "unknown tool {:?}; tools are named <connector>__<tool>, and its connector may be disabled",
             clip(&name, 200)
@@ -94,6 +99,13 @@ pub(super) async fn prompt_or_resource(context: &mut Context<'_>) -> Result<Call
         .string(key)
         .ok_or_else(|| RpcError::invalid_params(format_args!("{key:?} must be a string")))?;
 
+    if context.method == "resources/read"
+        && let Some((connector, tool)) = tool_shown_by(context, &given).await
+    {
+        let mut call = take_call(context, connector);
+        call.on_behalf_of = Some(tool);
+        return Ok(call);
+    }
     let (connector, real) = match context.endpoint() {
         Some(connector) => (connector.to_owned(), given),
         None if is_prompt => split_name(context.services(), &given).ok_or_else(|| {
@@ -111,6 +123,15 @@ pub(super) async fn prompt_or_resource(context: &mut Context<'_>) -> Result<Call
         false => call.params.set_raw(key, subject.remove(key).unwrap_or_default()),
     }
     Ok(call)
+}
+
+/// An app's page need not be listed, and goes with the grant of its tool.
+async fn tool_shown_by(context: &Context<'_>, uri: &str) -> Option<(String, String)> {
+    if !uri.starts_with("ui://") {
+        return None;
+    }
+    let view = View::settled(context.services(), &context.caller, context.endpoint()).await;
+    view.tool_shown_by(uri).map(|(catalog, tool)| (catalog.connector.clone(), tool.name.clone()))
 }
 
 /// The connector that a URI belongs to, and its own name for it.

@@ -1,5 +1,5 @@
-//! Round-trip state, sealed to the agent and the request that it was made for. A server sees one
-//! client, so it cannot itself stop one agent from replaying another's state.
+//! Round-trip state and task ids, sealed to the agent that they were made for. A server sees one
+//! client, so it cannot itself stop one agent from replaying another's.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
@@ -31,29 +31,41 @@ impl Seal {
         key.await.map(Self)
     }
 
-    pub(super) fn seal(&self, agent: &str, call: &Call, state: &impl Serialize) -> String {
-        let payload = json::encode(&((Timestamp::now() + TIMEOUT).as_second(), state));
-        let tag = self.mac(agent, call, &payload).finalize().into_bytes();
+    /// `binding` is not in the token, and must be the same to open it.
+    pub(super) fn seal(&self, binding: &[u8], state: &impl Serialize) -> String {
+        let payload = json::encode(state);
+        let tag = self.mac(binding, &payload).finalize().into_bytes();
         format!("{}.{}", URL_SAFE_NO_PAD.encode(payload), URL_SAFE_NO_PAD.encode(tag))
     }
 
-    /// `None` if it is forged, expired, another agent's or another request's.
-    pub(super) fn open<T: DeserializeOwned>(&self, agent: &str, call: &Call, sealed: &str) -> Option<T> {
+    /// `None` if it is forged, or has another binding.
+    pub(super) fn open<T: DeserializeOwned>(&self, binding: &[u8], sealed: &str) -> Option<T> {
         let (payload, tag) = sealed.split_once('.')?;
         let payload = URL_SAFE_NO_PAD.decode(payload).ok()?;
-        self.mac(agent, call, &payload).verify_slice(&URL_SAFE_NO_PAD.decode(tag).ok()?).ok()?;
-        let (expires, state): (i64, T) = serde_json::from_slice(&payload).ok()?;
+        self.mac(binding, &payload).verify_slice(&URL_SAFE_NO_PAD.decode(tag).ok()?).ok()?;
+        serde_json::from_slice(&payload).ok()
+    }
+
+    /// For one request of one agent, until it expires.
+    pub(super) fn seal_round(&self, call: &Call, state: &impl Serialize) -> String {
+        self.seal(&binding_of(call), &((Timestamp::now() + TIMEOUT).as_second(), state))
+    }
+
+    pub(super) fn open_round<T: DeserializeOwned>(&self, call: &Call, sealed: &str) -> Option<T> {
+        let (expires, state): (i64, T) = self.open(&binding_of(call), sealed)?;
         (expires > Timestamp::now().as_second()).then_some(state)
     }
 
-    fn mac(&self, agent: &str, call: &Call, payload: &[u8]) -> Hmac<Sha256> {
-        let arguments = call.sorted_arguments();
-        let subject =
-            call.tool.clone().or_else(|| call.params.string("name")).or_else(|| call.params.string("uri"));
-        let mut mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
-        mac.update(&json::encode(&(agent, &call.connector, &*call.method, subject, arguments.len())));
-        mac.update(&arguments);
-        mac.update(payload);
-        mac
+    fn mac(&self, binding: &[u8], payload: &[u8]) -> Hmac<Sha256> {
+        let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
+        mac.chain_update(binding).chain_update(payload)
     }
+}
+
+fn binding_of(call: &Call) -> Vec<u8> {
+    let arguments = call.sorted_arguments();
+    let subject =
+        call.tool.clone().or_else(|| call.params.string("name")).or_else(|| call.params.string("uri"));
+    let names = (&call.caller.agent.name, &call.connector, &*call.method, subject, arguments.len());
+    [json::encode(&names), arguments].concat()
 }

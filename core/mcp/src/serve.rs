@@ -10,7 +10,7 @@ use switchboard_model::{
     call::Call,
     catalog::List,
     identity::Caller,
-    mcp::{Client, Level, Revision, UNSUPPORTED_VERSION, meta, routing_headers},
+    mcp::{Client, Level, Revision, TASK_METHODS, UNSUPPORTED_VERSION, meta, routing_headers},
 };
 use switchboard_proto::{
     json::{self, Object},
@@ -23,7 +23,7 @@ use crate::{
     context::Context,
     error::{RpcError, header_mismatch},
     forward::{Forwarded, forward},
-    handshake, listen, lists, route, translate,
+    handshake, listen, lists, route, tasks, translate,
 };
 
 /// `/mcp/<connector>` is only for those with some grant on it. `request` is for the audit line.
@@ -172,6 +172,7 @@ async fn answer_other(context: &mut Context<'_>, session: &mut String) -> Result
         ("resources/subscribe", false) => listen::subscribe(context).await,
         ("resources/unsubscribe", false) => listen::unsubscribe(context).await,
         ("subscriptions/listen", true) => listen::to_stateless_client(context).await,
+        (method, true) if TASK_METHODS.contains(&method) => tasks::answer(context).await,
         ("prompts/get" | "resources/read" | "completion/complete", _) => {
             let call = route::prompt_or_resource(context).await?;
             relayed(context, call).await
@@ -186,8 +187,7 @@ async fn answer_other(context: &mut Context<'_>, session: &mut String) -> Result
     }
 }
 
-/// Whether the method is none of MCP's own. A server's tasks are not told apart by agent, so
-/// `tasks/*` is never forwarded.
+/// Whether the method is none of MCP's own. Any other under `tasks/` could reach another agent's task.
 fn is_extension(method: &str) -> bool {
     const OWN: [&str; 13] = [
         "initialize",

@@ -11,7 +11,8 @@ use switchboard_gateway::Gateway;
 use switchboard_model::{
     Services,
     catalog::Catalog,
-    connector::{Answer, Connector, ConnectorError, Events},
+    connector::{Answer, Connector, ConnectorError},
+    events::Events,
     identity::{AgentRegistry, Caller},
     policy::Permit,
     sessions::Peer,

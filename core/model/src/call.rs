@@ -27,6 +27,8 @@ pub struct Call {
     pub method: Cow<'static, str>,
     /// For `tools/call`: the tool's real name.
     pub tool: Option<String>,
+    /// For a request about a tool's task or app: that tool, whose grant covers the request.
+    pub on_behalf_of: Option<String>,
     /// Without `_meta`. To change its `arguments`, use [`Self::set_arguments`].
     pub params: Object,
     /// What is left of `_meta` once the protocol's own keys are taken out.
@@ -49,6 +51,7 @@ impl Call {
             connector: connector.into(),
             method: method.into(),
             tool: None,
+            on_behalf_of: None,
             params,
             meta: Object::default(),
             wants_progress: false,
@@ -61,6 +64,15 @@ impl Call {
     pub fn of_tool(caller: &Arc<Caller>, connector: &str, tool: &str, arguments: Bytes) -> Self {
         let params = Object::default().with("name", tool).with_raw("arguments", arguments);
         Self { tool: Some(tool.to_owned()), ..Self::new(caller, connector, "tools/call", params) }
+    }
+
+    /// The tool that it calls, or whose task or app it is about.
+    pub fn related_tool(&self) -> Option<&str> {
+        self.tool.as_deref().or(self.on_behalf_of.as_deref())
+    }
+
+    pub fn is_about_a_task(&self) -> bool {
+        crate::mcp::TASK_METHODS.contains(&&*self.method)
     }
 
     /// The arguments as JSON; `{}` if there are none.

@@ -10,12 +10,12 @@ use switchboard_proto::{
     v1::{ConnectorStatus, ToolChange},
 };
 use switchboard_secrets::Redactor;
-use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     Error, ErrorCode,
     catalog::{Catalog, Hints, List},
     delivery::Delivery,
+    events::Events,
     identity::Caller,
     mcp::Revision,
     policy::Permit,
@@ -168,47 +168,17 @@ impl ConnectorError {
     }
 }
 
-/// How a request ended, without credentials. A long answer is scanned off the serving thread.
-pub async fn redacted(
-    redactor: &Redactor,
-    outcome: Result<Bytes, ConnectorError>,
-) -> Result<Bytes, ConnectorError> {
-    let size = match &outcome {
-        Ok(json) | Err(ConnectorError::Rejected(json)) => json.len(),
-        Err(_) => 0,
-    };
+/// A result without credentials. A long one is scanned off the serving thread.
+pub async fn redacted(redactor: &Redactor, json: Bytes) -> Bytes {
     let redactor = redactor.clone();
-    json::off_thread_if_heavy(size, move || match outcome {
-        Ok(result) => Ok(redactor.json(result)),
-        Err(ConnectorError::Rejected(error)) => Err(ConnectorError::Rejected(redactor.json(error))),
-        Err(ConnectorError::NotSent(why)) => Err(ConnectorError::NotSent(redactor.text(why))),
-        Err(ConnectorError::Lost(why)) => Err(ConnectorError::Lost(redactor.text(why))),
+    json::off_thread_if_heavy(json.len(), move || redactor.json(json)).await
+}
+
+pub async fn redacted_error(redactor: &Redactor, error: ConnectorError) -> ConnectorError {
+    match error {
+        ConnectorError::Rejected(error) => ConnectorError::Rejected(redacted(redactor, error).await),
+        ConnectorError::NotSent(why) => ConnectorError::NotSent(redactor.text(why)),
+        ConnectorError::Lost(why) => ConnectorError::Lost(redactor.text(why)),
         other => other,
-    })
-    .await
+    }
 }
-
-/// What a server says during a call. Each holds the message's `params`.
-#[derive(Debug)]
-pub enum Event {
-    Progress(Bytes),
-    Log(Bytes),
-    /// Any other notification that belongs to the call.
-    Notification {
-        method: String,
-        params: Bytes,
-    },
-    Question(Question),
-}
-
-/// A server's request to the client: elicitation or sampling.
-#[derive(Debug)]
-pub struct Question {
-    pub method: String,
-    pub params: Bytes,
-    /// Takes the result, or a JSON-RPC error object.
-    pub answer: oneshot::Sender<Result<Bytes, Bytes>>,
-}
-
-/// Where a connector puts a call's events, with `try_send`: it never waits for a slow reader.
-pub type Events = mpsc::Sender<Event>;

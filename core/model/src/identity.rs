@@ -347,6 +347,22 @@ pub struct Caller {
     pub session: Option<Arc<Session>>,
     /// Where this request is made, if its agent may work there.
     pub workspace: Option<Arc<Workspace>>,
+    pub trace: Option<Arc<TraceHeaders>>,
+}
+
+/// The W3C trace context in a request's HTTP headers or gRPC metadata.
+#[derive(Debug)]
+pub struct TraceHeaders {
+    pub traceparent: String,
+    pub tracestate: String,
+}
+
+impl TraceHeaders {
+    pub fn new(traceparent: &str, tracestate: &str) -> Option<Arc<Self>> {
+        (!traceparent.is_empty()).then(|| {
+            Arc::new(Self { traceparent: traceparent.to_owned(), tracestate: tracestate.to_owned() })
+        })
+    }
 }
 
 impl Caller {
@@ -360,6 +376,7 @@ impl Caller {
             client: Client::default(),
             session: None,
             workspace: None,
+            trace: None,
         }
     }
 

@@ -80,7 +80,7 @@ impl Entry {
         agent.is_some_and(|agent| match &self.purpose {
             Purpose::Call(_) if !is_here(&agent) => false,
             Purpose::Attached => true,
-            Purpose::Call(call) => match &call.tool {
+            Purpose::Call(call) => match call.related_tool() {
                 Some(tool) => policy.may_use(agent, &call.connector, tool),
                 None => Policy::is_unrestricted(agent, &call.connector),
             },

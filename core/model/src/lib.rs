@@ -11,6 +11,7 @@ pub mod connectors;
 pub mod delivery;
 pub mod destinations;
 mod error;
+pub mod events;
 pub mod identity;
 pub mod in_flight;
 pub mod inbox;

@@ -280,6 +280,17 @@ impl Policy {
     /// `mark` is what the caller has read. It need be given only if [`Self::reads_arguments`].
     pub fn authorize(&self, call: &Arc<Call>, mark: Option<Mark>) -> Result<Decision, PolicyError> {
         let (agent, connector) = (&*call.caller.agent, &call.connector);
+        // The rules were met by the call that began the task. An app's page is the same for every call.
+        if let Some(tool) = call.on_behalf_of.clone() {
+            return match self.may_use(agent, connector, &tool) {
+                true => Ok(Decision::Allow(Permit(call.clone()))),
+                false => Err(PolicyError::NotGranted {
+                    agent: agent.name.clone(),
+                    connector: connector.clone(),
+                    tool,
+                }),
+            };
+        }
         let Some(tool) = &call.tool else {
             let has_rules = || {
                 let settings = &agent.settings;

@@ -8,6 +8,7 @@ pub mod home;
 pub mod lane_run;
 pub mod lifeline;
 pub mod memory;
+mod os;
 pub mod output;
 pub mod procfs;
 pub mod public_path;

@@ -15,8 +15,9 @@ use switchboard_model::{
     Error, ErrorCode,
     call::Call,
     catalog::{Catalog, Description},
-    connector::{Answer, Connector, ConnectorError, Events},
+    connector::{Answer, Connector, ConnectorError},
     delivery::Delivery,
+    events::Events,
     identity::{Caller, Via},
     mcp::Revision,
     policy::Permit,
@@ -45,6 +46,8 @@ pub trait BuiltIn: Send + Sync + 'static {
     /// Arguments that its schemas leave out, and that call for no warning.
     const UNLISTED: &'static [&'static str] = &[];
 
+    /// The tools that most sessions need, which `tools: common` lists.
+    const COMMON: &'static [&'static str] = &[];
     /// Whether an error puts the name of a missing argument in quotes.
     const QUOTES_NAMES: bool = false;
 
@@ -199,7 +202,7 @@ pub fn tool<Arguments: JsonSchema>(name: &'static str, description: &'static str
 
 /// An optional parameter is left out, not `null`; and Rust's number formats mean nothing to a model.
 fn plain_parameter(parameter: &mut Map<String, Value>) {
-    parameter.retain(|keyword, value| keyword != "format" && !value.is_null());
+    parameter.retain(|keyword, value| !matches!(&**keyword, "format" | "writeOnly") && !value.is_null());
     for keyword in ["type", "enum"] {
         if let Some(Value::Array(choices)) = parameter.get_mut(keyword) {
             choices.retain(|choice| !choice.is_null() && choice != "null");
@@ -230,6 +233,7 @@ pub(crate) fn connector<B: BuiltIn>(built_in: Arc<B>, context: &Context) -> (Str
     };
     let mut catalog = Catalog::new(B::NAME, description);
     catalog.is_built_in = true;
+    catalog.tools.iter_mut().for_each(|tool| tool.is_rare = !B::COMMON.contains(&&*tool.name));
     let adapter = Adapter {
         built_in,
         tools,

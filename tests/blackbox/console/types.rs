@@ -1,10 +1,8 @@
 //! The page's types, which are generated from the API's descriptors.
 
-use std::fs;
-
 use prost_reflect::{DescriptorPool, FieldDescriptor, Kind};
 
-use crate::{released::reached_from, support::repository};
+use crate::{released::reached_from, support::assert_generated};
 
 /// The messages that `views.rs` sends to the page.
 const SENT: [&str; 22] = [
@@ -80,9 +78,5 @@ fn the_pages_types_are_current() {
             message.fields().map(|field| format!("  {}: {};\n", field.name(), type_of(&field))).collect();
         types += &format!("\nexport interface {} {{\n{fields}}}\n", type_name(message.full_name()));
     }
-    let path = repository().join("core/console/page/messages.d.ts");
-    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
-        fs::write(&path, &types).unwrap();
-    }
-    assert!(fs::read_to_string(path).unwrap() == types, "messages.d.ts is stale: set UPDATE_SNAPSHOTS=1");
+    assert_generated("core/console/page/messages.d.ts", &types);
 }

@@ -140,7 +140,8 @@ impl Agent {
     fn posting(&self, message: &Value) -> RequestBuilder {
         let params = &message["params"];
         let version = &params["_meta"]["io.modelcontextprotocol/protocolVersion"];
-        let name = if params["name"].is_string() { &params["name"] } else { &params["uri"] };
+        let name =
+            ["name", "uri", "taskId"].into_iter().find_map(|key| params.get(key)).unwrap_or(&Value::Null);
         let mirrors =
             [("mcp-protocol-version", version), ("mcp-method", &message["method"]), ("mcp-name", name)];
         let mirrors = mirrors.into_iter().filter(|(name, value)| {

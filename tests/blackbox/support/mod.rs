@@ -59,6 +59,15 @@ pub fn copy_fixture(name: &str, to: &Path) {
     assert!(std::process::Command::new("cp").arg("-R").args([&from, to]).status().unwrap().success());
 }
 
+/// The repository's file must be `current`. With `UPDATE_SNAPSHOTS` set, it is made so.
+pub fn assert_generated(name: &str, current: &str) {
+    let path = repository().join(name);
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        std::fs::write(&path, current).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == current, "{name} is stale: set UPDATE_SNAPSHOTS=1");
+}
+
 /// The text of a tool result's first block.
 pub fn text_of(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))

@@ -1,6 +1,6 @@
 //! Other people's servers and clients, as `tests/run` installs them.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::Stdio};
 
 use rmcp::{
     ClientLifecycleMode, ClientServiceExt,
@@ -11,9 +11,12 @@ use rmcp::{
     },
 };
 use serde_json::{Value, json};
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
 
-use super::{Agent, Board, Ran, repository, skip, third_party};
+use super::{Agent, Board, Ran, in_time, repository, skip, third_party};
 
 pub struct Tools(PathBuf);
 
@@ -78,6 +81,13 @@ impl Tools {
         let mut command = Command::new(self.interpreter(script));
         command.arg(repository().join("tests/tools").join(script)).kill_on_drop(true);
         command
+    }
+
+    /// The same with the argument `http`, and the URL that it prints.
+    pub async fn script_over_http(&self, script: &str) -> (Child, String) {
+        let mut server = self.script(script).arg("http").stdout(Stdio::piped()).spawn().unwrap();
+        let mut printed = BufReader::new(server.stdout.take().unwrap()).lines();
+        (server, in_time("the server's address", printed.next_line()).await.unwrap().unwrap())
     }
 
     /// The same, as a connector.

@@ -13,25 +13,25 @@ use switchboard_proto::{
     v1::{Message, message::Kind},
 };
 use tokio::{
-    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader, Stdin},
+    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader},
     time::timeout,
 };
 
-use super::CANCELLED;
+use super::{CANCELLED, streams::Reader};
 
 /// How long input waits for a call to end and make room. It has to go on, since a cancellation may follow.
 const CAPACITY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Input {
-    stdin: BufReader<Stdin>,
+    stdin: BufReader<Reader>,
     requests: Budget,
     /// The last request found no room, so the next need not wait to find out.
     is_full: bool,
 }
 
 impl Input {
-    pub(super) fn new() -> Self {
-        Self { stdin: BufReader::new(tokio::io::stdin()), requests: Budget::default(), is_full: false }
+    pub(super) fn new(stdin: Reader) -> Self {
+        Self { stdin: BufReader::new(stdin), requests: Budget::default(), is_full: false }
     }
 
     /// What the next line holds. A message that is refused comes as its refusal.

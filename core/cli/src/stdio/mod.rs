@@ -4,6 +4,7 @@ mod input;
 mod offline;
 mod session;
 mod start;
+mod streams;
 
 use std::{collections::HashMap, io::ErrorKind, path::PathBuf, sync::Arc, time::Duration};
 
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use input::Input;
 use parking_lot::Mutex;
+use streams::{Streams, Writer};
 use switchboard_process::{
     home::{self, Sockets},
     lane_run, output,
@@ -143,7 +145,10 @@ pub async fn run(mut args: Args) -> Result<()> {
         bridge.check().await?;
     }
     let (upstream, caller) = (bridge.upstream.clone(), bridge.caller.lock().clone());
-    let outcome = tokio::try_join!(bridge.read_input(wants_roots), write_output(queued));
+    tokio::spawn(switchboard_process::memory::release_start_up_soon());
+    let mut streams = Streams::default();
+    let (input, stdout) = (Input::new(streams.input()?), streams.output()?);
+    let outcome = tokio::try_join!(bridge.read_input(input, wants_roots), write_output(stdout, queued));
     if outcome.is_err() {
         // Once this is answered, the core has heard of the replies that were not written.
         let _ = timeout(FINAL_CHECK_TIMEOUT, async {
@@ -172,8 +177,11 @@ async fn is_there(link: &Link, may_start: bool) -> Result<bool> {
     Ok(false)
 }
 
-async fn write_output(mut lines: mpsc::Receiver<(Bytes, Option<Receipts>)>) -> Result<()> {
-    let (mut stdout, mut queued, confirming) = (tokio::io::stdout(), Vec::new(), TaskTracker::new());
+async fn write_output(
+    mut stdout: Writer,
+    mut lines: mpsc::Receiver<(Bytes, Option<Receipts>)>,
+) -> Result<()> {
+    let (mut queued, confirming) = (Vec::new(), TaskTracker::new());
     while lines.recv_many(&mut queued, QUEUED_LINES).await > 0 {
         let (batch, receipts): (Vec<_>, Vec<_>) = queued.drain(..).unzip();
         let joined = if let [only] = &batch[..] { only.clone() } else { batch.concat().into() };
@@ -229,8 +237,7 @@ impl Bridge {
     }
 
     /// Returns when the input has ended and its calls have been answered.
-    async fn read_input(self, wants_roots: bool) -> Result<()> {
-        let mut input = Input::new();
+    async fn read_input(self, mut input: Input, wants_roots: bool) -> Result<()> {
         let (mut calls, mut listening) = (JoinSet::new(), JoinSet::new());
         let (mut by_id, mut is_initialized) = (HashMap::<String, AbortHandle>::new(), false);
         let mut asks_for_roots = false;

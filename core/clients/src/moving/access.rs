@@ -102,6 +102,7 @@ impl Access {
         }
         let change = if self.new {
             settings.push(setting(&["lanes"], json!([self.lane])));
+            settings.push(setting(&["tools"], json!("common")));
             settings.extend(self.alias.map(|alias| setting(&["aliases"], json!([alias]))));
             Change::Add(GrantList::default())
         } else if record.key_file().exists() {

@@ -6,7 +6,10 @@ use reqwest::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use switchboard_config::connections::OAuthClient;
-use switchboard_model::{mcp::Revision, web};
+use switchboard_model::{
+    mcp::{Client, Revision},
+    web,
+};
 use switchboard_process::text::clip;
 use url::Url;
 
@@ -85,7 +88,7 @@ pub(super) async fn discover(
 }
 
 async fn fetch_challenge(http: &OAuthHttp) -> Result<Option<Challenge>, String> {
-    let probe = Outgoing::discover();
+    let probe = Outgoing::discover(&Client::default());
     let post = http
         .to(Method::POST, &http.server)
         .header(CONTENT_TYPE, "application/json")

@@ -103,6 +103,7 @@ async fn keep(control: std::os::unix::net::UnixStream) -> io::Result<()> {
     release_pipes();
     tree.report(Report::Started { pid: tree.server }).await;
 
+    switchboard_process::memory::release_start_up();
     let server = tree.server;
     let is_graceful = tokio::select! {
         line = from_core.next_line() => matches!(line, Ok(Some(_))),

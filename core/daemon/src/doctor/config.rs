@@ -23,6 +23,8 @@ pub(super) fn files(facts: &Facts) -> Outcome {
             .filter(|remark| !is_about_unset_variable(remark))
             .map(|remark| warning(remark.to_string(), &fix)),
     );
+    let restart = "Check the collector and the OTEL_ variables in launch.env, then start Switchboard again.";
+    findings.extend(facts.core.trace_warning().map(|text| warning(text, restart)));
     let loaded = facts.core.loaded.lock();
     let settings = loaded.settings_warnings.iter().chain(&loaded.edge_errors);
     findings

@@ -13,7 +13,7 @@ use futures::StreamExt;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use switchboard_gateway::pipeline;
-use switchboard_model::identity::{Credential, Origin, Via};
+use switchboard_model::identity::{Caller, Credential, Origin, TraceHeaders, Via};
 use switchboard_process::text::bearer;
 use switchboard_proto::{
     ErrorCode, budget,
@@ -32,15 +32,17 @@ pub(super) fn reply<T>(message: T, room: Hold) -> tonic::Response<T> {
 }
 
 pub(super) async fn admit(State(core): State<Arc<Core>>, mut request: Request, next: Next) -> Response {
-    let key =
-        request.headers().get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let headers = request.headers();
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let caller = match pipeline::authenticate(
         &core.gateway,
-        Credential::bearer(bearer(key)),
+        Credential::bearer(bearer(header("authorization"))),
         Origin::local(Via::Grpc),
         "gRPC",
     ) {
-        Ok(caller) => caller,
+        Ok(caller) => {
+            Caller { trace: TraceHeaders::new(header("traceparent"), header("tracestate")), ..caller }
+        }
         Err(error) => return Status::from(error).into_http(),
     };
     let Some(hold) = core.gateway.accounts.of(&caller.agent.name).requests.admit(EXCHANGE_BYTES) else {

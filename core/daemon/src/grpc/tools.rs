@@ -47,11 +47,15 @@ pub(super) fn stand_in(operator: Caller, agent: &Arc<Agent>) -> Caller {
 /// What the agent is told of, as its settings have it.
 pub(super) async fn list(core: &Core, caller: &Caller, connector: &str) -> Result<ListToolsResponse, Status> {
     let view = view(core, caller, connector).await?;
-    let beside = view.only.as_deref().unwrap_or(own::CONNECTOR);
-    let ours = own::definitions(core.services(), &view, Some(beside));
-    let theirs = view.listed_tools().map(|(catalog, tool)| entry(&catalog.connector, &view.definition(tool)));
-    let tools = theirs.chain(ours.iter().map(|definition| entry(beside, definition))).collect();
-    Ok(ListToolsResponse { agent: caller.agent.name.clone(), tools })
+    let (services, agent) = (core.services().clone(), caller.agent.name.clone());
+    let tools = json::off_thread_if_heavy(view.cost(), move || {
+        let beside = view.only.as_deref().unwrap_or(own::CONNECTOR);
+        let ours = own::definitions(&services, &view, Some(beside));
+        let theirs =
+            view.listed_tools().map(|(catalog, tool)| entry(&catalog.connector, &view.definition(tool)));
+        theirs.chain(ours.iter().map(|definition| entry(beside, definition))).collect()
+    });
+    Ok(ListToolsResponse { agent, tools: tools.await })
 }
 
 /// All that the agent may use, listed or not, for the operator.

@@ -1,5 +1,6 @@
 //! What connectors offer, and what of it each agent may see.
 
+pub(crate) mod apps;
 mod compact;
 mod listing;
 mod names;

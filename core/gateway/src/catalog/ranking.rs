@@ -43,7 +43,7 @@ pub fn sentences(view: &View) -> Arc<[String]> {
     let sentence = |(_, tool): (_, &Tool)| {
         format!("{}: {}", spaced(&tool.name), clip(&tool.description(), DESCRIPTION_CHARS))
     };
-    view.tools().map(sentence).collect()
+    view.searched_tools().map(sentence).collect()
 }
 
 /// The tools that have to do with the query, best first; equals stay in the list's order.
@@ -53,7 +53,7 @@ pub(crate) fn best<'a>(
     similarities: Option<&[f64]>,
     limit: usize,
 ) -> Vec<(&'a Catalog, &'a Tool)> {
-    let (query, tools) = (query.trim(), view.tools().collect::<Vec<_>>());
+    let (query, tools) = (query.trim(), view.searched_tools().collect::<Vec<_>>());
     let documents: Vec<&Document> = tools
         .iter()
         .map(|(catalog, tool)| tool.index.get_or_init(|| document(&catalog.connector, tool)))

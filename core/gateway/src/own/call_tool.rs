@@ -11,14 +11,15 @@ use switchboard_proto::{
 };
 
 use super::{Invocation, Outcome, OwnTool};
-use crate::catalog::resolve_tool;
+use crate::catalog::{View, resolve_tool};
 
 pub(super) static TOOL: OwnTool = OwnTool {
     name: "call_tool",
     is_listed: |agent| agent.settings.tools != ToolListing::All,
     works_unlisted: false,
-    describe: |_| {
-        json!({
+    describe: |view| {
+        let is_for_team = view.agent.settings.tools == ToolListing::Common;
+        (!is_for_team || view.searched_tools().next().is_some()).then(|| json!({
             "description": "Calls a tool that find_tools returned.",
             "inputSchema": {
                 "type": "object",
@@ -32,8 +33,7 @@ pub(super) static TOOL: OwnTool = OwnTool {
                 },
                 "required": ["name"],
             },
-            "annotations": { "readOnlyHint": false, "destructiveHint": true, "openWorldHint": true },
-        })
+            "annotations": { "readOnlyHint": false, "destructiveHint": true, "openWorldHint": !is_for_team }, }))
     },
     run: |invocation| Box::pin(run(invocation)),
 };
@@ -44,11 +44,20 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
     let arguments = json::off_thread_if_heavy(given.len(), move || inner_arguments(given)).await;
     let arguments = arguments.map_err(Error::invalid_arguments)?;
     let Invocation { gateway, scope, mut call, .. } = invocation;
+    // Through it, a listed tool would get past the client's own rules for that tool.
+    let is_for_team = call.caller.agent.settings.tools == ToolListing::Common;
+    let listed = || {
+        Error::invalid_arguments(format_args!(
+            "call {:?} directly; call_tool is only for the tools that find_tools names",
+            clip(&name, 200)
+        ))
+    };
     if let Some(own) = super::find(&gateway.services, &call.caller, scope.as_deref(), &name) {
         return match own.name == TOOL.name {
             true => Err(Error::invalid_arguments(
                 "call_tool cannot call itself; give the name of the tool to run",
             )),
+            false if is_for_team => Err(listed()),
             false => Ok(Outcome::Instead(own, arguments)),
         };
     }
@@ -57,6 +66,15 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
             let text = format!("unknown tool {:?}; use a name that find_tools gave", clip(&name, 200));
             Error::new(ErrorCode::UnknownTool, text)
         })?;
+    if is_for_team {
+        let view = View::now(&gateway.services, &call.caller, Some(&connector));
+        // Whether it is granted is for the pipeline to say.
+        let is_rare =
+            view.catalogs.iter().any(|catalog| catalog.tool(&tool).is_some_and(|tool| tool.is_rare));
+        if !is_rare || view.listed_tools().any(|(_, listed)| listed.name == tool) {
+            return Err(listed());
+        }
+    }
     (call.connector, call.tool) = (connector, Some(tool));
     call.set_arguments(arguments);
     Ok(Outcome::Forward(call))

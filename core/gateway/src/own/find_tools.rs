@@ -26,13 +26,23 @@ pub(super) static TOOL: OwnTool = OwnTool {
     run: |invocation| Box::pin(run(invocation)),
 };
 
-fn describe(view: &View) -> Value {
-    json!({
-        "description": format!(
+fn describe(view: &View) -> Option<Value> {
+    let description = if view.agent.settings.tools == ToolListing::Common {
+        let names = view.searched_tools().map(|(_, tool)| match view.only {
+            None => tool.listed_combined.as_str(),
+            Some(_) => &tool.listed_alone,
+        });
+        let names = Some(names.collect::<Vec<_>>()).filter(|names| !names.is_empty())?.join(", ");
+        format!("Returns the schemas of the team's other tools, which call_tool runs: {names}.")
+    } else {
+        format!(
             "Searches the tools that you may use, listed or not, and returns the best with their schemas. \
              Run one with call_tool.{}",
             connectors(view)
-        ),
+        )
+    };
+    Some(json!({
+        "description": description,
         "inputSchema": {
             "type": "object",
             "properties": {
@@ -42,12 +52,12 @@ fn describe(view: &View) -> Value {
             "required": ["query"],
         },
         "annotations": { "readOnlyHint": true, "openWorldHint": false },
-    })
+    }))
 }
 
 /// A model searches only for what it thinks may be there.
 fn connectors(view: &View) -> String {
-    let mut names: Vec<&str> = view.tools().map(|(catalog, _)| catalog.connector.as_str()).collect();
+    let mut names: Vec<&str> = view.searched_tools().map(|(catalog, _)| catalog.connector.as_str()).collect();
     names.dedup();
     let mut bytes = 0;
     let fits = |name: &&&str| {
@@ -70,7 +80,7 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
     let view = View::current(&gateway.services, &call.caller, scope.as_deref(), List::Tools).await?;
     let (meaning, has_model) = (&gateway.services.meaning, gateway.services.meaning.has_model());
     let reading = json::off_thread_if_heavy(usize::MAX, move || {
-        let query = spelt_out(&query, view.tools().map(|(_, tool)| &*tool.name));
+        let query = spelt_out(&query, view.searched_tools().map(|(_, tool)| &*tool.name));
         (query, has_model.then(|| ranking::sentences(&view)), view)
     });
     let (query, sentences, view) = reading.await;
@@ -83,7 +93,8 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
     let result = json::off_thread_if_heavy(usize::MAX, move || {
         let entries = ranking::best(&view, &query, similarities.as_deref(), limit).into_iter().map(
             |(catalog, tool)| {
-                let mut entry = view.entry(catalog, tool, true);
+                let entry = view.entry(catalog, tool, view.form(catalog, tool, true));
+                let mut entry = Object::split(&entry).unwrap_or_default();
                 entry.retain(|key| SHOWN.contains(&key));
                 entry.to_bytes()
             },

@@ -40,8 +40,8 @@ pub struct OwnTool {
     is_listed: fn(&Agent) -> bool,
     /// Whether other agents may call it all the same.
     works_unlisted: bool,
-    /// Its definition, without the name.
-    describe: fn(&View) -> Value,
+    /// Its definition, without the name. `None` where it would be of no use.
+    describe: fn(&View) -> Option<Value>,
     /// An error is told to the model, as a result.
     run: fn(Invocation) -> BoxFuture<'static, Result<Outcome, Error>>,
 }
@@ -91,6 +91,10 @@ impl Invocation {
     }
 }
 
+pub(crate) fn has_name(name: &str) -> bool {
+    TOOLS.iter().any(|tool| tool.name == name)
+}
+
 /// The tool of ours that `name` means, when it is sent to `connector` or to none.
 pub fn find(
     services: &Services,
@@ -111,12 +115,12 @@ pub fn definitions(services: &Services, view: &View, connector: Option<&str>) ->
     let definition = |tool: &&OwnTool| {
         let mut definition =
             Object::default().with("name", own_name(services, &view.caller, connector, tool.name));
-        for (key, value) in (tool.describe)(view).as_object().into_iter().flatten() {
+        for (key, value) in (tool.describe)(view)?.as_object().into_iter().flatten() {
             definition.set(key, value);
         }
-        definition
+        Some(definition)
     };
-    TOOLS.iter().filter(|tool| (tool.is_listed)(&view.agent)).map(definition).collect()
+    TOOLS.iter().filter(|tool| (tool.is_listed)(&view.agent)).filter_map(definition).collect()
 }
 
 /// Runs one of our tools. With a `scope`, it sees that connector alone.
@@ -129,7 +133,7 @@ pub async fn run(
     loop {
         (call.connector, call.tool) = (CONNECTOR.to_owned(), Some(tool.name.to_owned()));
         let shared = Arc::new(call.clone());
-        let record = gateway.audit.open_call(&shared).await;
+        let mut record = gateway.audit.open_call(&shared).await;
         let Some(agent) = call.caller.renewed(&gateway.policy().registry).cloned() else {
             record.failed(&Error::unauthenticated());
             return Err(Error::unauthenticated());
@@ -157,6 +161,7 @@ pub async fn run(
                 continue;
             }
         };
+        record.trace("");
         record.answered(result.to_bytes().len(), &result);
         return Ok(Handled::Answered(result));
     }

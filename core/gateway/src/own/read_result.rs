@@ -21,7 +21,7 @@ pub(super) static TOOL: OwnTool = OwnTool {
     // Any agent's result is cut when no client could take it.
     works_unlisted: true,
     describe: |_| {
-        json!({
+        Some(json!({
             "description": "Reads on in a result that was cut for its size, or searches all of it.",
             "inputSchema": {
                 "type": "object",
@@ -33,7 +33,7 @@ pub(super) static TOOL: OwnTool = OwnTool {
                 "required": ["handle"],
             },
             "annotations": { "readOnlyHint": true, "openWorldHint": false },
-        })
+        }))
     },
     run: |invocation| Box::pin(run(invocation)),
 };

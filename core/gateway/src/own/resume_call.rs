@@ -12,7 +12,7 @@ pub(super) static TOOL: OwnTool = OwnTool {
     // A lender's `ask:` and guard hold its borrower's calls too.
     works_unlisted: true,
     describe: |_| {
-        json!({
+        Some(json!({
             "description": "Waits for the operator's decision on a call that was answered \"pending\". \
                             If it is approved, runs it once, with its original arguments.",
             "inputSchema": {
@@ -21,7 +21,7 @@ pub(super) static TOOL: OwnTool = OwnTool {
                 "required": ["id"],
             },
             "annotations": { "readOnlyHint": false, "destructiveHint": true, "openWorldHint": true },
-        })
+        }))
     },
     run: |invocation| Box::pin(run(invocation)),
 };

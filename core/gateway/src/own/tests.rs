@@ -15,7 +15,8 @@ use switchboard_config::{agents::Agents, yaml::Document};
 use switchboard_model::{
     ErrorCode,
     catalog::{Catalog, Description},
-    connector::{Answer, Connector, ConnectorError, Events},
+    connector::{Answer, Connector, ConnectorError},
+    events::Events,
     identity::{AgentRegistry, Credential, Origin, Via},
     policy::{DelegatedGrant, Permit},
 };

@@ -27,7 +27,7 @@ const MAX_NAME_CHARS: usize = 128;
 pub(crate) fn of(services: &Services, call: &Call) -> Option<Mark> {
     let connector = services.connectors.get(&call.connector).ok()?;
     if connector.is_built_in()
-        || connector.definition().is_some_and(|it| it.declarations.trusts(call.tool.as_deref()))
+        || connector.definition().is_some_and(|it| it.declarations.trusts(call.related_tool()))
         || SILENT_METHODS.contains(&&*call.method)
     {
         return None;
@@ -36,7 +36,7 @@ pub(crate) fn of(services: &Services, call: &Call) -> Option<Mark> {
     let shown = (given.len() <= MAX_SHOWN_BYTES && given != "{}").then(|| services.redactor.json(given));
     let read = UntrustedRead {
         connector: call.connector.clone(),
-        tool: clip(call.tool.as_deref().unwrap_or(&call.method), MAX_NAME_CHARS).to_owned(),
+        tool: clip(call.related_tool().unwrap_or(&call.method), MAX_NAME_CHARS).to_owned(),
         at: Timestamp::now().into(),
         reader: call.caller.session_name().unwrap_or(&call.caller.agent.name).to_owned(),
         via: None,

@@ -10,6 +10,7 @@ mod markers;
 mod rate;
 mod running;
 mod scrub;
+mod task;
 
 use std::sync::Arc;
 
@@ -20,9 +21,9 @@ pub(crate) use held_tool::check as check_tool_is_accepted;
 pub(crate) use mark::of as mark_of;
 pub use running::{MAX_UNRELAYED_BYTES, RunningCall, Step};
 use switchboard_audit::Record;
-use switchboard_model::{Error, ErrorCode, call::Call, connector::Events, in_flight::Purpose};
-use switchboard_proto::limits::MAX_QUEUED_NOTIFICATIONS;
-use tokio::sync::mpsc;
+use switchboard_model::{
+    Error, ErrorCode, call::Call, connector::ConnectorError, events::Events, in_flight::Purpose,
+};
 
 use crate::{Gateway, Output};
 
@@ -50,15 +51,18 @@ async fn stages(
     let answer = connector.clone().call(permit, events).await;
 
     mark::on_answer(&gateway.services, &call, &answer).await;
-    let answer = scrub::answer(gateway, answer).await;
-    let mut output =
-        async { Output::open(answer?).await }.await.map_err(|error| error.of(&call.connector))?;
+    let failed = |error: ConnectorError| error.of(&call.connector);
+    let mut output = scrub::and_open(gateway, answer).await.map_err(failed)?;
+    task::check_expected(&call, &output).map_err(failed)?;
     let is_built_in = connector.definition().is_none();
     if !is_built_in {
         output.drop_error_code();
     }
     // A Slack result needs the users' names, which take a call of their own.
     let lookup = |lookup| self::call(gateway.clone(), lookup).boxed();
+    if call.is_about_a_task() {
+        return Box::pin(task::shape_result(gateway, &call, output, lookup)).await.map_err(failed);
+    }
     Ok(gateway.shaper.shape(&as_sent, changes, output, lookup).await)
 }
 
@@ -66,6 +70,7 @@ async fn stages(
 /// it may cancel.
 pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) -> Result<RunningCall, Error> {
     let mut record = gateway.audit.open_call(&call).await;
+    let call = record.trace(request_id);
     // From here on, a revocation, a cancellation or a shutdown ends it at any stage.
     let entered =
         gateway.services.access.in_flight.enter(&call.caller, request_id, Purpose::Call(call.clone()));
@@ -76,7 +81,8 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
             return Err(error);
         }
     };
-    let (gateway, (sender, events)) = (gateway.clone(), mpsc::channel(MAX_QUEUED_NOTIFICATIONS));
+    let (gateway, events) = (gateway.clone(), Events::default());
+    let sender = events.clone();
     let on_event = mark::OnEvent(gateway.clone(), call.clone());
     let outcome = Box::pin(async move {
         let captured = gateway.captures.wants(&call);
@@ -90,7 +96,9 @@ pub async fn start(gateway: &Arc<Gateway>, call: Arc<Call>, request_id: &str) ->
         match &outcome {
             Ok(output) => {
                 record.shaped = output.shaped;
-                record.answered(output.raw.len(), &output.members);
+                if let Some(line) = record.answered(output.raw.len(), &output.members) {
+                    line.write_with_others().await;
+                }
             }
             Err(error) => record.failed(error),
         }

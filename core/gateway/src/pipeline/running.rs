@@ -5,10 +5,9 @@ use std::collections::VecDeque;
 use futures::future::BoxFuture;
 use switchboard_model::{
     Error, ErrorCode,
-    connector::Event,
+    events::{Event, Events},
     in_flight::{InFlightGuard, Stop},
 };
-use tokio::sync::mpsc;
 
 use super::mark::OnEvent;
 use crate::Output;
@@ -25,7 +24,7 @@ pub enum Step {
 
 /// Dropping it cancels the call, and audits that.
 pub struct RunningCall {
-    events: mpsc::Receiver<Event>,
+    events: Events,
     /// Those that came while nobody read it.
     unrelayed: VecDeque<Event>,
     on_event: OnEvent,
@@ -51,7 +50,7 @@ impl RunningCall {
     pub(super) fn new(
         outcome: BoxFuture<'static, Outcome>,
         guard: InFlightGuard,
-        events: mpsc::Receiver<Event>,
+        events: Events,
         on_event: OnEvent,
     ) -> Self {
         Self {
@@ -78,10 +77,10 @@ impl RunningCall {
         tokio::select! {
             biased;
             () = self.state.end() => {}
-            Some(event) = self.events.recv() => return Step::Event(event),
+            event = self.events.next() => return Step::Event(event),
         }
         let is_stopped = matches!(&self.state.outcome, Some(Err(error)) if matches!(error.code, ErrorCode::Cancelled | ErrorCode::Revoked | ErrorCode::CoreStopped));
-        if let Some(event) = self.events.try_recv().ok().filter(|_| !is_stopped) {
+        if let Some(event) = self.events.try_next().filter(|_| !is_stopped) {
             return Step::Event(event);
         }
         Step::Done(self.state.outcome.take().unwrap_or_else(|| Err(Stop::Cancelled.into())))
@@ -100,7 +99,7 @@ impl RunningCall {
         loop {
             let event = tokio::select! {
                 biased;
-                Some(event) = self.events.recv() => event,
+                event = self.events.next() => event,
                 () = self.state.end() => break,
             };
             if kept + size_of(&event) <= MAX_UNRELAYED_BYTES {

@@ -17,7 +17,9 @@ use switchboard_audit::Shaped;
 use switchboard_model::{
     Error, Services,
     call::Call,
+    catalog::Catalog,
     identity::{Caller, Via},
+    mcp::extension,
 };
 use switchboard_proto::{json, limits::CLIENT_LIMIT, tool_result::text_block};
 
@@ -89,6 +91,12 @@ impl Shaper {
         let Ok(connector) = self.services.connectors.get(&call.connector) else {
             return (call.clone(), Vec::new());
         };
+        // A task's result could not tell of the change.
+        let starts_tasks = |catalog: Arc<Catalog>| catalog.description.has_extension(extension::TASKS);
+        if call.caller.client.takes_tasks() && connector.last_catalog(&call.caller).is_some_and(starts_tasks)
+        {
+            return (call.clone(), Vec::new());
+        }
         let is_read_only = connector.hints(tool).is_read_only;
         let sql_limit = connector
             .definition()
@@ -117,7 +125,8 @@ impl Shaper {
         let agent = &call.caller.agent;
         let applies = shaped_tool(call).is_some()
             && (agent.settings.compact || output.raw.len() > cap::limit(agent))
-            && !output.needs_input();
+            && !output.needs_input()
+            && !output.is_task();
         // Boxed, so that a call with nothing to shape does not carry this one's state.
         if applies {
             Box::pin(self.clone().apply(call.clone(), changes, output, lookup)).await

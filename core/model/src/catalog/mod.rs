@@ -1,5 +1,6 @@
 //! One connector's catalog: as it described itself, and as it is fit to be listed.
 
+mod app;
 mod flatten;
 mod hints;
 pub mod names;
@@ -12,8 +13,10 @@ use std::{
     sync::OnceLock,
 };
 
+pub use app::AppUse;
 use bytes::Bytes;
 pub use hints::Hints;
+use parking_lot::Mutex;
 use switchboard_process::text::clip;
 use switchboard_proto::{json, json::Object};
 use switchboard_search::ranking::Document;
@@ -89,6 +92,10 @@ impl Description {
         })
     }
 
+    pub fn has_extension(&self, name: &str) -> bool {
+        self.capabilities.object("extensions").is_some_and(|extensions| extensions.has(name))
+    }
+
     /// Whether the server has a capability, or a flag within one.
     pub fn has(&self, capability: &str, flag: Option<&str>) -> bool {
         self.capabilities
@@ -110,13 +117,44 @@ pub struct Tool {
     pub header_arguments: Vec<HeaderArgument>,
     /// Its `outputSchema` describes something other than an object, as only 2026-07-28 allows.
     pub has_free_output: bool,
+    pub app: AppUse,
+    /// A team tool that is seldom needed, which `tools: common` leaves to be found.
+    pub is_rare: bool,
     pub digest: u64,
     /// Made when an agent first needs them.
     pub compact: OnceLock<Object>,
     pub index: OnceLock<Document>,
+    entries: Mutex<Vec<(EntryForm, Bytes)>>,
+}
+
+/// All that makes one agent's entry for a tool differ from another's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EntryForm {
+    pub naming: Naming,
+    pub is_compact: bool,
+    pub has_output_schema: bool,
+    /// Who alone may call it, if not whoever the server says.
+    pub visibility: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Naming {
+    Real,
+    Alone,
+    Combined,
 }
 
 impl Tool {
+    /// Its entry in a list, as JSON, which is made once in each form.
+    pub fn entry(&self, form: EntryForm, make: impl FnOnce() -> Bytes) -> Bytes {
+        let mut entries = self.entries.lock();
+        if let Some((_, json)) = entries.iter().find(|(known, _)| *known == form) {
+            return json.clone();
+        }
+        entries.reserve_exact(1);
+        entries.push_mut((form, make())).1.clone()
+    }
+
     pub fn description(&self) -> String {
         self.definition.string("description").unwrap_or_default()
     }
@@ -181,9 +219,12 @@ impl Catalog {
             .zip(checked)
             .map(|((listed_alone, listed_combined), (name, definition, digest, report))| {
                 let (header_arguments, has_free_output) = (report.header_arguments, report.has_free_output);
-                let (compact, index) = Default::default();
+                let (compact, index, entries) = Default::default();
                 Tool {
                     hints: Hints::of(&definition),
+                    app: AppUse::of(&definition),
+                    is_rare: false,
+                    entries,
                     name,
                     listed_alone,
                     listed_combined,
@@ -216,6 +257,10 @@ impl Catalog {
         catalog.tool_index =
             catalog.tools.iter().enumerate().map(|(index, tool)| (tool.name.clone(), index)).collect();
         catalog
+    }
+
+    pub fn has_apps(&self) -> bool {
+        self.tools.iter().any(|tool| tool.app.page.is_some())
     }
 
     pub fn tool(&self, name: &str) -> Option<&Tool> {

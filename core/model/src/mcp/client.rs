@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use switchboard_proto::json::Object;
 
-use super::Revision;
+use super::{Revision, extension};
 
 pub const MAX_WINDOW_BYTES: usize = 64;
 
@@ -24,14 +24,22 @@ pub enum Level {
 }
 
 /// The capabilities that are passed on: a capability, and maybe a member within it.
-const ABILITIES: [(&str, Option<&str>); 6] = [
+const ABILITIES: [Ability; 8] = [
     ("elicitation", Some("form")),
     ("elicitation", Some("url")),
     ("sampling", None),
     ("sampling", Some("tools")),
     ("sampling", Some("context")),
     ("roots", None),
+    APPS,
+    TASKS,
 ];
+const APPS: Ability = ("extensions", Some(extension::APPS));
+const TASKS: Ability = ("extensions", Some(extension::TASKS));
+/// The only kind of app that the extension defines.
+const APP_TYPE: &str = "text/html;profile=mcp-app";
+
+type Ability = (&'static str, Option<&'static str>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Client {
@@ -44,7 +52,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(revision: Revision, capabilities: &Object) -> Self {
-        let has = |(name, member): &(&str, Option<&str>)| {
+        let has = |(name, member): &Ability| {
             capabilities.object(name).is_some_and(|members| match member {
                 None => true,
                 // Before there were modes, elicitation meant forms.
@@ -70,8 +78,21 @@ impl Client {
         Some((window, Self { revision, abilities: abilities.parse().ok()?, log_level: None }))
     }
 
-    fn can(&self, ability: (&str, Option<&str>)) -> bool {
-        ABILITIES.iter().position(|known| *known == ability).is_some_and(|bit| self.abilities >> bit & 1 == 1)
+    pub fn with_apps(self, shows_apps: bool) -> Self {
+        Self { abilities: self.abilities & !bit_of(APPS) | if shows_apps { bit_of(APPS) } else { 0 }, ..self }
+    }
+
+    pub fn shows_apps(&self) -> bool {
+        self.can(APPS)
+    }
+
+    pub fn takes_tasks(&self) -> bool {
+        self.can(TASKS)
+    }
+
+    fn can(&self, ability: Ability) -> bool {
+        // Earlier revisions have another kind of tasks.
+        self.abilities & bit_of(ability) != 0 && (ability != TASKS || self.revision.is_stateless())
     }
 
     /// As a server should be told them.
@@ -100,10 +121,15 @@ impl Client {
     }
 }
 
-fn capabilities<'a>(abilities: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Value {
+fn bit_of(ability: Ability) -> u8 {
+    ABILITIES.iter().position(|known| *known == ability).map_or(0, |place| 1 << place)
+}
+
+fn capabilities(abilities: impl IntoIterator<Item = Ability>) -> Value {
     let mut capabilities = json!({});
     for (name, member) in abilities {
         match member {
+            Some(extension::APPS) => capabilities[name][extension::APPS] = json!({ "mimeTypes": [APP_TYPE] }),
             Some(member) => capabilities[name][member] = json!({}),
             None => capabilities[name] = json!({}),
         }

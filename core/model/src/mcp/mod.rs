@@ -12,6 +12,15 @@ pub use revision::Revision;
 
 pub const UNSUPPORTED_VERSION: i64 = -32022;
 
+/// The members of `capabilities.extensions` that are carried.
+pub mod extension {
+    pub const APPS: &str = "io.modelcontextprotocol/ui";
+    pub const TASKS: &str = "io.modelcontextprotocol/tasks";
+}
+
+/// The methods of the tasks extension.
+pub const TASK_METHODS: [&str; 3] = ["tasks/get", "tasks/update", "tasks/cancel"];
+
 /// The keys that 2026-07-28 puts in `_meta`.
 pub mod meta {
     pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";

@@ -77,6 +77,7 @@ fn expected(
     let named_by = match method {
         "tools/call" | "prompts/get" => Some("name"),
         "resources/read" => Some("uri"),
+        _ if super::TASK_METHODS.contains(&method) => Some("taskId"),
         _ => None,
     };
     headers

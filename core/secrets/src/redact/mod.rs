@@ -8,11 +8,12 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use bytes::Bytes;
 use finder::{Finder, Replacement};
+use memchr::memmem;
 use parking_lot::Mutex;
 
 use crate::{Secret, secret::MAX_NAME_CHARS};
@@ -104,7 +105,8 @@ impl Redactor {
     /// The name in the first marker that `text` holds for a known credential.
     pub fn marker_in(&self, text: &[u8]) -> Option<String> {
         let after = |at: usize| &text[at + MARKER.len()..];
-        let mut markers = memchr::memmem::find_iter(text, MARKER).map(after).peekable();
+        static FINDER: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new(MARKER));
+        let mut markers = FINDER.find_iter(text).map(after).peekable();
         markers.peek()?;
         let names: HashSet<String> = {
             let RedactorState { registered, learnt, .. } = &*self.0.lock();

@@ -107,6 +107,7 @@ impl Memory {
 
 impl BuiltIn for Memory {
     const NAME: &'static str = "memory";
+    const COMMON: &'static [&'static str] = &["recall", "get_note", "remember"];
     const INSTRUCTIONS: &'static str = "The team's shared memory. Use recall before you guess or ask, remember \
                                         for a lasting lesson, and flag for anything that proves wrong.";
 

@@ -246,6 +246,10 @@ fn lanes(context: &Context) -> Vec<String> {
 
 impl BuiltIn for Tasks {
     const NAME: &'static str = "tasks";
+    const COMMON: &'static [&'static str] = &[
+        "check_in", "list", "find", "show", "create", "start", "next", "claim", "comment", "complete",
+        "release", "block",
+    ];
     // These say where, or come only from runners and hooks.
     const UNLISTED: &'static [&'static str] = &[
         "id",

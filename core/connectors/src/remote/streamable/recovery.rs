@@ -196,7 +196,8 @@ impl Recovery {
         self.client.endpoint.spawn(async move {
             let Ok(_guard) = this.background.try_lock() else { return };
             sleep(this.pause_left()).await;
-            let post = || this.client.endpoint.send(this.client.stateless_post(0, &Outgoing::discover()));
+            let probe = Outgoing::discover(&switchboard_model::mcp::Client::default());
+            let post = || this.client.endpoint.send(this.client.stateless_post(0, &probe));
             let mut pauses = OUTAGE_PAUSES.into_iter();
             while let Ok(Err(failure)) = timeout(CHECK_WAIT, post()).await
                 && (failure.refusal().is_some() || failure.is_outage())
