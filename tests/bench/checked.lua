@@ -40,5 +40,5 @@ function done(run)
   table.sort(sorted)
   local function quantile(q) return sorted[math.ceil(q * #sorted)] or 0 end
   local failed = worker:get("wrong") + errors.connect + errors.read + errors.write + errors.timeout
-  print(("%d %d %f %f %f"):format(#sorted, failed, run.duration / 1e6, quantile(0.5), quantile(0.99)))
+  print(("%d %d %f %f %f %f"):format(#sorted, failed, run.duration / 1e6, quantile(0.5), quantile(0.99), quantile(1)))
 end

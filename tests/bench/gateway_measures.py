@@ -49,10 +49,11 @@ def peers() -> None:
     table("Against peers", header, [[name, *row] for name, row in figures.items()])
     chart({name: run.per_second for name, run in many.items()})
     rust = [figures[name] for name in RUST_PEERS]
-    bars = [max(row[0] for row in rust), min(row[1] for row in rust), *rust[0][2:]]
+    speeds, *costs = zip(*rust, strict=True)
+    bars = [max(speeds), *map(min, costs)]
     ratios = [[name, *(own / bar for own, bar in zip(figures[name], bars, strict=True))] for name in OURS]
     targets = ["target", "≥ 1.25", "< 1", "≤ 1", "≤ 1", "≤ 1"]
-    table("As ratios: to the better Rust peer, then to mcp-proxy (Rust)", header, [*ratios, targets])
+    table("As ratios to the better Rust peer in each column", header, [*ratios, targets])
 
 
 def beside_large_results() -> None:
@@ -75,8 +76,9 @@ def beside_large_results() -> None:
                 "a second Switchboard": partial(disturbed, apart),
             }
         )
-    rows = [[name, run.p50_us, run.p99_us, run.p99_us / runs["nothing"].p99_us] for name, run in runs.items()]
-    table("Small calls while 8 MB results are pulled", ["from", "p50 µs", "p99 µs", "p99 ÷ quiet"], rows)
+    control = runs["a second Switchboard"].p99_us
+    rows = [[name, run.p50_us, run.p99_us, run.p99_us / control] for name, run in runs.items()]
+    table("Small calls while 8 MB results are pulled", ["from", "p50 µs", "p99 µs", "p99 ÷ control"], rows)
 
 
 def memory() -> None:

@@ -12,6 +12,7 @@ from processes import cpu_seconds
 
 TEXT = "a small and ordinary answer"
 NEW_REVISION = "2026-07-28"
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
 ID_RANGES = itertools.count(10**7, 10**7)
 
 Json = dict[str, Any]
@@ -24,6 +25,7 @@ class Run:
     cpu_us: float
     p50_us: float
     p99_us: float
+    max_us: float
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,7 @@ class Endpoint:
         return connection.getresponse()
 
     def with_session(self) -> "Endpoint":
-        client = {"name": "bench", "version": "1"}
-        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
-        with self.post({"id": 0, "method": "initialize", "params": hello}) as response:
+        with self.post({"id": 0, "method": "initialize", "params": HELLO}) as response:
             assert response.status == 200, response.read()
             session = response.getheader("Mcp-Session-Id")
         extra = {"MCP-Protocol-Version": "2025-06-18"} | ({"Mcp-Session-Id": session} if session else {})
@@ -85,9 +85,9 @@ class Endpoint:
         command += [f"http://127.0.0.1:{self.port}{self.path}", "--", body, needle, str(size)]
         cpu = cpu_seconds(self.pids)
         report = subprocess.check_output([*command, str(next(ID_RANGES))], text=True).splitlines()[-1]
-        calls, failed, took, p50, p99 = map(float, report.split())
+        calls, failed, took, *times = map(float, report.split())
         assert calls and not failed, f"{failed:.0f} wrong or missing replies from {self}"
-        return Run(int(calls), calls / took, (cpu_seconds(self.pids) - cpu) * 1e6 / calls, p50, p99)
+        return Run(int(calls), calls / took, (cpu_seconds(self.pids) - cpu) * 1e6 / calls, *times)
 
     def small(self, connections: int, seconds: int) -> Run:
         params = {"name": f"{self.prefix}echo", "arguments": {"text": TEXT}}

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+import client_measures
 import gateway_measures
 import overload
 import real_servers
@@ -15,6 +16,8 @@ import team_measures
 MEASURES = {
     "peers": gateway_measures.peers,
     "disturbed": gateway_measures.beside_large_results,
+    "stdio": client_measures.through_stdio,
+    "listing": client_measures.beside_listings,
     "memory": gateway_measures.memory,
     "overload": overload.peaks,
     "scale": gateway_measures.scale,

@@ -52,12 +52,20 @@ def pss_megabytes(pids: Sequence[int], field: str = "Pss") -> float:
 
 
 @contextmanager
-def running(argv: Sequence[object], cwd: Path, env: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    argv: Sequence[object], cwd: Path, env: Mapping[str, str], stdout: int | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
     """With a bare environment. Its standard input stays open, as a stdio server needs."""
     bare = {"PATH": os.environ["PATH"], "HOME": str(cwd), **env}
     with (cwd / "output.log").open("a") as log:
         child = subprocess.Popen(
-            [str(word) for word in argv], cwd=cwd, env=bare, stdin=subprocess.PIPE, stdout=log, stderr=log
+            [str(word) for word in argv],
+            cwd=cwd,
+            env=bare,
+            stdin=subprocess.PIPE,
+            stdout=stdout or log,
+            stderr=log,
+            bufsize=1 << 16,
         )
     try:
         yield child

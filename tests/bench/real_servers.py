@@ -1,18 +1,23 @@
-"""22 real servers and 3 clients: each client starting its own, against sharing them."""
+"""22 real servers and 3 clients, before and after `sb setup`: a client's start, and memory at rest."""
 
 import json
+import os
 import subprocess
+import tempfile
 import time
-from collections.abc import Sequence
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
-from gateways import BENCH, NODE_BIN, SB, scratch, switchboard
+from gateways import BENCH, NODE_BIN, SB, scratch
 from load import Json
-from processes import family, pss_megabytes, running, wait_until
+from processes import family, free_port, pss_megabytes
 from report import table
+from stdio_client import StdioClient
 
-CLIENTS = 3
+CLIENT_FILES = [".claude.json", ".gemini/settings.json", ".codex/config.toml"]
 # Each is run directly. Behind `npx` or `uvx` it would cost a process more.
 NODE = """mcp-server-brave-search mcp-server-everart mcp-server-everything mcp-server-filesystem
 mcp-server-github mcp-server-gitlab mcp-server-google-maps mcp-server-memory mcp-server-postgres
@@ -28,50 +33,71 @@ ARGS = {
 # They start only with a key, and there is no network to use one on.
 KEYS = """BRAVE_API_KEY EVERART_API_KEY GITLAB_PERSONAL_ACCESS_TOKEN GOOGLE_MAPS_API_KEY SLACK_BOT_TOKEN
 SLACK_TEAM_ID FIGMA_API_KEY FIRECRAWL_API_KEY TAVILY_API_KEY""".split()
-ENV = dict.fromkeys(KEYS, "not-a-real-key")
 PROGRAMS = [NODE_BIN / name for name in NODE] + [BENCH / "python/bin" / name for name in PYTHON]
 
 
-def client_of(stack: ExitStack, argv: Sequence[object], env: dict[str, str]) -> int:
-    """Starts a stdio server and lists its tools, as a client does."""
-    cwd = stack.enter_context(scratch())
-    child: subprocess.Popen[bytes] = stack.enter_context(running(argv, cwd, env))
-    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
-    steps: list[tuple[Json, str]] = [
-        ({"id": 1, "method": "initialize", "params": hello}, '"protocolVersion"'),
-        ({"method": "notifications/initialized"}, ""),
-        ({"id": 2, "method": "tools/list"}, '"inputSchema"'),
+def write_clients(home: Path) -> None:
+    servers: Json = {}
+    for program in PROGRAMS:
+        own = {key: f"not-a-real-{key}" for key in KEYS if key.split("_")[0].lower() in program.name}
+        servers[program.name] = {"command": str(program), "args": ARGS.get(program.name, []), "env": own}
+    toml = "".join(
+        f"[mcp_servers.{name}]\ncommand = {json.dumps(server['command'])}\nargs = {json.dumps(server['args'])}\n"
+        + "".join(f'env.{key} = "{value}"\n' for key, value in server["env"].items())
+        for name, server in servers.items()
+    )
+    for path in (home / name for name in CLIENT_FILES):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(toml if path.suffix == ".toml" else json.dumps({"mcpServers": servers}))
+
+
+def start_client(stack: ExitStack, file: Path, project: Path, env: Json) -> tuple[float, list[int]]:
+    """Starts all of a client's entries at once. Returns the seconds until each has listed its tools."""
+    text = file.read_text()
+    entries = tomllib.loads(text)["mcp_servers"] if file.suffix == ".toml" else json.loads(text)["mcpServers"]
+    began = time.perf_counter()
+    clients = [
+        StdioClient(stack, [entry["command"], *entry["args"]], project, env | entry.get("env", {}))
+        for entry in entries.values()
     ]
-    for message, answer in steps:
-        assert child.stdin
-        child.stdin.write(json.dumps({"jsonrpc": "2.0"} | message).encode() + b"\n")
-        child.stdin.flush()
-        until_printed(cwd / "output.log", answer)
-    return child.pid
+    with ThreadPoolExecutor(len(clients)) as pool:
+        counts = list(pool.map(StdioClient.list_tools, clients))
+    assert len(counts) >= len(PROGRAMS) and all(counts), counts
+    return time.perf_counter() - began, [client.pid for client in clients]
 
 
-def until_printed(log: Path, text: str) -> None:
-    wait_until(f"{log} has {text}", lambda: text in log.read_text())
-
-
-def at_rest(label: str, roots: Sequence[int]) -> list[object]:
-    time.sleep(15)
-    pids = [pid for root in roots for pid in family(root)]
-    return [label, len(pids), pss_megabytes(pids)]
+def measure(home: Path, env: Json, others: list[int]) -> list[float]:
+    with ExitStack() as stack:
+        started = [start_client(stack, home / name, home / "project", env) for name in CLIENT_FILES]
+        time.sleep(15)
+        roots = others + [pid for _, pids in started for pid in pids]
+        pids = [pid for root in roots for pid in family(root)]
+        return [median(took for took, _ in started), len(pids), pss_megabytes(pids)]
 
 
 def sharing() -> None:
-    with ExitStack() as stack:
-        commands = [[program, *ARGS.get(program.name, [])] for program in PROGRAMS] * CLIENTS
-        rows = [at_rest("each client starts its own", [client_of(stack, argv, ENV) for argv in commands])]
-    for start in ("eager", "lazy"):
-        connectors = {
-            program.name: {"command": str(program), "args": ARGS.get(program.name, []), "env": ENV}
-            | {"start": start}
-            for program in PROGRAMS
-        }
-        with switchboard(connectors, CLIENTS) as board, ExitStack() as stack:
-            keys = (board.env | {"SB_KEY": f"key-{number}"} for number in range(CLIENTS))
-            bridges = [client_of(stack, [SB, "stdio"], env) for env in keys]
-            rows.append(at_rest(f"Switchboard, {start}", [board.pids[0], *bridges]))
-    table(f"{len(PROGRAMS)} real servers and {CLIENTS} clients, at rest", ["", "processes", "PSS, MB"], rows)
+    with scratch() as home, tempfile.TemporaryDirectory() as sockets:
+        env = {"PATH": os.environ["PATH"], "HOME": str(home), "SB_RUN_DIR": sockets}
+        env["SB_LISTEN"] = f"127.0.0.1:{free_port()}"
+        (home / "project").mkdir()
+        write_clients(home)
+        before = measure(home, env, [])
+
+        def sb(*args: str) -> bytes:
+            return subprocess.check_output(
+                [SB, *args], env=env, cwd=home / "project", stdin=subprocess.DEVNULL
+            )
+
+        try:
+            sb("setup", "--yes", "--no-service")
+            core = json.loads(sb("status", "--json"))["pid"]
+            supervisor = int(Path(f"/proc/{core}/stat").read_text().rsplit(")")[-1].split()[1])
+            after = measure(home, env, [supervisor])
+        finally:
+            sb("down")
+    ratios = [now / then for now, then in zip(after, before, strict=True)]
+    table(
+        f"{len(PROGRAMS)} real servers and {len(CLIENT_FILES)} clients",
+        ["", "a client's start, s", "processes at rest", "PSS, MB"],
+        [["each client starts its own", *before], ["after `sb setup`", *after], ["ratio", *ratios]],
+    )
