@@ -1,5 +1,6 @@
 //! `sb-edge`: the HTTP front. It holds no secrets and no state, and decides nothing: each request
 //! goes to the core with its caller's own credential.
+#![expect(clippy::result_large_err, reason = "a refusal is a response, which is returned either way")]
 
 mod accounts;
 mod approve;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::{
     json::{self, Object},
-    limits::{self, MAX_BATCH, MAX_JSON_VALUES, MAX_NAME_BYTES},
+    limits::{self, CHUNK_BYTES, MAX_BATCH, MAX_JSON_VALUES, MAX_NAME_BYTES},
     v1::{Message, message::Kind},
 };
 
@@ -188,6 +188,14 @@ impl Message {
         let mut opening = Vec::new();
         self.write_opening(&mut opening);
         [opening.into(), self.body, Bytes::from_static(b"}")]
+    }
+
+    /// As [`Self::to_line`], with no copy of a long body that is on one line already.
+    pub fn into_line_parts(self) -> Vec<Bytes> {
+        if self.body.len() < CHUNK_BYTES || memchr::memchr2(b'\n', b'\r', &self.body).is_some() {
+            return vec![self.to_line().into()];
+        }
+        self.into_parts().into_iter().chain([Bytes::from_static(b"\n")]).collect()
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::os;
+pub use crate::os::trim_heap;
 
 const EVERY: Duration = Duration::from_secs(3);
 /// By then a process has usually done all that it does only once.
@@ -11,7 +12,7 @@ const START_UP: Duration = Duration::from_secs(10);
 /// Lets go of what only the start needed, such as the code that reads arguments and opens the home.
 /// It is done once: after every pause, it would slow each call that follows one.
 pub fn release_start_up() {
-    os::trim_heap();
+    trim_heap();
     os::unmap_program();
 }
 

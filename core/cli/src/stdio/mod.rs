@@ -2,6 +2,7 @@
 
 mod input;
 mod offline;
+mod printer;
 mod session;
 mod start;
 mod streams;
@@ -13,7 +14,8 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use input::Input;
 use parking_lot::Mutex;
-use streams::{Streams, Writer};
+use printer::QUEUED_LINES;
+use streams::Streams;
 use switchboard_process::{
     home::{self, Sockets},
     lane_run, output,
@@ -27,12 +29,10 @@ use switchboard_proto::{
     v1::{Caller, Empty, LocalFacts, Message, Via, message::Kind, open::RequestKind, refusal::Reason},
 };
 use tokio::{
-    io::AsyncWriteExt,
     sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
 };
-use tokio_util::task::TaskTracker;
 
 use crate::{
     location,
@@ -41,7 +41,7 @@ use crate::{
 
 /// Past this, the answers that a batch has so far are printed as an array of their own.
 const MAX_GATHERED_BYTES: usize = 32 << 20;
-const QUEUED_LINES: usize = 256;
+
 const FINAL_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 const LISTEN_RETRY: Duration = Duration::from_millis(50);
 const REFUSED_RETRY: Duration = Duration::from_secs(60);
@@ -85,7 +85,7 @@ struct Bridge {
     upstream: Upstream,
     /// Its session is filled in by `initialize`.
     caller: Arc<Mutex<Caller>>,
-    lines: mpsc::Sender<(Bytes, Option<Receipts>)>,
+    lines: mpsc::Sender<printer::Line>,
 
     /// Replies that were fetched, and that the client has not read.
     unread: Budget,
@@ -148,7 +148,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     tokio::spawn(switchboard_process::memory::release_start_up_soon());
     let mut streams = Streams::default();
     let (input, stdout) = (Input::new(streams.input()?), streams.output()?);
-    let outcome = tokio::try_join!(bridge.read_input(input, wants_roots), write_output(stdout, queued));
+    let outcome = tokio::try_join!(bridge.read_input(input, wants_roots), printer::print_all(stdout, queued));
     if outcome.is_err() {
         // Once this is answered, the core has heard of the replies that were not written.
         let _ = timeout(FINAL_CHECK_TIMEOUT, async {
@@ -175,25 +175,6 @@ async fn is_there(link: &Link, may_start: bool) -> Result<bool> {
         Err(_) => output::warn("Switchboard is not running yet. Start it with `sb up`."),
     }
     Ok(false)
-}
-
-async fn write_output(
-    mut stdout: Writer,
-    mut lines: mpsc::Receiver<(Bytes, Option<Receipts>)>,
-) -> Result<()> {
-    let (mut queued, confirming) = (Vec::new(), TaskTracker::new());
-    while lines.recv_many(&mut queued, QUEUED_LINES).await > 0 {
-        let (batch, receipts): (Vec<_>, Vec<_>) = queued.drain(..).unzip();
-        let joined = if let [only] = &batch[..] { only.clone() } else { batch.concat().into() };
-        stdout.write_all(&joined).await.context("the client has gone")?;
-        stdout.flush().await.context("the client has gone")?;
-        for receipts in receipts.into_iter().flatten().filter(|receipts| !receipts.is_empty()) {
-            confirming.spawn(receipts.confirm());
-        }
-    }
-    confirming.close();
-    confirming.wait().await;
-    Ok(())
 }
 
 impl Bridge {
@@ -228,12 +209,13 @@ impl Bridge {
     }
 
     async fn print(&self, message: &Message) {
-        self.print_line(message.to_line(), None).await;
+        self.print_line(vec![message.to_line().into()], None).await;
     }
 
     /// `receipts` are confirmed once the line is written.
-    async fn print_line(&self, line: Vec<u8>, receipts: Option<Receipts>) {
-        let _ = self.lines.send((self.unread.count(line.into()), receipts)).await;
+    async fn print_line(&self, parts: Vec<Bytes>, receipts: Option<Receipts>) {
+        let counted = parts.into_iter().map(|part| self.unread.count(part)).collect();
+        let _ = self.lines.send((counted, receipts)).await;
     }
 
     /// Returns when the input has ended and its calls have been answered.
@@ -304,7 +286,7 @@ impl Bridge {
         let _request = message.body.clone();
         let receipts = Receipts::default();
         if let Some(answer) = self.answer(message, &receipts).await {
-            self.print_line(answer.to_line(), Some(receipts)).await;
+            self.print_line(answer.into_line_parts(), Some(receipts)).await;
         }
     }
 
@@ -324,7 +306,7 @@ impl Bridge {
                 gathered.sort_by_key(|(index, _)| *index);
                 let mut line = Vec::from(json::array(gathered.drain(..).map(|(_, answer)| answer)));
                 line.push(b'\n');
-                self.print_line(line, Some(receipts.take())).await;
+                self.print_line(vec![line.into()], Some(receipts.take())).await;
             }
         }
     }
