@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -13,7 +14,7 @@ from statistics import median
 
 from gateways import BENCH, NODE_BIN, SB, scratch
 from load import Json
-from processes import family, free_port, pss_megabytes
+from processes import family, free_port, pss_megabytes, wait_until
 from report import table
 from stdio_client import StdioClient
 
@@ -88,13 +89,15 @@ def sharing() -> None:
                 [SB, *args], env=env, cwd=home / "project", stdin=subprocess.DEVNULL
             )
 
+        sb("setup", "--yes", "--no-service")
+        core = json.loads(sb("status", "--json"))["pid"]
+        supervisor = int(Path(f"/proc/{core}/stat").read_text().rsplit(")")[-1].split()[1])
         try:
-            sb("setup", "--yes", "--no-service")
-            core = json.loads(sb("status", "--json"))["pid"]
-            supervisor = int(Path(f"/proc/{core}/stat").read_text().rsplit(")")[-1].split()[1])
             after = measure(home, env, [supervisor])
         finally:
-            sb("down")
+            # This process is a client by now, so `sb down` would be refused.
+            os.kill(supervisor, signal.SIGTERM)
+            wait_until("it has stopped", lambda: not Path(f"/proc/{core}").exists())
     ratios = [now / then for now, then in zip(after, before, strict=True)]
     table(
         f"{len(PROGRAMS)} real servers and {len(CLIENT_FILES)} clients",
