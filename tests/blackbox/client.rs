@@ -382,6 +382,11 @@ async fn a_new_client_lists_the_common_team_tools_in_15_kb_and_can_call_the_rest
     let listed = agent.tool_names().await;
 
     board.sb(&["agent", "set", "codex", "--tools", "all"]).await;
+    println!(
+        "common: {} bytes, all: {}",
+        list.len(),
+        agent.rpc("tools/list", json!({})).await.to_string().len()
+    );
     let rare: Vec<_> = agent.tool_names().await.into_iter().filter(|name| !listed.contains(name)).collect();
     board.sb(&["agent", "set", "codex", "--tools", "common"]).await;
     board.sb(&["agent", "grant", "codex", "--grant", "mock"]).await;

@@ -79,11 +79,16 @@ async fn team_tools(board: &Board) -> String {
         let keys = tool["inputSchema"]["properties"].as_object().into_iter().flatten();
         let keys = keys.map(|(key, _)| if is_required(key) { format!("**{key}**") } else { key.clone() });
         let mark = if common.iter().any(|listed| listed == name) { "†" } else { "" };
-        [format!("`{name}`{mark}"), keys.collect::<Vec<_>>().join(", ")]
+        let description = tool["description"].as_str().unwrap().split_once("] ").unwrap().1;
+        let summary = description.split(". ").next().unwrap().trim_end_matches('.');
+        [
+            format!("`{name}`{mark}"),
+            format!("{summary}. ({})", keys.collect::<Vec<_>>().join(", ")).replace(" ()", ""),
+        ]
     });
     format!(
-        "\n## Team tools\n\nRequired arguments are bold. † is listed under `tools: common`. `sb tools CONNECTOR` describes each.\n{}",
-        table(["Tool", "Arguments"], rows)
+        "\n## Team tools\n\nRequired arguments are bold. † is listed under `tools: common`. `sb tools CONNECTOR --json` has their schemas.\n{}",
+        table(["Tool", "What it does, and its arguments"], rows)
     )
 }
 
