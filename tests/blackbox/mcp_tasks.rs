@@ -15,9 +15,13 @@ async fn board_with(keys: Value) -> Option<Board> {
     Some(Board::new().connector("jobs", jobs).start().await)
 }
 
-async fn ask(agent: &Agent, message: Value) -> Value {
+pub fn with_tasks(message: Value) -> Value {
     let capabilities = json!({ "elicitation": {}, "extensions": { "io.modelcontextprotocol/tasks": {} } });
-    agent.post(&new_era(message, capabilities)).await.json()
+    new_era(message, capabilities)
+}
+
+async fn ask(agent: &Agent, message: Value) -> Value {
+    agent.post(&with_tasks(message)).await.json()
 }
 
 async fn start(agent: &Agent, tool: &str, arguments: Value) -> Value {
@@ -67,6 +71,10 @@ async fn an_id_that_a_restarted_server_gives_again_does_not_open_the_new_task() 
     let new = compute(&second, 0, "private").await;
     until_status(&second, &new, "completed").await;
     assert_eq!(about(&first, "tasks/get", &old).await["error"]["code"], -32602);
+
+    board.sb(&["restart", "jobs"]).await;
+    start(&first, "jobs__failing_job", json!({})).await;
+    assert_eq!(about(&first, "tasks/get", &old).await["error"]["code"], -32602);
 }
 
 #[tokio::test]
@@ -96,14 +104,25 @@ async fn an_unfinished_task_keeps_its_server_from_stopping_idle() {
 }
 
 #[tokio::test]
-async fn a_task_on_a_remote_server_outlives_the_core() {
+async fn a_task_on_a_remote_server_outlives_the_core_and_stays_its_agents() {
     let Some(tools) = Tools::find("MCP tasks") else { return };
-    let (_fixture, url) = tools.script_over_http("sdk/tasks.mjs").await;
-    let board = Board::new().connector("jobs", json!({ "url": url })).start().await;
-    let agent = board.agent("a", "jobs").await;
-    let id = compute(&agent, 0, "kept").await;
+    let (_first, url) = tools.script_over_http("sdk/tasks.mjs").await;
+    let mut board = Board::new().connector("jobs", json!({ "url": url })).start().await;
+    let (agent, other) = (board.agent("a", "jobs").await, board.agent("b", "jobs").await);
+    let id = compute(&agent, 1, "kept").await;
     board.replace("sb-core", Signal::KILL).await;
     assert_eq!(text_of(&until_status(&agent, &id, "completed").await["result"]), "Computed kept");
+
+    // As if it had restarted: the id is given again, and the new core has seen neither task begin.
+    let (_second, url) = tools.script_over_http("sdk/tasks.mjs").await;
+    board.declare("jobs", json!({ "url": url }));
+    board.sb(&["reload"]).await;
+    let others = compute(&other, 600, "private").await;
+    board.replace("sb-core", Signal::KILL).await;
+    for method in ["tasks/get", "tasks/update", "tasks/cancel"] {
+        assert_eq!(about(&agent, method, &id).await["error"]["code"], -32602);
+    }
+    assert_eq!(about(&other, "tasks/get", &others).await["result"]["status"], "working");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod claims;
 mod first_start;
+mod mcp_tasks;
 mod servers;
 mod sessions;
 mod team;

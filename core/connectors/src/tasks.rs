@@ -22,18 +22,20 @@ const MAX_TASKS: usize = 4096;
 pub(crate) struct Tasks(Mutex<IndexMap<String, Task>>);
 
 struct Task {
-    agent: String,
+    /// Its agent and its tool, if it was started while this process or connection ran.
+    started_by: Option<(String, String)>,
     /// `None` once its agent has seen its end, or has cancelled it.
     needed_until: Option<Instant>,
 }
 
 impl Tasks {
     /// A server that counts its ids from one gives another task the same id after a restart, and so
-    /// does its process in another workspace.
+    /// does its process in another workspace. That may be too soon for their times to tell them apart.
     pub(crate) fn check_owner(&self, call: &Call) -> Result<(), ConnectorError> {
         let id = call.is_about_a_task().then(|| call.params.string("taskId")).flatten();
-        match id
-            .is_some_and(|id| self.0.lock().get(&id).is_some_and(|task| task.agent != call.caller.agent.name))
+        let started_by = id.and_then(|id| self.0.lock().get(&id)?.started_by.clone());
+        match started_by
+            .is_some_and(|(agent, tool)| agent != call.caller.agent.name || Some(tool) != call.on_behalf_of)
         {
             true => {
                 Err(ConnectorError::Rejected(error_object(code::INVALID_PARAMS, "Task not found").to_bytes()))
@@ -59,10 +61,12 @@ impl Tasks {
         };
         let needed_until = (!has_ended).then(|| Instant::now() + NEEDED_FOR);
         let mut tasks = self.0.lock();
-        if tasks.shift_remove(&id).is_none() && tasks.len() == MAX_TASKS {
+        let earlier = tasks.shift_remove(&id).and_then(|task| task.started_by);
+        let started_by = call.tool.clone().map(|tool| (call.caller.agent.name.clone(), tool)).or(earlier);
+        if tasks.len() == MAX_TASKS {
             tasks.shift_remove_index(0);
         }
-        tasks.insert(id, Task { agent: call.caller.agent.name.clone(), needed_until });
+        tasks.insert(id, Task { started_by, needed_until });
     }
 
     pub(crate) fn need_the_process(&self) -> bool {

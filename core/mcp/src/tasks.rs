@@ -2,7 +2,10 @@
 //! to its agent, and names the connector and the tool. So the core stores nothing, and a task that its
 //! server keeps outlives a restart.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use switchboard_gateway::{Output, pipeline};
@@ -19,10 +22,22 @@ use crate::{
 };
 
 const ID: &str = "taskId";
+const GET: &str = "tasks/get";
 
-/// The connector, the tool, and the server's id.
 #[derive(Deserialize, Serialize)]
-struct Task(String, String, String);
+struct Task {
+    connector: String,
+    tool: String,
+    /// The server's own.
+    id: String,
+    created_ms: Option<i64>,
+    /// Where it was started, since the connector may have a process for each workspace.
+    folder: Option<String>,
+}
+
+fn created_ms(task: &Object) -> Option<i64> {
+    task.string("createdAt")?.parse().ok().map(Timestamp::as_millisecond)
+}
 
 /// A later agent of the same name is another agent.
 fn binding(context: &Context) -> Bytes {
@@ -32,11 +47,14 @@ fn binding(context: &Context) -> Bytes {
 /// The result of a call that has started a task.
 pub(super) fn started(context: &Context, call: &Call, output: Output) -> Bytes {
     let mut result = output.members;
-    let task = Task(
-        call.connector.clone(),
-        call.tool.clone().unwrap_or_default(),
-        result.string(ID).unwrap_or_default(),
-    );
+    let workspace = call.caller.workspace.as_ref().filter(|workspace| workspace.is_here());
+    let task = Task {
+        connector: call.connector.clone(),
+        tool: call.tool.clone().unwrap_or_default(),
+        id: result.string(ID).unwrap_or_default(),
+        created_ms: created_ms(&result),
+        folder: workspace.and_then(|workspace| workspace.folder.to_str()).map(str::to_owned),
+    };
     result.set(ID, context.server.seal.seal(&binding(context), &task));
     translate::sign(context, &mut result);
     result.to_bytes()
@@ -56,16 +74,30 @@ pub(super) async fn answer(context: &mut Context<'_>) -> Result<Bytes, RpcError>
     require_capability(context)?;
     let given = context.string(ID)?;
     let task = context.server.seal.open::<Task>(&binding(context), &given);
-    let Task(connector, tool, id) = task
-        .filter(|Task(connector, ..)| context.endpoint().is_none_or(|endpoint| endpoint == connector))
-        .ok_or_else(|| {
-            RpcError::invalid_params("no such task: this agent has started none with this id here")
-        })?;
+    let no_such_task =
+        || RpcError::invalid_params("no such task: this agent has started none with this id here");
+    let Task { connector, tool, id, created_ms: created, folder } = task
+        .filter(|task| context.endpoint().is_none_or(|endpoint| endpoint == task.connector))
+        .ok_or_else(no_such_task)?;
     let mut call = route::take_call(context, connector);
     call.params.set(ID, id);
     call.on_behalf_of = Some(tool);
+    if let Some(folder) = folder {
+        context.gateway.services.sessions.return_to(Arc::make_mut(&mut call.caller), folder.as_ref()).await;
+    }
 
-    let mut task = pipeline::call(context.gateway.clone(), call.clone()).await?.members;
+    // A restarted server may have given the id to another task, so it is looked at before it is changed.
+    let mut get = call.clone();
+    get.method = GET.into();
+    get.params.remove("inputResponses");
+    let mut task = pipeline::call(context.gateway.clone(), get).await?.members;
+    // A server's store may round the time.
+    if created.is_some_and(|then| created_ms(&task).is_none_or(|now| now.abs_diff(then) >= 1000)) {
+        return Err(no_such_task());
+    }
+    if call.method != GET {
+        task = pipeline::call(context.gateway.clone(), call.clone()).await?.members;
+    }
     if task.has(ID) {
         task.set(ID, given);
     }

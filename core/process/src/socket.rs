@@ -30,15 +30,9 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: UnixStream) -> io::Result<Self> {
-        let peer = stream.connect_info();
-        Ok(Self { peer, ..Self::over(stream.into_std()?.into())? })
-    }
-
-    /// The same for any socket or pipe that does not block.
-    pub fn over(descriptor: OwnedFd) -> io::Result<Self> {
-        let socket = pipe::Receiver::from_owned_fd_unchecked(descriptor.try_clone()?)?;
-        let peer = UdsConnectInfo { peer_addr: None, peer_cred: None };
-        Ok(Self { socket, spare: Some(descriptor), while_full: None, peer })
+        let (peer, spare) = (stream.connect_info(), OwnedFd::from(stream.into_std()?));
+        let socket = pipe::Receiver::from_owned_fd_unchecked(spare.try_clone()?)?;
+        Ok(Self { socket, spare: Some(spare), while_full: None, peer })
     }
 
     /// Without both descriptors to give it, a connection is left waiting.

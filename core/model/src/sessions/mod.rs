@@ -119,6 +119,17 @@ impl Sessions {
         Ok(())
     }
 
+    /// Has the caller work in a folder in which its agent worked before, if that is still possible.
+    pub async fn return_to(&self, caller: &mut Caller, path: &Path) {
+        if caller.workspace.as_ref().is_none_or(|workspace| workspace.folder != path)
+            && let Ok(folder) = Folder::read(path).await
+            && let Ok(workspace) = self.projects.workspace(folder).await
+            && caller.agent.may_work_in(&workspace)
+        {
+            caller.workspace = Some(Arc::new(workspace));
+        }
+    }
+
     /// The root of a known project. One that the agent may not work in is as good as unknown.
     pub fn named(&self, agent: &Agent, project: &str) -> Result<Arc<Workspace>, LocateError> {
         let workspace =
