@@ -28,6 +28,7 @@ async fn the_official_example_shows_in_a_browser_and_its_button_calls_its_tool()
     let example = tools.node_server("mcp-server-basic-vanillajs", &["--stdio"]);
     let board = Board::new().connector("clock", example).mock("mock", &[], json!({})).start().await;
     let agent = board.agent("a", "clock:get-time mock").await;
+    board.sb(&["agent", "set", "a", "--compact"]).await;
     for (path, tool) in [("/mcp", "clock__get-time"), ("/mcp/clock", "get-time")] {
         let mut host = tools.script("sdk/app_host.mjs");
         host.args([&format!("{}{path}", board.url), &agent.key, tool]);
@@ -65,6 +66,10 @@ async fn an_apps_own_tools_are_for_hosts_alone_and_under_the_agents_grants() {
     let agent = board.agent("a", "map chart:show").await;
     assert_eq!(agent.tool_names().await, ["map__show", "chart__show"]);
     assert_has!(agent.call("pan", json!({})).await, "unknown tool");
+
+    let searcher = board.agent("b", "map").await;
+    board.sb(&["agent", "set", "b", "--tools", "search"]).await;
+    assert_has!(searcher.call("call_tool", json!({ "name": "map__pan" })).await, "only for its app");
 
     let host = agent.window("2025-11-25", shows_apps()).await;
     // Both apps have a `show`, so that name would mean either.

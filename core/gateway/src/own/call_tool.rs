@@ -66,14 +66,17 @@ async fn run(invocation: Invocation) -> Result<Outcome, Error> {
             let text = format!("unknown tool {:?}; use a name that find_tools gave", clip(&name, 200));
             Error::new(ErrorCode::UnknownTool, text)
         })?;
-    if is_for_team {
-        let view = View::now(&gateway.services, &call.caller, Some(&connector));
-        // Whether it is granted is for the pipeline to say.
-        let is_rare =
-            view.catalogs.iter().any(|catalog| catalog.tool(&tool).is_some_and(|tool| tool.is_rare));
-        if !is_rare || view.listed_tools().any(|(_, listed)| listed.name == tool) {
-            return Err(listed());
-        }
+    let view = View::now(&gateway.services, &call.caller, Some(&connector));
+    // Whether it is granted is for the pipeline to say.
+    let known = view.catalogs.iter().find_map(|catalog| catalog.tool(&tool));
+    if known.is_some_and(|tool| !tool.app.is_for_models) {
+        return Err(Error::invalid_arguments(format_args!("{:?} is only for its app", clip(&name, 200))));
+    }
+    if is_for_team
+        && (!known.is_some_and(|tool| tool.is_rare)
+            || view.listed_tools().any(|(_, listed)| listed.name == tool))
+    {
+        return Err(listed());
     }
     (call.connector, call.tool) = (connector, Some(tool));
     call.set_arguments(arguments);

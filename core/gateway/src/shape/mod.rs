@@ -23,7 +23,7 @@ use switchboard_model::{
 };
 use switchboard_proto::{json, limits::CLIENT_LIMIT, tool_result::text_block};
 
-use crate::{Output, pipeline};
+use crate::{Output, catalog::View, pipeline};
 
 pub struct Shaper {
     services: Services,
@@ -80,13 +80,23 @@ impl Shaper {
         Some(kept.text)
     }
 
+    /// An app is a program, which needs its results as its server wrote them.
+    fn is_compact(&self, call: &Call) -> bool {
+        let has_apps = || {
+            View::now(&self.services, &call.caller, Some(&call.connector))
+                .catalogs
+                .iter()
+                .any(|it| it.has_apps())
+        };
+        call.caller.agent.settings.compact && !(call.caller.client.shows_apps() && has_apps())
+    }
+
     /// Under `compact`, the call asks for less. Also returns what was changed, to tell the agent.
     pub(crate) async fn limit_arguments(&self, call: &Arc<Call>) -> (Arc<Call>, Vec<String>) {
         let agent = &call.caller.agent;
         // A delegated grant may be for these exact arguments.
-        let is_limited = |tool: &&str| {
-            agent.settings.compact && self.services.policy().holds(agent, &call.connector, tool)
-        };
+        let is_limited =
+            |tool: &&str| self.is_compact(call) && self.services.policy().holds(agent, &call.connector, tool);
         let Some(tool) = shaped_tool(call).filter(is_limited) else { return (call.clone(), Vec::new()) };
         let Ok(connector) = self.services.connectors.get(&call.connector) else {
             return (call.clone(), Vec::new());
@@ -145,7 +155,8 @@ impl Shaper {
         let connector = self.services.connectors.get(&call.connector).ok();
         let is_slack =
             connector.is_some_and(|connector| connector.definition().is_some_and(|it| it.slack_shaping));
-        let slack = match is_slack && call.caller.agent.settings.compact {
+        let is_compact = self.is_compact(&call);
+        let slack = match is_slack && is_compact {
             true => Some(slack::Style::of(&self, &call, &output.raw, lookup).await),
             false => None,
         };
@@ -153,7 +164,7 @@ impl Shaper {
         json::off_thread_if_heavy(output.raw.len().saturating_mul(10), move || {
             let (agent, bytes) = (&call.caller.agent, output.raw.len());
             let mut result = output.members.clone();
-            if agent.settings.compact && result.read("isError") != Some(true) {
+            if is_compact && result.read("isError") != Some(true) {
                 compact::result(&mut result, slack.as_ref());
             }
             let mut told = result.clone();
