@@ -1,7 +1,7 @@
 //! `sb stdio`.
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{assert_has, support::*};
 
@@ -113,16 +113,33 @@ async fn a_question_that_is_open_when_the_input_ends_is_refused() {
 }
 
 #[tokio::test]
-async fn a_file_serves_as_input_and_a_shared_pipe_is_left_blocking() {
-    let board = Board::new().start().await;
-    let key = board.agent("a", "tasks").await.key;
-    std::fs::write(board.scratch("in"), format!("{}\n", message(1, "ping", json!({})))).unwrap();
-    let (output, shared) = std::io::pipe().unwrap();
-    let mut command = board.command("sb");
-    command.arg("stdio").env("SB_KEY", key).stdin(std::fs::File::open(board.scratch("in")).unwrap());
-    let mut bridge = command.stdout(shared.try_clone().unwrap()).spawn().unwrap();
-    assert!(in_time("sb stdio to end", bridge.wait()).await.unwrap().success());
-    assert!(!rustix::fs::fcntl_getfl(&shared).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
-    drop((command, shared));
-    assert_has!(std::io::read_to_string(output).unwrap(), r#""result":{}"#);
+async fn pipes_and_sockets_that_others_may_share_stay_blocking() {
+    use std::{
+        fs::File,
+        io::{BufRead, BufReader, Write},
+        os::{fd::OwnedFd, unix::net::UnixStream},
+    };
+    let board = Board::with_mock().await;
+    let key = board.agent("a", "mock").await.key;
+    let pipe: fn() -> (OwnedFd, OwnedFd) =
+        || std::io::pipe().map(|(from, to)| (from.into(), to.into())).unwrap();
+    let socket = || UnixStream::pair().map(|(from, to)| (from.into(), to.into())).unwrap();
+    for make in [pipe, socket] {
+        let ((input, requests), (replies, output)) = (make(), make());
+        let mut command = board.command("sb");
+        command.arg("stdio").env("SB_KEY", &key).stdin(input.try_clone().unwrap());
+        let mut bridge = command.stdout(output.try_clone().unwrap()).spawn().unwrap();
+        let exchange = tokio::task::spawn_blocking(move || {
+            let mut requests = File::from(requests);
+            writeln!(requests, "{}", call_message(1, "mock__blob", json!({ "bytes": 3_000_000 }))).unwrap();
+            (BufReader::new(File::from(replies)).lines().next().unwrap().unwrap(), requests)
+        });
+        let (reply, requests) = in_time("the reply", exchange).await.unwrap();
+        assert_eq!(text_of(&serde_json::from_str::<Value>(&reply).unwrap()["result"]).len(), 3_000_000);
+        for shared in [input, output] {
+            assert!(!rustix::fs::fcntl_getfl(shared).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
+        }
+        drop(requests);
+        assert!(in_time("sb stdio to end", bridge.wait()).await.unwrap().success());
+    }
 }

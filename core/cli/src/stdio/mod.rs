@@ -15,7 +15,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use input::Input;
 use parking_lot::Mutex;
 use printer::QUEUED_LINES;
-use streams::Streams;
+
 use switchboard_process::{
     home::{self, Sockets},
     lane_run, output,
@@ -146,8 +146,8 @@ pub async fn run(mut args: Args) -> Result<()> {
     }
     let (upstream, caller) = (bridge.upstream.clone(), bridge.caller.lock().clone());
     tokio::spawn(switchboard_process::memory::release_start_up_soon());
-    let mut streams = Streams::default();
-    let (input, stdout) = (Input::new(streams.input()?), streams.output()?);
+
+    let (input, stdout) = (Input::new(streams::input()), streams::output());
     let outcome = tokio::try_join!(bridge.read_input(input, wants_roots), printer::print_all(stdout, queued));
     if outcome.is_err() {
         // Once this is answered, the core has heard of the replies that were not written.
