@@ -106,9 +106,14 @@ async fn each_call_is_a_span_in_its_callers_trace_with_names_and_no_values() {
 }
 
 #[tokio::test]
-async fn spans_that_wait_are_exported_when_it_stops() {
+async fn the_saved_settings_hold_and_spans_that_wait_are_exported_when_it_stops() {
     let (receiver, url) = Receiver::start().await;
-    let mut board = traced(&url).env("OTEL_BSP_SCHEDULE_DELAY", 3_600_000).start().await;
+    let board = Board::new().mock("mock", &[], json!({}));
+    board.write(
+        "launch.env",
+        format!("OTEL_EXPORTER_OTLP_ENDPOINT=\"{url}\"\nOTEL_BSP_SCHEDULE_DELAY=\"3600000\"\n"),
+    );
+    let mut board = board.start().await;
     board.agent("a", "mock").await.call("mock__echo", json!({})).await;
     board.stop().await;
     assert_eq!(receiver.spans().len(), 1);

@@ -106,6 +106,11 @@ impl LaunchEnv {
     }
 }
 
+/// The saved settings for traces, which hold however Switchboard is started.
+pub fn trace_variables() -> Result<Variables> {
+    Ok(read()?.into_iter().flatten().filter(|(name, _)| name.starts_with("OTEL_")).collect())
+}
+
 /// The desktop's variables, each from the nearest ancestor that has it. Some clients hide them from
 /// their servers, and one of those servers may start Switchboard for all clients.
 fn desktop_variables() -> Variables {

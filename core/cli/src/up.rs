@@ -206,6 +206,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     };
     // Only the supervisor may notify systemd, so the core does not get these variables.
     let variables = env::vars_os().filter(|(name, _)| !MANAGER_VARIABLES.iter().any(|ours| name == ours));
+    let saved = crate::launch_env::trace_variables().unwrap_or_default();
+    let variables = saved.into_iter().map(|(name, value)| (name.into(), value.into())).chain(variables);
     let mut core = Supervised::start("sb-core", variables.collect(), Vec::new(), args.background)?;
     let started = tokio::select! {
         started = finish_start(&mut core) => started.map(Some),
