@@ -52,7 +52,7 @@ def write_clients(home: Path) -> None:
         path.write_text(toml if path.suffix == ".toml" else json.dumps({"mcpServers": servers}))
 
 
-def start_client(stack: ExitStack, file: Path, project: Path, env: Json) -> tuple[float, list[int]]:
+def start_client(stack: ExitStack, file: Path, project: Path, env: Json) -> tuple[float, list[StdioClient]]:
     """Starts all of a client's entries at once. Returns the seconds until each has listed its tools."""
     text = file.read_text()
     entries = tomllib.loads(text)["mcp_servers"] if file.suffix == ".toml" else json.loads(text)["mcpServers"]
@@ -64,16 +64,25 @@ def start_client(stack: ExitStack, file: Path, project: Path, env: Json) -> tupl
     with ThreadPoolExecutor(len(clients)) as pool:
         counts = list(pool.map(StdioClient.list_tools, clients))
     assert len(counts) >= len(PROGRAMS) and all(counts), counts
-    return time.perf_counter() - began, [client.pid for client in clients]
+    return time.perf_counter() - began, clients
 
 
 def measure(home: Path, env: Json, others: list[int]) -> list[float]:
     with ExitStack() as stack:
         started = [start_client(stack, home / name, home / "project", env) for name in CLIENT_FILES]
-        time.sleep(15)
-        roots = others + [pid for _, pids in started for pid in pids]
-        pids = [pid for root in roots for pid in family(root)]
-        return [median(took for took, _ in started), len(pids), pss_megabytes(pids)]
+        clients = [client for _, own in started for client in own]
+
+        def at_rest() -> float:
+            time.sleep(15)
+            return pss_megabytes(
+                [pid for root in others + [one.pid for one in clients] for pid in family(root)]
+            )
+
+        unused = at_rest()
+        for client in clients:
+            # This starts the server, and has it do nothing.
+            client.ask(3, "tools/call", {"name": "no_such_tool", "arguments": {}})
+        return [median(took for took, _ in started), unused, at_rest()]
 
 
 def sharing() -> None:
@@ -101,6 +110,6 @@ def sharing() -> None:
     ratios = [now / then for now, then in zip(after, before, strict=True)]
     table(
         f"{len(PROGRAMS)} real servers and {len(CLIENT_FILES)} clients",
-        ["", "a client's start, s", "processes at rest", "PSS, MB"],
+        ["", "a client's start, s", "MB at rest", "MB once every server is called"],
         [["each client starts its own", *before], ["after `sb setup`", *after], ["ratio", *ratios]],
     )

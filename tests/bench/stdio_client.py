@@ -23,13 +23,11 @@ class StdioClient:
     def ask(self, number: int, method: str, params: Json) -> Json:
         self.send(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode())
         messages = (json.loads(line) for line in self.output if line.startswith(b"{"))
-        result: Json = next(one for one in messages if one.get("id") == number and "method" not in one)[
-            "result"
-        ]
-        return result
+        reply: Json = next(one for one in messages if one.get("id") == number and "method" not in one)
+        return reply
 
     def list_tools(self) -> int:
         """Shakes hands first, as a client does at its start."""
         self.ask(1, "initialize", HELLO)
         self.send(b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
-        return len(self.ask(2, "tools/list", {})["tools"])
+        return len(self.ask(2, "tools/list", {})["result"]["tools"])
