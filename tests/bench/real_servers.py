@@ -43,7 +43,8 @@ def write_clients(home: Path) -> None:
         own = {key: f"not-a-real-{key}" for key in KEYS if key.split("_")[0].lower() in program.name}
         servers[program.name] = {"command": str(program), "args": ARGS.get(program.name, []), "env": own}
     toml = "".join(
-        f"[mcp_servers.{name}]\ncommand = {json.dumps(server['command'])}\nargs = {json.dumps(server['args'])}\n"
+        f"[mcp_servers.{name}]\ncommand = {json.dumps(server['command'])}\n"
+        + f"args = {json.dumps(server['args'])}\n"
         + "".join(f'env.{key} = "{value}"\n' for key, value in server["env"].items())
         for name, server in servers.items()
     )

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use switchboard_process::{
     home::{self, DEFAULT_LISTEN, path_variable, variable},
+    lane_run::RUNNER,
     text::misspelt,
 };
 
@@ -104,8 +105,6 @@ pub enum Program {
 
 /// Trusted by default, beside the operator and the clients that were added.
 const USUAL_CREATORS: [&str; 4] = ["human", "claude", "codex", "operator"];
-/// Who a runner without a key is. It passes on what a reviewing worker has said.
-pub const RUNNER: &str = "lane:runner";
 
 /// A client for which `sb client add` was run.
 #[derive(Clone)]

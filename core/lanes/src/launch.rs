@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use switchboard_process::random::random_hex;
+use switchboard_process::{lane_run::RUNNER, random::random_hex};
 use switchboard_proto::{
     ErrorCode,
     v1::{TaskLocation, TaskWorktree},
@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use crate::{
     Runner,
     api::{Api, ApiError, Comment, Task, member},
-    config::{Lane, RUNNER},
+    config::Lane,
     eligibility::skip_reason,
     limits::{self, Pause},
     local, placement,

@@ -1,10 +1,11 @@
 //! What a worker is told.
 
+use switchboard_process::lane_run::RUNNER;
 use switchboard_proto::v1::TaskWorktree;
 
 use crate::{
     api::{Comment, Task},
-    config::{Config, RUNNER},
+    config::Config,
 };
 
 /// The latest comments that fit are given whole. It is room for the longest one.

@@ -10,6 +10,9 @@ pub const KEY_FILE: &str = "SB_LANE_RUN";
 /// Set if the client's `sb stdio` entries are to use that key too, and not only its hooks.
 pub const FOR_SERVERS: &str = "SB_LANE_SERVERS";
 
+/// Who a runner without a key is. No name that `sb agent add` writes has a colon.
+pub const RUNNER: &str = "lane:runner";
+
 /// The arguments of the `sb` that is the parent of a run.
 pub const SUPERVISOR: [&str; 2] = ["lanes", "worker"];
 

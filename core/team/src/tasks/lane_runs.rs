@@ -7,6 +7,7 @@ use switchboard_model::{
     Error, ErrorCode,
     identity::{Agent, Caller, Credential, LaneRole, Origin, Via},
 };
+use switchboard_process::lane_run::RUNNER;
 use switchboard_proto::{
     limits::MAX_DIFF_BYTES,
     v1::{BranchSettlement, RunRecord, TaskLocation, lane_key},
@@ -15,8 +16,6 @@ use switchboard_proto::{
 use super::{Tasks, engine::Engine};
 use crate::{marks::Shown, secrets::without_secrets};
 
-/// No name in `agents.yaml` that `sb agent add` wrote has a colon.
-const RUNNER: &str = "lane:runner";
 const RUN_GRANTS: [&str; 4] = [
     "tasks:check_in,show,boards,comment",
     "memory:recall,get_fact,get_note,profile,topics",
