@@ -26,7 +26,8 @@ class Connection:
 
     def __init__(self, stack: ExitStack, endpoint: Endpoint) -> None:
         self.socket = stack.enter_context(socket.create_connection(("127.0.0.1", endpoint.port)))
-        self.output = stack.enter_context(self.socket.makefile("rb", 1 << 16))
+        self.output = self.socket.makefile("rb", 1 << 16)
+        stack.callback(self.output.close)
         headers = "".join(f"{name}: {value}\r\n" for name, value in endpoint.all_headers().items())
         self.head = f"POST /mcp HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: ".encode()
 

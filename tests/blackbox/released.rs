@@ -156,7 +156,7 @@ async fn the_command_line_keeps_its_commands_and_flags() {
 }
 
 /// A home with the database of a format, which must still have every row that it was exported with.
-async fn opened_whole(format: u32) -> Board {
+async fn opened_whole(format: impl std::fmt::Display) -> Board {
     let board = Board::new();
     copy_fixture(&format!("released/format-{format}"), &board.path(""));
     let exported = board.sb(&["export"]).await;
@@ -179,6 +179,19 @@ async fn a_database_of_the_fourth_format_opens_whole() {
     assert_has!(board.sb(&["inbox"]).await, "Skip the tests");
     assert_has!(board.sb(&["marks"]).await, "mail/echo, read by scout");
     assert_has!(board.sb(&["standing"]).await, "scout may call mail/echo when to is orders@example.com");
+}
+
+#[tokio::test]
+async fn a_home_of_the_fourth_format_opens_whole_with_its_config_and_its_teams_work() {
+    let board = opened_whole("4-in-use").await;
+    let inbox = board.sb(&["inbox"]).await;
+    for waiting in ["Which rate?", "Export invoices", "shop.city = Leeds", "New pair"] {
+        assert_has!(inbox, waiting);
+    }
+    assert_has!(board.sb(&["talk", "list"]).await, "The export is in review");
+    assert_has!(board.sb(&["call", "lookup", "lookup", r#"{"q":"T1"}"#]).await, "Billing");
+    assert_has!(board.sb(&["tools", "--as", "codex"]).await, "recall");
+    assert_eq!(board.start().await.status().await.unwrap()["problems"], json!([]));
 }
 
 #[tokio::test]
