@@ -59,7 +59,7 @@ def through_stdio() -> None:
         bridge = StdioClient(stack, [SB, "stdio"], board.home, board.env | {"SB_KEY": "key-0"})
         bridge.list_tools()
         edge = Connection(stack, board.with_session())
-        ways = {"`sb stdio`": (bridge.send, bridge.output.readline), "the edge": (edge.send, edge.receive)}
+        ways = {"`sb stdio`": (bridge.send, bridge.receive), "the edge": (edge.send, edge.receive)}
         times: dict[str, dict[str, list[float]]] = {way: {kind: [] for kind in CALLS} for way in ways}
         for _ in range(ROUNDS):
             for kind in CALLS:

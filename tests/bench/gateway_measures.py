@@ -18,8 +18,8 @@ RUST_PEERS = ["mcp-proxy (Rust)", "dcc-mcp-server"]
 OURS = ["Switchboard, 2025-06-18", "Switchboard, 2026-07-28"]
 
 
-def interleaved(loads: Mapping[str, Callable[[], Run]]) -> dict[str, Run]:
-    rounds = [{name: load() for name, load in loads.items()} for _ in range(ROUNDS)]
+def interleaved(loads: Mapping[str, Callable[[], Run]], count: int = ROUNDS) -> dict[str, Run]:
+    rounds = [{name: load() for name, load in loads.items()} for _ in range(count)]
 
     def middle(runs: Sequence[Run]) -> Run:
         return Run(**{key: median(vars(run)[key] for run in runs) for key in vars(runs[0])})
@@ -40,7 +40,8 @@ def peers() -> None:
             endpoint.small(32, SECONDS)
         many = interleaved({name: partial(one.small, 32, SECONDS) for name, one in small.items()})
         single = interleaved({name: partial(one.small, 1, SECONDS) for name, one in small.items()})
-        big = interleaved({name: partial(one.large, 10**6, 1) for name, one in large.items()})
+        # From one second to the next, any gateway's time for these can double.
+        big = interleaved({name: partial(one.large, 10**6, 1) for name, one in large.items()}, 3 * ROUNDS)
     figures = {
         name: [run.per_second, run.cpu_us, single[name].p50_us, single[name].p99_us, big[name].p50_us]
         for name, run in many.items()

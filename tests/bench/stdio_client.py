@@ -1,6 +1,7 @@
 """A client of a stdio server, or of `sb stdio`."""
 
 import json
+import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -19,6 +20,13 @@ class StdioClient:
     def send(self, line: bytes) -> None:
         self.input.write(line + b"\n")
         self.input.flush()
+
+    def receive(self) -> bytes:
+        """The one reply that is owed. `readline` would spend a millisecond on each megabyte."""
+        pieces = [os.read(self.output.fileno(), 1 << 16)]
+        while pieces[-1] and not pieces[-1].endswith(b"\n"):
+            pieces.append(os.read(self.output.fileno(), 1 << 16))
+        return b"".join(pieces)
 
     def ask(self, number: int, method: str, params: Json) -> Json:
         self.send(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode())
